@@ -1,0 +1,35 @@
+// What a kernel is given: a nest of loops, one for each factor of its op's index rule, and each
+// tensor's stride along each loop. A whole tensor, a shard and a chunk differ only in these numbers.
+#pragma once
+
+#include <tgraph/core/dtype.hpp>
+#include <tgraph/core/inline_vector.hpp>
+
+namespace tgraph::detail {
+
+inline constexpr int max_rank = 8;
+inline constexpr int max_factors = 12;
+inline constexpr int max_operands = 3;
+
+/// The part of a dimension that is at hand: `size` elements from `offset`, out of `global`.
+struct Range {
+  Index size = 1;
+  Index offset = 0;
+  Index global = 1;
+};
+
+struct Loop {
+  Range range;
+  // In elements; 0 where the tensor lacks the factor.
+  Index in[max_operands] = {};
+  Index out = 0;
+};
+
+struct Nest {
+  InlineVector<Loop, max_factors> loops;  // in no particular order; any may be empty
+  const void* in[max_operands] = {};
+  void* out = nullptr;
+  bool accumulate = false;  // add to what `out` holds, instead of overwriting it
+};
+
+}  // namespace tgraph::detail
