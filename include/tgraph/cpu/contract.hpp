@@ -1,0 +1,73 @@
+// Tensor contraction: out (+)= in[0] * in[1], summed over the loops along which `out` has stride 0.
+// Operands are any strided views. `out` overlaps neither of them, and is read only to accumulate.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <tgraph/core/executor.hpp>
+#include <tgraph/core/nest.hpp>
+#include <tgraph/cpu/gemm_blocking.hpp>
+#include <tgraph/cpu/gemm_product.hpp>
+#include <tgraph/cpu/gemm_worker.hpp>
+#include <xsimd/xsimd.hpp>
+
+namespace tgraph::detail::cpu {
+
+namespace gemm {
+
+/// Calls `visit(offsets)` at each point of the loops that are summed over, or of those that are not.
+template <class Visit>
+void for_each_point(const Nest& nest, bool summed, Steps at, const Visit& visit, int level = 0) {
+  if (level == nest.loops.size()) return visit(at);
+  const Loop& loop = nest.loops[level];
+  const Index size = (loop.out == 0) == summed ? loop.range.size : 1;
+  for (Index i = 0; i < size; ++i) for_each_point(nest, summed, at + strides_of(loop) * i, visit, level + 1);
+}
+
+}  // namespace gemm
+
+/// The meaning of contract(), in plain loops, for any arithmetic type.
+template <class T>
+void contract_reference(const Nest& nest) {
+  const auto* a = static_cast<const T*>(nest.in[0]);
+  const auto* b = static_cast<const T*>(nest.in[1]);
+  auto* c = static_cast<T*>(nest.out);
+  gemm::for_each_point(nest, false, {}, [&](gemm::Steps output) {
+    T sum = nest.accumulate ? c[output.c] : T{};
+    gemm::for_each_point(nest, true, output,
+                         [&](gemm::Steps at) { sum = static_cast<T>(sum + a[at.a] * b[at.b]); });
+    c[output.c] = sum;
+  });
+}
+
+/// Bytes of scratch for contract(): at most about 300 KiB a worker. It reads only the loops' sizes and
+/// which strides are 0, and is enough for the same loops at any smaller sizes and with any strides.
+template <class T, class Arch = xsimd::default_arch>
+Index contract_scratch(const Nest& nest, int workers) {
+  return gemm::Blocking<T, Arch>::scratch_bytes(gemm::sizes_of(nest), workers);
+}
+
+/// The packed, blocked contraction, for float and double. `scratch` is aligned to 64 bytes, and
+/// `scratch_bytes` comes from contract_scratch(). No bit of the result depends on the number of workers.
+template <class T, class Arch = xsimd::default_arch>
+void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index scratch_bytes) {
+  const gemm::Sizes sizes = gemm::sizes_of(nest);
+  if (sizes.outputs() == 0) return;
+  if (sizes.depth == 0) {
+    if (nest.accumulate) return;
+    gemm::for_each_point(nest, false, {}, [&](gemm::Steps at) { static_cast<T*>(nest.out)[at.c] = T{0}; });
+    return;
+  }
+  const gemm::Product<T> product(nest, gemm::prefers_transpose(nest, gemm::Tile<T, Arch>::columns));
+  const gemm::Blocking<T, Arch> blocking(product, executor.workers(), scratch_bytes);
+  const Index tasks = blocking.batch_tasks * blocking.row_tasks * blocking.column_tasks;
+  // The executor gets one job for each share of the scratch, so a small product needs only one share
+  // however many threads there are. The jobs draw tasks from a common counter.
+  alignas(alignment) std::atomic<Index> drawn = 0;
+  executor.for_each(std::min(blocking.workers, tasks), [&](Index share, int) {
+    gemm::Worker<T, Arch> worker(product, blocking, scratch + share * blocking.block.bytes());
+    for (Index task; (task = drawn.fetch_add(1, std::memory_order_relaxed)) < tasks;) worker.run(task);
+  });
+}
+
+}  // namespace tgraph::detail::cpu

@@ -1,0 +1,132 @@
+// Cuts a matrix product into blocks that suit the caches and fit the scratch, and into tasks.
+//
+// Only the depth of a block decides the order of a sum, and it does not depend on the number of
+// workers. Rows and columns are cut between tiles, in whatever way shares out the work.
+#pragma once
+
+#include <algorithm>
+#include <tgraph/cpu/gemm_pack.hpp>
+#include <tgraph/cpu/gemm_product.hpp>
+#include <tgraph/cpu/gemm_tile.hpp>
+
+namespace tgraph::detail::cpu::gemm {
+
+template <class T, class Arch>
+struct Blocking {
+  static constexpr Index tile_rows = Tile<T, Arch>::rows;
+  static constexpr Index tile_columns = Tile<T, Arch>::columns;
+  static constexpr Index element = sizeof(T);
+
+  static constexpr Index max_depth = 256;
+  static constexpr Index max_rows = 264;
+  static constexpr Index max_columns = 256;
+  static constexpr Index a_block_bytes = 264 * 1024;   // stays in the second-level cache
+  static constexpr Index b_block_bytes = 16 * 1024;    // stays in the first
+  static constexpr Index max_task_columns = 1536;      // the output stays in cache between depth blocks
+  static constexpr Index shallow_depth = 16;           // as many streams as a processor follows
+  static constexpr Index worker_multiplies = 1 << 17;  // less is not worth waking a thread for
+
+  /// The extents of the packed blocks, and where they lie in one worker's scratch.
+  struct Block {
+    Index rows, columns, depth;
+
+    [[nodiscard]] Index a_bytes() const { return rows / tile_rows * panel_bytes(tile_rows); }
+    [[nodiscard]] Index b_bytes() const { return columns / tile_columns * panel_bytes(tile_columns); }
+    /// Both blocks, then two offsets for each row and column.
+    [[nodiscard]] Index bytes() const {
+      return a_bytes() + b_bytes() + round_up(2 * (rows + columns) * Index{sizeof(Index)}, alignment);
+    }
+    [[nodiscard]] Index panel_bytes(Index width) const {
+      return panel_pitch(width, depth, element) * element;
+    }
+  };
+
+  /// Enough for the preferred blocks whichever operand becomes a. It never falls as a size grows.
+  static Index scratch_bytes(const Sizes& sizes, int workers) {
+    if (sizes.multiplies() == 0) return 0;
+    const Index depth = std::min(sizes.depth, max_depth);
+    const auto bytes = [&](Index rows, Index columns) {
+      rows = std::min(round_up(rows, tile_rows), max_rows);
+      columns = std::min(round_up(columns, tile_columns), max_columns);
+      const Index a = std::min(rows * depth * element, a_block_bytes);
+      const Index b =
+          std::min(columns * depth * element, std::max(b_block_bytes, tile_columns * depth * element));
+      const Index padding = (2 * (rows / tile_rows + columns / tile_columns) + 1) * alignment;
+      return round_up(a + b + padding + 2 * (rows + columns) * Index{sizeof(Index)}, alignment);
+    };
+    return std::max(bytes(sizes.rows, sizes.columns), bytes(sizes.columns, sizes.rows)) *
+           useful(sizes, workers);
+  }
+
+  Blocking(const Product<T>& product, int available_workers, Index scratch) {
+    const Sizes sizes = product.sizes();
+    // With few rows the time goes into reading b, so a block follows b's layout.
+    const bool shallow =
+        sizes.rows <= 2 * tile_rows && product.columns.stride().b == 1 && sizes.columns > 4 * tile_columns;
+    block = {tile_rows, tile_columns, even_piece(sizes.depth, shallow ? shallow_depth : max_depth, 16)};
+    block.depth = std::min(block.depth, sizes.depth);
+    while (block.depth > 1 && block.bytes() > scratch) block.depth /= 2;
+    workers = std::clamp<Index>(scratch / block.bytes(), 1, useful(sizes, available_workers));
+
+    const Index line_bytes = block.depth * element;
+    block.rows = whole_tiles(sizes.rows, std::min(a_block_bytes / line_bytes, max_rows), tile_rows);
+    block.columns =
+        whole_tiles(sizes.columns, std::min(b_block_bytes / line_bytes, max_columns), tile_columns);
+    while (block.bytes() * workers > scratch && block.rows + block.columns > tile_rows + tile_columns) {
+      if (block.columns > tile_columns) {
+        block.columns -= tile_columns;
+      } else {
+        block.rows -= tile_rows;
+      }
+    }
+    share_out(sizes);
+  }
+
+  Block block;
+  Index workers;
+  // A task is a block of rows by a range of columns, of several batch entries if they are small.
+  Index task_batch, task_columns;
+  Index batch_tasks, row_tasks, column_tasks;
+
+ private:
+  static Index useful(const Sizes& sizes, int workers) {
+    return std::clamp<Index>(sizes.multiplies() / worker_multiplies, 1, workers);
+  }
+
+  /// Up to `limit` lines out of `size`, but at least one tile.
+  static Index whole_tiles(Index size, Index limit, Index tile) {
+    return std::min(round_up(size, tile), std::max(limit / tile * tile, tile));
+  }
+
+  /// The size of equal pieces of `size`: a multiple of `unit`, and at most `limit`, itself a multiple.
+  static Index even_piece(Index size, Index limit, Index unit) {
+    return round_up(ceil_div(size, ceil_div(size, limit)), unit);
+  }
+
+  void share_out(const Sizes& sizes) {
+    task_batch = std::max<Index>(worker_multiplies / (sizes.rows * sizes.columns * sizes.depth), 1);
+    batch_tasks = ceil_div(sizes.batch, task_batch);
+    row_tasks = ceil_div(sizes.rows, block.rows);
+    column_tasks = ceil_div(sizes.columns, max_task_columns);
+    // Cut further until the last round of tasks leaves little idle time. Each cut packs one operand
+    // once more, so it goes across the longer side.
+    for (;;) {
+      const Index tasks = batch_tasks * row_tasks * column_tasks;
+      if ((round_up(tasks, workers) - tasks) * 32 <= tasks) break;
+      const Index rows = sizes.rows / row_tasks, columns = sizes.columns / column_tasks;
+      if (columns >= rows && columns >= 2 * tile_columns) {
+        ++column_tasks;
+      } else if (rows >= 2 * tile_rows) {
+        ++row_tasks;
+      } else {
+        break;
+      }
+    }
+    block.rows = round_up(ceil_div(sizes.rows, row_tasks), tile_rows);
+    task_columns = round_up(ceil_div(sizes.columns, column_tasks), tile_columns);
+    row_tasks = ceil_div(sizes.rows, block.rows);
+    column_tasks = ceil_div(sizes.columns, task_columns);
+  }
+};
+
+}  // namespace tgraph::detail::cpu::gemm

@@ -1,0 +1,105 @@
+// Copies a block of an operand into panels, the form in which a tile reads it. A panel holds `Width`
+// lines (rows of a, or columns of b) interleaved: depth position k of line i is at `k * Width + i`.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <tgraph/cpu/gemm_product.hpp>
+#include <xsimd/xsimd.hpp>
+
+namespace tgraph::detail::cpu::gemm {
+
+/// Elements from one panel to the next. The spare cache line takes the overhang of a vector store,
+/// and keeps panels from falling on the same cache sets.
+constexpr Index panel_pitch(Index width, Index depth, Index element_bytes) {
+  return (round_up(width * depth * element_bytes, alignment) + alignment) / element_bytes;
+}
+
+template <class T, class Arch, Index Width>
+class Packer {
+  using Vector = xsimd::batch<T, Arch>;
+  static constexpr Index lanes = Vector::size;
+
+ public:
+  /// Packs `span` of `depth` for the `count` lines at `source + line[i]`. A short last panel is filled
+  /// up with copies of its last line.
+  static void pack(const T* source, const Index* line, Index count, const Group& depth, Matrix matrix,
+                   Span span, T* panels) {
+    const Index pitch = panel_pitch(Width, span.count, sizeof(T));
+    const Index step = depth.stride().*matrix;
+    // Where lines are adjacent, all panels advance together, so that memory is read in order.
+    const bool side_by_side = step != 1 && adjacent(line, count);
+    const Index limit = side_by_side && count > Width ? 8 : span.count;
+    for (Index done = 0; done < span.count;) {
+      const Index length = depth.run(span.first + done, std::min(limit, span.count - done));
+      const T* from = source + depth.offset(span.first + done).*matrix;
+      T* to = panels + done * Width;
+      for (Index first = 0; first < count; first += Width, to += pitch) {
+        const Index present = std::min(Width, count - first);
+        if (present == Width && (side_by_side || (step != 1 && adjacent(line + first, Width)))) {
+          copy(from + line[first], step, length, to);
+        } else {
+          interleave(from, line + first, present, step, length, to);
+        }
+      }
+      done += length;
+    }
+  }
+
+ private:
+  static void copy(const T* from, Index step, Index length, T* to) {
+    for (Index k = 0; k < length; ++k, to += Width) {
+      if constexpr (Width % lanes == 0) {
+#pragma GCC unroll 8
+        for (Index i = 0; i < Width; i += lanes)
+          Vector::load_unaligned(from + k * step + i).store_aligned(to + i);
+      } else {
+        std::memcpy(to, from + k * step, Width * sizeof(T));
+      }
+    }
+  }
+
+  static void interleave(const T* from, const Index* line, Index present, Index step, Index length, T* to) {
+    const T* start[static_cast<std::size_t>(Width)];
+    for (Index i = 0; i < Width; ++i) start[i] = from + line[std::min(i, present - 1)];
+    Index k = 0;
+    for (; step == 1 && k + lanes <= length; k += lanes) {
+      // The last lines go first: their stores may overhang into places that later stores own.
+#pragma GCC unroll 8
+      for (Index first = (Width - 1) / lanes * lanes; first >= 0; first -= lanes) {
+        Vector square[Vector::size];
+#pragma GCC unroll 16
+        for (Index i = 0; i < lanes; ++i) {
+          square[i] = Vector::load_unaligned(start[std::min(first + i, Width - 1)] + k);
+        }
+        transpose(square);
+#pragma GCC unroll 16
+        for (Index i = 0; i < lanes; ++i) square[i].store_unaligned(to + (k + i) * Width + first);
+      }
+    }
+    for (; k < length; ++k) {
+#pragma GCC unroll 16
+      for (Index i = 0; i < Width; ++i) to[k * Width + i] = start[i][k * step];
+    }
+  }
+
+  [[gnu::always_inline]] static void transpose(Vector* square) {
+    if constexpr (sizeof(Vector) < 64) {
+      xsimd::transpose(square, square + lanes);
+    } else {
+      // xsimd moves single elements at this width. log2(lanes) perfect shuffles are a transpose too.
+      for (Index round = 1; round < lanes; round *= 2) {
+        Vector mixed[Vector::size];
+#pragma GCC unroll 8
+        for (Index i = 0; i < lanes / 2; ++i) {
+          mixed[2 * i] = xsimd::zip_lo(square[i], square[i + lanes / 2]);
+          mixed[2 * i + 1] = xsimd::zip_hi(square[i], square[i + lanes / 2]);
+        }
+#pragma GCC unroll 16
+        for (Index i = 0; i < lanes; ++i) square[i] = mixed[i];
+      }
+    }
+  }
+};
+
+}  // namespace tgraph::detail::cpu::gemm

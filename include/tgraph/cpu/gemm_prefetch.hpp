@@ -1,0 +1,58 @@
+// Fetches the next block of an operand a few cache lines at a time, while tiles work on the present
+// one. A block is many short pieces far apart, which the processor does not foresee.
+#pragma once
+
+#include <cstdint>
+#include <tgraph/cpu/gemm_product.hpp>
+
+namespace tgraph::detail::cpu::gemm {
+
+class Prefetcher {
+ public:
+  /// Fetches nothing.
+  Prefetcher() = default;
+
+  /// Covers the block `across` x `along` of `matrix` in `turns` calls of advance(). Only the part before
+  /// a jump in either group is fetched, and nothing if neither has adjacent elements.
+  template <class T>
+  Prefetcher(const T* data, Matrix matrix, const Group& lines, Span across, const Group& depth, Span along,
+             Index turns) {
+    constexpr Index element = sizeof(T);
+    Index pitch = lines.stride().*matrix, pieces = lines.run(across.first, across.count);
+    Index step = depth.stride().*matrix, length = depth.run(along.first, along.count);
+    if (step != 1) {
+      std::swap(pitch, step);
+      std::swap(pieces, length);
+    }
+    if (step != 1) return;
+    piece_ = reinterpret_cast<const char*>(data +
+                                           (lines.offset(across.first) + depth.offset(along.first)).*matrix);
+    pitch_ = pitch * element;
+    pieces_ = pieces;
+    last_byte_ = length * element - 1;
+    const bool aligned = (reinterpret_cast<std::intptr_t>(piece_) | pitch_) % alignment == 0;
+    piece_lines_ = ceil_div(length * element, alignment) + (aligned ? 0 : 1);
+    quota_ = ceil_div(pieces * piece_lines_, turns);
+  }
+
+  void advance() {
+    for (Index i = 0; i < quota_; ++i) {
+      __builtin_prefetch(piece_ + std::min(line_ * alignment, last_byte_), 0, 2);
+      if (++line_ < piece_lines_) continue;
+      line_ = 0;
+      if (--pieces_ == 0) {
+        quota_ = 0;
+      } else {
+        piece_ += pitch_;
+      }
+    }
+  }
+
+ private:
+  const char* piece_ = nullptr;
+  Index pitch_ = 0, last_byte_ = 0;
+  Index pieces_ = 0, piece_lines_ = 0, line_ = 0;
+  Index quota_ = 0;  // cache lines a turn
+};
+
+}  // namespace tgraph::detail::cpu::gemm

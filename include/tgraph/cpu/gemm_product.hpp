@@ -1,0 +1,187 @@
+// Reads a loop nest as a batch of matrix products, c = a b. Each of the four dimensions is a group
+// of loops, numbered as one; nothing later needs a group to collapse into a single stride.
+#pragma once
+
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+#include <tgraph/core/nest.hpp>
+#include <utility>
+
+namespace tgraph::detail::cpu::gemm {
+
+/// A stride or an offset in each of the three matrices, in elements.
+struct Steps {
+  Index a, b, c;
+
+  friend Steps operator+(Steps x, Steps y) { return {x.a + y.a, x.b + y.b, x.c + y.c}; }
+  friend Steps operator*(Steps x, Index times) { return {x.a * times, x.b * times, x.c * times}; }
+  friend bool operator==(Steps, Steps) = default;
+};
+
+/// Names one of the three matrices.
+using Matrix = Index Steps::*;
+
+/// Loops that play one role, innermost first.
+class Group {
+ public:
+  [[nodiscard]] Index size() const { return size_; }
+  /// The strides of the innermost loop.
+  [[nodiscard]] Steps stride() const { return rank_ == 0 ? Steps{} : axes_[0].stride; }
+
+  void add(Index size, Steps stride) {
+    size_ *= size;
+    if (size != 1) axes_[rank_++] = {size, stride};
+  }
+
+  /// Puts the loops with the least `key(stride)` innermost, and merges those that step as one.
+  template <class Key>
+  void arrange(Key key) {
+    for (int i = 1; i < rank_; ++i) {
+      for (int j = i; j > 0 && key(axes_[j].stride) < key(axes_[j - 1].stride); --j) {
+        std::swap(axes_[j], axes_[j - 1]);
+      }
+    }
+    int last = 0;
+    for (int i = 1; i < rank_; ++i) {
+      if (axes_[i].stride == axes_[last].stride * axes_[last].size) {
+        axes_[last].size *= axes_[i].size;
+      } else {
+        axes_[++last] = axes_[i];
+      }
+    }
+    rank_ = std::min(rank_, last + 1);
+  }
+
+  [[nodiscard]] Steps offset(Index position) const {
+    Steps total{};
+    for (int i = 0; i + 1 < rank_; ++i) {
+      total = total + axes_[i].stride * (position % axes_[i].size);
+      position /= axes_[i].size;
+    }
+    return rank_ == 0 ? total : total + axes_[rank_ - 1].stride * position;
+  }
+
+  /// How many of the `count` positions from `position` lie `stride()` apart, without a jump.
+  [[nodiscard]] Index run(Index position, Index count) const {
+    return rank_ < 2 ? count : std::min(count, axes_[0].size - position % axes_[0].size);
+  }
+
+  /// Lists the offsets in `matrix` of the `count` positions from `first`.
+  void list(Matrix matrix, Index first, Index count, Index* offsets) const {
+    const Index step = stride().*matrix;
+    for (Index done = 0; done < count;) {
+      const Index end = done + run(first + done, count - done);
+      for (Index at = offset(first + done).*matrix; done < end; at += step) offsets[done++] = at;
+    }
+  }
+
+ private:
+  struct Axis {
+    Index size;
+    Steps stride;
+  };
+
+  Axis axes_[max_factors];  // unset past rank_: clearing them would show in a tiny product
+  int rank_ = 0;
+  Index size_ = 1;
+};
+
+enum class Role { batch, rows, columns, depth };
+
+/// An output loop that neither operand has repeats a row.
+constexpr Role role_of(Steps stride) {
+  if (stride.c == 0) return Role::depth;
+  if (stride.b == 0) return Role::rows;
+  return stride.a == 0 ? Role::columns : Role::batch;
+}
+
+struct Sizes {
+  Index batch = 1, rows = 1, columns = 1, depth = 1;
+
+  [[nodiscard]] Index outputs() const { return batch * rows * columns; }
+  [[nodiscard]] Index multiplies() const { return outputs() * depth; }
+};
+
+/// The member of a Sizes or a Product that has `role`.
+template <class Dimensions>
+auto& select(Dimensions& dimensions, Role role) {
+  if (role == Role::batch) return dimensions.batch;
+  if (role == Role::rows) return dimensions.rows;
+  return role == Role::columns ? dimensions.columns : dimensions.depth;
+}
+
+inline Steps strides_of(const Loop& loop) { return {loop.in[0], loop.in[1], loop.out}; }
+
+inline Sizes sizes_of(const Nest& nest) {
+  Sizes sizes;
+  for (const Loop& loop : nest.loops) select(sizes, role_of(strides_of(loop))) *= loop.range.size;
+  return sizes;
+}
+
+/// Whether to compute the transpose, bᵀ aᵀ. Vectors run along columns, so columns should fill a tile
+/// of `tile_columns` and be adjacent in the output.
+inline bool prefers_transpose(const Nest& nest, Index tile_columns) {
+  // Storing an element on its own costs about as much as this many multiply-adds in vectors.
+  constexpr Index scatter_cost = 32;
+  const Sizes sizes = sizes_of(nest);
+  const auto cost = [&](Index rows, Index columns, Role across) {
+    Index store = scatter_cost;
+    for (const Loop& loop : nest.loops) {
+      if (loop.out == 1 && loop.range.size > 1 && role_of(strides_of(loop)) == across) store = 0;
+    }
+    return rows * (round_up(columns, tile_columns) * sizes.depth + columns * store);
+  };
+  return cost(sizes.columns, sizes.rows, Role::rows) < cost(sizes.rows, sizes.columns, Role::columns);
+}
+
+template <class T>
+struct Product {
+  Product(const Nest& nest, bool transpose)
+      : a(static_cast<const T*>(nest.in[transpose ? 1 : 0])),
+        b(static_cast<const T*>(nest.in[transpose ? 0 : 1])),
+        c(static_cast<T*>(nest.out)),
+        accumulate(nest.accumulate) {
+    for (const Loop& loop : nest.loops) {
+      Steps stride = strides_of(loop);
+      if (transpose) std::swap(stride.a, stride.b);
+      select(*this, role_of(stride)).add(loop.range.size, stride);
+    }
+    // A broadcast loop goes outermost, where it breaks no run of adjacent elements.
+    const auto gap = [](Index step) {
+      return step == 0 ? std::numeric_limits<Index>::max() : std::abs(step);
+    };
+    batch.arrange([&](Steps stride) { return gap(stride.c); });
+    rows.arrange([&](Steps stride) { return gap(stride.a); });
+    columns.arrange([&](Steps stride) { return gap(stride.c); });
+    depth.arrange(
+        [&](Steps stride) { return std::pair(std::min(gap(stride.a), gap(stride.b)), gap(stride.b)); });
+  }
+
+  [[nodiscard]] Sizes sizes() const { return {batch.size(), rows.size(), columns.size(), depth.size()}; }
+
+  const T* a;
+  const T* b;
+  T* c;
+  bool accumulate;
+  Group batch, rows, columns, depth;
+};
+
+/// The positions from `first` to `first + count` of a group.
+struct Span {
+  Index first, count;
+
+  [[nodiscard]] Index end() const { return first + count; }
+  /// At most `limit` of the positions from `position` on.
+  [[nodiscard]] Span from(Index position, Index limit) const {
+    return {position, std::min(limit, end() - position)};
+  }
+};
+
+inline bool adjacent(const Index* offsets, Index count) {
+  Index gaps = 0;
+  for (Index i = 1; i < count; ++i) gaps |= offsets[i] - offsets[i - 1] - 1;
+  return gaps == 0;
+}
+
+}  // namespace tgraph::detail::cpu::gemm

@@ -1,0 +1,246 @@
+// The tuned contraction against its reference, on every instruction set that the build enables.
+#include <algorithm>
+#include <catch2/catch_template_test_macros.hpp>
+#include <catch2/catch_test_macros.hpp>
+#include <cstring>
+#include <limits>
+#include <memory>
+#include <numeric>
+#include <random>
+#include <tgraph/cpu/contract.hpp>
+#include <tuple>
+#include <vector>
+
+namespace {
+
+using tgraph::Index;
+using namespace tgraph::detail;
+using Random = std::mt19937_64;
+
+template <class T, class A>
+struct Target {
+  using Element = T;
+  using Arch = A;
+};
+
+using Targets = std::tuple<
+#if XSIMD_WITH_AVX
+    Target<float, xsimd::sse2>, Target<double, xsimd::sse2>,
+#endif
+#if XSIMD_WITH_AVX512F && XSIMD_WITH_FMA3_AVX2
+    Target<float, xsimd::fma3<xsimd::avx2>>, Target<double, xsimd::fma3<xsimd::avx2>>,
+#endif
+    Target<float, xsimd::default_arch>, Target<double, xsimd::default_arch>>;
+
+Index pick(Random& random, Index low, Index high) {
+  return low + static_cast<Index>(random() % static_cast<std::uint64_t>(high - low + 1));
+}
+
+// The tensors that have a loop, as bits.
+enum Has { a = 1, b = 2, c = 4, rows = a | c, columns = b | c, depth = a | b, batch = a | b | c };
+
+struct Factor {
+  Index size;
+  int has;
+};
+
+Index& stride(Loop& loop, int tensor) { return tensor == 2 ? loop.out : loop.in[tensor]; }
+
+/// A nest whose strides say only which tensors have each loop, as a planner would make it.
+Nest outline(const std::vector<Factor>& factors) {
+  Nest nest;
+  for (const auto [size, has] : factors) nest.loops.push_back({{size, 0, size}, {has & a, has & b}, has & c});
+  return nest;
+}
+
+/// Tensors for an outline, each in a random layout: permuted, and at times sliced, stepped or reversed.
+template <class T>
+struct Problem {
+  static constexpr Index guard = 40;
+
+  // Small whole numbers sum exactly in any order; fractions show the order.
+  Problem(const Nest& loops, Random& random, bool whole_numbers) : nest(loops) {
+    nest.accumulate = pick(random, 0, 1) == 1;
+    for (int tensor = 0; tensor < 3; ++tensor) {
+      data[tensor].resize(static_cast<std::size_t>(lay_out(tensor, random)));
+      for (T& x : data[tensor]) {
+        x = whole_numbers ? static_cast<T>(pick(random, -4, 4))
+                          : static_cast<T>(pick(random, -999, 999)) / 997;
+      }
+    }
+    if (!nest.accumulate) std::ranges::fill(data[2], std::numeric_limits<T>::quiet_NaN());
+  }
+
+  /// The output's whole buffer, gaps and guards included, after `kernel(nest)`.
+  template <class Kernel>
+  std::vector<T> result(Kernel kernel) const {
+    std::vector<T> out = data[2];
+    Nest bound = nest;
+    bound.in[0] = data[0].data() + origin[0];
+    bound.in[1] = data[1].data() + origin[1];
+    bound.out = out.data() + origin[2];
+    kernel(bound);
+    return out;
+  }
+
+  Index lay_out(int tensor, Random& random) {
+    std::vector<int> order(static_cast<std::size_t>(nest.loops.size()));
+    std::iota(order.begin(), order.end(), 0);
+    if (pick(random, 0, 2) > 0) std::shuffle(order.begin(), order.end(), random);
+    Index extent = pick(random, 0, 7) == 0 ? 2 : 1;
+    // Operands have no guards, so that a sanitizer sees a read past either end.
+    const Index margin = tensor == 2 ? guard : 0;
+    origin[tensor] = margin;
+    for (const int position : order) {
+      Loop& loop = nest.loops[position];
+      if (stride(loop, tensor) == 0) continue;
+      const Index size = std::max<Index>(loop.range.size, 1);
+      const bool reversed = pick(random, 0, 15) == 0;
+      stride(loop, tensor) = reversed ? -extent : extent;
+      if (reversed) origin[tensor] += (size - 1) * extent;
+      extent *= size + (pick(random, 0, 3) == 0 ? 1 : 0);
+    }
+    return extent + 2 * margin;
+  }
+
+  Nest nest;
+  std::vector<T> data[3];
+  Index origin[3];
+};
+
+template <class T>
+bool same_bits(const std::vector<T>& x, const std::vector<T>& y) {
+  return std::memcmp(x.data(), y.data(), x.size() * sizeof(T)) == 0;
+}
+
+template <class T>
+bool same_values(const std::vector<T>& x, const std::vector<T>& y) {
+  return std::ranges::equal(x, y, [](T p, T q) { return p == q || (std::isnan(p) && std::isnan(q)); });
+}
+
+/// Runs the tuned kernel in the scratch that was planned for `planned`, between guard bytes.
+template <class Tested, class T = typename Tested::Element>
+std::vector<T> tuned(const Problem<T>& problem, const Nest& planned, int workers) {
+  constexpr Index guard = 4 * alignment;
+  constexpr std::byte mark{0xff};  // also a NaN, should anything unset be used
+  const Index bytes = cpu::contract_scratch<T, typename Tested::Arch>(planned, workers);
+  std::vector<std::byte, xsimd::aligned_allocator<std::byte, alignment>> scratch(
+      static_cast<std::size_t>(bytes + 2 * guard), mark);
+  TeamExecutor executor(workers);
+  std::vector<T> out = problem.result([&](const Nest& nest) {
+    cpu::contract<T, typename Tested::Arch>(nest, executor, scratch.data() + guard, bytes);
+  });
+  REQUIRE(std::count(scratch.begin(), scratch.begin() + guard, mark) == guard);
+  REQUIRE(std::count(scratch.end() - guard, scratch.end(), mark) == guard);
+  return out;
+}
+
+template <class Tested>
+void check(const Nest& nest, const Nest& planned, Random& random) {
+  using T = typename Tested::Element;
+  const Problem<T> problem(nest, random, true);
+  const auto workers = static_cast<int>(pick(random, 1, 3));
+  REQUIRE(same_values(tuned<Tested>(problem, planned, workers), problem.result(cpu::contract_reference<T>)));
+}
+
+Nest random_outline(Random& random) {
+  constexpr int kinds[] = {rows,  rows,  rows,  columns, columns, columns, depth,
+                           depth, depth, batch, a,       b,       c,       0};
+  std::vector<Factor> factors;
+  Index room = 60'000;
+  for (Index count = pick(random, 0, 7); count > 0; --count) {
+    const Index most = std::min<Index>(room, pick(random, 0, 1) == 0 ? 5 : 50);
+    const Index size = pick(random, 0, 40) == 0 ? 0 : pick(random, 1, most);
+    factors.push_back({size, kinds[pick(random, 0, std::ssize(kinds) - 1)]});
+    room /= std::max<Index>(size, 1);
+  }
+  return outline(factors);
+}
+
+/// Each crosses the edge of a block or a task in some direction.
+const std::vector<Factor> large[] = {
+    {{275, rows}, {35, columns}, {40, depth}},
+    {{19, rows}, {37, columns}, {600, depth}},
+    {{14, rows}, {1700, columns}, {17, depth}},
+    {{1, rows}, {700, columns}, {530, depth}},
+    {{900, rows}, {2, columns}, {270, depth}},
+    {{3, rows}, {9, rows}, {2, columns}, {24, columns}, {11, depth}, {29, depth}},
+    {{7, batch}, {11, batch}, {13, rows}, {20, columns}, {21, depth}},
+    {{3, batch}, {100'000, depth}},
+};
+
+}  // namespace
+
+TEST_CASE("the reference contraction sums products over the loops that the output lacks") {
+  const int left[] = {1, 2, 3, 4, 5, 6}, right[] = {1, 10, 100};
+  int out[] = {7, 8};
+  Nest nest{{{{3}, {1, 1}, 0}, {{2}, {3, 0}, 1}}, {left, right}, out, false};
+  cpu::contract_reference<int>(nest);
+  CHECK((out[0] == 321 && out[1] == 654));
+  nest.accumulate = true;
+  cpu::contract_reference<int>(nest);
+  CHECK((out[0] == 642 && out[1] == 1308));
+  nest.accumulate = false;
+  nest.loops[0].range.size = 0;
+  cpu::contract_reference<int>(nest);
+  CHECK((out[0] == 0 && out[1] == 0));
+}
+
+TEMPLATE_LIST_TEST_CASE("contract equals the reference on random nests", "", Targets) {
+  for (unsigned seed = 0; seed < 1000; ++seed) {
+    CAPTURE(seed);
+    Random random(seed);
+    const Nest nest = random_outline(random);
+    check<TestType>(nest, nest, random);
+  }
+}
+
+TEMPLATE_LIST_TEST_CASE("contract equals the reference across blocks and tasks", "", Targets) {
+  for (unsigned seed = 0; seed < 6 * std::size(large); ++seed) {
+    CAPTURE(seed);
+    Random random(seed);
+    const Nest nest = outline(large[seed % std::size(large)]);
+    check<TestType>(nest, nest, random);
+  }
+}
+
+TEMPLATE_LIST_TEST_CASE("contract fits planned scratch when sizes shrink or strides vanish", "", Targets) {
+  for (unsigned seed = 0; seed < 500; ++seed) {
+    CAPTURE(seed);
+    Random random(seed);
+    const Nest planned =
+        seed % 10 == 0 ? outline(large[seed / 10 % std::size(large)]) : random_outline(random);
+    Nest nest = planned;
+    for (Loop& loop : nest.loops) {
+      if (pick(random, 0, 2) == 0)
+        loop.range.size = std::min(loop.range.size, pick(random, 1, loop.range.size + 1));
+    }
+    using T = typename TestType::Element;
+    using Arch = typename TestType::Arch;
+    REQUIRE(cpu::contract_scratch<T, Arch>(nest, 3) <= cpu::contract_scratch<T, Arch>(planned, 3));
+    for (Loop& loop : nest.loops) {
+      if (pick(random, 0, 2) == 0) stride(loop, static_cast<int>(pick(random, 0, 2))) = 0;
+    }
+    check<TestType>(nest, planned, random);
+  }
+}
+
+TEMPLATE_LIST_TEST_CASE("contract gives the same bits for any number of workers", "", Targets) {
+  for (unsigned seed = 0; seed < 2 * std::size(large); ++seed) {
+    CAPTURE(seed);
+    Random random(seed);
+    const Nest nest = outline(large[seed % std::size(large)]);
+    const Problem<typename TestType::Element> problem(nest, random, false);
+    const auto alone = tuned<TestType>(problem, nest, 1);
+    for (const int workers : {2, 3, 7}) REQUIRE(same_bits(tuned<TestType>(problem, nest, workers), alone));
+  }
+}
+
+TEST_CASE("contraction scratch shrinks with the extents and is bounded") {
+  const auto bytes = [](Index size, int workers) {
+    return cpu::contract_scratch<float>(outline({{size, rows}, {size, columns}, {size, depth}}), workers);
+  };
+  CHECK(bytes(0, 2) == 0);
+  CHECK(bytes(8, 64) <= 4 * 1024);
+  CHECK(bytes(100'000, 2) <= 1024 * 1024);
+}
