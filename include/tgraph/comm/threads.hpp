@@ -1,0 +1,227 @@
+// Ranks as threads of one process. Collectives work directly on the peers' buffers.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <condition_variable>
+#include <cstddef>
+#include <cstring>
+#include <exception>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tgraph/comm/combine.hpp>
+#include <tgraph/comm/communicator.hpp>
+#include <thread>
+#include <vector>
+
+namespace tgraph {
+namespace detail::comm {
+
+inline constexpr int max_thread_ranks = 1024;
+
+/// A barrier that breaks for good when a rank leaves, since it can then never fill.
+class Rendezvous {
+ public:
+  // Spinning helps only while each rank has a core; otherwise it delays the rank that is awaited.
+  explicit Rendezvous(int ranks)
+      : ranks_(ranks),
+        spins_(static_cast<unsigned>(ranks) <= std::thread::hardware_concurrency() ? 20'000 : 0) {}
+
+  /// Waits for all ranks; the last to come calls `on_full` before any goes on. Throws if one has left.
+  template <class OnFull>
+  void meet(int rank, const OnFull& on_full) {
+    // A rank that was turned away and tries again must not be counted twice.
+    if (broken_.load(std::memory_order_acquire)) report_leaver(rank);
+    const unsigned round = round_.load(std::memory_order_relaxed);
+    if (arrived_.fetch_add(1, std::memory_order_acq_rel) + 1 == ranks_) {
+      on_full();
+      arrived_.store(0, std::memory_order_relaxed);
+      const std::lock_guard lock(mutex_);
+      round_.store(round + 1, std::memory_order_release);
+      changed_.notify_all();
+      return;
+    }
+    const auto passed = [&] { return round_.load(std::memory_order_acquire) != round; };
+    for (int spin = 0; spin < spins_; ++spin) {
+      if (passed()) return;
+    }
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return passed() || broken_.load(std::memory_order_relaxed); });
+    if (!passed()) report_leaver(rank);
+  }
+
+  void meet(int rank) {
+    meet(rank, [] {});
+  }
+
+  /// An error is stored before the waiting ranks hear of it, so the first is a cause, not an echo.
+  void leave(int rank, const std::exception_ptr& error) {
+    const std::lock_guard lock(mutex_);
+    if (!first_error_) first_error_ = error;
+    if (broken_.load(std::memory_order_relaxed)) return;
+    leaver_ = rank;
+    leaver_failed_ = error != nullptr;
+    broken_.store(true, std::memory_order_release);
+    changed_.notify_all();
+  }
+
+  /// Only after every rank has left.
+  void rethrow_first_error() const {
+    if (first_error_) std::rethrow_exception(first_error_);
+  }
+
+ private:
+  [[noreturn]] void report_leaver(int rank) const {
+    fail("tgraph::run_ranks: rank ", leaver_, leaver_failed_ ? " failed" : " returned", " while rank ", rank,
+         " needed it for a collective. Every rank must make the same calls.");
+  }
+
+  int ranks_;
+  int spins_;
+  std::atomic<int> arrived_ = 0;
+  std::atomic<unsigned> round_ = 0;
+  std::atomic<bool> broken_ = false;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  int leaver_ = 0;
+  bool leaver_failed_ = false;
+  std::exception_ptr first_error_;
+};
+
+/// One rank's arguments to the collective in progress.
+struct Call {
+  int rank = 0;
+  Group group;
+  std::byte* data = nullptr;
+  Index count = 0;
+  DType dtype = DType::f32;
+  Reduction reduction = Reduction::none;
+
+  [[nodiscard]] std::string describe() const {
+    const std::string_view name = reduction == Reduction::sum   ? "sum"
+                                  : reduction == Reduction::max ? "max"
+                                                                : "min";
+    return text("rank ", rank, " asks for the ", name, " of ", count, " ", name_of(dtype), " over ",
+                group.count, " ranks at stride ", group.stride);
+  }
+};
+
+/// What the ranks of one `run_ranks` share.
+struct World {
+  struct Conflict {
+    Call first;
+    Call second;
+  };
+
+  explicit World(int ranks) : rendezvous(ranks), calls(static_cast<std::size_t>(ranks)) {}
+
+  Call& call_of(int rank) { return calls[static_cast<std::size_t>(rank)]; }
+
+  /// All ranks must name one axis, and the ranks of each group one operation.
+  std::optional<Conflict> find_conflict() {
+    for (const Call& call : calls) {
+      if (call.group != calls.front().group) return Conflict{calls.front(), call};
+      const Call& leader = call_of(call.group.member(call.rank, 0));
+      if (call.count != leader.count || call.dtype != leader.dtype || call.reduction != leader.reduction) {
+        return Conflict{leader, call};
+      }
+    }
+    return std::nullopt;
+  }
+
+  Rendezvous rendezvous;
+  std::vector<Call> calls;
+  std::optional<Conflict> conflict;
+};
+
+class ThreadCommunicator final : public Communicator {
+ public:
+  ThreadCommunicator(World& world, int rank)
+      : Communicator(rank, static_cast<int>(world.calls.size())), world_(world) {}
+
+  [[nodiscard]] int ranks_in_process() const override { return size(); }
+
+  void all_reduce(Group group, void* data, Index count, DType dtype, Reduction reduction) override {
+    check_all_reduce(group, size(), data, count, reduction);
+    if (group.count == 1) return;
+    const Call call{rank(), group, static_cast<std::byte*>(data), count, dtype, reduction};
+    world_.call_of(rank()) = call;
+    world_.rendezvous.meet(rank(), [this] { world_.conflict = world_.find_conflict(); });
+    if (const auto& conflict = world_.conflict) {
+      fail("tgraph::all_reduce: the ranks disagree: ", conflict->first.describe(), ", but ",
+           conflict->second.describe(), ".");
+    }
+    // Peers' buffers are touched only between the two meetings. Every rank is then in here and none can
+    // throw, so no buffer is freed while it is in use.
+    reduce_own_slice(call);
+    world_.rendezvous.meet(rank());
+  }
+
+ private:
+  // A block stays in the L1 cache from its first read to its last copy, so each byte of each buffer
+  // comes from memory once and goes back once.
+  void reduce_own_slice(const Call& call) noexcept {
+    constexpr Index block = 4096;
+    const Group group = call.group;
+    const Combine combine = combiner(call.dtype, call.reduction);
+    const Slice slice = slice_of(call.count * size_of(call.dtype), group.count, group.position(rank()));
+    const int leader = group.member(rank(), 0);
+    for (Index begin = slice.begin; begin < slice.end; begin += block) {
+      const Index bytes = std::min(block, slice.end - begin);
+      const auto block_of = [&](int place) {
+        return world_.call_of(leader + place * group.stride).data + begin;
+      };
+      for (int place = 1; place < group.count; ++place) combine(block_of(0), block_of(place), bytes);
+      for (int place = 1; place < group.count; ++place) {
+        std::memcpy(block_of(place), block_of(0), static_cast<std::size_t>(bytes));
+      }
+    }
+  }
+
+  World& world_;
+};
+
+}  // namespace detail::comm
+
+/// Calls `body(Communicator&)` on `ranks` threads at once (1 to 1024), rank 0 on the caller's, and waits
+/// for them all. Once a rank has thrown or returned, a collective on any other throws instead of waiting
+/// for it. The first exception that leaves a body is rethrown here.
+template <class Body>
+void run_ranks(int ranks, Body&& body) {
+  if (ranks < 1 || ranks > detail::comm::max_thread_ranks) {
+    detail::fail("tgraph::run_ranks: asked for ", ranks, " ranks; one process runs from 1 to ",
+                 detail::comm::max_thread_ranks, ".");
+  }
+  detail::comm::World world(ranks);
+  const auto run = [&](int rank) {
+    std::exception_ptr error;
+    try {
+      world.rendezvous.meet(rank);  // no body starts unless all can
+      detail::comm::ThreadCommunicator communicator(world, rank);
+      body(static_cast<Communicator&>(communicator));
+    } catch (...) {
+      error = std::current_exception();
+    }
+    world.rendezvous.leave(rank, error);
+  };
+
+  std::vector<std::thread> threads;
+  const auto join = [&] {
+    for (std::thread& thread : threads) thread.join();
+  };
+  try {
+    for (int rank = 1; rank < ranks; ++rank) threads.emplace_back(run, rank);
+  } catch (const std::exception& cause) {
+    world.rendezvous.leave(0, nullptr);
+    join();
+    detail::fail("tgraph::run_ranks: could not start a thread for rank ", threads.size() + 1, " of ", ranks,
+                 " (", cause.what(), "). Use fewer ranks, or raise the process's limits.");
+  }
+  run(0);
+  join();
+  world.rendezvous.rethrow_first_error();
+}
+
+}  // namespace tgraph

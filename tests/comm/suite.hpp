@@ -1,0 +1,179 @@
+// What every communicator must do. Catch2's assertions are not safe on several threads, and a rank that
+// stopped early would strand its peers, so each rank runs to the end and returns a list of what failed.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <memory>
+#include <string>
+#include <tgraph/comm/communicator.hpp>
+#include <vector>
+
+namespace tgraph::test {
+
+/// The message of the `Error` that `action` throws, or nothing.
+template <class Action>
+std::string error_of(const Action& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "";
+}
+
+class CommunicatorSuite {
+ public:
+  /// Collective. Returns one line for each failure on this rank.
+  static std::string run(Communicator& communicator) {
+    CommunicatorSuite suite(communicator);
+    const int ranks = communicator.size();
+    suite.check_axis({1, ranks});  // before any prepare
+    for (int stride = 1; stride <= ranks; ++stride) {
+      for (int count = 1; count < ranks; ++count) {
+        if (ranks % (stride * count) != 0) continue;
+        communicator.prepare({stride, count});
+        communicator.prepare({stride, count});
+        suite.check_axis({stride, count});
+      }
+    }
+    suite.check_refusals();
+    suite.check_many_calls();
+    return suite.failures_;
+  }
+
+ private:
+  using Group = detail::Group;
+  using Reduction = detail::Reduction;
+
+  explicit CommunicatorSuite(Communicator& communicator) : comm_(communicator) {}
+
+  template <class... Parts>
+  void expect(bool holds, const Parts&... parts) {
+    if (!holds) failures_ += detail::text("rank ", comm_.rank(), ": ", parts..., "\n");
+  }
+
+  /// Found from the definition of a group, in rank order.
+  [[nodiscard]] std::vector<int> members(Group group) const {
+    const auto elsewhere = [&](int rank) { return rank - rank / group.stride % group.count * group.stride; };
+    std::vector<int> found;
+    for (int rank = 0; rank < comm_.size(); ++rank) {
+      if (elsewhere(rank) == elsewhere(comm_.rank())) found.push_back(rank);
+    }
+    return found;
+  }
+
+  /// Floats are sevenths, whose sum depends on the order; i64s need all their bits.
+  template <class T>
+  static T sample(int rank, Index i) {
+    const Index mixed = (i * 7919 + rank * (104729 + i * 31)) % 2003 - 1001;
+    if constexpr (std::same_as<T, bool>) {
+      return ((i >> (rank % 8)) & 1) != 0;
+    } else if constexpr (std::floating_point<T>) {
+      return static_cast<T>(mixed) / 7;
+    } else {
+      return static_cast<T>(sizeof(T) == 8 ? mixed * ((Index{1} << 44) + 1) : mixed);
+    }
+  }
+
+  template <class T>
+  void check_values(Group group, Index count, Reduction reduction) {
+    // One guard element at each end, which also takes the buffer off its alignment.
+    const auto data = std::make_unique<T[]>(static_cast<std::size_t>(count + 2));
+    T* values = data.get() + 1;
+    for (Index i = -1; i <= count; ++i) values[i] = sample<T>(comm_.rank(), i);
+    comm_.all_reduce(group, values, count, dtype_of<T>, reduction);
+
+    const std::vector<int> ranks = members(group);
+    Index wrong = 0;
+    for (Index i = 0; i < count; ++i) {
+      T expected = sample<T>(ranks[0], i);
+      for (std::size_t place = 1; place < ranks.size(); ++place) {
+        const T share = sample<T>(ranks[place], i);
+        if (reduction == Reduction::sum) expected = static_cast<T>(expected + share);
+        if (reduction == Reduction::max) expected = std::max(expected, share);
+        if (reduction == Reduction::min) expected = std::min(expected, share);
+      }
+      wrong += values[i] != expected;
+    }
+    for (const Index i : {Index{-1}, count}) wrong += values[i] != sample<T>(comm_.rank(), i);
+    expect(wrong == 0, wrong, " wrong of ", count, " ", detail::name_of(dtype_of<T>), ", reduction ",
+           static_cast<int>(reduction), ", stride ", group.stride, ", count ", group.count);
+  }
+
+  template <class T>
+  void check_special_floats(Group group, Reduction reduction) {
+    const std::vector<int> ranks = members(group);
+    // Element i is NaN on the member at i % group.count alone.
+    std::vector<T> values(67, static_cast<T>(comm_.rank()));
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (ranks[i % ranks.size()] == comm_.rank()) values[i] = std::numeric_limits<T>::quiet_NaN();
+    }
+    comm_.all_reduce(group, values.data(), std::ssize(values), dtype_of<T>, reduction);
+    for (const T value : values) expect(std::isnan(value), "a NaN was lost");
+
+    // Zeros compare equal, yet all ranks must end with the same one.
+    T zero = comm_.rank() == ranks[0] ? -T{0} : T{0};
+    comm_.all_reduce(group, &zero, 1, dtype_of<T>, reduction);
+    i32 negatives = std::signbit(zero) ? 1 : 0;
+    comm_.all_reduce(group, &negatives, 1, DType::i32, Reduction::sum);
+    expect(negatives == 0 || negatives == group.count, "the ranks hold zeros of different signs");
+  }
+
+  void check_axis(Group group) {
+    for (const Reduction reduction : {Reduction::sum, Reduction::max, Reduction::min}) {
+      for (const Index count : {0, 1, 17, 5003}) {
+        check_values<f32>(group, count, reduction);
+        check_values<f64>(group, count, reduction);
+        check_values<i32>(group, count, reduction);
+        check_values<i64>(group, count, reduction);
+        check_values<bool>(group, count, reduction);
+      }
+      check_special_floats<f32>(group, reduction);
+      check_special_floats<f64>(group, reduction);
+    }
+    // Several pieces, the last one short.
+    if (group.count > 1) check_values<f64>(group, 300'007, Reduction::sum);
+    // Shards are uneven, so groups differ in their counts; the first group has nothing.
+    check_values<f32>(group, Index{members(group)[0]} * 101, Reduction::sum);
+    comm_.all_reduce(group, nullptr, 0, DType::f32, Reduction::sum);
+
+    i32 largest = std::numeric_limits<i32>::max();
+    comm_.all_reduce(group, &largest, 1, DType::i32, Reduction::sum);
+    expect(largest == static_cast<i32>(Index{std::numeric_limits<i32>::max()} * group.count),
+           "a sum must wrap");
+  }
+
+  void check_refusals() {
+    const auto refuses = [&](const char* words, Group group, f32* data, Index count, Reduction reduction) {
+      const std::string message =
+          error_of([&] { comm_.all_reduce(group, data, count, DType::f32, reduction); });
+      expect(message.find(words) != std::string::npos, "expected '", words, "', got '", message, "'");
+    };
+    const Group all{1, comm_.size()};
+    f32 value = 0;
+    refuses("negative", all, &value, -1, Reduction::sum);
+    refuses("null", all, nullptr, 1, Reduction::sum);
+    refuses("sum, max or min", all, &value, 1, Reduction::none);
+    for (const Group group : {Group{0, 1}, Group{1, 0}, Group{1, all.count + 1}, Group{1 << 16, 1 << 16}}) {
+      refuses("not an axis", group, &value, 1, Reduction::sum);
+      expect(!error_of([&] { comm_.prepare(group); }).empty(), "prepare took a bad group");
+    }
+  }
+
+  // A fast rank's next call must not disturb a slow rank's last.
+  void check_many_calls() {
+    const Index ranks = comm_.size();
+    for (Index round = 0; round < 200; ++round) {
+      i64 value = round + comm_.rank();
+      comm_.all_reduce({1, comm_.size()}, &value, 1, DType::i64, Reduction::sum);
+      expect(value == round * ranks + ranks * (ranks - 1) / 2, "round ", round, " gave ", value);
+    }
+  }
+
+  Communicator& comm_;
+  std::string failures_;
+};
+
+}  // namespace tgraph::test
