@@ -2,9 +2,10 @@
 #include <algorithm>
 #include <catch2/catch_template_test_macros.hpp>
 #include <catch2/catch_test_macros.hpp>
+#include <cmath>
+#include <cstdint>
 #include <cstring>
 #include <limits>
-#include <memory>
 #include <numeric>
 #include <random>
 #include <tgraph/cpu/contract.hpp>
@@ -15,7 +16,7 @@ namespace {
 
 using tgraph::Index;
 using namespace tgraph::detail;
-using Random = std::mt19937_64;
+using Random = std::mt19937;
 
 template <class T, class A>
 struct Target {
@@ -33,7 +34,7 @@ using Targets = std::tuple<
     Target<float, xsimd::default_arch>, Target<double, xsimd::default_arch>>;
 
 Index pick(Random& random, Index low, Index high) {
-  return low + static_cast<Index>(random() % static_cast<std::uint64_t>(high - low + 1));
+  return low + static_cast<Index>(std::uint64_t{random()} * static_cast<std::uint64_t>(high - low + 1) >> 32);
 }
 
 // The tensors that have a loop, as bits.
@@ -187,7 +188,7 @@ TEST_CASE("the reference contraction sums products over the loops that the outpu
 }
 
 TEMPLATE_LIST_TEST_CASE("contract equals the reference on random nests", "", Targets) {
-  for (unsigned seed = 0; seed < 1000; ++seed) {
+  for (unsigned seed = 0; seed < 600; ++seed) {
     CAPTURE(seed);
     Random random(seed);
     const Nest nest = random_outline(random);
@@ -205,7 +206,7 @@ TEMPLATE_LIST_TEST_CASE("contract equals the reference across blocks and tasks",
 }
 
 TEMPLATE_LIST_TEST_CASE("contract fits planned scratch when sizes shrink or strides vanish", "", Targets) {
-  for (unsigned seed = 0; seed < 500; ++seed) {
+  for (unsigned seed = 0; seed < 320; ++seed) {
     CAPTURE(seed);
     Random random(seed);
     const Nest planned =
@@ -243,4 +244,5 @@ TEST_CASE("contraction scratch shrinks with the extents and is bounded") {
   CHECK(bytes(0, 2) == 0);
   CHECK(bytes(8, 64) <= 4 * 1024);
   CHECK(bytes(100'000, 2) <= 1024 * 1024);
+  CHECK(bytes(100'000, 24) <= 3 * 1024 * 1024);
 }

@@ -40,8 +40,9 @@ void contract_reference(const Nest& nest) {
   });
 }
 
-/// Bytes of scratch for contract(): at most about 300 KiB a worker. It reads only the loops' sizes and
-/// which strides are 0, and is enough for the same loops at any smaller sizes and with any strides.
+/// Bytes of scratch for contract(): at most about 300 KiB a worker, and 3 MiB for up to 24 of them. It
+/// reads only the loops' sizes and which strides are 0, and is enough for the same loops at any smaller
+/// sizes and with any strides.
 template <class T, class Arch = xsimd::default_arch>
 Index contract_scratch(const Nest& nest, int workers) {
   return gemm::Blocking<T, Arch>::scratch_bytes(gemm::sizes_of(nest), workers);
@@ -58,8 +59,11 @@ void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index sc
     gemm::for_each_point(nest, false, {}, [&](gemm::Steps at) { static_cast<T*>(nest.out)[at.c] = T{0}; });
     return;
   }
-  const gemm::Product<T> product(nest, gemm::prefers_transpose(nest, gemm::Tile<T, Arch>::columns));
-  const gemm::Blocking<T, Arch> blocking(product, executor.workers(), scratch_bytes);
+  using Blocking = gemm::Blocking<T, Arch>;
+  const bool transpose =
+      gemm::prefers_transpose(nest, sizes, Blocking::tile_columns / 2, Blocking::max_depth);
+  const gemm::Product<T> product(nest, transpose);
+  const Blocking blocking(product, executor.workers(), scratch_bytes);
   const Index tasks = blocking.batch_tasks * blocking.row_tasks * blocking.column_tasks;
   // The executor gets one job for each share of the scratch, so a small product needs only one share
   // however many threads there are. The jobs draw tasks from a common counter.

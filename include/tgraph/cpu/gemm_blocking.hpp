@@ -18,13 +18,15 @@ struct Blocking {
   static constexpr Index element = sizeof(T);
 
   static constexpr Index max_depth = 256;
-  static constexpr Index max_rows = 264;
+  static constexpr Index max_rows = 264;  // 256 in whole tiles, and one to spare
   static constexpr Index max_columns = 256;
-  static constexpr Index a_block_bytes = 264 * 1024;   // stays in the second-level cache
-  static constexpr Index b_block_bytes = 16 * 1024;    // stays in the first
-  static constexpr Index max_task_columns = 1536;      // the output stays in cache between depth blocks
-  static constexpr Index shallow_depth = 16;           // as many streams as a processor follows
-  static constexpr Index worker_multiplies = 1 << 17;  // less is not worth waking a thread for
+  static constexpr Index a_block_bytes = max_rows * 1024;  // stays in the second-level cache
+  static constexpr Index b_block_bytes = 16 * 1024;        // stays in the first
+  static constexpr Index max_task_columns = 1536;          // the output stays in cache between depth blocks
+  static constexpr Index shallow_depth = 32;               // as many streams as a processor follows
+  static constexpr Index worker_multiplies = 1 << 17;      // less is not worth waking a thread for
+  static constexpr Index team_bytes = 3 << 20;             // a large team makes do with smaller blocks,
+  static constexpr Index least_worker_bytes = 128 << 10;   // but no smaller than this
 
   /// The extents of the packed blocks, and where they lie in one worker's scratch.
   struct Block {
@@ -54,31 +56,18 @@ struct Blocking {
       const Index padding = (2 * (rows / tile_rows + columns / tile_columns) + 1) * alignment;
       return round_up(a + b + padding + 2 * (rows + columns) * Index{sizeof(Index)}, alignment);
     };
-    return std::max(bytes(sizes.rows, sizes.columns), bytes(sizes.columns, sizes.rows)) *
-           useful(sizes, workers);
+    const Index each = std::max(bytes(sizes.rows, sizes.columns), bytes(sizes.columns, sizes.rows));
+    const Index team = useful(sizes, workers);
+    return std::min(each * team, std::max(team_bytes, least_worker_bytes * team));
   }
 
   Blocking(const Product<T>& product, int available_workers, Index scratch) {
     const Sizes sizes = product.sizes();
-    // With few rows the time goes into reading b, so a block follows b's layout.
-    const bool shallow =
-        sizes.rows <= 2 * tile_rows && product.columns.stride().b == 1 && sizes.columns > 4 * tile_columns;
-    block = {tile_rows, tile_columns, even_piece(sizes.depth, shallow ? shallow_depth : max_depth, 16)};
-    block.depth = std::min(block.depth, sizes.depth);
+    block = {tile_rows, tile_columns, preferred_depth(product)};
+    // The scratch is this short only if a loop that it was planned for has since become a sum.
     while (block.depth > 1 && block.bytes() > scratch) block.depth /= 2;
     workers = std::clamp<Index>(scratch / block.bytes(), 1, useful(sizes, available_workers));
-
-    const Index line_bytes = block.depth * element;
-    block.rows = whole_tiles(sizes.rows, std::min(a_block_bytes / line_bytes, max_rows), tile_rows);
-    block.columns =
-        whole_tiles(sizes.columns, std::min(b_block_bytes / line_bytes, max_columns), tile_columns);
-    while (block.bytes() * workers > scratch && block.rows + block.columns > tile_rows + tile_columns) {
-      if (block.columns > tile_columns) {
-        block.columns -= tile_columns;
-      } else {
-        block.rows -= tile_rows;
-      }
-    }
+    widen(sizes, scratch / workers);
     share_out(sizes);
   }
 
@@ -101,6 +90,24 @@ struct Blocking {
   /// The size of equal pieces of `size`: a multiple of `unit`, and at most `limit`, itself a multiple.
   static Index even_piece(Index size, Index limit, Index unit) {
     return round_up(ceil_div(size, ceil_div(size, limit)), unit);
+  }
+
+  static Index preferred_depth(const Product<T>& product) {
+    const Sizes sizes = product.sizes();
+    // With few rows the time goes into reading b, so a block takes the shape that reads it in order.
+    const bool shallow =
+        sizes.rows <= 4 * tile_rows && sizes.columns > 4 * tile_columns && product.columns.stride().b == 1;
+    return std::min(even_piece(sizes.depth, shallow ? shallow_depth : max_depth, 16), sizes.depth);
+  }
+
+  /// Grows the block from one tile to what the caches and `bytes` of scratch hold.
+  void widen(const Sizes& sizes, Index bytes) {
+    const Index line_bytes = block.depth * element;
+    block.rows = whole_tiles(sizes.rows, std::min(a_block_bytes / line_bytes, max_rows), tile_rows);
+    block.columns =
+        whole_tiles(sizes.columns, std::min(b_block_bytes / line_bytes, max_columns), tile_columns);
+    while (block.bytes() > bytes && block.columns > tile_columns) block.columns -= tile_columns;
+    while (block.bytes() > bytes && block.rows > tile_rows) block.rows -= tile_rows;
   }
 
   void share_out(const Sizes& sizes) {

@@ -21,8 +21,7 @@ class Packer {
   static constexpr Index lanes = Vector::size;
 
  public:
-  /// Packs `span` of `depth` for the `count` lines at `source + line[i]`. A short last panel is filled
-  /// up with copies of its last line.
+  /// Packs `span` of `depth` for the `count` lines at `source + line[i]`.
   static void pack(const T* source, const Index* line, Index count, const Group& depth, Matrix matrix,
                    Span span, T* panels) {
     const Index pitch = panel_pitch(Width, span.count, sizeof(T));
@@ -36,10 +35,12 @@ class Packer {
       T* to = panels + done * Width;
       for (Index first = 0; first < count; first += Width, to += pitch) {
         const Index present = std::min(Width, count - first);
-        if (present == Width && (side_by_side || (step != 1 && adjacent(line + first, Width)))) {
-          copy(from + line[first], step, length, to);
+        if (step == 1 && length >= lanes) {
+          interleave(from, line + first, present, length, to);
+        } else if (present == Width && (side_by_side || adjacent(line + first, Width))) {
+          copy<Width>(from + line[first], step, length, to);
         } else {
-          interleave(from, line + first, present, step, length, to);
+          gather(from, line + first, present, step, length, to);
         }
       }
       done += length;
@@ -47,23 +48,34 @@ class Packer {
   }
 
  private:
+  template <Index Lines>
   static void copy(const T* from, Index step, Index length, T* to) {
+#pragma GCC unroll 4
     for (Index k = 0; k < length; ++k, to += Width) {
-      if constexpr (Width % lanes == 0) {
+      if constexpr (Lines % lanes == 0) {
 #pragma GCC unroll 8
-        for (Index i = 0; i < Width; i += lanes)
-          Vector::load_unaligned(from + k * step + i).store_aligned(to + i);
+        for (Index i = 0; i < Lines; i += lanes)
+          Vector::load_unaligned(from + k * step + i).store_unaligned(to + i);
       } else {
-        std::memcpy(to, from + k * step, Width * sizeof(T));
+        std::memcpy(to, from + k * step, Lines * sizeof(T));
       }
     }
   }
 
-  static void interleave(const T* from, const Index* line, Index present, Index step, Index length, T* to) {
+  static void gather(const T* from, const Index* line, Index present, Index step, Index length, T* to) {
+    // Tiles compute on the absent lines too, and stray values could be slow subnormals.
+    if (present < Width) std::fill_n(to, length * Width, T{0});
+    for_each_adjacent<std::min(Width, lanes)>(line, present, [&](Index first, auto lines) {
+      copy<lines.value>(from + line[first], step, length, to + first);
+    });
+  }
+
+  /// For lines whose elements are adjacent. The last line stands in for absent ones.
+  static void interleave(const T* from, const Index* line, Index present, Index length, T* to) {
     const T* start[static_cast<std::size_t>(Width)];
     for (Index i = 0; i < Width; ++i) start[i] = from + line[std::min(i, present - 1)];
-    Index k = 0;
-    for (; step == 1 && k + lanes <= length; k += lanes) {
+    for (Index next = 0; next < length; next += lanes) {
+      const Index k = std::min(next, length - lanes);
       // The last lines go first: their stores may overhang into places that later stores own.
 #pragma GCC unroll 8
       for (Index first = (Width - 1) / lanes * lanes; first >= 0; first -= lanes) {
@@ -76,10 +88,6 @@ class Packer {
 #pragma GCC unroll 16
         for (Index i = 0; i < lanes; ++i) square[i].store_unaligned(to + (k + i) * Width + first);
       }
-    }
-    for (; k < length; ++k) {
-#pragma GCC unroll 16
-      for (Index i = 0; i < Width; ++i) to[k * Width + i] = start[i][k * step];
     }
   }
 

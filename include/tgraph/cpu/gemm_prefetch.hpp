@@ -2,8 +2,10 @@
 // one. A block is many short pieces far apart, which the processor does not foresee.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <tgraph/cpu/gemm_product.hpp>
+#include <utility>
 
 namespace tgraph::detail::cpu::gemm {
 
@@ -25,34 +27,32 @@ class Prefetcher {
       std::swap(pieces, length);
     }
     if (step != 1) return;
-    piece_ = reinterpret_cast<const char*>(data +
+    start_ = reinterpret_cast<const char*>(data +
                                            (lines.offset(across.first) + depth.offset(along.first)).*matrix);
     pitch_ = pitch * element;
     pieces_ = pieces;
     last_byte_ = length * element - 1;
-    const bool aligned = (reinterpret_cast<std::intptr_t>(piece_) | pitch_) % alignment == 0;
+    const bool aligned = (reinterpret_cast<std::intptr_t>(start_) | pitch_) % alignment == 0;
     piece_lines_ = ceil_div(length * element, alignment) + (aligned ? 0 : 1);
     quota_ = ceil_div(pieces * piece_lines_, turns);
   }
 
+  // Goes across the pieces first, so that the walks of their page tables overlap.
   void advance() {
     for (Index i = 0; i < quota_; ++i) {
-      __builtin_prefetch(piece_ + std::min(line_ * alignment, last_byte_), 0, 2);
-      if (++line_ < piece_lines_) continue;
-      line_ = 0;
-      if (--pieces_ == 0) {
-        quota_ = 0;
-      } else {
-        piece_ += pitch_;
-      }
+      __builtin_prefetch(start_ + piece_ * pitch_ + std::min(line_ * alignment, last_byte_), 0, 2);
+      if (++piece_ < pieces_) continue;
+      piece_ = 0;
+      if (++line_ == piece_lines_) quota_ = 0;
     }
   }
 
  private:
-  const char* piece_ = nullptr;
+  const char* start_ = nullptr;
   Index pitch_ = 0, last_byte_ = 0;
-  Index pieces_ = 0, piece_lines_ = 0, line_ = 0;
-  Index quota_ = 0;  // cache lines a turn
+  Index pieces_ = 0, piece_lines_ = 0;
+  Index piece_ = 0, line_ = 0;  // the next to fetch
+  Index quota_ = 0;             // cache lines a turn
 };
 
 }  // namespace tgraph::detail::cpu::gemm

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <limits>
 #include <tgraph/core/nest.hpp>
+#include <type_traits>
 #include <utility>
 
 namespace tgraph::detail::cpu::gemm {
@@ -119,18 +120,17 @@ inline Sizes sizes_of(const Nest& nest) {
   return sizes;
 }
 
-/// Whether to compute the transpose, bᵀ aᵀ. Vectors run along columns, so columns should fill a tile
-/// of `tile_columns` and be adjacent in the output.
-inline bool prefers_transpose(const Nest& nest, Index tile_columns) {
+/// Whether to compute the transpose, bᵀ aᵀ. Vectors run along columns, so columns should come in
+/// multiples of `unit` and be adjacent in the output, which is stored once for each `block_depth`.
+inline bool prefers_transpose(const Nest& nest, const Sizes& sizes, Index unit, Index block_depth) {
   // Storing an element on its own costs about as much as this many multiply-adds in vectors.
   constexpr Index scatter_cost = 32;
-  const Sizes sizes = sizes_of(nest);
   const auto cost = [&](Index rows, Index columns, Role across) {
-    Index store = scatter_cost;
+    Index store = scatter_cost * ceil_div(sizes.depth, block_depth);
     for (const Loop& loop : nest.loops) {
       if (loop.out == 1 && loop.range.size > 1 && role_of(strides_of(loop)) == across) store = 0;
     }
-    return rows * (round_up(columns, tile_columns) * sizes.depth + columns * store);
+    return rows * (round_up(columns, unit) * sizes.depth + columns * store);
   };
   return cost(sizes.columns, sizes.rows, Role::rows) < cost(sizes.rows, sizes.columns, Role::columns);
 }
@@ -182,6 +182,24 @@ inline bool adjacent(const Index* offsets, Index count) {
   Index gaps = 0;
   for (Index i = 1; i < count; ++i) gaps |= offsets[i] - offsets[i - 1] - 1;
   return gaps == 0;
+}
+
+/// Covers the `count` offsets with pieces of adjacent ones, and calls `visit(first, length)` for each. The
+/// length is a compile-time power of two up to `Longest`, so that a piece moves as one vector.
+template <Index Longest, class Visit>
+void for_each_adjacent(const Index* offsets, Index count, const Visit& visit) {
+  for (Index first = 0, end = 1; end <= count; ++end) {
+    if (end < count && offsets[end] == offsets[end - 1] + 1) continue;
+    const auto take = [&]<Index Length>(std::integral_constant<Index, Length> length) {
+      if constexpr (Length <= Longest) {
+        for (; end - first >= Length; first += Length) visit(first, length);
+      }
+    };
+    take(std::integral_constant<Index, 8>{});
+    take(std::integral_constant<Index, 4>{});
+    take(std::integral_constant<Index, 2>{});
+    take(std::integral_constant<Index, 1>{});
+  }
 }
 
 }  // namespace tgraph::detail::cpu::gemm

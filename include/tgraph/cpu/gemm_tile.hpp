@@ -3,7 +3,8 @@
 #pragma once
 
 #include <cstddef>
-#include <tgraph/core/dtype.hpp>
+#include <cstring>
+#include <tgraph/cpu/gemm_product.hpp>
 #include <type_traits>
 #include <xsimd/xsimd.hpp>
 
@@ -31,7 +32,8 @@ class Tile {
     bool add;       // to what the output holds; otherwise it is not read
   };
 
-  static void multiply(const T* a, const T* b, Index depth, const Target& c) {
+  /// `a` and `b` are panels of `rows` and `columns` lines, whatever the height and width of `c`.
+  [[gnu::always_inline]] static void multiply(const T* a, const T* b, Index depth, const Target& c) {
     const bool half = c.width <= columns / 2;
     const Kernel kernel = half ? kernels<vectors / 2>[c.height - 1] : kernels<vectors>[c.height - 1];
     if (c.adjacent && c.width == (half ? columns / 2 : columns)) {
@@ -57,7 +59,7 @@ class Tile {
       }
       __builtin_prefetch(c + row[i] + Vectors * lanes - 1, 1);
     }
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (const T* end = b + depth * columns; b != end; a += rows, b += columns) {
       Vector right[Vectors];
 #pragma GCC unroll 8
@@ -85,16 +87,26 @@ class Tile {
                                            sum_in_registers<3, Vectors>, sum_in_registers<4, Vectors>,
                                            sum_in_registers<5, Vectors>, sum_in_registers<6, Vectors>};
 
-  static void multiply_scattered(Kernel kernel, const T* a, const T* b, Index depth, const Target& c) {
+  /// For a tile that is cut short, or whose columns lie apart.
+  [[gnu::noinline]] static void multiply_scattered(Kernel kernel, const T* a, const T* b, Index depth,
+                                                   Target c) {
     static constexpr Index row[rows] = {0, columns, 2 * columns, 3 * columns, 4 * columns, 5 * columns};
     alignas(alignment) T sums[rows * columns];
     kernel(a, b, depth, sums, row, false);
-    for (Index i = 0; i < c.height; ++i) {
-      for (Index j = 0; j < c.width; ++j) {
-        T& to = c.data[c.row[i] + c.column[j]];
-        to = c.add ? sums[row[i] + j] + to : sums[row[i] + j];
+    for_each_adjacent<lanes>(c.column, c.width, [&](Index first, auto length) {
+      T* const top = c.data + c.column[first];
+      for (Index i = 0; i < c.height; ++i) {
+        const T* from = sums + i * columns + first;
+        T piece[static_cast<std::size_t>(length.value)];
+        if (c.add) {
+          std::memcpy(piece, top + c.row[i], sizeof piece);
+          for (Index j = 0; j < length; ++j) piece[j] = from[j] + piece[j];
+          std::memcpy(top + c.row[i], piece, sizeof piece);
+        } else {
+          std::memcpy(top + c.row[i], from, sizeof piece);
+        }
       }
-    }
+    });
   }
 };
 

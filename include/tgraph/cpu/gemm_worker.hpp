@@ -58,6 +58,7 @@ class Worker {
         Packer<T, Arch, Tile::columns>::pack(b, b_columns_, across.count, product_.depth, &Steps::b, along,
                                              b_panels_);
 
+        // The next block of b lies beside this one, or starts the next depth block.
         const bool wraps = across.end() == columns.end();
         const Span next_across = columns.from(wraps ? columns.first : across.end(), block.columns);
         const Span next_along = wraps ? depth.from(along.end(), block.depth) : along;
