@@ -1,0 +1,109 @@
+// An open POSIX file whose every failure is an Error that names the file and the system's reason.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string_view>
+#include <system_error>
+#include <tgraph/core/dtype.hpp>
+#include <tgraph/core/error.hpp>
+#include <utility>
+
+namespace tgraph::detail {
+
+class File {
+ public:
+  /// Opens the regular file at `path` for reading.
+  static File open(const std::filesystem::path& path) {
+    // Without O_NONBLOCK a named pipe would hang here instead of being refused below.
+    File file(path, path, "read", O_RDONLY | O_NONBLOCK);
+    if (!S_ISREG(file.status().st_mode)) file.refuse("it is not a regular file");
+    return file;
+  }
+
+  /// Creates `path`, which must not exist. Errors speak of `name`, the file that it stands in for.
+  static File create(const std::filesystem::path& path, const std::filesystem::path& name) {
+    return {path, name, "write", O_WRONLY | O_CREAT | O_EXCL};
+  }
+
+  File(File&& other) noexcept
+      : name_(std::move(other.name_)),
+        verb_(other.verb_),
+        descriptor_(std::exchange(other.descriptor_, -1)) {}
+  File& operator=(File&& other) noexcept {
+    std::swap(name_, other.name_);
+    std::swap(verb_, other.verb_);
+    std::swap(descriptor_, other.descriptor_);
+    return *this;
+  }
+  ~File() {
+    if (descriptor_ >= 0) ::close(descriptor_);
+  }
+
+  [[nodiscard]] Index size() const { return status().st_size; }
+
+  /// Fills `out` from `offset`. It moves no file position, so threads may share the file.
+  void read(Index offset, std::span<std::byte> out) const {
+    while (!out.empty()) {
+      const auto count = ::pread(descriptor_, out.data(), std::min(out.size(), max_transfer), offset);
+      if (count < 0 && errno == EINTR) continue;
+      check(count >= 0);
+      if (count == 0) refuse("it was truncated while open");
+      offset += count;
+      out = out.subspan(static_cast<std::size_t>(count));
+    }
+  }
+
+  void write(std::span<const std::byte> bytes) {
+    while (!bytes.empty()) {
+      const auto count = ::write(descriptor_, bytes.data(), std::min(bytes.size(), max_transfer));
+      if (count < 0 && errno == EINTR) continue;
+      check(count >= 0);
+      bytes = bytes.subspan(static_cast<std::size_t>(count));
+    }
+  }
+  void write(std::string_view characters) { write(std::as_bytes(std::span(characters))); }
+
+  /// Flushes to disk and closes. Some file systems report a full disk only now.
+  void finish() {
+    check(::fsync(descriptor_) == 0);
+    check(::close(std::exchange(descriptor_, -1)) == 0);
+  }
+
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... cause) const {
+    fail("cannot ", verb_, " ", name_.string(), ": ", cause..., ".");
+  }
+
+ private:
+  // macOS refuses transfers of 2 GiB and more.
+  static constexpr std::size_t max_transfer = std::size_t{1} << 30;
+
+  File(const std::filesystem::path& path, std::filesystem::path name, const char* verb, int flags)
+      : name_(std::move(name)), verb_(verb), descriptor_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+    check(descriptor_ >= 0);
+  }
+
+  void check(bool succeeded) const {
+    if (!succeeded) refuse(std::generic_category().message(errno));
+  }
+
+  [[nodiscard]] struct stat status() const {
+    struct stat result{};
+    check(::fstat(descriptor_, &result) == 0);
+    return result;
+  }
+
+  std::filesystem::path name_;
+  const char* verb_;
+  int descriptor_;
+};
+
+}  // namespace tgraph::detail
