@@ -1,0 +1,78 @@
+// Stages the files of a model folder and replaces them together.
+#include "folder.hpp"
+
+#include <nlohmann/json.hpp>
+#include <system_error>
+#include <tgraph/io/staged_files.hpp>
+
+#include "data.hpp"
+
+namespace gpt {
+namespace {
+
+namespace fs = std::filesystem;
+using tgraph::detail::fail;
+using tgraph::detail::File;
+using tgraph::detail::StagedFiles;
+
+/// What training does not change, but belongs with the weights.
+constexpr const char* companions[] = {"vocab.json",
+                                      "merges.txt",
+                                      "tokenizer.json",
+                                      "tokenizer_config.json",
+                                      "added_tokens.json",
+                                      "special_tokens_map.json",
+                                      "generation_config.json"};
+
+std::string config_to_save(const Config& config) {
+  auto json = nlohmann::json::parse(config.json);
+  json["model_type"] = "gpt2";
+  json["architectures"] = {"GPT2LMHeadModel"};
+  json["dtype"] = "float32";
+  if (json.contains("torch_dtype")) json["torch_dtype"] = "float32";
+  return json.dump(2) + "\n";
+}
+
+void stage_text(StagedFiles& files, const fs::path& path, const std::string& content) {
+  files.write(path, [&](File& file) { file.write(content); });
+}
+
+}  // namespace
+
+void save_folder(const fs::path& destination, const fs::path& source, const Config& config,
+                 const tgraph::SafetensorsWriter& weights) {
+  std::error_code error;
+  fs::create_directories(destination, error);
+  if (error) fail("cannot save to ", destination.string(), ": ", error.message(), ".");
+
+  StagedFiles files;
+  tgraph::detail::stage_safetensors(files, destination / "model.safetensors", weights, {{"format", "pt"}});
+  stage_text(files, destination / "config.json", config_to_save(config));
+  for (const char* name : companions) {
+    if (fs::exists(source / name)) {
+      stage_text(files, destination / name, read_file(source / name));
+    } else {
+      files.remove(destination / name);
+    }
+  }
+  files.commit();
+}
+
+void check_writable(const fs::path& destination) {
+  if (destination.empty()) fail("cannot save to a folder with an empty name.");
+  try {
+    fs::path existing = fs::absolute(destination);
+    while (!fs::exists(fs::symlink_status(existing))) existing = existing.parent_path();
+    if (!fs::is_directory(existing)) fail(existing.string(), " is not a folder.");
+
+    // Permission bits do not tell of read-only mounts or a full disk; a write that is never committed does.
+    StagedFiles probe;
+    stage_text(probe, existing / "model.safetensors", "probe");
+    probe.remove(destination / "config.json");
+    for (const char* name : companions) probe.remove(destination / name);
+  } catch (const std::runtime_error& error) {
+    fail("cannot save to ", destination.string(), ": ", error.what());
+  }
+}
+
+}  // namespace gpt

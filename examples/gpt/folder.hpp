@@ -1,0 +1,19 @@
+// Saves a model as a folder that both `transformers` and `--model` load.
+#pragma once
+
+#include <filesystem>
+#include <tgraph/io/safetensors.hpp>
+
+#include "config.hpp"
+
+namespace gpt {
+
+/// Writes the weights and the config, and gives `destination` the tokenizer files of `source` and no
+/// others. The two may be one folder. After a failure, the files that were there are whole.
+void save_folder(const std::filesystem::path& destination, const std::filesystem::path& source,
+                 const Config& config, const tgraph::SafetensorsWriter& weights);
+
+/// Fails now if `save_folder` could not create its files later. It changes nothing on disk.
+void check_writable(const std::filesystem::path& destination);
+
+}  // namespace gpt

@@ -1,0 +1,84 @@
+// config.json: defaults, ordinary variants, and what is refused.
+#include <gpt/config.hpp>
+#include <support/files.hpp>
+
+namespace gpt {
+namespace {
+
+Config parse(std::string_view json) {
+  const tgraph::test::ScratchFolder folder;
+  folder.write("config.json", json);
+  return read_config(folder.path());
+}
+
+std::vector<Index> sizes(const Config& config) {
+  return {config.vocab, config.positions, config.embed, config.heads, config.layers, config.hidden};
+}
+
+TEST_CASE("config: missing keys are those of GPT-2 124M", "[gpt]") {
+  const Config config = parse("{}");
+  CHECK(sizes(config) == std::vector<Index>{50257, 1024, 768, 12, 12, 3072});
+  CHECK(config.epsilon == 1e-5);
+  CHECK(config.initializer_range == 0.02);
+  CHECK(config.eos == 50256);
+}
+
+TEST_CASE("config: values are read through a BOM and CRLF", "[gpt]") {
+  const std::string json =
+      "\xEF\xBB\xBF{\r\n"
+      R"("vocab_size": 9, "n_positions": 8, "n_embd": 6, "n_head": 3, "n_layer": 2, "n_inner": 7,)"
+      R"("layer_norm_epsilon": 0.5, "initializer_range": 1, "eos_token_id": 0, "attn_pdrop": 0.1,)"
+      R"("activation_function": "gelu_pytorch_tanh", "pruned_heads": {})"
+      "\r\n}";
+  const Config config = parse(json);
+  CHECK(sizes(config) == std::vector<Index>{9, 8, 6, 3, 2, 7});
+  CHECK(config.epsilon == 0.5);
+  CHECK(config.initializer_range == 1);
+  CHECK(config.eos == 0);
+  CHECK(config.json == json);
+}
+
+TEST_CASE("config: other spellings that Hugging Face accepts", "[gpt]") {
+  CHECK(sizes(parse(R"({"max_position_embeddings": 8, "hidden_size": 6, "num_attention_heads": 3,
+                        "num_hidden_layers": 2, "n_inner": null})")) ==
+        std::vector<Index>{50257, 8, 6, 3, 2, 24});
+  CHECK(parse(R"({"eos_token_id": [7]})").eos == 7);
+  CHECK_FALSE(parse(R"({"eos_token_id": null})").eos);
+  CHECK_FALSE(parse(R"({"vocab_size": 256})").eos);
+}
+
+TEST_CASE("config: an unsupported value is refused by name", "[gpt]") {
+  const std::pair<std::string, std::string> cases[] = {{"model_type", R"("llama")"},
+                                                       {"activation_function", R"("gelu")"},
+                                                       {"add_cross_attention", "true"},
+                                                       {"scale_attn_by_inverse_layer_idx", "true"},
+                                                       {"scale_attn_weights", "false"},
+                                                       {"tie_word_embeddings", "false"},
+                                                       {"pruned_heads", R"({"0": [1]})"},
+                                                       {"quantization_config", R"({"bits": 4})"},
+                                                       {"n_embd", R"("768")"},
+                                                       {"n_embd", "767.5"},
+                                                       {"n_head", "0"},
+                                                       {"n_head", "5"},
+                                                       {"n_layer", "-1"},
+                                                       {"n_inner", "0"},
+                                                       {"n_positions", "null"},
+                                                       {"vocab_size", "18446744073709551615"},
+                                                       {"layer_norm_epsilon", "-1"},
+                                                       {"initializer_range", "[]"},
+                                                       {"eos_token_id", "[1, 2]"}};
+  for (const auto& entry : cases) {
+    CHECK_ERROR(parse("{\"" + entry.first + "\": " + entry.second + "}"),
+                "config.json: " + entry.first + " is");
+  }
+  CHECK_ERROR(parse(R"({"n_embd": 12000000})"), "parameters");
+}
+
+TEST_CASE("config: a missing or damaged file is named", "[gpt]") {
+  CHECK_ERROR(read_config(tgraph::test::ScratchFolder().path()), "config.json: No such file");
+  CHECK_ERROR(parse(R"({"n_embd": )"), "config.json: not valid JSON");
+  CHECK_ERROR(parse("[]"), "config.json: not a JSON object");
+}
+
+}  // namespace
+}  // namespace gpt
