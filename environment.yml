@@ -1,0 +1,14 @@
+# What scripts/build puts in .deps/. The compiler and MPI are the system's.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - benchmark=1.9.5
+  - catch2=3.16.0
+  - cli11=2.7.2
+  - cmake>=3.25
+  - libboost-headers=1.91.0
+  - ninja
+  - nlohmann_json=3.12.0
+  - pcre2=10.47
+  - xsimd=14.2.0
