@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <tgraph/cpu/gemm_product.hpp>
+#include <utility>
 #include <xsimd/xsimd.hpp>
 
 namespace tgraph::detail::cpu::gemm {
@@ -100,13 +101,20 @@ class Packer {
         Vector mixed[Vector::size];
 #pragma GCC unroll 8
         for (Index i = 0; i < lanes / 2; ++i) {
-          mixed[2 * i] = xsimd::zip_lo(square[i], square[i + lanes / 2]);
-          mixed[2 * i + 1] = xsimd::zip_hi(square[i], square[i + lanes / 2]);
+          constexpr auto each_lane = std::make_index_sequence<Vector::size>{};
+          mixed[2 * i] = zip<0>(square[i], square[i + lanes / 2], each_lane);
+          mixed[2 * i + 1] = zip<Vector::size / 2>(square[i], square[i + lanes / 2], each_lane);
         }
 #pragma GCC unroll 16
         for (Index i = 0; i < lanes; ++i) square[i] = mixed[i];
       }
     }
+  }
+
+  /// Elements of x and y in turn, from lane `First` on. One instruction, where xsimd::zip_lo takes several.
+  template <std::size_t First, std::size_t... Lane>
+  static Vector zip(Vector x, Vector y, std::index_sequence<Lane...>) {
+    return __builtin_shufflevector(x.data, y.data, (First + Lane / 2 + Lane % 2 * Vector::size)...);
   }
 };
 
