@@ -1,0 +1,8 @@
+# What scripts/peers puts in .deps-peers/: the libraries that results and timings are compared with.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pytorch-cpu=2.13.0
+  - transformers=5.17.0
