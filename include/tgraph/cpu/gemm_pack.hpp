@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <tgraph/cpu/gemm_product.hpp>
-#include <utility>
+#include <tgraph/cpu/shuffle.hpp>
 #include <xsimd/xsimd.hpp>
 
 namespace tgraph::detail::cpu::gemm {
@@ -85,36 +85,11 @@ class Packer {
         for (Index i = 0; i < lanes; ++i) {
           square[i] = Vector::load_unaligned(start[std::min(first + i, Width - 1)] + k);
         }
-        transpose(square);
+        transpose_square(square);
 #pragma GCC unroll 16
         for (Index i = 0; i < lanes; ++i) square[i].store_unaligned(to + (k + i) * Width + first);
       }
     }
-  }
-
-  [[gnu::always_inline]] static void transpose(Vector* square) {
-    if constexpr (sizeof(Vector) < 64) {
-      xsimd::transpose(square, square + lanes);
-    } else {
-      // xsimd moves single elements at this width. log2(lanes) perfect shuffles are a transpose too.
-      for (Index round = 1; round < lanes; round *= 2) {
-        Vector mixed[Vector::size];
-#pragma GCC unroll 8
-        for (Index i = 0; i < lanes / 2; ++i) {
-          constexpr auto each_lane = std::make_index_sequence<Vector::size>{};
-          mixed[2 * i] = zip<0>(square[i], square[i + lanes / 2], each_lane);
-          mixed[2 * i + 1] = zip<Vector::size / 2>(square[i], square[i + lanes / 2], each_lane);
-        }
-#pragma GCC unroll 16
-        for (Index i = 0; i < lanes; ++i) square[i] = mixed[i];
-      }
-    }
-  }
-
-  /// Elements of x and y in turn, from lane `First` on. One instruction, where xsimd::zip_lo takes several.
-  template <std::size_t First, std::size_t... Lane>
-  static Vector zip(Vector x, Vector y, std::index_sequence<Lane...>) {
-    return __builtin_shufflevector(x.data, y.data, (First + Lane / 2 + Lane % 2 * Vector::size)...);
   }
 };
 

@@ -1,0 +1,184 @@
+// Reductions and dot products over the loops along which `out` has stride 0. An empty one gives the
+// identity, max and min propagate NaN, and `accumulate` adds the finished result to `out`.
+#pragma once
+
+#include <algorithm>
+#include <concepts>
+#include <cstdlib>
+#include <tgraph/cpu/axes.hpp>
+#include <tgraph/cpu/reduce_fold.hpp>
+#include <xsimd/xsimd.hpp>
+
+namespace tgraph::detail::cpu {
+
+namespace strided {
+
+inline bool is_reduced(const Loop& loop) { return loop.out == 0; }
+inline bool is_kept(const Loop& loop) { return loop.out != 0; }
+
+/// Cuts a reduction into tasks. The cuts depend on the nest alone, never on the number of workers.
+template <class T, Reduction R, class Arch, bool Product>
+class Reducer {
+  using Op = Monoid<T, R>;
+  using Total = typename Op::Total;
+  static constexpr Index lanes = xsimd::batch<T, Arch>::size;
+  static constexpr int second = Product ? 1 : 0;  // a plain reduction names its one input twice
+  static constexpr Index widest = 1024;           // outputs in a tile
+  static constexpr Index most_shares = 8192;      // totals that wait, on the stack, for other tasks' terms
+
+ public:
+  explicit Reducer(const Nest& nest)
+      : nest_(nest), kept_(nest, is_kept, by_inputs), reduced_(nest, is_reduced, by_inputs) {
+    const Axis& across = kept_[0];
+    const Axis& along = reduced_[0];
+    // Vectors take the direction in which they are full, and among those, that of memory.
+    const bool full_across = across.size >= lanes;
+    by_rows_ = full_across == (along.size >= lanes) ? by_inputs(along.stride) <= by_inputs(across.stride)
+                                                    : !full_across;
+    const Offsets& step = by_rows_ ? along.stride : across.stride;
+    if (step.in[0] == 1 && step.in[second] == 1) {
+      fold_ = by_rows_ ? Fold<T, R, Arch, Product, true>::rows : Fold<T, R, Arch, Product, true>::columns;
+    } else {
+      fold_ = by_rows_ ? Fold<T, R, Arch, Product, false>::rows : Fold<T, R, Arch, Product, false>::columns;
+    }
+  }
+
+  void run(Executor& executor) const {
+    const Index outputs = kept_.points();
+    const Index depth = reduced_.points();
+    if (outputs * std::max<Index>(depth, 1) <= small_work) return finish(0, outputs);
+
+    // A task takes whole outputs, unless there are so few that their terms have to be shared out too.
+    Index width = ceil_div(2 * small_work, std::max<Index>(depth, 1));
+    if (!by_rows_) width = std::max(width, ceil_div(kept_[0].size, ceil_div(kept_[0].size, widest)));
+    if (width > lanes) width = round_up(width, lanes);
+    width = std::min(width, outputs);
+    const Index groups = ceil_div(outputs, width);
+    const Index parts = std::min({width * depth / small_work, most_shares / outputs, 256 / groups});
+    if (parts > 1) return run_in_parts(executor, width, round_up(ceil_div(depth, parts), alignment));
+    executor.for_each(groups,
+                      [&](Index task, int) { finish(task * width, std::min(outputs, (task + 1) * width)); });
+  }
+
+ private:
+  static Index by_inputs(const Offsets& stride) {
+    return distance(std::max(std::abs(stride.in[0]), std::abs(stride.in[second])));
+  }
+
+  /// Calls `visit(offsets, count)` for each tile of outputs [begin, end).
+  template <class Visit>
+  void for_each_tile(Index begin, Index end, const Visit& visit) const {
+    kept_.for_each_run(begin, end, [&](const Offsets& at, Index length) {
+      for (Index j = 0; j < length; j += widest)
+        visit(at + kept_[0].stride * j, std::min(widest, length - j));
+    });
+  }
+
+  /// The totals of terms [begin, end), for a tile of outputs.
+  void total(const Offsets& tile, Index count, Index begin, Index end, Total* totals) const {
+    const Offsets& across = kept_[0].stride;
+    const Offsets& along = reduced_[0].stride;
+    std::fill_n(totals, count, Total{Op::identity});
+    reduced_.for_each_run(begin, end, [&](const Offsets& at, Index depth) {
+      const auto start = [&](int k) { return static_cast<const T*>(nest_.in[k]) + tile.in[k] + at.in[k]; };
+      fold_({{start(0), start(second)},
+             count,
+             depth,
+             {across.in[0], across.in[second]},
+             {along.in[0], along.in[second]}},
+            totals);
+    });
+  }
+
+  void write(const Offsets& tile, Index count, const Total* totals) const {
+    T* const out = static_cast<T*>(nest_.out) + tile.out;
+    const Index step = kept_[0].stride.out;
+    const bool accumulate = nest_.accumulate;
+    for (Index j = 0; j < count; ++j) put(out[j * step], static_cast<T>(totals[j]), accumulate);
+  }
+
+  void finish(Index begin, Index end) const {
+    for_each_tile(begin, end, [&](const Offsets& tile, Index count) {
+      alignas(alignment) Total totals[widest];
+      total(tile, count, 0, reduced_.points(), totals);
+      write(tile, count, totals);
+    });
+  }
+
+  // Not inlined, so that small calls do not pay for its stack.
+  [[gnu::noinline]] void run_in_parts(Executor& executor, Index width, Index part_depth) const {
+    const Index outputs = kept_.points();
+    const Index depth = reduced_.points();
+    const Index groups = ceil_div(outputs, width);
+    const Index parts = ceil_div(depth, part_depth);
+    alignas(alignment) Total shares[most_shares];
+    executor.for_each(groups * parts, [&](Index task, int) {
+      const Index part = task / groups;
+      const Index first = task % groups * width;
+      Total* share = shares + part * outputs + first;
+      for_each_tile(first, std::min(outputs, first + width), [&](const Offsets& tile, Index count) {
+        // Neighbouring shares lie in one cache line, so each is written only once.
+        alignas(alignment) Total totals[widest];
+        total(tile, count, part * part_depth, std::min(depth, (part + 1) * part_depth), totals);
+        share = std::copy_n(totals, count, share);
+      });
+    });
+    for (Index part = 1; part < parts; ++part) {
+      for (Index j = 0; j < outputs; ++j) shares[j] = Op::combine(shares[j], shares[part * outputs + j]);
+    }
+    const Total* next = shares;
+    kept_.for_each_run(0, outputs, [&](const Offsets& at, Index count) {
+      write(at, count, next);
+      next += count;
+    });
+  }
+
+  const Nest& nest_;
+  Axes kept_;
+  Axes reduced_;
+  bool by_rows_;
+  void (*fold_)(const Terms<T>&, Total*);
+};
+
+template <class T, Reduction R, class Term>
+void reduce_terms(const Nest& nest, const Term& term) {
+  using Op = Monoid<T, R>;
+  for_each_point(nest, is_kept, {}, [&](const Offsets& output) {
+    typename Op::Total total = Op::identity;
+    for_each_point(nest, is_reduced, output,
+                   [&](const Offsets& at) { total = Op::combine(total, typename Op::Total{term(at)}); });
+    put(static_cast<T*>(nest.out)[output.out], static_cast<T>(total), nest.accumulate);
+  });
+}
+
+}  // namespace strided
+
+template <class T, Reduction R>
+void reduce_reference(const Nest& nest) {
+  const auto* in = static_cast<const T*>(nest.in[0]);
+  strided::reduce_terms<T, R>(nest, [&](const strided::Offsets& at) { return in[at.in[0]]; });
+}
+
+/// out (+)= the sum, max or min of in[0]. Integer sums wrap around.
+template <class T, Reduction R, class Arch = xsimd::default_arch>
+void reduce(const Nest& nest, Executor& executor) {
+  strided::Reducer<T, R, Arch, false>(nest).run(executor);
+}
+
+template <std::floating_point T>
+void dot_reference(const Nest& nest) {
+  const auto* a = static_cast<const T*>(nest.in[0]);
+  const auto* b = static_cast<const T*>(nest.in[1]);
+  strided::reduce_terms<T, Reduction::sum>(
+      nest, [&](const strided::Offsets& at) { return f64{a[at.in[0]]} * f64{b[at.in[1]]}; });
+}
+
+/// out (+)= the sum of in[0] * in[1]. Unlike contract(), it packs nothing, which suits operands that are
+/// read once.
+template <class T, class Arch = xsimd::default_arch>
+void dot(const Nest& nest, Executor& executor) {
+  static_assert(std::floating_point<T>);
+  strided::Reducer<T, Reduction::sum, Arch, true>(nest).run(executor);
+}
+
+}  // namespace tgraph::detail::cpu
