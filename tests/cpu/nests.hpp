@@ -8,9 +8,9 @@
 #include <random>
 #include <tgraph/core/executor.hpp>
 #include <tgraph/core/nest.hpp>
+#include <tgraph/cpu/simd.hpp>
 #include <tuple>
 #include <vector>
-#include <xsimd/xsimd.hpp>
 
 namespace nests {
 

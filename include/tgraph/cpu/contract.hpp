@@ -9,7 +9,7 @@
 #include <tgraph/cpu/gemm_blocking.hpp>
 #include <tgraph/cpu/gemm_product.hpp>
 #include <tgraph/cpu/gemm_worker.hpp>
-#include <xsimd/xsimd.hpp>
+#include <tgraph/cpu/simd.hpp>
 
 namespace tgraph::detail::cpu {
 

@@ -5,8 +5,8 @@
 #include <cstddef>
 #include <cstring>
 #include <tgraph/cpu/gemm_product.hpp>
+#include <tgraph/cpu/simd.hpp>
 #include <type_traits>
-#include <xsimd/xsimd.hpp>
 
 namespace tgraph::detail::cpu::gemm {
 

@@ -8,7 +8,7 @@
 #include <tgraph/core/random.hpp>
 #include <tgraph/cpu/axes.hpp>
 #include <tgraph/cpu/move.hpp>
-#include <xsimd/xsimd.hpp>
+#include <tgraph/cpu/simd.hpp>
 
 namespace tgraph::detail::cpu {
 

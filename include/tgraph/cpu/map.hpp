@@ -5,10 +5,9 @@
 #include <algorithm>
 #include <concepts>
 #include <cstddef>
-#include <cstring>
 #include <tgraph/cpu/map_driver.hpp>
+#include <tgraph/cpu/simd.hpp>
 #include <utility>
-#include <xsimd/xsimd.hpp>
 
 namespace tgraph::detail::cpu {
 
@@ -17,40 +16,46 @@ namespace strided {
 /// Applies an op to one vector of each input.
 template <class Arch, class T>
 struct OnBatches {
-  using Result = xsimd::batch<T, Arch>;
-  static constexpr Index lanes = Result::size;
+  using Vector = xsimd::batch<T, Arch>;
+  static constexpr Index lanes = Vector::size;
 
   template <class F, class... In>
-  [[gnu::always_inline]] static Result evaluate(const Stored<In>*... in) {
-    return F::template apply<T>(Result::load_unaligned(in)...);
+  [[gnu::always_inline]] static void evaluate(T* out, const Stored<In>*... in) {
+    const Vector result = F::template apply<T>(Vector::load_unaligned(in)...);
+    result.store_unaligned(out);
   }
-  static void store(T* out, Result result) { result.store_unaligned(out); }
 };
 
-/// Applies an op to scalars. A fixed trip count and a local result, which cannot alias, let compilers
-/// vectorize this at -O2.
-template <class Out, std::size_t Lanes>
+/// Applies an op to as many scalars as a vector holds of the narrowest type. A fixed trip count and a local
+/// result, which cannot alias, let compilers vectorize this at -O2.
+template <class Arch, class Out, std::size_t NarrowestBytes>
 struct OnScalars {
-  struct Result {
-    Stored<Out> lane[Lanes];
-  };
-  static constexpr Index lanes = Lanes;
+  using Vector = xsimd::batch<Stored<Out>, Arch>;
+  static constexpr Index lanes = sizeof(Vector) / NarrowestBytes;
 
   template <class F, class... In>
-  [[gnu::always_inline]] static Result evaluate(const Stored<In>*... in) {
-    Result result;
+  [[gnu::always_inline]] static void evaluate(Out* out, const Stored<In>*... in) {
+    const auto apply = [](auto... x) { return static_cast<Out>(F::template apply<Out>(x...)); };
+    Stored<Out> result[sizeof(Vector) / NarrowestBytes];
     for (Index i = 0; i < lanes; ++i) {
-      result.lane[i] = static_cast<Out>(F::template apply<Out>(static_cast<In>(in[i])...));
+      if constexpr (sizeof...(In) == 1 && (std::same_as<In, bool> && ...)) {
+        // g++ 12 vectorizes a choice, but not a conversion from bool.
+        result[i] = (in[i], ...) != 0 ? apply(true) : apply(false);
+      } else {
+        result[i] = apply(static_cast<In>(in[i])...);
+      }
     }
-    return result;
+#pragma GCC unroll 8
+    for (Index i = 0; i < lanes; i += Index{Vector::size}) {
+      Vector::load_unaligned(result + i).store_unaligned(reinterpret_cast<Stored<Out>*>(out) + i);
+    }
   }
-  static void store(Out* out, const Result& result) { std::memcpy(out, &result, sizeof(result)); }
 };
 
 template <class Arch, class Out, class... In>
-using Evaluator = std::conditional_t<
-    std::floating_point<Out> && (std::same_as<In, Out> && ...), OnBatches<Arch, FloatLike<Out>>,
-    OnScalars<Out, sizeof(xsimd::batch<f32, Arch>) / std::min({sizeof(Out), sizeof(In)...})>>;
+using Evaluator =
+    std::conditional_t<std::floating_point<Out> && (std::same_as<In, Out> && ...), OnBatches<Arch, Out>,
+                       OnScalars<Arch, Out, std::min({sizeof(Out), sizeof(In)...})>>;
 
 template <class F, class Arch, class Out, class Positions, class... In>
 struct Map;
@@ -59,29 +64,24 @@ template <class F, class Arch, class Out, std::size_t... K, class... In>
 struct Map<F, Arch, Out, std::index_sequence<K...>, In...> {
   using On = Evaluator<Arch, Out, In...>;
 
-  // All that is instantiated for each op. The op appears once, so an element's bits cannot depend on where
-  // it lies: a row's last vector steps back to end with the row. Each store waits for the next loads, which
-  // makes that overlap safe in place.
-  static void rows(const Rows& shared_job) {
+  // All that is instantiated for each op. A row's last vector steps back to end with the row, so the op
+  // appears once, and an element's bits cannot depend on where it lies.
+  static void rows(const Rows& job) {
     // Stores cannot alias local copies, so these stay in registers.
-    const Rows::Input in[] = {shared_job.in[K]...};
-    const Index length = shared_job.length;
-    const Index last = length - On::lanes;
-    Out unused[static_cast<std::size_t>(On::lanes)];
-    Out* place = unused;
-    typename On::Result held{};
-    for (Index row = 0; row < shared_job.count; ++row) {
-      Out* const out = static_cast<Out*>(shared_job.out) + row * shared_job.out_pitch;
-      for (Index next = 0; next < length; next += On::lanes) {
+    const void* in[] = {job.in[K].data...};
+    const Index mask[] = {job.in[K].mask...};
+    const Index last = job.length - On::lanes;
+    auto* out = static_cast<Out*>(job.out);
+    for (Index left = job.count;;) {
+      for (Index next = 0;; next += On::lanes) {
         const Index i = std::min(next, last);
-        const auto result = On::template evaluate<F, In...>(static_cast<const Stored<In>*>(in[K].data) +
-                                                            row * in[K].pitch + (i & in[K].mask)...);
-        On::store(place, held);
-        held = result;
-        place = out + i;
+        On::template evaluate<F, In...>(out + i, static_cast<const Stored<In>*>(in[K]) + (i & mask[K])...);
+        if (next >= last) break;
       }
+      if (--left == 0) return;
+      out += job.out_pitch;
+      ((in[K] = static_cast<const In*>(in[K]) + job.in[K].pitch), ...);
     }
-    On::store(place, held);
   }
 
   static constexpr MapKernel kernel{rows,

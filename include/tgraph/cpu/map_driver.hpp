@@ -9,7 +9,7 @@
 
 namespace tgraph::detail::cpu::strided {
 
-/// Rows of adjacent elements, none shorter than the kernel's `lanes`. Pitches are in elements.
+/// At least one row of adjacent elements, no shorter than the kernel's `lanes`. Pitches are in elements.
 struct Rows {
   struct Input {
     const void* data;
@@ -32,7 +32,7 @@ struct MapKernel {
   };
 
   void (*rows)(const Rows&);  // null for a plain copy
-  Index lanes;
+  Index lanes;                // a power of two, up to `alignment`
   int inputs;
   MoveTile add;  // for the output's type
   Operand out;
@@ -70,12 +70,12 @@ class MapDriver {
   MapDriver(const MapKernel& kernel, const Nest& nest, Axes& axes)
       : kernel_(kernel), nest_(nest), rows_(axes), columns_(axes.take(0)) {
     bool staged = nest.accumulate || columns_.stride.out != 1;
-    bool repeats = false;
     Index widest = kernel.out.bytes;
     for (int k = 0; k < kernel.inputs; ++k) {
       widest = std::max(widest, kernel.in[k].bytes);
       const Index step = columns_.stride.in[k];
-      repeats = repeats || step == 0;
+      repeats_ = repeats_ || step == 0;
+      in_place_ = in_place_ || nest.in[k] == nest.out;
       if (step == 0 || step == 1) continue;
       staged = true;
       for (int i = 0; i < axes.count() && !transposes_; ++i) {
@@ -84,9 +84,11 @@ class MapDriver {
       }
     }
     room_ = widest == 8 ? buffer_bytes / 8 : buffer_bytes / 4;
-    staged_ = kernel.rows != nullptr ? staged : transposes_;
-    repeats_ = repeats;
+    staged_ = kernel.rows != nullptr ? staged || rereads(columns_.size) : transposes_;
   }
+
+  /// Whether a row's last vector, which overlaps the one before, would read results instead of inputs.
+  [[nodiscard]] bool rereads(Index length) const { return in_place_ && (length & (kernel_.lanes - 1)) != 0; }
 
   void block(Index first_row, Index end_row, Index first_column, Index end_column) const {
     rows_.for_each_run(first_row, end_row, [&](const Offsets& at, Index rows) {
@@ -152,7 +154,7 @@ class MapDriver {
         job.in[k] = {buffer, columns, -1};
       }
     }
-    const bool direct = !nest_.accumulate && usable({pitch.out, step.out});
+    const bool direct = !nest_.accumulate && usable({pitch.out, step.out}) && !rereads(job.length);
     job.out = direct ? out : buffers[max_operands];
     job.out_pitch = direct ? pitch.out : columns;
     kernel_.rows(job);
@@ -167,9 +169,10 @@ class MapDriver {
   const Nest& nest_;
   const Axes& rows_;
   Axis columns_;
-  Index room_;               // elements in a buffer
-  bool staged_;              // whole tiles pass through the buffers
-  bool repeats_;             // an input is constant along a row
+  Index room_;   // elements in a buffer
+  bool staged_;  // whole tiles pass through the buffers
+  bool in_place_ = false;
+  bool repeats_ = false;     // an input is constant along a row
   bool transposes_ = false;  // an input is contiguous down the rows
 };
 

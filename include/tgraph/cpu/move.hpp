@@ -6,7 +6,7 @@
 #include <cstring>
 #include <tgraph/core/dtype.hpp>
 #include <tgraph/cpu/shuffle.hpp>
-#include <xsimd/xsimd.hpp>
+#include <tgraph/cpu/simd.hpp>
 
 namespace tgraph::detail::cpu::strided {
 

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <tgraph/cpu/axes.hpp>
 #include <tgraph/cpu/reduce_fold.hpp>
-#include <xsimd/xsimd.hpp>
+#include <tgraph/cpu/simd.hpp>
 
 namespace tgraph::detail::cpu {
 
@@ -21,7 +21,8 @@ template <class T, Reduction R, class Arch, bool Product>
 class Reducer {
   using Op = Monoid<T, R>;
   using Total = typename Op::Total;
-  static constexpr Index lanes = xsimd::batch<T, Arch>::size;
+  using Vector = xsimd::batch<T, Arch>;
+  static constexpr Index lanes = Vector::size;
   static constexpr int second = Product ? 1 : 0;  // a plain reduction names its one input twice
   static constexpr Index widest = 1024;           // outputs in a tile
   static constexpr Index most_shares = 8192;      // totals that wait, on the stack, for other tasks' terms
@@ -94,7 +95,14 @@ class Reducer {
     T* const out = static_cast<T*>(nest_.out) + tile.out;
     const Index step = kept_[0].stride.out;
     const bool accumulate = nest_.accumulate;
-    for (Index j = 0; j < count; ++j) put(out[j * step], static_cast<T>(totals[j]), accumulate);
+    Index j = 0;
+    for (; step == 1 && j + lanes <= count; j += lanes) {
+      T results[Vector::size];
+      for (Index k = 0; k < lanes; ++k) results[k] = static_cast<T>(totals[j + k]);
+      const Vector result = Vector::load_unaligned(results);
+      (accumulate ? Vector::load_unaligned(out + j) + result : result).store_unaligned(out + j);
+    }
+    for (; j < count; ++j) put(out[j * step], static_cast<T>(totals[j]), accumulate);
   }
 
   void finish(Index begin, Index end) const {

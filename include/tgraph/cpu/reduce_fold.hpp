@@ -8,8 +8,8 @@
 #include <tgraph/cpu/axes.hpp>
 #include <tgraph/cpu/move.hpp>
 #include <tgraph/cpu/shuffle.hpp>
+#include <tgraph/cpu/simd.hpp>
 #include <utility>
-#include <xsimd/xsimd.hpp>
 
 namespace tgraph::detail::cpu::strided {
 

@@ -3,8 +3,9 @@
 
 #include <cstddef>
 #include <tgraph/core/dtype.hpp>
+#include <tgraph/cpu/simd.hpp>
+#include <type_traits>
 #include <utility>
-#include <xsimd/xsimd.hpp>
 
 namespace tgraph::detail::cpu {
 

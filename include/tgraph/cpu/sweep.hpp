@@ -8,10 +8,10 @@
 #include <numeric>
 #include <span>
 #include <tgraph/core/executor.hpp>
+#include <tgraph/cpu/simd.hpp>
 #include <tgraph/optim/rules.hpp>
 #include <tgraph/optim/segment.hpp>
 #include <utility>
-#include <xsimd/xsimd.hpp>
 
 namespace tgraph::detail::cpu {
 
