@@ -205,6 +205,17 @@ TEMPLATE_LIST_TEST_CASE("contract equals the reference across blocks and tasks",
   }
 }
 
+TEMPLATE_LIST_TEST_CASE("contract multiplies a vector and a matrix in any layout", "", Targets) {
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    CAPTURE(seed);
+    Random random(seed);
+    const int side = seed % 2 == 0 ? rows : columns;
+    const Nest nest =
+        outline({{pick(random, 64, 150), side}, {pick(random, 64, 150), depth}, {pick(random, 1, 3), batch}});
+    check<TestType>(nest, nest, random);
+  }
+}
+
 TEMPLATE_LIST_TEST_CASE("contract fits planned scratch when sizes shrink or strides vanish", "", Targets) {
   for (unsigned seed = 0; seed < 320; ++seed) {
     CAPTURE(seed);
@@ -227,7 +238,7 @@ TEMPLATE_LIST_TEST_CASE("contract fits planned scratch when sizes shrink or stri
 }
 
 TEMPLATE_LIST_TEST_CASE("contract gives the same bits for any number of workers", "", Targets) {
-  for (unsigned seed = 0; seed < 2 * std::size(large); ++seed) {
+  for (unsigned seed = 0; seed < 3 * std::size(large); ++seed) {
     CAPTURE(seed);
     Random random(seed);
     const Nest nest = outline(large[seed % std::size(large)]);

@@ -8,6 +8,7 @@
 #include <tgraph/cpu/gemm_prefetch.hpp>
 #include <tgraph/cpu/gemm_product.hpp>
 #include <tgraph/cpu/gemm_tile.hpp>
+#include <tgraph/cpu/gemm_vector.hpp>
 
 namespace tgraph::detail::cpu::gemm {
 
@@ -38,9 +39,14 @@ class Worker {
     const Span batch = next_piece(product_.batch, blocking_.batch_tasks, blocking_.task_batch);
     product_.rows.list(&Steps::a, rows.first, rows.count, a_rows_);
     product_.rows.list(&Steps::c, rows.first, rows.count, c_rows_);
+    const bool unpacked = VectorProduct<T, Arch>::suits(product_);
     for (Index entry = batch.first; entry < batch.end(); ++entry) {
       const Steps at = product_.batch.offset(entry);
-      multiply(product_.a + at.a, product_.b + at.b, product_.c + at.c, rows.count, columns);
+      if (unpacked) {
+        VectorProduct<T, Arch>::multiply(product_, at, columns);
+      } else {
+        multiply(product_.a + at.a, product_.b + at.b, product_.c + at.c, rows.count, columns);
+      }
     }
   }
 
