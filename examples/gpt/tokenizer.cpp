@@ -9,6 +9,7 @@
 #include <functional>
 #include <new>
 #include <queue>
+#include <ranges>
 #include <tgraph/core/error.hpp>
 
 #include "vocabulary.hpp"
@@ -138,8 +139,8 @@ class Tokenizer::Encoder {
       merges_[{id_of(left), id_of(right)}] = {rank++, id_of(left + right)};
     }
     // In reverse order a token comes before its prefixes, so the first that matches is the longest.
-    for (auto token = vocabulary.added.rbegin(); token != vocabulary.added.rend(); ++token) {
-      added_[static_cast<unsigned char>(token->first.front())].emplace_back(*token);
+    for (const auto& token : std::views::reverse(vocabulary.added)) {
+      added_[static_cast<unsigned char>(token.first.front())].emplace_back(token);
     }
   }
 
