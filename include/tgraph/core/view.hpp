@@ -1,6 +1,7 @@
 // A strided window on memory whose element type and rank are known only at run time.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <tgraph/core/nest.hpp>
 
@@ -51,7 +52,7 @@ inline RawView dense_view(void* data, DType dtype, const Extents& sizes) {
   Index stride = 1;
   for (int i = sizes.size() - 1; i >= 0; --i) {
     view.strides[i] = stride;
-    stride *= sizes[i];
+    stride *= std::max<Index>(sizes[i], 1);  // to a kernel, stride 0 means that the dimension is absent
   }
   return view;
 }

@@ -1,0 +1,166 @@
+// Reverse-mode gradients. They are ordinary nodes, so every later pass applies to them, and this one too.
+#pragma once
+
+#include <tgraph/autodiff/saver.hpp>
+
+namespace tgraph {
+namespace detail {
+
+class Backpropagation {
+ public:
+  constexpr Backpropagation(Ref of, const Table<Id>& wanted)
+      : context_(*of.context),
+        graph_(context_.graph),
+        order_(Ordering(graph_, Table<Id>(1, of.id)).order()),
+        nexts_(nexts_of(graph_)),
+        varies_(graph_.size()) {
+    for (const Id id : wanted) varies_[id] = true;
+    find_what_varies();
+  }
+
+  /// The gradient of every node at the top level; `none` where it is zero.
+  constexpr Table<Id> run(Ref of) {
+    const Id first_node = graph_.size();
+    const Id first_scope = graph_.scopes.size();
+    Table<Id> grads(first_node, none);
+    add_to(grads, of.id, number(of, 1));
+    int at = order_.size() - 1;
+    reverse(top_scope, at, grads);
+    Saver(context_, Recompute::least, first_scope).mend(first_node);
+    return grads;
+  }
+
+ private:
+  // A carry can come to vary through its next value, so this runs to a fixed point.
+  constexpr void find_what_varies() {
+    for (bool again = true; again;) {
+      again = false;
+      for (const Id id : order_) {
+        const NodeRecord& node = graph_[id];
+        if (varies_[id] || !is_floating(node.dtype)) continue;
+        for (const Id operand : node.in) varies_[id] = static_cast<char>(varies_[id] | varies_[operand]);
+        if (varies_[id] && node.op->role == Role::next && !varies_[node.in[0]]) {
+          varies_[node.in[0]] = again = true;
+        }
+      }
+    }
+  }
+
+  constexpr void add_to(Table<Id>& grads, Id id, Ref share) {
+    if (share.id == none || !varies_[id]) return;
+    const Shape shape = graph_[id].shape;
+    if (share.node().shape != shape) share = arrange(sum_to(share, shape), shape);
+    grads[id] = grads[id] == none ? share.id : (context_[grads[id]] + share).id;
+  }
+
+  /// Takes the nodes of `scope` from `order_[at]` down. `grads` also gathers the shares of outer values.
+  constexpr void reverse(Id scope, int& at, Table<Id>& grads) {
+    while (at >= 0 && graph_.encloses(scope, graph_[order_[at]].scope)) {
+      const Id id = order_[at];
+      if (graph_[id].scope != scope) {
+        reverse_scan(graph_.child_toward(scope, graph_[id].scope), at, grads);
+        continue;
+      }
+      --at;
+      const Role role = graph_[id].op->role;
+      if (grads[id] == none || leaves_loop(role) || role == Role::each || role == Role::carry) continue;
+      context_.site = graph_[id].site;
+      for (int i = 0; i < graph_[id].in.size(); ++i) {
+        const Id operand = graph_[id].in[i];
+        if (!varies_[operand]) continue;
+        add_to(grads, operand, graph_[id].op->gradient({context_[id], context_[grads[id]], i}));
+      }
+    }
+  }
+
+  // The gradient of a scan is a scan in the other direction, in which each edge turns into its transpose:
+  // a stack into an each and back, a total into a read of an outer value and back, a carry into a carry.
+  constexpr void reverse_scan(Id forward, int& at, Table<Id>& outer) {
+    const Scope scope = graph_.scopes[forward];
+    const Id backward = graph_.scopes.add({context_.scope, scope.dim, 0, !scope.reverse, forward});
+    Table<Id> grads(outer.size(), none);
+    const Table<Id> carries = enter(forward, backward, outer, grads);
+    {
+      const InScope inside(context_, backward);
+      reverse(forward, at, grads);
+    }
+    for (const Id id : order_) {
+      if (grads[id] == none && carries[id] == none) continue;
+      const NodeRecord node = graph_[id];
+      context_.site = node.site;
+      if (carries[id] != none) {
+        const Ref carry = context_[carries[id]];
+        add_to(outer, node.in[0],
+               close_carry(carry, grads[id] == none ? zeros_like(carry) : context_[grads[id]]));
+      } else if (!graph_.encloses(forward, node.scope)) {
+        add_to(outer, id, total(context_[grads[id]], backward));
+      } else if (node.op->role == Role::each) {
+        add_to(outer, node.in[0], stack(context_[grads[id]], backward));
+      }
+    }
+  }
+
+  /// Hands the gradients of a scan's exits to its body. Returns the backward carry of each forward one.
+  constexpr Table<Id> enter(Id forward, Id backward, const Table<Id>& outer, Table<Id>& grads) {
+    Table<Id> finals(outer.size(), none);
+    for (const Id id : order_) {
+      if (outer[id] == none || graph_[id].attrs.loop != forward) continue;
+      const Role role = graph_[id].op->role;
+      const Id operand = graph_[id].in[0];
+      const Ref grad = context_[outer[id]];
+      const InScope place(context_, role == Role::last ? context_.scope : backward);
+      add_to(role == Role::last ? finals : grads, operand, role == Role::stack ? each(grad, backward) : grad);
+    }
+    Table<Id> carries(outer.size(), none);
+    for (const Id id : order_) {
+      if (graph_[id].scope != forward || graph_[id].op->role != Role::carry || !varies_[id]) continue;
+      const Ref first = finals[id] == none ? zeros_like(context_[id]) : context_[finals[id]];
+      const InScope inside(context_, backward);
+      carries[id] = map<Carry>(first).id;
+      add_to(grads, graph_[nexts_[id]].in[1], context_[carries[id]]);
+    }
+    return carries;
+  }
+
+  Context& context_;
+  Graph& graph_;
+  Table<Id> order_;
+  Table<Id> nexts_;
+  Marks varies_;  // with a value whose gradient is wanted
+};
+
+/// The gradient of the sum of `of`, for each of `wanted`; `none` for one that it does not depend on.
+constexpr Table<Id> gradients(Ref of, const Table<Id>& wanted) {
+  if (of.context->scope != top_scope) fail("tgraph::grad: it cannot be called in the body of a repeat.");
+  const Table<Id> all = Backpropagation(of, wanted).run(of);
+  Table<Id> found;
+  for (const Id id : wanted) found.add(all[id]);
+  return found;
+}
+
+}  // namespace detail
+
+/// The gradient of the scalar `y` with respect to `x`, which is a Value or a parameter struct. The result has
+/// the type of `x`, and is zero wherever `y` does not depend on `x`.
+template <std::floating_point T, class X>
+  requires(AnyValue<X> || detail::ParameterStruct<X>)
+constexpr X grad(Value<T> y, X x, detail::Where where = detail::Where::current()) {
+  using namespace detail;
+  const CallSite site(ref_of(y), where);
+  Table<Id> wanted;
+  for_each_leaf(x, [&]<class V>(V& leaf, const LeafPlace& /*place*/) {
+    using Leaf = typename V::element_type;
+    [[maybe_unused]] constexpr bool floating =
+        checked<std::floating_point<Leaf>, ElementTypeNotSupported<Leaf>>;
+    context_of(ref_of(y), ref_of(leaf));
+    wanted.add(ref_of(leaf).id);
+  });
+  const Table<Id> found = gradients(ref_of(y), wanted);
+  int number = 0;
+  return with_leaves(x, [&](Ref leaf) {
+    const Id id = found[number++];
+    return id == none ? zeros_like(leaf) : Ref{leaf.context, id};
+  });
+}
+
+}  // namespace tgraph

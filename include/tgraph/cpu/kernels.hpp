@@ -1,0 +1,118 @@
+// Which CPU kernel runs which op.
+#pragma once
+
+#include <tgraph/cpu/contract.hpp>
+#include <tgraph/cpu/gather.hpp>
+#include <tgraph/cpu/generate.hpp>
+#include <tgraph/cpu/map.hpp>
+#include <tgraph/cpu/reduce.hpp>
+#include <tgraph/lower/kernel.hpp>
+#include <tgraph/ops/all.hpp>
+
+namespace tgraph::detail::cpu {
+
+template <class O, class Arch, class Out, class In>
+void run_elementwise(const Call& call) {
+  using Rest = typename O::template Rest<Out, In>;
+  if constexpr (O::arity == 1) {
+    map<O, Arch, Out, In>(call.nest, *call.executor);
+  } else if constexpr (O::arity == 2) {
+    map<O, Arch, Out, In, Rest>(call.nest, *call.executor);
+  } else {
+    map<O, Arch, Out, In, Rest, Rest>(call.nest, *call.executor);
+  }
+}
+
+template <class O, class Arch, class Out, class In>
+void run_op(const Call& call) {
+  const Nest& nest = call.nest;
+  Executor& executor = *call.executor;
+  if constexpr (O::elementwise) {
+    run_elementwise<O, Arch, Out, In>(call);
+  } else if constexpr (requires { O::reduction; }) {
+    reduce<Out, O::reduction, Arch>(nest, executor);
+  } else if constexpr (std::same_as<O, Contract>) {
+    contract<Out, Arch>(nest, executor, call.scratch, call.scratch_bytes);
+  } else if constexpr (std::same_as<O, Dot>) {
+    dot<Out, Arch>(nest, executor);
+  } else if constexpr (std::same_as<O, Gather>) {
+    gather<Out, Arch>(nest, call.indexed, executor);
+  } else if constexpr (std::same_as<O, Scatter>) {
+    scatter<Out, Arch>(nest, call.indexed, executor);
+  } else if constexpr (std::same_as<O, Constant>) {
+    fill<Out, Arch>(nest, static_cast<Out>(call.value), executor);
+  } else if constexpr (std::same_as<O, Key>) {
+    fill<Out, Arch>(nest, static_cast<Out>(call.key), executor);
+  } else if constexpr (std::same_as<O, Iota>) {
+    iota<Out>(nest);
+  } else if constexpr (std::same_as<O, Uniform>) {
+    uniform<Out, Arch>(nest, executor);
+  } else {
+    static_assert(std::same_as<O, Merge> || std::same_as<O, Pad>, "tgraph: this op has no CPU kernel.");
+    copy<Out, Arch>(nest, executor);
+  }
+}
+
+template <class O, class Out, class In, class Arch = xsimd::default_arch>
+constexpr Kernel kernel_of() {
+  Kernel kernel{{op_info<O>.key, dtype_of<Out>, dtype_of<In>}, &run_op<O, Arch, Out, In>};
+  if constexpr (std::same_as<O, Contract>) kernel.scratch = &contract_scratch<Out, Arch>;
+  return kernel;
+}
+
+template <class... Ops>
+constexpr std::size_t op_number(boost::hana::tuple<Ops...> /*ops*/, std::uint64_t key) {
+  constexpr std::uint64_t keys[] = {op_info<typename Ops::type>.key...};
+  return static_cast<std::size_t>(std::ranges::find(keys, key) - keys);
+}
+
+/// The kernel for a key that is known at compile time. Only those that a program names are compiled.
+template <std::uint64_t OpKey, DType Out, DType In>
+constexpr Kernel kernel_for() {
+  using O = typename decltype(+boost::hana::at_c<op_number(computed_ops, OpKey)>(computed_ops))::type;
+  return kernel_of<O, ElementOf<Out>, ElementOf<In>>();
+}
+
+/// Every kernel, for graphs that exist only at run time. A template, so that only its users compile them.
+template <class Arch = xsimd::default_arch>
+Kernels all_kernels() {
+  static const std::vector<Kernel> kernels = [] {
+    namespace hana = boost::hana;
+    std::vector<Kernel> all;
+    const auto add = [&]<class O, class Out, class... In>(hana::basic_type<O>, Out, In...) {
+      (
+          [&] {
+            if constexpr (O::template accepts<Out, In>) all.push_back(kernel_of<O, Out, In, Arch>());
+          }(),
+          ...);
+    };
+    hana::for_each(computed_ops, [&](auto op) {
+      hana::for_each(hana::tuple<f32, f64, i32, i64, bool>{},
+                     [&](auto out) { add(op, out, f32{}, f64{}, i32{}, i64{}, bool{}); });
+    });
+    return all;
+  }();
+  return kernels;
+}
+
+inline Nest nest_over(const RawView& out, bool accumulate) {
+  Nest nest;
+  for (int p = 0; p < out.sizes.size(); ++p) nest.loops.push_back({{out.sizes[p]}, {}, out.strides[p]});
+  nest.out = out.data;
+  nest.accumulate = accumulate;
+  return nest;
+}
+
+/// The views have the same sizes and element type.
+inline void copy_view(const RawView& from, const RawView& to, bool accumulate, Executor& executor) {
+  Nest nest = nest_over(to, accumulate);
+  for (int p = 0; p < from.sizes.size(); ++p) nest.loops[p].in[0] = from.strides[p];
+  nest.in[0] = from.data;
+  with_element(to.dtype, [&]<class T>(T /*type*/) { copy<T>(nest, executor); });
+}
+
+inline void clear_view(const RawView& view, Executor& executor) {
+  with_element(view.dtype, [&]<class T>(T zero) { fill<T>(nest_over(view, false), zero, executor); });
+}
+
+}  // namespace tgraph::detail::cpu

@@ -1,0 +1,89 @@
+// Puts a region into a loop. Its members work on pieces; what they read from outside is sliced, and what
+// leaves is stacked or summed. The result is an ordinary graph, which can be chunked again.
+#pragma once
+
+#include <tgraph/flow/region.hpp>
+#include <tgraph/ops/loop.hpp>
+
+namespace tgraph::detail {
+
+class Chunking {
+ public:
+  constexpr Chunking(const Graph& before, const Flows& flows, const Region& region, Index chunk)
+      : before_(before),
+        flows_(flows),
+        region_(region),
+        graph_(before),
+        loop_(graph_.scopes.add({.parent = region.scope, .dim = region.dim, .chunk = chunk})),
+        outside_(before.size(), none) {}
+
+  constexpr Graph run() && {
+    for (Id id = 0; id < before_.size(); ++id) {
+      if (region_.members[id]) move_in(id);
+    }
+    for (Id id = 0; id < before_.size(); ++id) {
+      for (int i = 0; !region_.members[id] && i < before_[id].in.size(); ++i) {
+        const Id operand = seen_outside(before_[id].in[i]);
+        graph_[id].in[i] = operand;
+      }
+    }
+    for (int i = 0; i < before_.results.size(); ++i) graph_.results[i] = seen_outside(before_.results[i]);
+    tidy(graph_);
+    return std::move(graph_);
+  }
+
+ private:
+  [[nodiscard]] constexpr int position(Id id, int tensor = the_result) const {
+    return flows_.rules[id].position_of(region_.split[id], tensor);
+  }
+
+  constexpr void move_in(Id id) {
+    NodeRecord node = before_[id];
+    if (node.scope == region_.scope) {
+      node.scope = loop_;
+    } else {
+      graph_.scopes[before_.child_toward(region_.scope, node.scope)].parent = loop_;
+    }
+    for (int i = 0; i < node.in.size(); ++i) {
+      const Id operand = node.in[i];
+      if (position(id, i) == position(operand)) continue;
+      const Id scope = region_.members[operand] ? graph_[operand].scope : loop_;
+      node.in[i] = piece_of(graph_, operand, position(id, i), {.loop = loop_}, scope);
+    }
+    if (position(id) != none)
+      node.shape[position(id)] = graph_.piece(node.shape[position(id)], {.loop = loop_});
+    graph_[id] = node;
+  }
+
+  /// The whole value of `id`, after the loop.
+  constexpr Id seen_outside(Id id) {
+    if (!region_.members[id]) return id;
+    if (outside_[id] != none) return outside_[id];
+    NodeRecord node = before_[id];
+    if (node.op->role == Role::view) {
+      // Viewed again rather than stacked, which could turn a broadcast into memory.
+      node.in[0] = seen_outside(node.in[0]);
+    } else {
+      const int at = position(id);
+      node.op = at == none ? &op_info<Total> : &op_info<Stack>;
+      node.in = {id};
+      node.attrs = {
+          .position = at, .loop = loop_, .start = {.piece = at == none ? none : graph_[id].shape[at]}};
+    }
+    return outside_[id] = graph_.nodes.add(node);
+  }
+
+  const Graph& before_;
+  const Flows& flows_;
+  const Region& region_;
+  Graph graph_;
+  Id loop_;
+  Table<Id> outside_;
+};
+
+/// The loop is the result's last scope, and takes `chunk` grains in a pass.
+constexpr Graph chunked(const Graph& graph, const Flows& flows, const Region& region, Index chunk) {
+  return Chunking(graph, flows, region, chunk).run();
+}
+
+}  // namespace tgraph::detail

@@ -1,0 +1,199 @@
+// The contract of an op, and the context that ops are emitted to. One kind of context records and the
+// other computes at once; nothing else separates compiled from eager.
+#pragma once
+
+#include <tgraph/graph/rule.hpp>
+
+namespace tgraph::detail {
+
+/// How an op's value comes to exist. Passes know roles and rules, and never an op by name.
+enum class Role : std::uint8_t {
+  compute,     // a kernel writes it
+  sum,         // a kernel writes it, or its operands accumulate into it
+  input,       // the caller's memory
+  parameter,   // the weights' memory
+  view,        // its operand's memory, through the rule's strides
+  annotation,  // a view that fixes a placement; propagation erases it
+  choice,      // one of its two operands, settled at bind
+  own,         // its operand's value in memory that nothing else reads
+  each,        // in a loop: this pass's window on an outer value
+  carry,       // in a scan: the operand on the first pass, then what `next` stored
+  next,        // in a scan: stores operand 1 in the carry that is operand 0
+  last,        // after a scan: the final value of a carry
+  stack,       // after a loop: the passes' values side by side
+  total,       // after a loop: the sum of the passes' values
+  collective,  // combines its operand's memory across a mesh axis, in place
+  gradient,    // its operand's value in a parameter's part of the gradient buffer
+  bucket,      // the gradients of a group of parameters, as one value
+  norm,        // the sum of squares of a group's gradients
+  update,      // the optimizer's sweep over a group, in place
+};
+
+constexpr bool is_view(Role role) {
+  return role == Role::view || role == Role::annotation || role == Role::each || role == Role::last;
+}
+
+constexpr bool leaves_loop(Role role) {
+  return role == Role::stack || role == Role::total || role == Role::last;
+}
+
+/// Where a sum over shares may pass through an op.
+enum class Linear : std::uint8_t {
+  no,
+  first,  // in operand 0, with the others whole
+  each,   // in any one operand, with the others whole
+  all,    // in all operands together
+};
+
+/// What an op's time follows.
+enum class Work : std::uint8_t {
+  stream,    // the sizes of its tensors
+  products,  // the product of its factors
+  lookup,    // the sizes of its tensors, but for the one that is indexed
+};
+
+struct Context;
+
+/// An untyped handle: a context and a node in it.
+struct Ref {
+  Context* context = nullptr;
+  Id id = none;
+
+  [[nodiscard]] constexpr const NodeRecord& node() const;
+  [[nodiscard]] constexpr Shape shape() const { return node().shape; }
+  [[nodiscard]] constexpr DType dtype() const { return node().dtype; }
+};
+
+/// What an op's gradient is asked: given `grad`, the gradient of `out`, that of operand `operand`.
+/// The answer aligns by name: the pass sums its extra dimensions away and broadcasts the missing ones.
+struct Backward {
+  Ref out;
+  Ref grad;
+  int operand = 0;
+
+  [[nodiscard]] constexpr Ref in(int i) const { return {out.context, out.node().in[i]}; }
+  [[nodiscard]] constexpr Attributes attrs() const { return out.node().attrs; }
+};
+
+/// The defaults. An op derives from this, adds a `name`, and hides what differs.
+struct Op {
+  static constexpr Role role = Role::compute;
+  static constexpr Linear linear = Linear::no;
+  static constexpr Work work = Work::stream;
+  static constexpr bool elementwise = false;  // may write over an operand of the result's shape
+  static constexpr bool sparse = false;       // adds into part of a result that starts as zeros
+  static constexpr bool neutral_one = false;  // an operand of ones leaves the other unchanged
+  static constexpr bool is_constant = false;  // a scalar, given by its attributes
+
+  static constexpr Rule rule(const Graph& graph, const NodeRecord& node) { return rule_by_name(graph, node); }
+  static constexpr Ref gradient(const Backward& /*unused*/) { return {}; }  // none flows
+
+  /// The element types that a kernel is made for: of the result, and of operand 0 (the result's, if none).
+  template <class Out, class In>
+  static constexpr bool accepts = std::same_as<Out, In>;
+};
+
+/// An op's type, as a value that a node can point to. Ops are told apart by `key`, not by address.
+struct OpInfo {
+  std::string_view name;
+  std::uint64_t key;
+  Role role;
+  Linear linear;
+  Work work;
+  bool elementwise, sparse, neutral_one, is_constant;
+  Rule (*rule)(const Graph&, const NodeRecord&);
+  Ref (*gradient)(const Backward&);
+};
+
+template <class O>
+inline constexpr OpInfo op_info{O::name,        key_of(O::name), O::role,     O::linear,
+                                O::work,        O::elementwise,  O::sparse,   O::neutral_one,
+                                O::is_constant, &O::rule,        &O::gradient};
+
+constexpr Rule rule_of(const Graph& graph, Id id) { return graph[id].op->rule(graph, graph[id]); }
+
+constexpr Table<Rule> rules_of(const Graph& graph) {
+  Table<Rule> rules;
+  rules.reserve(graph.size());
+  for (Id id = 0; id < graph.size(); ++id) rules.add(rule_of(graph, id));
+  return rules;
+}
+
+/// Whether the result is a share of a sum when the operands in the bit mask `shares` are.
+constexpr bool passes_shares(const NodeRecord& node, unsigned shares) {
+  switch (node.op->linear) {
+    case Linear::first:
+      return shares == 1;
+    case Linear::each:
+      return shares != 0 && (shares & (shares - 1)) == 0;
+    case Linear::all:
+      return shares + 1 == 1U << static_cast<unsigned>(node.in.size());
+    case Linear::no:
+      break;
+  }
+  return false;
+}
+
+struct Context {
+  Graph graph;
+  Id scope = top_scope;  // where nodes go
+  Site site = {};        // the user's line that is being run
+  int calls = 0;         // how deep in public calls; only the outermost sets `site`
+  int streams = 0;       // random streams handed out
+  bool eager = false;
+  // Of an eager context: runs a node as it is emitted, and tells a dimension's size.
+  void (*compute)(Context&, Id) = nullptr;
+  Index (*measure)(Context&, Id dim) = nullptr;
+
+  constexpr Ref operator[](Id id) { return {this, id}; }
+
+  template <class O>
+  constexpr Ref emit(DType dtype, const Shape& shape, const InlineVector<Id, max_operands>& in,
+                     const Attributes& attrs = {}) {
+    const Id id = graph.nodes.add({&op_info<O>, dtype, shape, in, attrs, scope, site});
+    if (eager) compute(*this, id);
+    return {this, id};
+  }
+};
+
+constexpr const NodeRecord& Ref::node() const { return context->graph[id]; }
+
+/// The context of both.
+constexpr Context& context_of(Ref a, Ref b) {
+  if (b.id == none) fail("tgraph: a Value was used before anything was assigned to it.");
+  if (a.context != b.context) fail("tgraph: two operands come from different contexts.");
+  return *a.context;
+}
+
+/// Emits a one-operand op that keeps the element type.
+template <class O>
+constexpr Ref emit_from(Ref x, const Shape& shape, const Attributes& attrs = {}) {
+  return x.context->emit<O>(x.dtype(), shape, {x.id}, attrs);
+}
+
+/// For passes: appends `O` of `x`, with the type, scope, line and partial marks of `x`.
+template <class O>
+constexpr Id append_after(Graph& graph, Id x, const Attributes& attrs = {}) {
+  NodeRecord node = graph[x];
+  node.op = &op_info<O>;
+  node.in = {x};
+  node.attrs = attrs;
+  return graph.nodes.add(node);
+}
+
+/// Directs a context's nodes to another scope, for as long as it lives.
+class InScope {
+ public:
+  constexpr InScope(Context& context, Id scope) : context_(context), before_(context.scope) {
+    context.scope = scope;
+  }
+  InScope(const InScope&) = delete;
+  InScope& operator=(const InScope&) = delete;
+  constexpr ~InScope() { context_.scope = before_; }
+
+ private:
+  Context& context_;
+  Id before_;
+};
+
+}  // namespace tgraph::detail

@@ -1,0 +1,77 @@
+// Parameter structs: structs of Values, reflected with Hana, that may nest and be stacked over layers.
+#pragma once
+
+#include <boost/hana/accessors.hpp>
+#include <boost/hana/concept/struct.hpp>
+#include <boost/hana/define_struct.hpp>
+#include <boost/hana/first.hpp>
+#include <boost/hana/for_each.hpp>
+#include <boost/hana/second.hpp>
+#include <boost/hana/string.hpp>
+#include <tgraph/graph/value.hpp>
+
+namespace tgraph {
+
+/// One `Block` of parameters for each index of `Layer`. `repeat` hands them out a layer at a time.
+template <Dimension Layer, class Block>
+class Stacked {
+ public:
+  using layer_type = Layer;
+  using block_type = Block;
+
+ private:
+  friend struct detail::Access;
+  Block stacked_;  // each handle holds a node with `Layer` before the dimensions that its type names
+};
+
+namespace detail {
+
+template <class S>
+inline constexpr bool is_stacked = false;
+template <class Layer, class Block>
+inline constexpr bool is_stacked<Stacked<Layer, Block>> = true;
+
+template <class S>
+concept ParameterStruct = boost::hana::Struct<S>::value;
+
+/// Where a leaf stands in a parameter struct.
+struct LeafPlace {
+  Path path;
+  InlineVector<DimSpec, max_rank> layers;        // of the Stacked members around it, outermost first
+  InlineVector<std::uint64_t, max_rank> stacks;  // tell those members from others over the same dimension
+};
+
+/// Calls `visit(value, place)` for each Value in `tree`, in the order of declaration.
+template <class Tree, class Visit>
+constexpr void for_each_leaf(Tree& tree, const Visit& visit, LeafPlace place = {}) {
+  if constexpr (AnyValue<Tree>) {
+    visit(tree, place);
+  } else if constexpr (is_stacked<Tree>) {
+    place.layers.push_back(Tree::layer_type::spec);
+    std::uint64_t key = 0;
+    for (const std::string_view part : place.path) key = key * 31 + key_of(part);
+    place.stacks.push_back(key);
+    for_each_leaf(Access::block(tree), visit, place);
+  } else {
+    static_assert(ParameterStruct<Tree>,
+                  "tgraph: a member of a parameter struct must be a Value, a Stacked, or a struct of those "
+                  "defined with BOOST_HANA_DEFINE_STRUCT.");
+    boost::hana::for_each(boost::hana::accessors<Tree>(), [&](auto member) {
+      LeafPlace inner = place;
+      inner.path.push_back(boost::hana::first(member).c_str());
+      for_each_leaf(boost::hana::second(member)(tree), visit, inner);
+    });
+  }
+}
+
+/// A leaf's dimensions as they are stored: its layers, then its own.
+template <class T, class... Ds>
+constexpr InlineVector<DimSpec, max_rank> stored_dims(const Value<T, Ds...>& /*leaf*/,
+                                                      const LeafPlace& place) {
+  InlineVector<DimSpec, max_rank> dims = place.layers;
+  (dims.push_back(Ds::spec), ...);
+  return dims;
+}
+
+}  // namespace detail
+}  // namespace tgraph

@@ -1,0 +1,88 @@
+// A graph as text: a line for each node, with loops indented.
+#pragma once
+
+#include <filesystem>
+#include <tgraph/graph/op.hpp>
+
+namespace tgraph::detail {
+
+inline std::string path_text(const Path& path) {
+  std::string out;
+  for (const std::string_view part : path) out += text(out.empty() ? "" : ".", part);
+  return out;
+}
+
+/// `batch`, `batch/dp` for a shard, or `batch/chunk` inside a chunk loop.
+inline std::string dim_text(const Graph& graph, Id id) {
+  const DimRecord& dim = graph.dims[id];
+  if (dim.parent == none) return std::string(dim.name);
+  return text(dim_text(graph, dim.parent), "/", dim.cut.axis == none ? "chunk" : graph.axes[dim.cut.axis]);
+}
+
+inline std::string shape_text(const Graph& graph, const Shape& shape) {
+  std::string out;
+  for (const Id dim : shape) out += text(out.empty() ? "" : ", ", dim_text(graph, dim));
+  return text("[", out, "]");
+}
+
+/// `node 41 (exp, model.hpp:37)`
+inline std::string node_text(const Graph& graph, Id id) {
+  const Site site = graph[id].site;
+  const std::string file = std::filesystem::path(site.file).filename().string();
+  return text("node ", id, " (", graph[id].op->name, site.line == 0 ? "" : text(", ", file, ":", site.line),
+              ")");
+}
+
+inline std::string attribute_text(const Graph& graph, const NodeRecord& node) {
+  const Attributes& attrs = node.attrs;
+  switch (node.op->role) {
+    case Role::input:
+      return text(" ", attrs.index);
+    case Role::parameter:
+    case Role::gradient:
+      return text(" ", path_text(graph.parameters[attrs.index].path));
+    case Role::collective:
+      return text(" over ", graph.axes[attrs.index]);
+    case Role::update:
+      return text(" group ", attrs.index);
+    default:
+      break;
+  }
+  if (node.op->is_constant) {
+    if (attrs.dim != none) return text(" size of ", graph.dims[attrs.dim].name);
+    const bool named = attrs.index != none && !graph.settings[attrs.index].name.empty();
+    return named ? text(" ", graph.settings[attrs.index].name) : text(" ", attrs.value);
+  }
+  if (attrs.start.after != none) return text(" after ", graph.dims[attrs.start.after].name);
+  return attrs.start.constant == 0 ? "" : text(" from ", attrs.start.constant);
+}
+
+inline std::string to_text(const Graph& graph) {
+  std::string out;
+  std::string indent;
+  Id scope = top_scope;
+  for (Id id = 0; id < graph.size(); ++id) {
+    const NodeRecord& node = graph[id];
+    for (; !graph.encloses(scope, node.scope); scope = graph.scopes[scope].parent) {
+      indent.resize(indent.size() - 2);
+    }
+    for (; scope != node.scope; indent += "  ") {
+      scope = graph.child_toward(scope, node.scope);
+      const Scope& loop = graph.scopes[scope];
+      out += text(indent, "for ", dim_text(graph, loop.dim), loop.reverse ? ", reversed" : "",
+                  loop.chunk == 0 ? "" : text(", in chunks of ", loop.chunk), ":\n");
+    }
+    out += text(indent, "%", id, " = ", node.op->name);
+    for (const Id operand : node.in) out += text(" %", operand);
+    out += text(attribute_text(graph, node), " : ", name_of(node.dtype), shape_text(graph, node.shape));
+    for (int axis = 0; axis < graph.axes.size(); ++axis) {
+      if (node.partial[axis] != Reduction::none) out += text(" partial over ", graph.axes[axis]);
+    }
+    out += '\n';
+  }
+  out += "return";
+  for (const Id result : graph.results) out += text(" %", result);
+  return out + '\n';
+}
+
+}  // namespace tgraph::detail

@@ -1,0 +1,227 @@
+// The flat graph: plain records that refer to each other by index. Every pass is a function over these,
+// and runs in constant evaluation and at run time alike.
+#pragma once
+
+#include <tgraph/core/dim.hpp>
+#include <tgraph/core/nest.hpp>
+#include <vector>
+
+namespace tgraph::detail {
+
+/// An index into one of a graph's tables.
+using Id = int;
+inline constexpr Id none = -1;
+inline constexpr int max_axes = 4;
+
+/// A std::vector indexed by Id.
+template <class T>
+class Table {
+ public:
+  constexpr Table() = default;
+  constexpr explicit Table(int size, const T& item = T{}) : items_(static_cast<std::size_t>(size), item) {
+    refresh();
+  }
+  constexpr Table(const Table& other) : items_(other.items_) { refresh(); }
+  constexpr Table(Table&& other) noexcept { swap(other); }
+  constexpr Table& operator=(Table other) noexcept {
+    swap(other);
+    return *this;
+  }
+  constexpr ~Table() = default;
+
+  constexpr T& operator[](Id id) { return data_[id]; }
+  constexpr const T& operator[](Id id) const { return data_[id]; }
+  [[nodiscard]] constexpr int size() const { return size_; }
+  [[nodiscard]] constexpr bool empty() const { return size_ == 0; }
+  constexpr T* begin() { return data_; }
+  constexpr T* end() { return size_ == 0 ? data_ : data_ + size_; }
+  [[nodiscard]] constexpr const T* begin() const { return data_; }
+  [[nodiscard]] constexpr const T* end() const { return size_ == 0 ? data_ : data_ + size_; }
+
+  constexpr Id add(const T& item) {
+    items_.push_back(item);
+    refresh();
+    return size_ - 1;
+  }
+  constexpr void reserve(int size) {
+    items_.reserve(static_cast<std::size_t>(size));
+    refresh();
+  }
+
+ private:
+  // Kept beside the vector, whose own accessors cost several calls each in constant evaluation.
+  constexpr void refresh() {
+    data_ = items_.data();
+    size_ = static_cast<int>(items_.size());
+  }
+  constexpr void swap(Table& other) noexcept {
+    items_.swap(other.items_);
+    refresh();
+    other.refresh();
+  }
+
+  std::vector<T> items_;
+  T* data_ = nullptr;
+  int size_ = 0;
+};
+
+/// One mark for each node. Not bool, which std::vector packs.
+using Marks = Table<char>;
+
+/// Dimensions, in storage order.
+using Shape = InlineVector<Id, max_rank>;
+
+/// How a dimension is cut: in space, over a mesh axis, or in time, over the passes of a loop.
+struct Cut {
+  int axis = none;
+  Id loop = none;
+  friend constexpr bool operator==(Cut, Cut) = default;
+};
+
+struct DimRecord {
+  std::string_view name;
+  std::uint64_t key = 0;
+  Id extent = none;   // the dimension that holds the global size: itself, unless an alias or a piece
+  Index fixed = 0;    // the static size, or 0
+  Id leading = none;  // of a merged extent: its first factor, whose boundaries it inherits
+  Id parent = none;   // of a piece: the dimension that `cut` cuts
+  Cut cut = {};
+};
+
+/// What the ops require of sizes. Bind derives the sizes not given, and checks the rest.
+struct Relation {
+  enum class Kind : std::uint8_t { product, sum, within };
+  Kind kind = Kind::product;
+  Id whole = none;
+  Shape parts;
+  Index margin = 0;  // within: margin + the sum of the parts <= whole
+};
+
+/// The top level, or the body of a loop. Every node lies in one.
+struct Scope {
+  Id parent = none;
+  Id dim = none;         // what the loop runs over
+  Index chunk = 0;       // grains of `dim` in one pass; 0 for a scan, which takes one index
+  bool reverse = false;  // from the last index down
+  Id forward = none;     // of a backward scan: the scan whose gradient it is
+};
+inline constexpr Id top_scope = 0;
+
+/// Where a window starts along its dimension: the sum of the terms that are set.
+struct Start {
+  Index constant = 0;
+  Id after = none;  // the size of this dimension
+  Id scan = none;   // the current index of this scan
+  Id piece = none;  // the offset of this piece in its parent
+};
+
+struct Attributes {
+  int position = none;  // the dimension that the op acts on
+  int index = none;     // which input, parameter, group, setting, mesh axis or random stream
+  Id loop = none;       // the loop that the node's operand leaves
+  Id dim = none;        // a constant that is this dimension's global size
+  double value = 0;
+  Start start = {};
+  Reduction reduction = Reduction::none;             // of a collective
+  int sharded[max_axes] = {none, none, none, none};  // an annotation: the position for each mesh axis
+};
+
+struct Site {
+  const char* file = "";
+  unsigned line = 0;
+};
+
+struct OpInfo;
+
+struct NodeRecord {
+  const OpInfo* op = nullptr;
+  DType dtype = DType::f32;
+  Shape shape;
+  InlineVector<Id, max_operands> in;
+  Attributes attrs;
+  Id scope = top_scope;
+  Site site;
+  Reduction partial[max_axes] = {};  // for each mesh axis: how the ranks' shares make the value
+};
+
+/// A member's name, after those of the structs around it.
+using Path = InlineVector<std::string_view, 6>;
+
+/// An input or a parameter.
+struct Argument {
+  DType dtype = DType::f32;
+  Shape shape;
+  Path path = {};
+  InlineVector<std::uint64_t, max_rank> stacks = {};  // a key for each Stacked member around a parameter
+  int group = none;                                   // of a trained parameter: the sweep that updates it
+};
+
+struct SettingRecord {
+  std::string_view name;  // empty for a literal
+  double value = 0;
+  bool is_rate = false;  // must lie in [0, 1)
+};
+
+struct Graph {
+  Table<NodeRecord> nodes;  // after `tidy`: operands first, and each loop's body contiguous
+  Table<DimRecord> dims;
+  Table<Relation> relations;
+  Table<Scope> scopes = Table<Scope>(1);
+  Table<Argument> inputs;
+  Table<Argument> parameters;
+  Table<SettingRecord> settings;
+  Table<std::string_view> axes;
+  Table<Id> results;
+
+  constexpr NodeRecord& operator[](Id id) { return nodes[id]; }
+  constexpr const NodeRecord& operator[](Id id) const { return nodes[id]; }
+  [[nodiscard]] constexpr int size() const { return nodes.size(); }
+
+  /// The dimension that `spec` names, added on first use.
+  constexpr Id dim(const DimSpec& spec) {
+    const Id extent = intern(spec.extent_name, spec.extent_key, none, spec.fixed);
+    return spec.key == spec.extent_key ? extent : intern(spec.name, spec.key, extent, spec.fixed);
+  }
+
+  /// The piece that `cut` makes of `parent`, added on first use.
+  constexpr Id piece(Id parent, Cut cut) {
+    for (Id id = dims.size() - 1; id > parent; --id) {
+      if (dims[id].parent == parent && dims[id].cut == cut) return id;
+    }
+    return dims.add({.name = dims[parent].name, .extent = dims[parent].extent, .parent = parent, .cut = cut});
+  }
+
+  /// The extent in whose elements `dim` is cut: a merged dimension breaks only where its leading factor does.
+  [[nodiscard]] constexpr Id grain(Id dim) const {
+    Id extent = dims[dim].extent;
+    while (dims[extent].leading != none) extent = dims[extent].leading;
+    return extent;
+  }
+
+  /// Whether `inner` is `outer` or lies inside it.
+  [[nodiscard]] constexpr bool encloses(Id outer, Id inner) const {
+    while (inner != none && inner != outer) inner = scopes[inner].parent;
+    return inner == outer;
+  }
+
+  /// The loop directly inside `outer` that holds `inner`, or `none`.
+  [[nodiscard]] constexpr Id child_toward(Id outer, Id inner) const {
+    while (inner != none && scopes[inner].parent != outer) inner = scopes[inner].parent;
+    return inner;
+  }
+
+ private:
+  constexpr Id intern(std::string_view name, std::uint64_t key, Id extent, Index fixed) {
+    for (Id id = 0; id < dims.size(); ++id) {
+      if (dims[id].key != key) continue;
+      if (dims[id].fixed != fixed || dims[id].extent != (extent == none ? id : extent)) {
+        fail("tgraph: two dimensions with different extents share the name ", name, ".");
+      }
+      return id;
+    }
+    return dims.add(
+        {.name = name, .key = key, .extent = extent == none ? dims.size() : extent, .fixed = fixed});
+  }
+};
+
+}  // namespace tgraph::detail

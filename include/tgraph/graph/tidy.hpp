@@ -1,0 +1,133 @@
+// The last step of every pass. A pass appends nodes and redirects operands as it likes; `tidy` drops what
+// is dead and restores the order: operands first, each loop's body contiguous, old nodes in their old order
+// and appended ones just before their first use.
+#pragma once
+
+#include <tgraph/graph/op.hpp>
+#include <utility>
+
+namespace tgraph::detail {
+
+/// For each carry, the node that stores into it.
+constexpr Table<Id> nexts_of(const Graph& graph) {
+  Table<Id> nexts(graph.size(), none);
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (graph[id].op->role == Role::next) nexts[graph[id].in[0]] = id;
+  }
+  return nexts;
+}
+
+/// The results and the updates.
+constexpr Table<Id> roots_of(const Graph& graph) {
+  Table<Id> roots = graph.results;
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (graph[id].op->role == Role::update) roots.add(id);
+  }
+  return roots;
+}
+
+constexpr Marks live_nodes(const Graph& graph, const Table<Id>& roots) {
+  const Table<Id> nexts = nexts_of(graph);
+  Marks live(graph.size());
+  Table<Id> pending(graph.size());
+  int count = 0;
+  const auto reach = [&](Id id) {
+    if (id == none || live[id]) return;
+    live[id] = true;
+    pending[count++] = id;
+  };
+  for (const Id root : roots) reach(root);
+  while (count > 0) {
+    const Id id = pending[--count];
+    for (const Id operand : graph[id].in) reach(operand);
+    reach(nexts[id]);
+  }
+  return live;
+}
+
+/// The nodes that `roots` need, in an order in which they can run.
+class Ordering {
+ public:
+  constexpr Ordering(const Graph& graph, const Table<Id>& roots)
+      : graph_(graph),
+        new_id_(graph.size(), none),
+        entered_(graph.scopes.size()),
+        members_(graph.scopes.size()) {
+    const Marks live = live_nodes(graph, roots);
+    order_.reserve(graph.size());
+    for (Id id = 0; id < graph.size(); ++id) {
+      if (!live[id]) continue;
+      for (Id s = graph[id].scope; s != none; s = graph.scopes[s].parent) members_[s].add(id);
+    }
+    place_scope(top_scope);
+  }
+
+  /// Each node's new index; `none` for a dead one.
+  [[nodiscard]] constexpr const Table<Id>& new_ids() const { return new_id_; }
+  [[nodiscard]] constexpr const Table<Id>& order() const { return order_; }
+
+ private:
+  // These overwrite memory that other nodes of their scope read, so they go last.
+  [[nodiscard]] constexpr bool overwrites(Id id, Id scope) const {
+    const Role role = graph_[id].op->role;
+    return graph_[id].scope == scope && (role == Role::next || role == Role::update);
+  }
+
+  constexpr void place_scope(Id scope) {
+    entered_[scope] = true;
+    for (const Id id : members_[scope]) {
+      if (!overwrites(id, scope)) place(id, scope);
+    }
+    for (const Id id : members_[scope]) place(id, scope);
+  }
+
+  constexpr void place(Id id, Id scope) {
+    if (new_id_[id] != none) return;
+    if (graph_[id].scope == scope) {
+      for (const Id operand : graph_[id].in) place(operand, scope);
+      new_id_[id] = order_.add(id);
+      return;
+    }
+    const Id loop = graph_.child_toward(scope, graph_[id].scope);
+    if (loop == none || entered_[loop]) fail("tgraph: a value is used outside the loop that made it.");
+    for (const Id member : members_[loop]) {
+      for (const Id operand : graph_[member].in) {
+        if (!graph_.encloses(loop, graph_[operand].scope)) place(operand, scope);
+      }
+    }
+    place_scope(loop);
+  }
+
+  const Graph& graph_;
+  Table<Id> new_id_;
+  Marks entered_;
+  Table<Table<Id>> members_;
+  Table<Id> order_;
+};
+
+/// Returns each node's new index, `none` for a dead one.
+constexpr Table<Id> tidy(Graph& graph) {
+  const Ordering ordering(graph, roots_of(graph));
+  const Table<Id>& new_id = ordering.new_ids();
+  Table<NodeRecord> nodes;
+  nodes.reserve(ordering.order().size());
+  for (const Id id : ordering.order()) {
+    for (Id& operand : nodes[nodes.add(graph[id])].in) operand = new_id[operand];
+  }
+  for (Id& result : graph.results) result = new_id[result];
+  graph.nodes = std::move(nodes);
+  return new_id;
+}
+
+/// Makes every user of a node `id` with `replacement[id] != none` use that instead.
+constexpr void redirect(Graph& graph, const Table<Id>& replacement) {
+  const auto follow = [&](Id& id) {
+    while (id < replacement.size() && replacement[id] != none) id = replacement[id];
+  };
+  for (NodeRecord& node : graph.nodes) {
+    for (Id& operand : node.in) follow(operand);
+  }
+  for (Id& result : graph.results) follow(result);
+}
+
+}  // namespace tgraph::detail

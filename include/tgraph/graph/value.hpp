@@ -1,0 +1,165 @@
+// Typed handles: what a model function takes and returns. The types check dimensions and element types;
+// the handle itself is only a context and an index.
+#pragma once
+
+#include <tgraph/graph/op.hpp>
+#include <tgraph/graph/operators.hpp>
+
+namespace tgraph {
+
+namespace detail {
+
+/// Marks the nodes of a public call with the user's line, for as long as it lives.
+class CallSite {
+ public:
+  constexpr CallSite(Ref anchor, Where where) : context_(anchor.context) {
+    if (anchor.id == none) fail("tgraph: a Value was used before anything was assigned to it.");
+    if (context_->calls++ == 0) context_->site = {where.file_name(), where.line()};
+  }
+  CallSite(const CallSite&) = delete;
+  CallSite& operator=(const CallSite&) = delete;
+  constexpr ~CallSite() { --context_->calls; }
+
+ private:
+  Context* context_;
+};
+
+template <class D, class... Ds>
+inline constexpr bool is_among = ((D::spec.key == Ds::spec.key) || ...);
+
+template <class D, class... Ds>
+inline constexpr int count_among = (int{D::spec.key == Ds::spec.key} + ... + 0);
+
+/// A list of dimension types, with the set operations that result types are made by.
+template <class... Ds>
+struct Dims {
+  static constexpr bool distinct = ((count_among<Ds, Ds...> == 1) && ...);
+  template <class... Others>
+  static constexpr bool has = (is_among<Others, Ds...> && ...);
+  template <class List>
+  static constexpr bool inside = List::template has<Ds...>;
+  template <class T>
+  using ValueOf = Value<T, Ds...>;
+
+  static constexpr Shape shape([[maybe_unused]] Graph& graph) { return {graph.dim(Ds::spec)...}; }
+};
+
+template <class... As, class... Bs>
+Dims<As..., Bs...> operator+(Dims<As...>, Dims<Bs...>);
+
+/// `List`, with the dimensions of `Old` replaced: `At` by those of `New`, and the others by nothing.
+template <class Old, class At, class New, class... Ds>
+auto replaced(Dims<Ds...> /*list*/)
+    -> decltype((Dims<>{} + ... +
+                 std::conditional_t<Old::template has<Ds>,
+                                    std::conditional_t<At::template has<Ds>, New, Dims<>>, Dims<Ds>>{}));
+
+template <class List, class Old, class At = Dims<>, class New = Dims<>>
+using Replaced = decltype(replaced<Old, At, New>(List{}));
+
+template <class List, class Old>
+using Without = Replaced<List, Old>;
+
+/// The dimensions of both. One that holds the other's keeps its order; otherwise `A`'s come first.
+template <class A, class B>
+using Union =
+    std::conditional_t<A::template inside<B> && !B::template inside<A>, B, decltype(A{} + Without<B, A>{})>;
+
+// A mistake is reported by instantiating one of these, so that the compiler prints the offending types
+// as its arguments. The op then goes on as if it were right, and no second error follows.
+template <class...>
+inline constexpr bool never = false;
+
+template <class Wanted, class Operand>
+struct DimensionIsNotInOperand {
+  static_assert(never<Wanted>, "tgraph: a dimension named in this call is not one of the operand's.");
+};
+
+template <class Result>
+struct DimensionWouldAppearTwice {
+  static_assert(never<Result>, "tgraph: a dimension would appear twice in one tensor. Give one an Alias.");
+};
+
+template <class A, class B>
+struct ElementTypesDiffer {
+  static_assert(never<A>, "tgraph: the operands' element types differ. Convert one with tgraph::cast.");
+};
+
+template <class T>
+struct ElementTypeNotSupported {
+  static_assert(never<T>, "tgraph: this call does not take this element type. Convert with tgraph::cast.");
+};
+
+/// True, after one compile error that prints `Mistake` unless `Holds`.
+template <bool Holds, class Mistake>
+inline constexpr bool checked = sizeof(std::conditional_t<Holds, char, Mistake>) != 0 && Holds;
+
+/// The handle's inside, for the library alone.
+struct Access {
+  template <class V>
+  static constexpr Ref ref(const V& value) {
+    return value.ref_;
+  }
+  template <class V>
+  static constexpr V wrap(Ref ref) {
+    V value;
+    value.ref_ = ref;
+    return value;
+  }
+  template <class S>
+  static constexpr auto& block(S& stacked) {
+    return stacked.stacked_;
+  }
+};
+
+template <class V>
+constexpr Ref ref_of(const V& value) {
+  return Access::ref(value);
+}
+
+/// Reorders and broadcasts, with no data moved.
+struct Arrange : Op {
+  static constexpr std::string_view name = "arrange";
+  static constexpr Role role = Role::view;
+  static constexpr Linear linear = Linear::first;
+  static constexpr Ref gradient(const Backward& b) { return b.grad; }
+};
+
+constexpr Ref arrange(Ref x, const Shape& shape) {
+  return x.node().shape == shape ? x : emit_from<Arrange>(x, shape);
+}
+
+/// The handle of `ref`, whose dimensions are among those of `List`.
+template <class T, class List>
+constexpr typename List::template ValueOf<T> typed(Ref ref) {
+  return Access::wrap<typename List::template ValueOf<T>>(arrange(ref, List::shape(ref.context->graph)));
+}
+
+}  // namespace detail
+
+/// A tensor in a model function. Operands align by the names of their dimensions, not by their order.
+template <Element T, Dimension... Ds>
+class Value : detail::Operators<Value<T, Ds...>> {
+ public:
+  using element_type = T;
+  using dims = detail::Dims<Ds...>;
+  static_assert(sizeof...(Ds) <= detail::max_rank, "tgraph::Value: a tensor has at most 8 dimensions.");
+  static_assert(dims::distinct, "tgraph::Value: a dimension appears twice in one tensor. Give one an Alias.");
+
+  constexpr Value() = default;
+
+  /// From the same dimensions in another order.
+  template <class... Others>
+    requires(sizeof...(Others) == sizeof...(Ds) && dims::template has<Others...>)
+  constexpr Value(Value<T, Others...> other, detail::Where where = detail::Where::current()) {
+    const detail::Ref ref = detail::ref_of(other);
+    const detail::CallSite site(ref, where);
+    ref_ = detail::arrange(ref, dims::shape(ref.context->graph));
+  }
+
+ private:
+  friend struct detail::Access;
+  detail::Ref ref_;
+};
+
+}  // namespace tgraph

@@ -1,0 +1,124 @@
+// Ops with no operand: inputs, parameters, constants and iota.
+#pragma once
+
+#include <tgraph/graph/value.hpp>
+
+namespace tgraph {
+namespace detail {
+
+struct Input : Op {
+  static constexpr std::string_view name = "input";
+  static constexpr Role role = Role::input;
+};
+
+struct Parameter : Op {
+  static constexpr std::string_view name = "parameter";
+  static constexpr Role role = Role::parameter;
+};
+
+/// A literal, a setting or a dimension's size.
+struct Constant : Op {
+  static constexpr std::string_view name = "constant";
+  static constexpr bool is_constant = true;
+};
+
+struct Iota : Op {
+  static constexpr std::string_view name = "iota";
+  template <class Out, class In>
+  static constexpr bool accepts = std::same_as<Out, In> && !std::same_as<Out, bool>;
+};
+
+/// No loop changes a leaf, so each stands at the top, where every scope can read it.
+template <class O>
+constexpr Ref emit_leaf(Context& context, DType dtype, const Shape& shape, const Attributes& attrs = {}) {
+  const InScope top(context, top_scope);
+  return context.emit<O>(dtype, shape, {}, attrs);
+}
+
+/// Constants are held as doubles, which hold every integer up to this one.
+inline constexpr double largest_exact_integer = 0x1p53;
+
+template <class Number>
+  requires std::is_arithmetic_v<Number>
+constexpr Ref constant(Context& context, DType dtype, Number number) {
+  const auto value = static_cast<double>(number);
+  const double limit = dtype == DType::i32 ? 0x1p31 : largest_exact_integer;
+  const bool fits = value < limit && value >= (dtype == DType::i32 ? -limit : 1 - limit);
+  if (!is_floating(dtype) && !fits) {
+    fail("tgraph: an integer constant must fit its element type, and be smaller than 2^53.");
+  }
+  return emit_leaf<Constant>(context, dtype, {}, {.value = value});
+}
+
+/// The setting's place in the graph, added on first use. One with no name is a literal.
+constexpr int setting_index(Graph& graph, Setting setting) {
+  for (int i = 0; i < graph.settings.size() && !setting.name.empty(); ++i) {
+    if (graph.settings[i].name != setting.name) continue;
+    if (graph.settings[i].value != setting.value) {
+      fail("tgraph: the setting ", setting.name, " has two default values.");
+    }
+    return i;
+  }
+  return graph.settings.add({setting.name, setting.value});
+}
+
+constexpr Ref constant(Context& context, DType dtype, Setting setting) {
+  return emit_leaf<Constant>(context, dtype, {}, {.index = setting_index(context.graph, setting)});
+}
+
+constexpr Ref zeros_like(Ref x) { return arrange(constant(*x.context, x.dtype(), 0), x.shape()); }
+
+/// What a call returns after it has reported a mistake, so that the model goes on without a second error.
+template <class T, class List>
+constexpr auto stand_in(Ref anchor) {
+  return typed<T, List>(constant(*anchor.context, dtype_of<T>, 0));
+}
+
+template <class T, class Number>
+struct NumberDoesNotSuitElementType {
+  static_assert(never<T>, "tgraph: a fraction or a Setting needs a floating operand. Use tgraph::cast.");
+};
+
+template <class T, class S>
+inline constexpr bool number_suits =
+    checked<std::floating_point<T> || !Scalar<S> || std::integral<S>, NumberDoesNotSuitElementType<T, S>>;
+
+}  // namespace detail
+
+// `anchor` is any Value of the model. It only tells these calls which graph they belong to.
+
+/// `number` at every index.
+template <Element T, Dimension... Ds, Scalar S>
+constexpr Value<T, Ds...> full(AnyValue auto anchor, S number,
+                               detail::Where where = detail::Where::current()) {
+  const detail::Ref ref = detail::ref_of(anchor);
+  const detail::CallSite site(ref, where);
+  [[maybe_unused]] constexpr bool suits = detail::number_suits<T, S>;
+  return detail::typed<T, detail::Dims<Ds...>>(detail::constant(*ref.context, dtype_of<T>, number));
+}
+
+/// The global size of `D`, however it is sharded or chunked.
+template <Dimension D, Element T = i64>
+constexpr Value<T> extent(AnyValue auto anchor, detail::Where where = detail::Where::current()) {
+  const detail::Ref ref = detail::ref_of(anchor);
+  const detail::CallSite site(ref, where);
+  const detail::Id dim = ref.context->graph.dim(D::spec);
+  return detail::typed<T, detail::Dims<>>(
+      detail::emit_leaf<detail::Constant>(*ref.context, dtype_of<T>, {}, {.dim = dim}));
+}
+
+/// 0, 1, 2, ... along `D`.
+template <Dimension D, Element T = i64>
+constexpr Value<T, D> iota(AnyValue auto anchor, detail::Where where = detail::Where::current()) {
+  const detail::Ref ref = detail::ref_of(anchor);
+  const detail::CallSite site(ref, where);
+  if constexpr (detail::checked<detail::Iota::accepts<T, T>, detail::ElementTypeNotSupported<T>>) {
+    const detail::Id dim = ref.context->graph.dim(D::spec);
+    return detail::typed<T, detail::Dims<D>>(
+        detail::emit_leaf<detail::Iota>(*ref.context, dtype_of<T>, {dim}));
+  } else {
+    return detail::stand_in<T, detail::Dims<D>>(ref);
+  }
+}
+
+}  // namespace tgraph

@@ -1,0 +1,174 @@
+// The nodes at a loop's edges, and `repeat`. A scan and a chunk loop share them; the gradient pass treats
+// them by role.
+#pragma once
+
+#include <tgraph/graph/parameters.hpp>
+#include <tgraph/ops/window.hpp>
+#include <tuple>
+
+namespace tgraph {
+namespace detail {
+
+struct Own : Op {
+  static constexpr std::string_view name = "own";
+  static constexpr Role role = Role::own;
+  static constexpr Linear linear = Linear::first;
+  static constexpr Ref gradient(const Backward& b) { return b.grad; }
+};
+
+struct Each : Slice {
+  static constexpr std::string_view name = "each";
+  static constexpr Role role = Role::each;
+};
+
+struct Stack : Op {
+  static constexpr std::string_view name = "stack";
+  static constexpr Role role = Role::stack;
+  static constexpr Linear linear = Linear::first;
+  static constexpr Rule rule(const Graph& graph, const NodeRecord& node) { return Pad::rule(graph, node); }
+};
+
+struct Total : Op {
+  static constexpr std::string_view name = "total";
+  static constexpr Role role = Role::total;
+  static constexpr Linear linear = Linear::first;
+};
+
+struct Carry : Op {
+  static constexpr std::string_view name = "carry";
+  static constexpr Role role = Role::carry;
+};
+
+struct Next : Op {
+  static constexpr std::string_view name = "next";
+  static constexpr Role role = Role::next;
+};
+
+struct Last : Op {
+  static constexpr std::string_view name = "last";
+  static constexpr Role role = Role::last;
+};
+
+/// In `scan`: the current index of the first dimension of `x`.
+constexpr Ref each(Ref x, Id scan) {
+  const InScope inside(*x.context, scan);
+  return emit_from<Each>(x, spliced(x.shape(), 0, {}), {.position = 0, .start = {.scan = scan}});
+}
+
+/// Emits `O` just outside the loop that `x` lies in.
+template <class O>
+constexpr Ref leave_loop(Ref x, const Shape& shape, Attributes attrs = {}) {
+  attrs.loop = x.node().scope;
+  const InScope outside(*x.context, x.context->graph.scopes[attrs.loop].parent);
+  return emit_from<O>(x, shape, attrs);
+}
+
+/// `x`, as a node of `scope` itself, which an outer value is not.
+constexpr Ref brought_into(Ref x, Id scope) {
+  const InScope inside(*x.context, scope);
+  return x.node().scope == scope ? x : emit_from<Arrange>(x, x.shape());
+}
+
+/// The values that `x` takes in `scan`, along a new first dimension.
+constexpr Ref stack(Ref x, Id scan) {
+  Shape shape = x.shape();
+  shape.insert(0, x.context->graph.scopes[scan].dim);
+  return leave_loop<Stack>(brought_into(x, scan), shape, {.position = 0, .start = {.scan = scan}});
+}
+
+constexpr Ref total(Ref x, Id loop) { return leave_loop<Total>(brought_into(x, loop), x.shape()); }
+
+/// Stores `value` for the next pass, and returns what the carry holds after the last. The value gets memory
+/// of its own, since it may be a view of another carry that is stored first.
+constexpr Ref close_carry(Ref carry, Ref value) {
+  const InScope inside(*carry.context, carry.node().scope);
+  const Id stored = map<Own>(value).id;
+  carry.context->emit<Next>(carry.dtype(), carry.shape(), {carry.id, stored});
+  return leave_loop<Last>(carry, carry.shape());
+}
+
+template <class State>
+inline constexpr bool is_values = is_value<State>;
+template <class... Vs>
+inline constexpr bool is_values<std::tuple<Vs...>> = sizeof...(Vs) > 0 && (is_value<Vs> && ...);
+
+/// The handles in a Value or a tuple of Values.
+template <class State>
+constexpr auto refs_of(const State& state) {
+  if constexpr (AnyValue<State>) {
+    return std::array{ref_of(state)};
+  } else {
+    return std::apply([](const auto&... values) { return std::array{ref_of(values)...}; }, state);
+  }
+}
+
+/// Replaces the handle of each Value in `state` by `change(handle, number)`.
+template <class State, class Change>
+constexpr State with_refs(State state, const Change& change) {
+  std::size_t number = 0;
+  const auto replace = [&]<class V>(V& value) { value = Access::wrap<V>(change(ref_of(value), number++)); };
+  if constexpr (AnyValue<State>) {
+    replace(state);
+  } else {
+    std::apply([&](auto&... values) { (replace(values), ...); }, state);
+  }
+  return state;
+}
+
+template <class Block, class Change>
+constexpr Block with_leaves(Block block, const Change& change) {
+  for_each_leaf(block, [&]<class V>(V& leaf, const LeafPlace& /*place*/) {
+    leaf = Access::wrap<V>(change(ref_of(leaf)));
+  });
+  return block;
+}
+
+template <class Given, class Returned>
+struct RepeatMustReturnWhatItWasGiven {
+  static_assert(never<Given>, "tgraph::repeat: the body must return the type of the state that it takes.");
+};
+
+template <class Block, class State, class Body>
+constexpr State run_body(const Body& body, const Block& block, const State& state) {
+  using Returned = decltype(body(block, state));
+  if constexpr (checked<std::convertible_to<Returned, State>,
+                        RepeatMustReturnWhatItWasGiven<State, Returned>>) {
+    return body(block, state);
+  } else {
+    return state;
+  }
+}
+
+}  // namespace detail
+
+/// Sets `state = body(block, state)` for each layer's block in turn. The state is a Value or a tuple of
+/// them. A graph holds the body once, whatever the number of layers.
+template <class Layer, class Block, class State, class Body>
+  requires detail::is_values<State>
+constexpr State repeat(const Stacked<Layer, Block>& layers, State state, const Body& body,
+                       detail::Where where = detail::Where::current()) {
+  using namespace detail;
+  // The body's own calls mark its nodes, so this call does not hold its site while the body runs.
+  const Ref anchor = refs_of(state)[0];
+  const auto mark = [&] { const CallSite site(anchor, where); };
+  mark();
+  Context& context = *anchor.context;
+  const Id dim = context.graph.dim(Layer::spec);
+  if (context.eager) {
+    for (Index i = 0; i < context.measure(context, dim); ++i) {
+      const auto layer = [i](Ref leaf) { return slice_at(leaf, 0, {}, i); };
+      state = run_body(body, with_leaves(Access::block(layers), layer), state);
+    }
+    return state;
+  }
+  const Id scan = context.graph.scopes.add({.parent = context.scope, .dim = dim});
+  const InScope inside(context, scan);
+  const State carries = with_refs(state, [](Ref first, std::size_t /*number*/) { return map<Carry>(first); });
+  const auto layer = [scan](Ref leaf) { return each(leaf, scan); };
+  const auto values = refs_of(run_body(body, with_leaves(Access::block(layers), layer), carries));
+  mark();
+  return with_refs(carries,
+                   [&](Ref carry, std::size_t number) { return close_carry(carry, values[number]); });
+}
+
+}  // namespace tgraph

@@ -1,0 +1,82 @@
+// Random numbers in a graph, and dropout. A draw depends on the seed, the step, the call, the indices of
+// the scans around it and the element's global index, so a recomputation draws the same again.
+#pragma once
+
+#include <tgraph/core/random.hpp>
+#include <tgraph/ops/loop.hpp>
+
+namespace tgraph {
+namespace detail {
+
+/// The key of one random stream in the current step.
+struct Key : Op {
+  static constexpr std::string_view name = "key";
+  template <class Out, class In>
+  static constexpr bool accepts = std::same_as<Out, i64> && std::same_as<In, i64>;
+};
+
+struct Mix : Elementwise<2> {
+  static constexpr std::string_view name = "mix";
+  template <class Out, class In>
+  static constexpr bool accepts = Key::accepts<Out, In>;
+  template <class Out>
+  static constexpr i64 apply(i64 key, i64 counter) {
+    return static_cast<i64>(
+        random_bits(static_cast<std::uint64_t>(key), static_cast<std::uint64_t>(counter)));
+  }
+};
+
+struct Uniform : Op {
+  static constexpr std::string_view name = "uniform";
+  template <class Out, class In>
+  static constexpr bool accepts = std::floating_point<Out> && std::same_as<In, i64>;
+};
+
+/// Operand 1 in training when its setting is not 0, and otherwise operand 0.
+struct Choice : Op {
+  static constexpr std::string_view name = "choice";
+  static constexpr Role role = Role::choice;
+};
+
+/// Values in [0, 1), of the type and shape of `like`.
+constexpr Ref uniform_like(Ref like) {
+  Context& context = *like.context;
+  Ref key = emit_leaf<Key>(context, DType::i64, {}, {.index = context.streams++});
+  for (Id scan = context.scope; scan != top_scope; scan = context.graph.scopes[scan].parent) {
+    key = map<Mix>(key, each(emit_leaf<Iota>(context, DType::i64, {context.graph.scopes[scan].dim}), scan));
+  }
+  return context.emit<Uniform>(like.dtype(), like.shape(), {key.id});
+}
+
+constexpr Ref drop(Ref x, Setting rate) {
+  Context& context = *x.context;
+  const int setting = setting_index(context.graph, rate);
+  context.graph.settings[setting].is_rate = true;
+  if (context.eager) return x;
+  const Ref chance = emit_leaf<Constant>(context, x.dtype(), {}, {.index = setting});
+  const Ref one = number(x, 1);
+  const Ref scale = one / (one - chance);
+  const Ref dropped = map<Less>(uniform_like(x), chance);
+  const Ref mask = choose(dropped, number(x, 0), scale);
+  // Bind folds a product with one away, here and in the gradient, so dropout that is off costs nothing.
+  return x * context.emit<Choice>(x.dtype(), x.shape(), {one.id, mask.id}, {.index = setting});
+}
+
+}  // namespace detail
+
+/// In a trainer, zeroes each element with probability `rate` and scales the others by `1 / (1 - rate)`.
+/// Elsewhere it returns `x`. The rate lies in [0, 1).
+template <AnyValue V, Scalar Rate>
+constexpr V dropout(V x, Rate rate, detail::Where where = detail::Where::current()) {
+  using T = typename V::element_type;
+  const detail::CallSite site(detail::ref_of(x), where);
+  if constexpr (!detail::checked<std::floating_point<T>, detail::ElementTypeNotSupported<T>>) {
+    return x;
+  } else if constexpr (std::same_as<Rate, Setting>) {
+    return detail::Access::wrap<V>(detail::drop(detail::ref_of(x), rate));
+  } else {
+    return dropout(x, Setting{"", static_cast<double>(rate)});
+  }
+}
+
+}  // namespace tgraph

@@ -1,0 +1,119 @@
+// Windows along one dimension: slice, take and concat. A window has a `position` and a `start`. The smaller
+// tensor has another dimension at that position, or none if the window is a single index.
+#pragma once
+
+#include <tgraph/ops/reshape.hpp>
+
+namespace tgraph {
+namespace detail {
+
+/// A view of a window of the operand.
+struct Slice : Op {
+  static constexpr std::string_view name = "slice";
+  static constexpr Role role = Role::view;
+  static constexpr Linear linear = Linear::first;
+  static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {
+    return rule_by_position(node.shape, the_result, graph[node.in[0]].shape.size(), node.attrs.position,
+                            Use::whole, Use::whole);
+  }
+  static constexpr Ref gradient(const Backward& b);
+};
+
+/// A shard or a chunk: the window that a cut dimension has in its parent.
+struct Piece : Slice {
+  static constexpr std::string_view name = "piece";
+};
+
+/// The operand in a window, and zeros around it.
+struct Pad : Op {
+  static constexpr std::string_view name = "pad";
+  static constexpr Linear linear = Linear::first;
+  static constexpr bool sparse = true;
+  static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {
+    return rule_by_position(graph[node.in[0]].shape, 0, node.shape.size(), node.attrs.position, Use::whole,
+                            Use::whole);
+  }
+  static constexpr Ref gradient(const Backward& b) {
+    return emit_from<Slice>(b.grad, b.in(0).shape(), b.attrs());
+  }
+};
+
+constexpr Ref Slice::gradient(const Backward& b) {
+  return emit_from<Pad>(b.grad, b.in(0).shape(), b.attrs());
+}
+
+/// In `scope`: the piece of `x` that `cut` makes at `position`.
+constexpr Id piece_of(Graph& graph, Id x, int position, Cut cut, Id scope) {
+  NodeRecord node = graph[x];
+  node.op = &op_info<Piece>;
+  node.shape[position] = graph.piece(node.shape[position], cut);
+  node.in = {x};
+  node.attrs = {.position = position, .start = {.piece = node.shape[position]}};
+  node.scope = scope;
+  return graph.nodes.add(node);
+}
+
+/// `kept` is the window's dimension, or empty for a single index.
+constexpr Ref slice_at(Ref x, int position, const Shape& kept, Index start) {
+  if (start < 0) fail("tgraph: a slice cannot start before index 0.");
+  x.context->graph.relations.add(
+      {Relation::Kind::within, x.shape()[position], kept, kept.empty() ? start + 1 : start});
+  return emit_from<Slice>(x, spliced(x.shape(), position, kept), {.position = position, .start = {start}});
+}
+
+constexpr Ref concat_at(Ref a, int in_a, Ref b, int in_b, Id whole) {
+  const Id first = a.shape()[in_a];
+  context_of(a, b).graph.relations.add({Relation::Kind::sum, whole, {first, b.shape()[in_b]}});
+  const Ref head = emit_from<Pad>(a, spliced(a.shape(), in_a, {whole}), {.position = in_a});
+  return head +
+         emit_from<Pad>(b, spliced(b.shape(), in_b, {whole}), {.position = in_b, .start = {.after = first}});
+}
+
+template <class First, class Second>
+struct ConcatenatedOperandsDiffer {
+  static_assert(never<First>,
+                "tgraph::concat: apart from the two that are joined, the dimensions must agree.");
+};
+
+}  // namespace detail
+
+/// As many indices of `From` as `To` has, beginning at `start`.
+template <Dimension From, Dimension To, AnyValue V>
+constexpr auto slice(V x, Index start = 0, detail::Where where = detail::Where::current()) {
+  using namespace detail;
+  return replace_dims<Dims<From>, From, Dims<To>>(x, where, [start](Ref ref, const Shape& /*shape*/) {
+    return slice_at(ref, position_in<From>(ref), Dims<To>::shape(ref.context->graph), start);
+  });
+}
+
+/// One index of `D`, which the result lacks.
+template <Dimension D, AnyValue V>
+constexpr auto take(V x, Index index, detail::Where where = detail::Where::current()) {
+  using namespace detail;
+  return replace_dims<Dims<D>, D, Dims<>>(x, where, [index](Ref ref, const Shape& /*shape*/) {
+    return slice_at(ref, position_in<D>(ref), {}, index);
+  });
+}
+
+/// `a` along `First`, then `b` along `Second`. The size of `Whole` follows from theirs.
+template <Dimension Whole, Dimension First, Dimension Second, AnyValue A, AnyValue B>
+constexpr auto concat(A a, B b, detail::Where where = detail::Where::current()) {
+  using namespace detail;
+  using RestA = Without<typename A::dims, Dims<First>>;
+  using RestB = Without<typename B::dims, Dims<Second>>;
+  return replace_dims<Dims<First>, First, Dims<Whole>>(a, where, [b](auto ref, const Shape& /*shape*/) {
+    if constexpr (!all_in<Dims<Second>, B>) {
+      return number(ref, 0);
+    } else if constexpr (OperandPair<A, B>::agree && takes<Add, typename A::element_type> &&
+                             checked < RestA::template inside<RestB> && RestB::template inside<RestA>,
+                         ConcatenatedOperandsDiffer < typename A::dims, typename B::dims >>) {
+      Context& context = context_of(ref, ref_of(b));
+      return concat_at(ref, position_in<First>(ref), ref_of(b), position_in<Second>(ref_of(b)),
+                       context.graph.dim(Whole::spec));
+    } else {
+      return number(ref, 0);
+    }
+  });
+}
+
+}  // namespace tgraph

@@ -1,0 +1,71 @@
+// A limit on memory, and sizes in bytes as people write them.
+#pragma once
+
+#include <cmath>
+#include <iomanip>
+#include <limits>
+#include <map>
+#include <tgraph/core/dtype.hpp>
+#include <tgraph/core/error.hpp>
+
+namespace tgraph {
+
+/// The most that a rank may take for everything but weights, gradients and optimizer state.
+class Budget {
+ public:
+  /// No limit.
+  Budget() = default;
+
+  static Budget bytes(Index count) { return {static_cast<double>(count), false}; }
+
+  /// Of the plan's `unchunked_activation_bytes`.
+  static Budget percent(double share) { return {share, true}; }
+
+  /// From text such as `256MiB`, `1.5 GB`, `4096` (bytes) or `25%`.
+  explicit Budget(const std::string& text) {
+    const std::map<std::string, double> units = {
+        {"", 1},     {"B", 1},    {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40},
+        {"kB", 1e3}, {"KB", 1e3}, {"MB", 1e6},     {"GB", 1e9},     {"TB", 1e12},    {"%", 1}};
+    std::istringstream in(text);
+    in.imbue(std::locale::classic());
+    double number = 0;
+    std::string unit;
+    const bool has_number = static_cast<bool>(in >> number);
+    in >> unit >> std::ws;
+    if (!has_number || !in.eof() || !units.contains(unit)) {
+      detail::fail("tgraph: cannot read the budget '", text, "'. Write it as in 256MiB, 2GB, 4096 or 25%.");
+    }
+    *this = {number * units.at(unit), unit == "%"};
+  }
+
+  /// In bytes, given the base of a percentage.
+  [[nodiscard]] Index limit(Index unchunked_bytes) const {
+    constexpr double unlimited = 0x1p62;
+    const double limit = is_percent_ ? amount_ * static_cast<double>(unchunked_bytes) / 100 : amount_;
+    return static_cast<Index>(std::min(limit, unlimited));
+  }
+
+ private:
+  Budget(double amount, bool is_percent) : amount_(amount), is_percent_(is_percent) {
+    if (!(amount > 0))
+      detail::fail("tgraph: the budget is ", amount, is_percent ? "%" : " bytes", "; it must be above 0.");
+  }
+
+  double amount_ = std::numeric_limits<double>::infinity();
+  bool is_percent_ = false;
+};
+
+namespace detail {
+
+/// `12.4 MiB`, rounded up, so that a budget copied from it is enough.
+inline std::string bytes_text(Index bytes) {
+  constexpr const char* units[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+  auto amount = static_cast<double>(bytes);
+  std::size_t unit = 0;
+  for (; amount >= 1024 && unit + 1 < std::size(units); ++unit) amount /= 1024;
+  return text(std::fixed, std::setprecision(unit == 0 ? 0 : 1), std::ceil(amount * 10) / 10, " ",
+              units[unit]);
+}
+
+}  // namespace detail
+}  // namespace tgraph

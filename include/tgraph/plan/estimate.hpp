@@ -1,0 +1,150 @@
+// A graph with its storage worked out, and what it would take to run: memory exactly, and time by a model.
+// The model's rates are fixed, so that every rank makes the same plan.
+#pragma once
+
+#include <tgraph/lower/arena.hpp>
+
+namespace tgraph::detail {
+
+/// What a plan is made for.
+struct Target {
+  GlobalSizes sizes;
+  MeshPosition mesh;  // of the fullest rank
+  Kernels kernels;
+  int workers = 1;
+};
+
+class Lowered {
+ public:
+  Lowered(Graph graph, const Target& target)
+      : graph_(std::move(graph)), target_(&target), storage_(graph_), kernels_(graph_.size(), nullptr) {
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (!has_kernel(graph_[id].op->role)) continue;
+      kernels_[id] = &find_kernel(target.kernels, graph_, id);
+      if (kernels_[id]->scratch != nullptr || graph_[id].op->work == Work::products) {
+        heavy_.push_back({id, rule_of(graph_, id)});
+      }
+    }
+    measure();
+  }
+
+  [[nodiscard]] const Graph& graph() const { return graph_; }
+  [[nodiscard]] const Storage& storage() const { return storage_; }
+  [[nodiscard]] const Ranges& ranges() const { return ranges_; }
+  [[nodiscard]] const Kernel* kernel(Id id) const { return kernels_[id]; }
+
+  /// The chunk loops that hold any node.
+  [[nodiscard]] std::vector<Id> loops() const {
+    std::vector<Id> found;
+    for (Id scope = 0; scope < graph_.scopes.size(); ++scope) {
+      if (graph_.scopes[scope].chunk != 0 && storage_.spans().first[scope] != none) found.push_back(scope);
+    }
+    return found;
+  }
+
+  [[nodiscard]] Index grains(Id loop) const { return ranges_.grains(graph_, graph_.scopes[loop].dim); }
+  [[nodiscard]] Index chunk(Id loop) const { return std::min(graph_.scopes[loop].chunk, grains(loop)); }
+
+  void set_chunk(Id loop, Index chunk) {
+    graph_.scopes[loop].chunk = chunk;
+    measure();
+  }
+
+  /// The buffers' blocks, then one for each kernel's scratch.
+  [[nodiscard]] const Table<Block>& blocks() const { return blocks_; }
+
+  [[nodiscard]] Id peak_node() const {
+    return static_cast<Id>(std::ranges::max_element(live_) - live_.begin());
+  }
+  [[nodiscard]] Index peak_bytes() const { return live_[peak_node()]; }
+
+  /// The peak, and what the layout wastes between blocks.
+  [[nodiscard]] Index arena_bytes() const {
+    Table<Block> blocks = blocks_;
+    return lay_out(blocks);
+  }
+
+  /// How far memory stands above `level`, summed over the kernels, which chunking leaves the same in number.
+  [[nodiscard]] double excess(Index level) const {
+    double sum = 0;
+    for (Id id = 0; id < graph_.size(); ++id) {
+      const bool counts = kernels_[id] != nullptr || graph_[id].op->role == Role::own;
+      if (counts && live_[id] > level) sum += static_cast<double>(live_[id] - level);
+    }
+    return sum;
+  }
+
+  [[nodiscard]] double seconds() const {
+    constexpr double call = 5e-7;
+    constexpr double per_byte = 1 / 15e9;
+    constexpr double per_product = 1 / 75e9;
+    Table<double> in_scope(graph_.scopes.size());
+    for (Id id = 0; id < graph_.size(); ++id) {
+      const NodeRecord& node = graph_[id];
+      if (leaves_loop(node.op->role) && node.op->role != Role::last && !storage_[id].hosts) {
+        in_scope[node.attrs.loop] += call + 2 * per_byte * bytes(node.in[0]);
+      } else if (kernels_[id] != nullptr) {
+        in_scope[node.scope] += call + per_byte * traffic(id);
+      }
+    }
+    for (const auto& [id, rule] : heavy_) {
+      double products = 1;
+      for (const Factor& factor : rule.factors) products *= static_cast<double>(ranges_[factor.dim].size);
+      in_scope[graph_[id].scope] += per_product * products;
+    }
+    double total = 0;
+    for (Id scope = 0; scope < graph_.scopes.size(); ++scope) {
+      double time = in_scope[scope];
+      for (Id loop = scope; loop != top_scope && time > 0; loop = graph_.scopes[loop].parent) {
+        time *= static_cast<double>(ranges_.passes(graph_, loop));
+      }
+      total += time;
+    }
+    return total;
+  }
+
+ private:
+  void measure() {
+    sizes_ = target_->sizes;
+    sizes_.extend(graph_);
+    ranges_.reset(graph_, sizes_, target_->mesh);
+    blocks_ = buffer_blocks(graph_, storage_, ranges_);
+    for (const auto& [id, rule] : heavy_) {
+      blocks_.add({id, id, scratch_bytes(*kernels_[id], rule, ranges_, target_->workers)});
+    }
+    live_ = live_bytes(blocks_, graph_.size());
+  }
+
+  [[nodiscard]] double bytes(Id id) const {
+    auto count = static_cast<double>(size_of(graph_[id].dtype));
+    for (const Id dim : graph_[id].shape) count *= static_cast<double>(ranges_[dim].size);
+    return count;
+  }
+
+  [[nodiscard]] double traffic(Id id) const {
+    const NodeRecord& node = graph_[id];
+    if (node.op->work == Work::lookup) return 2 * bytes(node.op->sparse ? node.in[0] : id);
+    double read = 0;
+    for (const Id operand : node.in) read += storage_.holds(id, operand) ? 0 : bytes(operand);
+    return read + (storage_[id].hosts || node.op->sparse ? read : bytes(id));
+  }
+
+  Graph graph_;
+  const Target* target_;
+  Storage storage_;
+  Table<const Kernel*> kernels_;
+  std::vector<std::pair<Id, Rule>> heavy_;  // the nodes whose memory or time follows their factors
+  GlobalSizes sizes_;
+  Ranges ranges_;
+  Table<Block> blocks_;
+  Table<Index> live_;
+};
+
+/// The base of a percentage budget: the peak with no chunks, no writing in place and no scratch.
+inline Index unchunked_bytes(const Lowered& plain) {
+  const Storage storage(plain.graph(), false);
+  return std::ranges::max(
+      live_bytes(buffer_blocks(plain.graph(), storage, plain.ranges()), plain.graph().size()));
+}
+
+}  // namespace tgraph::detail

@@ -1,0 +1,87 @@
+// A graph in arrays of fixed size. What constant evaluation allocates cannot outlive it; this can.
+#pragma once
+
+#include <tgraph/runtime/record.hpp>
+
+namespace tgraph::detail {
+
+template <class T, int Room>
+struct FrozenTable {
+  T items[static_cast<unsigned>(Room)]{};
+  int count = 0;  // may exceed the room, and then there are no items
+
+  [[nodiscard]] constexpr int size() const { return count; }
+  constexpr const T& operator[](Id id) const { return items[id]; }
+
+  template <class Source>
+  constexpr void assign(const Source& source) {
+    count = source.size();
+    for (Id id = 0; id < count && count <= Room; ++id) items[id] = source[id];
+  }
+};
+
+/// Calls `visit(a's table, b's table)` for each table but the nodes.
+template <class A, class B, class Visit>
+constexpr void zip_side_tables(A& a, B& b, const Visit& visit) {
+  visit(a.dims, b.dims);
+  visit(a.relations, b.relations);
+  visit(a.scopes, b.scopes);
+  visit(a.inputs, b.inputs);
+  visit(a.parameters, b.parameters);
+  visit(a.settings, b.settings);
+  visit(a.axes, b.axes);
+  visit(a.results, b.results);
+}
+
+template <int Nodes, int Others>
+struct Frozen {
+  FrozenTable<NodeRecord, Nodes> nodes;
+  FrozenTable<DimRecord, Others> dims;
+  FrozenTable<Relation, Others> relations;
+  FrozenTable<Scope, Others> scopes;
+  FrozenTable<Argument, Others> inputs;
+  FrozenTable<Argument, Others> parameters;
+  FrozenTable<SettingRecord, Others> settings;
+  FrozenTable<std::string_view, Others> axes;
+  FrozenTable<Id, Others> results;
+  int longest_other = 0;
+
+  template <class Source>
+  constexpr explicit Frozen(const Source& source) {
+    nodes.assign(source.nodes);
+    zip_side_tables(*this, source, [this](auto& table, const auto& from) {
+      table.assign(from);
+      longest_other = std::max(longest_other, from.size());
+    });
+  }
+
+  [[nodiscard]] constexpr bool is_whole() const { return nodes.size() <= Nodes && longest_other <= Others; }
+
+  [[nodiscard]] Graph thaw() const {
+    Graph graph;
+    const auto copy = [](auto& table, const auto& from) {
+      table = {};
+      for (Id id = 0; id < from.size(); ++id) table.add(from[id]);
+    };
+    copy(graph.nodes, nodes);
+    zip_side_tables(graph, *this, copy);
+    return graph;
+  }
+};
+
+/// A model's graph, as a constant. Sizes are known only after the passes have run, so they run once into
+/// ample room, and again only for a graph that outgrows it.
+template <auto Model, bool Trains>
+struct FrozenModel {
+  static constexpr Frozen<1024, 128> ample{build_graph<Model>(Trains)};
+  using Exact = Frozen<ample.nodes.size(), ample.longest_other>;
+  static constexpr Exact graph = [] {
+    if constexpr (ample.is_whole()) {
+      return Exact(ample);
+    } else {
+      return Exact(build_graph<Model>(Trains));
+    }
+  }();
+};
+
+}  // namespace tgraph::detail

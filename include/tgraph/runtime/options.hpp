@@ -1,0 +1,55 @@
+// What a launch tells `bind`, and what `bind` tells of the plan that it made.
+#pragma once
+
+#include <tgraph/comm/communicator.hpp>
+#include <tgraph/lower/fold.hpp>
+#include <tgraph/plan/budget.hpp>
+#include <tgraph/shard/mesh_shape.hpp>
+
+namespace tgraph {
+
+struct Options {
+  /// The sizes that neither the types nor the weights give. For an input's dimension it is an upper bound.
+  Sizes sizes = {};
+  Budget budget = {};
+  /// With none given, the mesh's first axis takes all ranks.
+  MeshShape mesh = {};
+  /// Null for one rank. It must outlive the program. All ranks bind and run together, with equal options,
+  /// weights and inputs.
+  Communicator* communicator = nullptr;
+  /// For this rank. 0 divides OMP_NUM_THREADS among the ranks of the process.
+  int threads = 0;
+  /// Values for the model's Settings, by name.
+  detail::SettingValues settings = {};
+
+  // For a trainer:
+
+  /// The most that the global gradient norm may be. 0 is no limit.
+  double clip = 0;
+  /// Weight decay applies to parameters of two dimensions or more, not counting layers, except these.
+  std::vector<std::string> no_decay = {};
+  /// Of dropout.
+  std::uint64_t seed = 0;
+};
+
+struct Collective {
+  std::string kind;  // "all_reduce"
+  std::string axis;
+  std::string of;   // what it combines, in words
+  Index bytes = 0;  // in a step, on the fullest rank
+};
+
+/// Sizes are those of the fullest rank.
+struct Plan {
+  /// The arena: all but weights, gradients and optimizer state.
+  Index activation_bytes = 0;
+  /// The most that is alive at once with no chunks, recomputation, writing in place or kernel scratch.
+  Index unchunked_activation_bytes = 0;
+  /// Weights, gradients and optimizer state.
+  Index state_bytes = 0;
+  std::vector<Collective> collectives;
+  /// A few lines for people to read. Their wording may change.
+  std::string summary;
+};
+
+}  // namespace tgraph

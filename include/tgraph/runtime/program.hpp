@@ -1,0 +1,126 @@
+// `bind`, and what it returns: a Program that evaluates a model, or a Trainer that steps an optimizer.
+#pragma once
+
+#include <tgraph/runtime/bound.hpp>
+#include <tgraph/runtime/compiled.hpp>
+#include <tgraph/runtime/tensor.hpp>
+
+namespace tgraph {
+namespace detail {
+
+template <auto Model>
+using WeightsOf = Weights<typename Signature<Model>::Parameters>;
+
+template <auto Model, bool Trains>
+class BoundModel {
+ public:
+  [[nodiscard]] const Plan& plan() const { return bound_->plan(); }
+
+  /// The graph as it runs, with its chunk loops and recomputation.
+  [[nodiscard]] std::string text() const { return to_text(bound_->graph()); }
+
+ protected:
+  using Source = FrozenModel<Model, Trains>;
+
+  BoundModel(std::shared_ptr<const WeightStore> weights, const Options& options, int slots)
+      : bound_(std::make_unique<Bound>(Source::graph.thaw(), Lifted<Source>::kernels(), std::move(weights),
+                                       options, slots)) {}
+
+  template <class... Views>
+  void run(AnyRule rule, const Views&... inputs) {
+    bound_->run(std::array<RawView, sizeof...(Views)>{raw_view(inputs)...}, rule);
+  }
+
+  std::unique_ptr<Bound> bound_;
+};
+
+template <class V>
+auto results_as(const Bound& bound, std::type_identity<V> /*result*/) {
+  return TensorsOf<V>::view(bound.result(0));
+}
+
+template <class... Vs>
+auto results_as(const Bound& bound, std::type_identity<std::tuple<Vs...>> /*results*/) {
+  int number = 0;
+  return std::tuple<typename TensorsOf<Vs>::View...>{TensorsOf<Vs>::view(bound.result(number++))...};
+}
+
+}  // namespace detail
+
+template <auto Model, class Inputs = typename detail::Signature<Model>::Inputs>
+class Program;
+
+/// One thread at a time may call it. Programs that share weights may run at once.
+template <auto Model, class... Inputs>
+class Program<Model, std::tuple<Inputs...>> : public detail::BoundModel<Model, false> {
+ public:
+  Program(const detail::WeightsOf<Model>& weights, const Options& options)
+      : Program::BoundModel(detail::WeightAccess::store(weights), options, detail::none) {}
+
+  explicit Program(const Options& options)
+    requires std::same_as<typename detail::Signature<Model>::Parameters, detail::NoParameters>
+      : Program::BoundModel(std::make_shared<detail::WeightStore>(), options, detail::none) {}
+
+  /// Returns a TensorView, or a tuple of them, which is valid until the next call. Every rank takes the
+  /// whole of the inputs, and gets the whole of the results.
+  auto operator()(typename detail::TensorsOf<Inputs>::View... inputs) {
+    this->run({}, inputs...);
+    return results_as(*this->bound_, std::type_identity<typename detail::Signature<Model>::Result>{});
+  }
+};
+
+struct StepResult {
+  double loss = 0;       // before the update
+  double grad_norm = 0;  // before clipping
+};
+
+template <auto Loss, UpdateRule Rule, class Inputs = typename detail::Signature<Loss>::Inputs>
+class Trainer;
+
+template <auto Loss, UpdateRule Rule, class... Inputs>
+class Trainer<Loss, Rule, std::tuple<Inputs...>> : public detail::BoundModel<Loss, true> {
+  using Result = typename detail::Signature<Loss>::Result;
+  static_assert(std::same_as<Result, Value<f32>> || std::same_as<Result, Value<f64>>,
+                "tgraph::bind: a loss function returns one floating Value with no dimensions.");
+
+ public:
+  Trainer(detail::WeightsOf<Loss>& weights, const Rule& rule, const Options& options)
+      : Trainer::BoundModel((rule.validate(), detail::WeightAccess::store(weights)), options, Rule::slots),
+        rule_(rule) {}
+
+  /// Computes the loss and its gradients, and updates the weights. After an Error, they are unchanged.
+  StepResult step(typename detail::TensorsOf<Inputs>::View... inputs) {
+    rule_.validate();
+    this->run({&rule_, &detail::sweep_with<Rule>}, inputs...);
+    const detail::Bound& bound = *this->bound_;
+    return {detail::TensorsOf<Result>::view(bound.result(0))(),
+            std::sqrt(detail::TensorsOf<Value<f64>>::view(bound.result(1))())};
+  }
+
+  /// Its settings may change between steps, as a schedule changes the rate.
+  Rule& optimizer() { return rule_; }
+
+ private:
+  Rule rule_;
+};
+
+/// Plans a model for the given sizes, mesh and budget, and takes all the memory that it will use.
+template <auto Model>
+Program<Model> bind(const detail::WeightsOf<Model>& weights, const Options& options = {}) {
+  return {weights, options};
+}
+
+/// For a model with no parameters.
+template <auto Model>
+Program<Model> bind(const Options& options = {}) {
+  return Program<Model>(options);
+}
+
+/// Plans the training of `weights` on a loss function.
+template <auto Loss, UpdateRule Rule>
+Trainer<Loss, Rule> bind(detail::WeightsOf<Loss>& weights, const Rule& optimizer,
+                         const Options& options = {}) {
+  return {weights, optimizer, options};
+}
+
+}  // namespace tgraph

@@ -1,0 +1,94 @@
+// From a model function to its graph: the passes that run while the program compiles.
+#pragma once
+
+#include <tgraph/graph/verify.hpp>
+#include <tgraph/optim/fuse.hpp>
+
+namespace tgraph::detail {
+
+/// The parameters of a model that takes none.
+struct NoParameters {};
+
+template <class Function>
+struct SignatureOf;
+
+/// A model takes Values, which are its inputs, and at most one parameter struct, in any order.
+template <class Returned, class... Arguments>
+struct SignatureOf<Returned (*)(Arguments...)> {
+  template <class A>
+  using IfInput = std::conditional_t<is_value<A>, std::tuple<A>, std::tuple<>>;
+  template <class A>
+  using IfParameters = std::conditional_t<is_value<A>, std::tuple<>, std::tuple<A>>;
+
+  using All = std::tuple<std::remove_cvref_t<Arguments>...>;
+  using Inputs = decltype(std::tuple_cat(IfInput<std::remove_cvref_t<Arguments>>{}...));
+  using Structs =
+      decltype(std::tuple_cat(IfParameters<std::remove_cvref_t<Arguments>>{}..., std::tuple<NoParameters>{}));
+  using Parameters = std::tuple_element_t<0, Structs>;
+  using Result = Returned;
+
+  static_assert(std::tuple_size_v<Structs> <= 2,
+                "tgraph: a model takes Values and at most one parameter struct.");
+  static_assert(is_values<Result>, "tgraph: a model returns a Value or a std::tuple of Values.");
+};
+
+template <auto Model>
+using Signature = SignatureOf<decltype(+Model)>;
+
+/// Adds the leaves of `Parameters` to the graph's table, and has `emit(index)` make the node of each.
+template <class Parameters, class Emit>
+constexpr Parameters declare_parameters(Graph& graph, const Emit& emit) {
+  Parameters parameters{};
+  for_each_leaf(parameters, [&]<class V>(V& leaf, const LeafPlace& place) {
+    Shape shape;
+    for (const DimSpec& dim : stored_dims(leaf, place)) shape.push_back(graph.dim(dim));
+    const int index =
+        graph.parameters.add({dtype_of<typename V::element_type>, shape, place.path, place.stacks});
+    leaf = Access::wrap<V>(emit(index));
+  });
+  return parameters;
+}
+
+template <class A>
+constexpr A declare_argument(Context& context) {
+  Graph& graph = context.graph;
+  if constexpr (AnyValue<A>) {
+    const Argument input{dtype_of<typename A::element_type>, A::dims::shape(graph)};
+    return Access::wrap<A>(
+        context.emit<Input>(input.dtype, input.shape, {}, {.index = graph.inputs.add(input)}));
+  } else {
+    return declare_parameters<A>(graph, [&](int index) {
+      const Argument& parameter = graph.parameters[index];
+      return context.emit<Parameter>(parameter.dtype, parameter.shape, {}, {.index = index});
+    });
+  }
+}
+
+/// Makes the program of a recorded context: for training, the loss is its first result.
+constexpr Graph finish_graph(Context& context, bool training) {
+  Graph& graph = context.graph;
+  if (training) add_training(context);
+  tidy(graph);
+  propagate(graph);
+  fuse_updates(context);
+  deliver_results(graph);
+  tidy(graph);
+  verify(graph);
+  return std::move(graph);
+}
+
+template <auto Model>
+constexpr Graph build_graph(bool training) {
+  Context context;
+  const auto record = [&]<class... As>(std::type_identity<std::tuple<As...>> /*arguments*/) {
+    std::tuple<As...> arguments{declare_argument<As>(context)...};  // braces keep the order
+    for (const Ref result : refs_of(std::apply(+Model, arguments))) {
+      if (result.id == none) fail("tgraph: a model returns a Value that nothing was assigned to.");
+      context.graph.results.add(result.id);
+    }
+  };
+  record(std::type_identity<typename Signature<Model>::All>{});
+  return finish_graph(context, training);
+}
+
+}  // namespace tgraph::detail

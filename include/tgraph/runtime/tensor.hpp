@@ -1,0 +1,128 @@
+// Data going into a program and coming out: dense, row-major, with typed dimensions.
+#pragma once
+
+#include <array>
+#include <span>
+#include <tgraph/graph/extents.hpp>
+#include <tgraph/graph/operators.hpp>
+#include <valarray>
+
+namespace tgraph {
+namespace detail {
+
+template <class... Ds>
+Index checked_count(const std::array<Index, sizeof...(Ds)>& sizes) {
+  constexpr std::array<DimSpec, sizeof...(Ds)> dims = {Ds::spec...};
+  Index count = 1;
+  for (std::size_t p = 0; p < dims.size(); ++p) {
+    if (sizes[p] < 1 || (dims[p].fixed != 0 && dims[p].fixed != sizes[p])) {
+      fail("tgraph: a tensor gives ", dims[p].name, " the size ", sizes[p], "; it must be ",
+           dims[p].fixed == 0 ? "at least 1" : text(dims[p].fixed), ".");
+    }
+    count = checked_product(count, sizes[p]);
+  }
+  return count;
+}
+
+}  // namespace detail
+
+/// A view of memory that someone else owns. `T` is const for one that only reads.
+template <class T, Dimension... Ds>
+  requires Element<std::remove_const_t<T>>
+class TensorView {
+ public:
+  using Shape = std::array<Index, sizeof...(Ds)>;
+
+  TensorView(const Shape& sizes, std::span<T> values) : sizes_(sizes), values_(values) {
+    const Index count = detail::checked_count<Ds...>(sizes);
+    if (count != std::ssize(values)) {
+      detail::fail("tgraph: a tensor of ", count, " elements was given ", values.size(), " values.");
+    }
+  }
+
+  template <class Writable>
+    requires std::same_as<const Writable, T>
+  TensorView(const TensorView<Writable, Ds...>& other) : sizes_(other.sizes()), values_(other.values()) {}
+
+  [[nodiscard]] const Shape& sizes() const { return sizes_; }
+  [[nodiscard]] std::span<T> values() const { return values_; }
+
+  /// Checks its indices.
+  template <std::integral... Is>
+    requires(sizeof...(Is) == sizeof...(Ds))
+  T& operator()(Is... indices) const {
+    const Shape at = {static_cast<Index>(indices)...};
+    Index offset = 0;
+    for (std::size_t p = 0; p < at.size(); ++p) {
+      if (at[p] < 0 || at[p] >= sizes_[p]) {
+        detail::fail("tgraph: the index ", at[p], " is out of range for a dimension of size ", sizes_[p],
+                     ".");
+      }
+      offset = offset * sizes_[p] + at[p];
+    }
+    return values_[static_cast<std::size_t>(offset)];
+  }
+
+ private:
+  Shape sizes_;
+  std::span<T> values_;
+};
+
+/// Owns its elements.
+template <Element T, Dimension... Ds>
+class Tensor {
+ public:
+  using Shape = std::array<Index, sizeof...(Ds)>;
+
+  /// Zeros.
+  explicit Tensor(const Shape& sizes)
+      : sizes_(sizes), values_(static_cast<std::size_t>(detail::checked_count<Ds...>(sizes))) {}
+
+  Tensor(TensorView<const T, Ds...> view)
+      : sizes_(view.sizes()), values_(view.values().data(), view.values().size()) {}
+  Tensor(const Shape& sizes, std::initializer_list<T> values)
+      : Tensor(TensorView<const T, Ds...>(sizes, std::span(values))) {}
+
+  [[nodiscard]] const Shape& sizes() const { return sizes_; }
+  [[nodiscard]] std::span<T> values() { return {std::begin(values_), values_.size()}; }
+  [[nodiscard]] std::span<const T> values() const { return {std::begin(values_), values_.size()}; }
+
+  operator TensorView<const T, Ds...>() const { return {sizes_, values()}; }
+
+  T& operator()(std::integral auto... indices) { return TensorView<T, Ds...>(sizes_, values())(indices...); }
+  const T& operator()(std::integral auto... indices) const {
+    return TensorView<const T, Ds...>(*this)(indices...);
+  }
+
+ private:
+  Shape sizes_;
+  std::valarray<T> values_;  // not std::vector, which packs bool
+};
+
+namespace detail {
+
+template <class T, class... Ds>
+RawView raw_view(const TensorView<const T, Ds...>& view) {
+  Extents sizes;
+  for (const Index size : view.sizes()) sizes.push_back(size);
+  return dense_view(const_cast<T*>(view.values().data()), dtype_of<T>, sizes);
+}
+
+/// The tensor types that go with a Value type.
+template <class V>
+struct TensorsOf;
+template <class T, class... Ds>
+struct TensorsOf<Value<T, Ds...>> {
+  using View = TensorView<const T, Ds...>;
+  using Owner = Tensor<T, Ds...>;
+
+  /// `dense` is row-major.
+  static View view(const RawView& dense) {
+    typename View::Shape sizes{};
+    std::ranges::copy(dense.sizes, sizes.begin());
+    return {sizes, {reinterpret_cast<const T*>(dense.data), static_cast<std::size_t>(dense.count())}};
+  }
+};
+
+}  // namespace detail
+}  // namespace tgraph

@@ -1,0 +1,7 @@
+// All of tgraph but its file formats (io/) and MPI (comm/mpi.hpp), which need other libraries.
+#pragma once
+
+#include <tgraph/comm/threads.hpp>
+#include <tgraph/nn/layers.hpp>
+#include <tgraph/runtime/eager.hpp>
+#include <tgraph/runtime/program.hpp>
