@@ -19,6 +19,8 @@ using tgraph::detail::shape_text;
 
 constexpr Index max_batch_tokens = Index{1} << 30;
 
+}  // namespace
+
 void check_length(Index length, const Config& config, const std::string& context) {
   if (length > config.positions) {
     fail(context, "a sequence of ", length, " tokens is past the model's limit of ", config.positions,
@@ -35,8 +37,6 @@ void check_ids(const std::vector<i64>& ids, const Config& config, const std::str
          are_labels ? ", and -100 is ignored." : ".");
   }
 }
-
-}  // namespace
 
 Batches::Batches(Index rows, Index length, std::vector<i64> inputs, std::vector<i64> labels)
     : rows_(rows), length_(length), inputs_(std::move(inputs)), labels_(std::move(labels)) {}

@@ -58,6 +58,12 @@ class Batches {
   std::vector<i64> labels_;  // empty for a text, whose labels are its inputs shifted by one
 };
 
+/// Refuses a sequence that is longer than the model's positions. The message begins with `context`.
+void check_length(Index length, const Config& config, const std::string& context);
+
+/// Refuses ids that the vocabulary lacks, and says that they are in `where`.
+void check_ids(const std::vector<i64>& ids, const Config& config, const std::string& where, bool are_labels);
+
 /// The bytes of a file or a pipe.
 std::string read_file(const std::filesystem::path& path);
 

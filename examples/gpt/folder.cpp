@@ -1,4 +1,4 @@
-// Stages the files of a model folder and replaces them together.
+// Finds the weights in a model folder; stages a folder's files and replaces them together.
 #include "folder.hpp"
 
 #include <nlohmann/json.hpp>
@@ -38,6 +38,16 @@ void stage_text(StagedFiles& files, const fs::path& path, const std::string& con
 }
 
 }  // namespace
+
+std::optional<fs::path> find_weights(const fs::path& folder) {
+  const fs::path weights = folder / "model.safetensors";
+  if (fs::exists(fs::symlink_status(weights))) return weights;
+  for (const char* other : {"model.safetensors.index.json", "pytorch_model.bin",
+                            "pytorch_model.bin.index.json", "tf_model.h5", "flax_model.msgpack"}) {
+    if (fs::exists(folder / other)) fail(weights.string(), " is missing, and ", other, " is not supported.");
+  }
+  return std::nullopt;
+}
 
 void save_folder(const fs::path& destination, const fs::path& source, const Config& config,
                  const tgraph::SafetensorsWriter& weights) {

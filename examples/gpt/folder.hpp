@@ -1,12 +1,17 @@
-// Saves a model as a folder that both `transformers` and `--model` load.
+// Model folders, as both `transformers` and `--model` load them.
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <tgraph/io/safetensors.hpp>
 
 #include "config.hpp"
 
 namespace gpt {
+
+/// The folder's file of weights; none if it has no weights at all. Weights in another format are refused,
+/// rather than taken for a request for random ones.
+std::optional<std::filesystem::path> find_weights(const std::filesystem::path& folder);
 
 /// Writes the weights and the config, and gives `destination` the tokenizer files of `source` and no
 /// others. The two may be one folder. After a failure, the files that were there are whole.

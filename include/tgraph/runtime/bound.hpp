@@ -3,6 +3,7 @@
 
 #include <tgraph/graph/verify.hpp>
 #include <tgraph/runtime/interpreter.hpp>
+#include <tgraph/runtime/options.hpp>
 #include <tgraph/runtime/report.hpp>
 
 namespace tgraph::detail {

@@ -1,4 +1,4 @@
-// What a launch tells `bind`, and what `bind` tells of the plan that it made.
+// What a launch tells `bind`.
 #pragma once
 
 #include <tgraph/comm/communicator.hpp>
@@ -30,26 +30,6 @@ struct Options {
   std::vector<std::string> no_decay = {};
   /// Of dropout.
   std::uint64_t seed = 0;
-};
-
-struct Collective {
-  std::string kind;  // "all_reduce"
-  std::string axis;
-  std::string of;   // what it combines, in words
-  Index bytes = 0;  // in a step, on the fullest rank
-};
-
-/// Sizes are those of the fullest rank.
-struct Plan {
-  /// The arena: all but weights, gradients and optimizer state.
-  Index activation_bytes = 0;
-  /// The most that is alive at once with no chunks, recomputation, writing in place or kernel scratch.
-  Index unchunked_activation_bytes = 0;
-  /// Weights, gradients and optimizer state.
-  Index state_bytes = 0;
-  std::vector<Collective> collectives;
-  /// A few lines for people to read. Their wording may change.
-  std::string summary;
 };
 
 }  // namespace tgraph

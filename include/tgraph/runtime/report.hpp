@@ -2,7 +2,7 @@
 #pragma once
 
 #include <tgraph/plan/planner.hpp>
-#include <tgraph/runtime/options.hpp>
+#include <tgraph/runtime/plan.hpp>
 #include <tgraph/runtime/updater.hpp>
 
 namespace tgraph::detail {

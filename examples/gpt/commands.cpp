@@ -1,0 +1,169 @@
+// Binds the model and runs it. The commands share this file so that their kernels compile once.
+#include "commands.hpp"
+
+#include <iostream>
+#include <random>
+
+#include "data.hpp"
+#include "report.hpp"
+#include "tokenizer.hpp"
+#include "weights.hpp"
+
+namespace gpt {
+namespace {
+
+namespace tg = tgraph;
+using tg::detail::fail;
+using Tokens = tg::TensorView<const i64, model::Batch, model::Seq>;
+
+Weights load_weights(const Flags& flags, const Config& config, bool speaks) {
+  if (const auto file = find_weights(flags.model)) return read_weights(*file, config);
+  if (speaks) std::cerr << flags.model << " has no model.safetensors: starting from random weights.\n";
+  return random_weights(config, flags.seed);
+}
+
+Batches load_batches(const Flags& flags, const Config& config) {
+  if (flags.batches) return Batches::from_file(*flags.batches, config);
+  return Batches::from_tokens(Tokenizer(flags.model).encode(read_file(*flags.text)), flags.batch,
+                              flags.seq.value_or(std::min<Index>(64, config.positions)), config);
+}
+
+tg::Options options_for(const Flags& flags, const Config& config, Index rows, Index length) {
+  return {.sizes = {tg::size<model::Batch>(rows), tg::size<model::Seq>(length)},
+          .budget = flags.budget ? tg::Budget(*flags.budget) : tg::Budget(),
+          .mesh = tg::MeshShape(flags.mesh),
+          .settings = {{"epsilon", config.epsilon}, {"dropout", flags.dropout}},
+          .clip = flags.clip,
+          .no_decay = {factored_bias},
+          .seed = flags.seed};
+}
+
+/// One rank's part in `train` or `eval`. Rank 0 reports and saves.
+struct Run {
+  const Flags& flags;
+  const Config& config;
+  const Batches& batches;
+  tg::Options options;
+
+  [[nodiscard]] bool speaks() const { return options.communicator->rank() == 0; }
+
+  void evaluate() const {
+    auto program = tg::bind<model::loss>(load_weights(flags, config, speaks()), options);
+    const Index steps = std::min(flags.steps.value_or(batches.count()), batches.count());
+    std::optional<Report> report;
+    if (speaks()) report.emplace(flags, program.plan(), steps);
+    for (Index step = 0; step < steps; ++step) {
+      const Batch batch = batches[step];
+      const Tokens::Shape shape = {batch.rows, batch.length};
+      const float loss = program({shape, batch.inputs}, {shape, batch.labels})();
+      if (report) report->step(batch, loss);
+    }
+    if (report) report->print_mean();
+  }
+
+  template <class Rule>
+  void train(Rule rule) const {
+    rule.lr = flags.lr;
+    rule.weight_decay = flags.weight_decay.value_or(rule.weight_decay);
+    Weights weights = load_weights(flags, config, speaks());
+    {
+      auto trainer = tg::bind<model::loss>(weights, rule, options);
+      const Index steps = flags.steps.value_or(batches.count());
+      std::optional<Report> report;
+      if (speaks()) report.emplace(flags, trainer.plan(), steps);
+      for (Index step = 0; step < steps; ++step) {
+        const Batch batch = batches.sample(step, flags.seed);
+        const Tokens::Shape shape = {batch.rows, batch.length};
+        const auto [loss, grad_norm] = trainer.step({shape, batch.inputs}, {shape, batch.labels});
+        if (report) report->step(batch, loss, grad_norm);
+        if (!std::isfinite(grad_norm)) {
+          fail("training diverged: the gradient is not finite at step ", step + 1, ". Try a lower --lr.");
+        }
+      }
+    }  // Saving copies the weights, so the trainer gives its memory back first.
+    if (flags.save && speaks()) save_weights(weights, config, flags.model, *flags.save);
+  }
+
+  void start() const {
+    if (flags.command == "eval") return evaluate();
+    if (flags.optimizer == "sgd") return train(tg::Sgd{});
+    if (flags.optimizer == "momentum") return train(tg::Momentum{});
+    if (flags.optimizer == "adam") return train(tg::Adam{});
+    train(tg::AdamW{});
+  }
+};
+
+void run_on_mesh(const Flags& flags, tg::Communicator* processes) {
+  const Config config = read_config(flags.model);
+  const Batches batches = load_batches(flags, config);
+  const tg::Options options = options_for(flags, config, batches.rows(), batches.length());
+  if (flags.save && (processes == nullptr || processes->rank() == 0)) check_writable(*flags.save);
+  const auto rank = [&](tg::Communicator& ranks) {
+    Run run{flags, config, batches, options};
+    run.options.communicator = &ranks;
+    run.start();
+  };
+  processes != nullptr ? rank(*processes) : tg::run_ranks(static_cast<int>(options.mesh.ranks()), rank);
+}
+
+i64 sample(std::span<const float> logits, double temperature, std::mt19937_64& random) {
+  if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
+    fail("the model's logits are not finite.");
+  }
+  const auto top = std::ranges::max_element(logits);
+  if (temperature == 0) return top - logits.begin();
+  std::vector<double> odds;
+  for (const float logit : logits) odds.push_back(std::exp((logit - *top) / temperature));
+  return std::discrete_distribution<i64>(odds.begin(), odds.end())(random);
+}
+
+void generate(const Flags& flags) {
+  if (!(flags.temperature >= 0)) fail("--temperature is ", flags.temperature, "; it must not be negative.");
+  const Config config = read_config(flags.model);
+  const Tokenizer tokenizer(flags.model);
+  std::vector<i64> tokens = tokenizer.encode(flags.prompt);
+  if (tokens.empty() && !config.eos)
+    fail("--prompt is empty, and the model has no end-of-text token to start from.");
+  if (tokens.empty()) tokens.push_back(*config.eos);
+  check_length(std::ssize(tokens), config, "--prompt: ");
+  check_ids(tokens, config, "the prompt", false);
+
+  const Index window = std::min(std::ssize(tokens) + flags.tokens, config.positions);
+  auto program =
+      tg::bind<model::next_logits>(load_weights(flags, config, true), options_for(flags, config, 1, window));
+  write_plan(flags, program.plan());
+  // A vocabulary may be padded past the tokenizer's.
+  const auto known = static_cast<std::size_t>(std::min(config.vocab, tokenizer.size()));
+  std::mt19937_64 random(flags.seed);
+  std::cout << flags.prompt << std::flush;
+  for (Index added = 0; added < flags.tokens; ++added) {
+    const Index length = std::min(std::ssize(tokens), window);
+    const auto logits = program({{1, length}, std::span(tokens.end() - length, tokens.end())});
+    tokens.push_back(sample(logits.values().first(known), flags.temperature, random));
+    if (tokens.back() == config.eos) break;
+    std::cout << tokenizer.decode(tokens.back()) << std::flush;
+  }
+  std::cout << '\n';
+}
+
+void tokenize(const Flags& flags) {
+  read_config(flags.model);  // a folder that is no model would pass for one whose tokens are bytes
+  const std::string text = flags.text ? read_file(*flags.text) : flags.prompt;
+  if (text.empty()) fail("empty text: there is nothing to tokenize.");
+  const char* gap = "";
+  for (const i64 id : Tokenizer(flags.model).encode(text)) std::cout << std::exchange(gap, " ") << id;
+  std::cout << '\n';
+}
+
+}  // namespace
+
+void run_command(const Flags& flags, tg::Communicator* processes) {
+  if (flags.command == "train" || flags.command == "eval") {
+    run_on_mesh(flags, processes);
+  } else if (processes == nullptr || processes->rank() == 0) {
+    flags.command == "generate" ? generate(flags) : tokenize(flags);
+  }
+  if (!std::cout.flush()) fail("cannot write to standard output.");
+}
+
+}  // namespace gpt

@@ -1,0 +1,36 @@
+// The command line.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <tgraph/core/dtype.hpp>
+
+namespace gpt {
+
+struct Flags {
+  std::string command;
+  std::string model;
+  std::optional<std::string> text, batches;
+  tgraph::Index batch = 4;
+  std::optional<tgraph::Index> seq, steps;
+  std::uint64_t seed = 0;
+
+  std::string optimizer = "adamw";
+  double lr = 3e-4;
+  std::optional<double> weight_decay;
+  double clip = 0;
+  double dropout = 0;
+
+  std::string mesh;
+  std::optional<std::string> budget, log, plan, save;
+
+  std::string prompt;
+  tgraph::Index tokens = 64;
+  double temperature = 0.8;
+};
+
+/// Prints the help and returns nothing, if that is what was asked for. Throws on a mistake.
+std::optional<Flags> parse_flags(int argc, char** argv);
+
+}  // namespace gpt

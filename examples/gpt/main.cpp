@@ -1,0 +1,79 @@
+// Starts a command, alone or as one of mpirun's processes, and turns a failure into one message.
+#include <chrono>
+#include <cstdlib>
+#include <iostream>
+#include <thread>
+
+#include "commands.hpp"
+
+#ifdef TGRAPH_WITH_MPI
+#include <tgraph/comm/mpi.hpp>
+#endif
+
+namespace {
+
+/// The failure's message, if there is one.
+std::optional<std::string> attempt(int argc, char** argv, tgraph::Communicator* processes) {
+  try {
+    if (const auto flags = gpt::parse_flags(argc, argv)) gpt::run_command(*flags, processes);
+    return std::nullopt;
+  } catch (const std::bad_alloc&) {
+    return "out of memory.";
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+}
+
+int complain(const std::string& message) {
+  std::cerr << "gpt: " + message + "\n";
+  return EXIT_FAILURE;
+}
+
+/// Starting MPI in a lone process takes a noticeable time, so it is left alone unless a launcher asks.
+bool launched_by_mpi() {
+  return std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr || std::getenv("PMI_SIZE") != nullptr ||
+         std::getenv("PMIX_RANK") != nullptr;
+}
+
+#ifdef TGRAPH_WITH_MPI
+
+// Most mistakes stop all ranks alike, and then the first alone reports. A rank that fails by itself cannot
+// tell the others, which may be in a collective, so after a short wait it ends the job.
+int run_under_mpi(int argc, char** argv) {
+  using namespace std::chrono_literals;
+  int provided = 0;
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
+  int status = EXIT_SUCCESS;
+  {
+    tgraph::MpiCommunicator world(MPI_COMM_WORLD);
+    const auto failure = attempt(argc, argv, &world);
+    int first_failed = failure ? world.rank() : world.size();
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Iallreduce(MPI_IN_PLACE, &first_failed, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD, &request);
+    const auto deadline = std::chrono::steady_clock::now() + 3s;
+    for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE), done == 0;
+         std::this_thread::sleep_for(1ms)) {
+      if (failure && std::chrono::steady_clock::now() > deadline)
+        MPI_Abort(MPI_COMM_WORLD, complain(*failure));
+    }
+    if (first_failed == world.rank()) status = complain(*failure);
+  }
+  MPI_Finalize();
+  return status;
+}
+
+#else
+
+int run_under_mpi(int /*argc*/, char** /*argv*/) {
+  return complain("this build has no MPI. Install it and build again, or use --mesh without mpirun.");
+}
+
+#endif
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  if (launched_by_mpi()) return run_under_mpi(argc, argv);
+  const auto failure = attempt(argc, argv, nullptr);
+  return failure ? complain(*failure) : EXIT_SUCCESS;
+}

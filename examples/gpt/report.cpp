@@ -1,0 +1,84 @@
+// Formats plans, progress and log lines.
+#include "report.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
+#include <iomanip>
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <system_error>
+#include <tgraph/core/error.hpp>
+
+namespace gpt {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+void check_written(std::ostream& file, const std::string& path) {
+  if (!file.flush())
+    tgraph::detail::fail("cannot write ", path, ": ", std::generic_category().message(errno), ".");
+}
+
+double seconds(std::chrono::steady_clock::duration time) {
+  return std::chrono::duration<double>(time).count();
+}
+
+}  // namespace
+
+void write_plan(const Flags& flags, const tgraph::Plan& plan) {
+  if (!flags.plan) return;
+  Json json = {{"activation_bytes", plan.activation_bytes},
+               {"unchunked_activation_bytes", plan.unchunked_activation_bytes},
+               {"state_bytes", plan.state_bytes},
+               {"collectives", Json::array()}};
+  for (const auto& [kind, axis, of, bytes] : plan.collectives) {
+    json["collectives"].push_back({{"kind", kind}, {"axis", axis}, {"of", of}, {"bytes", bytes}});
+  }
+  std::ofstream file(*flags.plan);
+  check_written(file << json.dump(2) << '\n', *flags.plan);
+}
+
+Report::Report(const Flags& flags, const tgraph::Plan& plan, Index steps)
+    : log_path_(flags.log), steps_(steps) {
+  write_plan(flags, plan);
+  if (log_path_) {
+    log_.open(*log_path_);
+    check_written(log_, *log_path_);
+  }
+  std::cout << plan.summary << std::flush;
+  start_ = last_step_ = last_print_ = Clock::now();
+}
+
+void Report::step(const Batch& batch, double loss, std::optional<double> grad_norm) {
+  const Clock::time_point now = Clock::now();
+  const auto labels =
+      static_cast<double>(std::ssize(batch.labels) - std::ranges::count(batch.labels, ignored_label));
+  ++step_;
+  tokens_ += static_cast<double>(batch.inputs.size());
+  labels_ += labels;
+  if (labels > 0) total_loss_ += loss * labels;
+  if (log_path_) {
+    Json line = {{"step", step_}, {"loss", loss}, {"ms", 1000 * seconds(now - last_step_)}};
+    if (grad_norm) line["grad_norm"] = *grad_norm;
+    check_written(log_ << line << '\n', *log_path_);
+  }
+  if (step_ == 1 || step_ == steps_ || seconds(now - last_print_) >= 2) {
+    const double elapsed = seconds(now - start_);
+    const double left = elapsed / static_cast<double>(step_) * static_cast<double>(steps_ - step_);
+    std::cout << std::fixed << "step " << step_ << "/" << steps_ << "  loss " << std::setprecision(4) << loss
+              << "  " << std::setprecision(0) << tokens_ / elapsed << " tokens/s  " << left << " s left\n"
+              << std::flush;
+    last_print_ = now;
+  }
+  last_step_ = Clock::now();
+}
+
+void Report::print_mean() const {
+  const double loss = total_loss_ / labels_;
+  std::cout << std::fixed << std::setprecision(4) << "mean loss " << loss << ", perplexity "
+            << std::setprecision(2) << std::exp(loss) << ", over " << std::setprecision(0) << labels_
+            << " labels\n";
+}
+
+}  // namespace gpt

@@ -1,0 +1,41 @@
+// What a run tells: its plan and progress on standard output, and the files of --plan and --log.
+#pragma once
+
+#include <chrono>
+#include <fstream>
+#include <optional>
+#include <tgraph/runtime/plan.hpp>
+
+#include "data.hpp"
+#include "flags.hpp"
+
+namespace gpt {
+
+/// Writes the file of --plan, if there is one.
+void write_plan(const Flags& flags, const tgraph::Plan& plan);
+
+class Report {
+ public:
+  /// Prints the plan, and starts the clock.
+  Report(const Flags& flags, const tgraph::Plan& plan, Index steps);
+
+  /// Call it after each step. `grad_norm` is for training.
+  void step(const Batch& batch, double loss, std::optional<double> grad_norm = {});
+
+  /// Prints the mean loss over all labels so far.
+  void print_mean() const;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::optional<std::string> log_path_;
+  std::ofstream log_;
+  Index steps_;
+  Index step_ = 0;
+  double tokens_ = 0;
+  double labels_ = 0;
+  double total_loss_ = 0;
+  Clock::time_point start_, last_step_, last_print_;
+};
+
+}  // namespace gpt
