@@ -1,0 +1,37 @@
+// Seeded random models, and ways to run them. One seed gives the same model recorded or eager.
+#pragma once
+
+#include <vector>
+
+#include "library.hpp"
+
+namespace support {
+
+struct Features {
+  bool gradients = true;
+  bool scans = true;
+  bool dropout = false;
+  int axes = 0;  // of the mesh; with any, some values are annotated
+};
+
+/// Each result, dense.
+using Outputs = std::vector<std::vector<double>>;
+
+/// The finished graph: f64 inputs, a few results, then the gradient for each input.
+tg::detail::Graph random_graph(unsigned seed, const Features& features);
+
+/// The same model with every op computed at once, scans unrolled and annotations ignored.
+Outputs run_eagerly(unsigned seed, const Features& features);
+
+tg::Sizes random_graph_sizes();
+
+/// Binds a graph whose inputs are f64, and runs it twice on fixed values. Dropout is on.
+Outputs run(tg::detail::Graph graph, tg::Options options = {}, tg::Plan* plan = nullptr);
+
+/// The largest difference, relative to the largest value of its result, or to 1.
+double difference(const Outputs& a, const Outputs& b);
+
+/// Sums in another order stay far below this in f64.
+inline constexpr double rounding = 1e-10;
+
+}  // namespace support
