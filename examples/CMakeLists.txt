@@ -10,13 +10,20 @@ if(NOT PCRE2_FOUND)
 endif()
 
 # The parts of the gpt example that need no graph. Tests and benchmarks include them as <gpt/...>.
-set(support_sources gpt/config.cpp gpt/data.cpp gpt/folder.cpp gpt/tokenizer.cpp gpt/vocabulary.cpp)
+set(json_sources gpt/config.cpp gpt/data.cpp gpt/folder.cpp gpt/report.cpp gpt/vocabulary.cpp)
+set(support_sources ${json_sources} gpt/tokenizer.cpp)
 add_library(gpt_support STATIC ${support_sources})
 target_include_directories(gpt_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(gpt_support PUBLIC tgraph::io PRIVATE tgraph_own PCRE2::8BIT)
 
-file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} gpt/*.cpp)
-list(REMOVE_ITEM sources ${support_sources})
-if(sources)
-  tgraph_program(gpt SOURCES ${sources} LINK gpt_support CLI11::CLI11 $<TARGET_NAME_IF_EXISTS:tgraph::mpi>)
-endif()
+# Most of these files' compile time goes to the JSON library, so they share one copy of it.
+# clang-tidy needs a compile command for each file, and so scripts/lint turns this off.
+option(TGRAPH_UNITY "Compile the gpt example's JSON code as one file" ON)
+set_target_properties(gpt_support PROPERTIES UNITY_BUILD ${TGRAPH_UNITY} UNITY_BUILD_MODE GROUP)
+set_source_files_properties(${json_sources} PROPERTIES UNITY_GROUP json)
+target_compile_options(gpt_support PRIVATE $<$<CONFIG:Release>:-O2>)
+
+tgraph_program(gpt SOURCES gpt/commands.cpp gpt/flags.cpp gpt/main.cpp
+  LINK gpt_support CLI11::CLI11 $<TARGET_NAME_IF_EXISTS:tgraph::mpi>)
+# Flags are parsed once, and optimizing CLI11 takes longer than the rest of its compilation.
+set_source_files_properties(gpt/flags.cpp PROPERTIES COMPILE_OPTIONS -O0)
