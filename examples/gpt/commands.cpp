@@ -16,9 +16,12 @@ namespace tg = tgraph;
 using tg::detail::fail;
 using Tokens = tg::TensorView<const i64, model::Batch, model::Seq>;
 
-Weights load_weights(const Flags& flags, const Config& config, bool speaks) {
+void flush_output() {
+  if (!std::cout.flush()) fail("cannot write to standard output.");
+}
+
+Weights load_weights(const Flags& flags, const Config& config) {
   if (const auto file = find_weights(flags.model)) return read_weights(*file, config);
-  if (speaks) std::cerr << flags.model << " has no model.safetensors: starting from random weights.\n";
   return random_weights(config, flags.seed);
 }
 
@@ -48,7 +51,7 @@ struct Run {
   [[nodiscard]] bool speaks() const { return options.communicator->rank() == 0; }
 
   void evaluate() const {
-    auto program = tg::bind<model::loss>(load_weights(flags, config, speaks()), options);
+    auto program = tg::bind<model::loss>(load_weights(flags, config), options);
     const Index steps = std::min(flags.steps.value_or(batches.count()), batches.count());
     std::optional<Report> report;
     if (speaks()) report.emplace(flags, program.plan(), steps);
@@ -65,7 +68,7 @@ struct Run {
   void train(Rule rule) const {
     rule.lr = flags.lr;
     rule.weight_decay = flags.weight_decay.value_or(rule.weight_decay);
-    Weights weights = load_weights(flags, config, speaks());
+    Weights weights = load_weights(flags, config);
     {
       auto trainer = tg::bind<model::loss>(weights, rule, options);
       const Index steps = flags.steps.value_or(batches.count());
@@ -81,7 +84,9 @@ struct Run {
         }
       }
     }  // Saving copies the weights, so the trainer gives its memory back first.
-    if (flags.save && speaks()) save_weights(weights, config, flags.model, *flags.save);
+    if (!flags.save || !speaks()) return;
+    save_weights(weights, config, flags.model, *flags.save);
+    std::cout << "saved to " << *flags.save << '\n';
   }
 
   void start() const {
@@ -107,9 +112,7 @@ void run_on_mesh(const Flags& flags, tg::Communicator* processes) {
 }
 
 i64 sample(std::span<const float> logits, double temperature, std::mt19937_64& random) {
-  if (!std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); })) {
-    fail("the model's logits are not finite.");
-  }
+  if (!all_finite(logits)) fail("the model's logits are not finite.");
   const auto top = std::ranges::max_element(logits);
   if (temperature == 0) return top - logits.begin();
   std::vector<double> odds;
@@ -118,19 +121,19 @@ i64 sample(std::span<const float> logits, double temperature, std::mt19937_64& r
 }
 
 void generate(const Flags& flags) {
-  if (!(flags.temperature >= 0)) fail("--temperature is ", flags.temperature, "; it must not be negative.");
   const Config config = read_config(flags.model);
   const Tokenizer tokenizer(flags.model);
   std::vector<i64> tokens = tokenizer.encode(flags.prompt);
-  if (tokens.empty() && !config.eos)
+  if (tokens.empty() && !config.eos) {
     fail("--prompt is empty, and the model has no end-of-text token to start from.");
+  }
   if (tokens.empty()) tokens.push_back(*config.eos);
   check_length(std::ssize(tokens), config, "--prompt: ");
   check_ids(tokens, config, "the prompt", false);
 
   const Index window = std::min(std::ssize(tokens) + flags.tokens, config.positions);
   auto program =
-      tg::bind<model::next_logits>(load_weights(flags, config, true), options_for(flags, config, 1, window));
+      tg::bind<model::next_logits>(load_weights(flags, config), options_for(flags, config, 1, window));
   write_plan(flags, program.plan());
   // A vocabulary may be padded past the tokenizer's.
   const auto known = static_cast<std::size_t>(std::min(config.vocab, tokenizer.size()));
@@ -141,9 +144,12 @@ void generate(const Flags& flags) {
     const auto logits = program({{1, length}, std::span(tokens.end() - length, tokens.end())});
     tokens.push_back(sample(logits.values().first(known), flags.temperature, random));
     if (tokens.back() == config.eos) break;
-    std::cout << tokenizer.decode(tokens.back()) << std::flush;
+    std::cout << tokenizer.decode(tokens.back());
+    flush_output();
   }
   std::cout << '\n';
+  flush_output();
+  std::cerr << random_weights_notice(flags);  // last, so that it never stands beside an error
 }
 
 void tokenize(const Flags& flags) {
@@ -158,12 +164,13 @@ void tokenize(const Flags& flags) {
 }  // namespace
 
 void run_command(const Flags& flags, tg::Communicator* processes) {
+  check_outputs(flags);
   if (flags.command == "train" || flags.command == "eval") {
     run_on_mesh(flags, processes);
   } else if (processes == nullptr || processes->rank() == 0) {
     flags.command == "generate" ? generate(flags) : tokenize(flags);
   }
-  if (!std::cout.flush()) fail("cannot write to standard output.");
+  flush_output();
 }
 
 }  // namespace gpt

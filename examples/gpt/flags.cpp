@@ -2,42 +2,84 @@
 #include "flags.hpp"
 
 #include <CLI/CLI.hpp>
+#include <charconv>
+#include <cmath>
 #include <limits>
+#include <tgraph/core/error.hpp>
 
 namespace gpt {
 namespace {
 
-constexpr tgraph::Index most = std::numeric_limits<std::int32_t>::max();
+using tgraph::detail::fail;
+using tgraph::detail::text;
+
+/// Writes the number anew, because CLI11 would read 010 as octal.
+CLI::Validator integer_from(std::uint64_t least,
+                            std::uint64_t most = std::numeric_limits<std::int32_t>::max()) {
+  const auto check = [=](std::string& word) {
+    std::uint64_t value = 0;
+    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
+    if (error != std::errc() || end != word.data() + word.size() || value < least || value > most) {
+      return text("'", word, "' is not an integer from ", least, " to ", most, ".");
+    }
+    word = std::to_string(value);
+    return std::string();
+  };
+  return {check, ""};
+}
+
+CLI::Validator number_below(double limit = std::numeric_limits<double>::infinity()) {
+  const auto check = [=](const std::string& word) {
+    double value = 0;
+    if (CLI::detail::lexical_cast(word, value) && value >= 0 && value < limit) return std::string();
+    return text("'", word, "' is not a finite number of at least 0",
+                std::isinf(limit) ? "" : text(" and below ", limit), ".");
+  };
+  return {check, ""};
+}
+
+/// CLI11 takes an empty value for none, so that `--save "$UNSET"` would train and save nothing.
+template <class Value>
+CLI::Option* add_word(CLI::App& command, const char* flag, Value& value, const char* kind, const char* help) {
+  const auto check = [](const std::string& word) {
+    return std::string(word.empty() ? "the value is empty." : "");
+  };
+  return command.add_option(flag, value, help)->type_name(kind)->check(check);
+}
 
 void add_data_flags(CLI::App& command, Flags& flags) {
   auto* source = command.add_option_group("Data");
-  source->add_option("--text", flags.text, "A text file");
-  auto* batches = source->add_option("--batches", flags.batches,
-                                     "Safetensors with input_ids and labels of [steps, batch, seq]");
+  add_word(*source, "--text", flags.text, "FILE", "A text");
+  auto* batches = add_word(*source, "--batches", flags.batches, "FILE",
+                           "Safetensors with input_ids and labels of [steps, batch, seq]");
   source->require_option(1);
-  const CLI::Range positive(tgraph::Index{1}, most);
-  command.add_option("--batch", flags.batch, "Sequences in a step")->check(positive)->excludes(batches);
+  const CLI::Validator positive = integer_from(1);
+  command.add_option("--batch", flags.batch, "Sequences in a step")->transform(positive)->excludes(batches);
   command.add_option("--seq", flags.seq, "Tokens in a sequence; 64, or the model's limit if less")
-      ->check(positive)
+      ->transform(positive)
       ->excludes(batches);
-  command.add_option("--steps", flags.steps, "By default, as many as cover the data once")->check(positive);
-  command.add_option("--mesh", flags.mesh, "As dp=2. Ranks are threads, or those of mpirun");
-  command.add_option("--log", flags.log, "A file for a line of JSON a step");
+  command.add_option("--steps", flags.steps, "By default, as many as cover the data once")
+      ->transform(positive);
+  add_word(command, "--mesh", flags.mesh, "AXIS=SIZE", "As dp=2. Ranks are threads, or those of mpirun");
+  add_word(command, "--log", flags.log, "FILE", "Gets a line of JSON a step");
 }
 
 void add_training_flags(CLI::App& command, Flags& flags) {
-  command.add_option("--optimizer", flags.optimizer)
+  command.add_option("--optimizer", flags.optimizer, "With PyTorch's arithmetic")
       ->check(CLI::IsMember({"adamw", "adam", "sgd", "momentum"}));
-  command.add_option("--lr", flags.lr, "The learning rate");
-  command.add_option("--weight-decay", flags.weight_decay, "On matrices only; 0.01 for adamw, otherwise 0");
-  command.add_option("--clip", flags.clip, "The most that the gradient norm may be; 0 is off");
-  command.add_option("--dropout", flags.dropout, "On embeddings, attention weights and residual branches");
-  command.add_option("--save", flags.save, "A folder for the trained model");
+  command.add_option("--lr", flags.lr, "The learning rate")->check(number_below());
+  command.add_option("--weight-decay", flags.weight_decay, "On matrices only; 0.01 for adamw, otherwise 0")
+      ->check(number_below());
+  command.add_option("--clip", flags.clip, "The most that the gradient norm may be; 0 is off")
+      ->check(number_below());
+  command.add_option("--dropout", flags.dropout, "On embeddings, attention weights and residual branches")
+      ->check(number_below(1));
+  add_word(command, "--save", flags.save, "DIR", "Gets the trained model");
 }
 
 }  // namespace
 
-std::optional<Flags> parse_flags(int argc, char** argv) {
+std::optional<Flags> parse_flags(int argc, char** argv, bool speaks) {
   Flags flags;
   CLI::App app("Trains and runs GPT-2 with tgraph.");
   app.require_subcommand(1);
@@ -48,31 +90,39 @@ std::optional<Flags> parse_flags(int argc, char** argv) {
   auto* tokenize = app.add_subcommand("tokenize", "Print the token ids of a text");
 
   for (auto* command : {train, eval, generate, tokenize}) {
-    command->add_option("--model", flags.model, "A Hugging Face GPT-2 folder")->required();
+    add_word(*command, "--model", flags.model, "DIR",
+             "A Hugging Face GPT-2 folder; config.json alone gives random weights")
+        ->required();
   }
   for (auto* command : {train, eval}) add_data_flags(*command, flags);
   add_training_flags(*train, flags);
   for (auto* command : {train, eval, generate}) {
-    command->add_option("--seed", flags.seed, "Of random weights, batches, dropout and sampling");
-    command->add_option("--budget", flags.budget, "A rank's memory for activations, as 256MiB or 25%");
-    command->add_option("--plan", flags.plan, "A file for the plan, as JSON");
+    command->add_option("--seed", flags.seed, "Of random weights, batches, dropout and sampling")
+        ->transform(integer_from(0, std::numeric_limits<std::uint64_t>::max()));
+    add_word(*command, "--budget", flags.budget, "SIZE", "A rank's memory for activations, as 256MiB or 25%");
+    add_word(*command, "--plan", flags.plan, "FILE", "Gets the plan, as JSON");
   }
   generate->add_option("--prompt", flags.prompt, "The text to continue");
   generate
       ->add_option("--tokens", flags.tokens,
                    "The most to add. Past the model's limit, it sees only the latest")
-      ->check(CLI::Range(tgraph::Index{0}, most));
-  generate->add_option("--temperature", flags.temperature, "0 takes the likeliest token");
+      ->transform(integer_from(0));
+  generate->add_option("--temperature", flags.temperature, "0 takes the likeliest token")
+      ->check(number_below());
   auto* source = tokenize->add_option_group("Data");
-  source->add_option("--text", flags.text, "A text file");
+  add_word(*source, "--text", flags.text, "FILE", "A text");
   source->add_option("--prompt", flags.prompt, "The text itself");
   source->require_option(1);
 
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& help) {
-    app.exit(help);
+    if (speaks) app.exit(help);
     return std::nullopt;
+  } catch (const CLI::ParseError&) {
+    if (!app.get_subcommands().empty()) throw;
+    fail(argc > 1 ? text("'", argv[1], "' is not a command") : "no command was given",
+         ". The commands are train, eval, generate and tokenize; see --help.");
   }
   flags.command = app.get_subcommands().front()->get_name();
   return flags;

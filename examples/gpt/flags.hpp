@@ -30,7 +30,7 @@ struct Flags {
   double temperature = 0.8;
 };
 
-/// Prints the help and returns nothing, if that is what was asked for. Throws on a mistake.
-std::optional<Flags> parse_flags(int argc, char** argv);
+/// Returns nothing if help was asked for, and prints it if this process `speaks`. Throws on a mistake.
+std::optional<Flags> parse_flags(int argc, char** argv, bool speaks);
 
 }  // namespace gpt

@@ -49,6 +49,12 @@ std::optional<fs::path> find_weights(const fs::path& folder) {
   return std::nullopt;
 }
 
+std::vector<fs::path> model_files(const fs::path& folder) {
+  std::vector<fs::path> files = {folder / "config.json", folder / "model.safetensors"};
+  for (const char* name : companions) files.push_back(folder / name);
+  return files;
+}
+
 void save_folder(const fs::path& destination, const fs::path& source, const Config& config,
                  const tgraph::SafetensorsWriter& weights) {
   std::error_code error;

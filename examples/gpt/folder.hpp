@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <optional>
 #include <tgraph/io/safetensors.hpp>
+#include <vector>
 
 #include "config.hpp"
 
@@ -12,6 +13,9 @@ namespace gpt {
 /// The folder's file of weights; none if it has no weights at all. Weights in another format are refused,
 /// rather than taken for a request for random ones.
 std::optional<std::filesystem::path> find_weights(const std::filesystem::path& folder);
+
+/// The files that loading a folder may read and saving it may replace, whether or not they exist.
+std::vector<std::filesystem::path> model_files(const std::filesystem::path& folder);
 
 /// Writes the weights and the config, and gives `destination` the tokenizer files of `source` and no
 /// others. The two may be one folder. After a failure, the files that were there are whole.

@@ -1,5 +1,6 @@
 // Starts a command, alone or as one of mpirun's processes, and turns a failure into one message.
 #include <chrono>
+#include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <thread>
@@ -15,7 +16,8 @@ namespace {
 /// The failure's message, if there is one.
 std::optional<std::string> attempt(int argc, char** argv, tgraph::Communicator* processes) {
   try {
-    if (const auto flags = gpt::parse_flags(argc, argv)) gpt::run_command(*flags, processes);
+    const bool speaks = processes == nullptr || processes->rank() == 0;
+    if (const auto flags = gpt::parse_flags(argc, argv, speaks)) gpt::run_command(*flags, processes);
     return std::nullopt;
   } catch (const std::bad_alloc&) {
     return "out of memory.";
@@ -53,8 +55,9 @@ int run_under_mpi(int argc, char** argv) {
     const auto deadline = std::chrono::steady_clock::now() + 3s;
     for (int done = 0; MPI_Test(&request, &done, MPI_STATUS_IGNORE), done == 0;
          std::this_thread::sleep_for(1ms)) {
-      if (failure && std::chrono::steady_clock::now() > deadline)
+      if (failure && std::chrono::steady_clock::now() > deadline) {
         MPI_Abort(MPI_COMM_WORLD, complain(*failure));
+      }
     }
     if (first_failed == world.rank()) status = complain(*failure);
   }
@@ -73,6 +76,10 @@ int run_under_mpi(int /*argc*/, char** /*argv*/) {
 }  // namespace
 
 int main(int argc, char** argv) {
+#ifdef SIGXFSZ
+  // A limit on file size then fails the write, as a full disk does, and a save clears up after itself.
+  std::signal(SIGXFSZ, SIG_IGN);
+#endif
   if (launched_by_mpi()) return run_under_mpi(argc, argv);
   const auto failure = attempt(argc, argv, nullptr);
   return failure ? complain(*failure) : EXIT_SUCCESS;

@@ -10,14 +10,24 @@
 #include <system_error>
 #include <tgraph/core/error.hpp>
 
+#include "folder.hpp"
+
 namespace gpt {
 namespace {
 
-using Json = nlohmann::ordered_json;
+namespace fs = std::filesystem;
+using tgraph::detail::fail;
 
 void check_written(std::ostream& file, const std::string& path) {
-  if (!file.flush())
-    tgraph::detail::fail("cannot write ", path, ": ", std::generic_category().message(errno), ".");
+  if (!file.flush()) fail("cannot write ", path, ": ", std::generic_category().message(errno), ".");
+}
+
+/// Either may be yet to be made. A device or a pipe loses nothing by being written to twice.
+bool same_file(const fs::path& a, const fs::path& b) {
+  std::error_code ignored;
+  if (fs::exists(a, ignored)) return fs::is_regular_file(a, ignored) && fs::equivalent(a, b, ignored);
+  const fs::path resolved = fs::weakly_canonical(fs::absolute(a), ignored);
+  return !resolved.empty() && resolved == fs::weakly_canonical(fs::absolute(b), ignored);
 }
 
 double seconds(std::chrono::steady_clock::duration time) {
@@ -26,12 +36,36 @@ double seconds(std::chrono::steady_clock::duration time) {
 
 }  // namespace
 
+void check_outputs(const Flags& flags) {
+  std::vector<std::pair<const char*, fs::path>> taken;
+  if (flags.text) taken.emplace_back("--text", *flags.text);
+  if (flags.batches) taken.emplace_back("--batches", *flags.batches);
+  for (const fs::path& file : model_files(flags.model)) taken.emplace_back("--model", file);
+  if (flags.save) {
+    for (const fs::path& file : model_files(*flags.save)) taken.emplace_back("--save", file);
+  }
+  const auto take = [&](const char* flag, const std::string& output) {
+    for (const auto& [owner, file] : taken) {
+      if (same_file(output, file)) fail(flag, " ", output, " would overwrite a file of ", owner, ".");
+    }
+    taken.emplace_back(flag, output);
+  };
+  if (flags.plan) take("--plan", *flags.plan);
+  if (flags.log) take("--log", *flags.log);
+}
+
+std::string random_weights_notice(const Flags& flags) {
+  if (find_weights(flags.model)) return "";
+  return tgraph::detail::text("weights: random, from seed ", flags.seed, " (", flags.model,
+                              " has no model.safetensors)\n");
+}
+
 void write_plan(const Flags& flags, const tgraph::Plan& plan) {
   if (!flags.plan) return;
-  Json json = {{"activation_bytes", plan.activation_bytes},
-               {"unchunked_activation_bytes", plan.unchunked_activation_bytes},
-               {"state_bytes", plan.state_bytes},
-               {"collectives", Json::array()}};
+  nlohmann::json json = {{"activation_bytes", plan.activation_bytes},
+                         {"unchunked_activation_bytes", plan.unchunked_activation_bytes},
+                         {"state_bytes", plan.state_bytes},
+                         {"collectives", nlohmann::json::array()}};
   for (const auto& [kind, axis, of, bytes] : plan.collectives) {
     json["collectives"].push_back({{"kind", kind}, {"axis", axis}, {"of", of}, {"bytes", bytes}});
   }
@@ -46,7 +80,7 @@ Report::Report(const Flags& flags, const tgraph::Plan& plan, Index steps)
     log_.open(*log_path_);
     check_written(log_, *log_path_);
   }
-  std::cout << plan.summary << std::flush;
+  std::cout << random_weights_notice(flags) << plan.summary << std::flush;
   start_ = last_step_ = last_print_ = Clock::now();
 }
 
@@ -59,7 +93,7 @@ void Report::step(const Batch& batch, double loss, std::optional<double> grad_no
   labels_ += labels;
   if (labels > 0) total_loss_ += loss * labels;
   if (log_path_) {
-    Json line = {{"step", step_}, {"loss", loss}, {"ms", 1000 * seconds(now - last_step_)}};
+    nlohmann::json line = {{"step", step_}, {"loss", loss}, {"ms", 1000 * seconds(now - last_step_)}};
     if (grad_norm) line["grad_norm"] = *grad_norm;
     check_written(log_ << line << '\n', *log_path_);
   }
@@ -75,7 +109,9 @@ void Report::step(const Batch& batch, double loss, std::optional<double> grad_no
 }
 
 void Report::print_mean() const {
+  if (labels_ == 0) fail("there is no loss to report: every label is ", ignored_label, ".");
   const double loss = total_loss_ / labels_;
+  if (!std::isfinite(loss)) fail("the loss is not finite: the model's weights overflow.");
   std::cout << std::fixed << std::setprecision(4) << "mean loss " << loss << ", perplexity "
             << std::setprecision(2) << std::exp(loss) << ", over " << std::setprecision(0) << labels_
             << " labels\n";

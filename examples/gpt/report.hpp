@@ -11,6 +11,12 @@
 
 namespace gpt {
 
+/// Refuses a --log or a --plan that would overwrite an input, a file of a model, or the other.
+void check_outputs(const Flags& flags);
+
+/// A line that says that the model starts from random weights; empty if its folder has weights.
+std::string random_weights_notice(const Flags& flags);
+
 /// Writes the file of --plan, if there is one.
 void write_plan(const Flags& flags, const tgraph::Plan& plan);
 

@@ -57,6 +57,10 @@ inline Weights random_weights(const Config& config, std::uint64_t seed) {
   return weights;
 }
 
+inline bool all_finite(std::span<const float> values) {
+  return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
+}
+
 inline Weights read_weights(const std::filesystem::path& path, const Config& config) {
   using tgraph::detail::fail;
   using tgraph::detail::shape_text;
@@ -72,9 +76,7 @@ inline Weights read_weights(const std::filesystem::path& path, const Config& con
     }
     std::vector<float> values(static_cast<std::size_t>(count));
     file.read<float>(name, values);
-    if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
-      fail(path.string(), ": ", name, " has values that are not finite.");
-    }
+    if (!all_finite(values)) fail(path.string(), ": ", name, " has values that are not finite.");
     unread.erase(name);
     return values;
   };
@@ -102,6 +104,11 @@ inline void save_weights(const Weights& weights, const Config& config, const std
                          const std::filesystem::path& destination) {
   tgraph::SafetensorsWriter writer;
   for_each_stored(weights, config, [&](const std::string& name, const auto& shape, const auto& view) {
+    // No gradient follows the last update to show that it overflowed.
+    if (!all_finite(view.values())) {
+      tgraph::detail::fail("training diverged: ", name,
+                           " is not finite, so nothing was saved. Try a lower --lr.");
+    }
     writer.add<float>("transformer." + name, shape, view.values());
   });
   save_folder(destination, source, config, writer);

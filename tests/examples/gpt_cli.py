@@ -1,0 +1,113 @@
+"""Runs the gpt example as a user would, on tiny models and data made in a temporary folder."""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+import subprocess
+import tempfile
+import unittest
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+CONFIG = {"vocab_size": 256, "n_positions": 32, "n_embd": 32, "n_head": 2, "n_layer": 2}
+TEXT = "".join(f"The quick brown fox jumps over {count} lazy dogs.\n" for count in range(12))
+HANG_SECONDS = 120
+
+Words = Sequence[object]
+
+
+class GptCase(unittest.TestCase):
+    """Each test runs in a folder of its own, which has `model/config.json` and `text.txt`."""
+
+    program: ClassVar[Path]
+    mpirun: ClassVar[str | None] = None
+
+    def setUp(self) -> None:
+        scratch = tempfile.TemporaryDirectory()
+        self.addCleanup(scratch.cleanup)
+        self.folder = Path(scratch.name)
+        self.make_model("model")
+        (self.folder / "text.txt").write_text(TEXT)
+
+    def two_processes(self) -> Words:
+        if self.mpirun is None:
+            self.skipTest("this build has no MPI")
+        return [self.mpirun, "-np", 2]
+
+    def make_model(self, name: str, **changes: object) -> str:
+        """Writes the folder's config.json, and leaves its other files."""
+        (self.folder / name).mkdir(exist_ok=True)
+        (self.folder / name / "config.json").write_text(json.dumps({**CONFIG, **changes}))
+        return name
+
+    def make_batches(self, name: str, inputs: list[list[int]], labels: list[list[int]]) -> str:
+        """One row a step."""
+        header, data = {}, b""
+        for key, rows in {"input_ids": inputs, "labels": labels}.items():
+            values = b"".join(struct.pack(f"<{len(row)}q", *row) for row in rows)
+            offsets = [len(data), len(data) + len(values)]
+            header[key] = {"dtype": "I64", "shape": [len(rows), 1, len(rows[0])], "data_offsets": offsets}
+            data += values
+        encoded = json.dumps(header).encode()
+        (self.folder / name).write_bytes(struct.pack("<Q", len(encoded)) + encoded + data)
+        return name
+
+    def contents(self, name: str) -> dict[str, bytes]:
+        return {path.name: path.read_bytes() for path in (self.folder / name).iterdir()}
+
+    def attempt(self, *words: object, launch: Words = ()) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            [str(word) for word in (*launch, self.program, *words)],
+            cwd=self.folder,
+            # Threads that spin while they wait would starve the tests that run beside this one.
+            env={
+                "OMP_WAIT_POLICY": "passive",
+                "OMPI_MCA_mpi_yield_when_idle": "1",
+                "OMPI_MCA_odls_base_sigkill_timeout": "0",
+                **os.environ,
+            },
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="backslashreplace",
+            timeout=HANG_SECONDS,
+            check=False,
+        )
+
+    def output(self, *words: object, launch: Words = ()) -> str:
+        done = self.attempt(*words, launch=launch)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        return done.stdout
+
+    def log(self, *words: object, launch: Words = ()) -> list[dict[str, float]]:
+        """Also leaves a file for `plan`."""
+        self.output(*words, "--log", "log.jsonl", "--plan", "plan.json", launch=launch)
+        return [json.loads(line) for line in (self.folder / "log.jsonl").read_text().splitlines()]
+
+    def plan(self) -> Any:
+        return json.loads((self.folder / "plan.json").read_text())
+
+    def refusal(self, cause: str, *words: object, launch: Words = ()) -> str:
+        """Expects a failure with one message, which matches the pattern `cause`."""
+        done = self.attempt(*words, launch=launch)
+        self.assertGreater(done.returncode, 0, done.stderr)
+        messages = done.stderr.splitlines()
+        if self.mpirun in launch:  # which adds its own account of the exit
+            messages = [line for line in messages if line.startswith("gpt: ")]
+        self.assertEqual(len(messages), 1, done.stderr)
+        self.assertRegex(messages[0], f"^gpt: .*{cause}")
+        return messages[0]
+
+
+def train(*flags: object, model: str = "model", steps: int = 3) -> Words:
+    return ["train", "--model", model, "--text", "text.txt", "--steps", steps, *flags]
+
+
+def evaluate(*flags: object, model: str = "model") -> Words:
+    return ["eval", "--model", model, "--text", "text.txt", *flags]
+
+
+def generate(*flags: object, model: str = "model") -> Words:
+    return ["generate", "--model", model, "--prompt", "The quick", *flags]

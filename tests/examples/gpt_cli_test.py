@@ -1,0 +1,228 @@
+"""Tests the gpt example through its command line. Usage: gpt_cli_test.py GPT [MPIRUN]"""
+
+from __future__ import annotations
+
+import math
+import re
+import shutil
+import sys
+import unittest
+from pathlib import Path
+
+from gpt_cli import TEXT, GptCase, Words, evaluate, generate, train
+
+
+class Results(GptCase):
+    def assert_same_run(self, found: list[dict[str, float]], expected: list[dict[str, float]]) -> None:
+        self.assertEqual(len(found), len(expected))
+        for step, line in enumerate(expected):
+            for key in line.keys() - {"ms"}:
+                self.assertAlmostEqual(found[step][key], line[key], delta=2e-5 * line[key], msg=key)
+
+    def test_each_optimizer_lowers_the_loss(self) -> None:
+        for optimizer, rate in {"adamw": 0.01, "adam": 0.01, "sgd": 0.3, "momentum": 0.1}.items():
+            with self.subTest(optimizer):
+                log = self.log(*train("--optimizer", optimizer, "--lr", rate, "--clip", 1, steps=40))
+                self.assertAlmostEqual(log[0]["loss"], math.log(256), delta=0.1)
+                self.assertLess(log[-1]["loss"], 0.7 * log[0]["loss"])
+
+    def test_log_and_plan_have_their_keys(self) -> None:
+        sizes = {"activation_bytes", "unchunked_activation_bytes", "state_bytes"}
+        log = self.log(*train())
+        self.assertEqual([line["step"] for line in log], [1, 2, 3])
+        self.assertEqual(set(log[0]), {"step", "loss", "ms", "grad_norm"})
+        self.assertEqual(set(self.plan()), {*sizes, "collectives"})
+        self.assertTrue(all(self.plan()[size] > 0 for size in sizes))
+        self.assertEqual(self.plan()["collectives"], [])
+        self.assertEqual(set(self.log(*evaluate())[0]), {"step", "loss", "ms"})
+
+    def test_a_budget_is_met_and_changes_no_result(self) -> None:
+        for words in (train("--batch", 8), train("--batch", 8, "--dropout", 0.1), evaluate("--batch", 8)):
+            expected = self.log(*words)
+            for percent in (50, 25):
+                with self.subTest(words=words, percent=percent):
+                    self.assert_same_run(self.log(*words, "--budget", f"{percent}%"), expected)
+                    limit = self.plan()["unchunked_activation_bytes"] * percent / 100
+                    self.assertLessEqual(self.plan()["activation_bytes"], limit)
+
+    def test_threads_give_the_results_of_one_rank(self) -> None:
+        for rows in (2, 5):  # fewer than the ranks, and not a multiple of them
+            for words in (train(), train("--dropout", 0.1, "--clip", 0.5), evaluate()):
+                expected = self.log(*words, "--batch", rows)
+                for mesh in ("dp=2", "dp=3"):
+                    with self.subTest(words=words, rows=rows, mesh=mesh):
+                        self.assert_same_run(self.log(*words, "--batch", rows, "--mesh", mesh), expected)
+                        self.assertTrue(self.plan()["collectives"])
+
+    def test_a_budget_and_a_mesh_combine(self) -> None:
+        words = train("--batch", 15, "--dropout", 0.1)
+        self.assert_same_run(self.log(*words, "--mesh", "dp=2", "--budget", "25%"), self.log(*words))
+
+    def test_processes_give_the_results_of_one_rank(self) -> None:
+        launch = self.two_processes()
+        for words, flags in (
+            (train("--batch", 1), ["--mesh", "dp=2"]),
+            (train("--batch", 15, "--dropout", 0.1), ["--budget", "50%"]),
+            (evaluate(), []),
+        ):
+            with self.subTest(words=words):
+                expected = self.log(*words)
+                self.assert_same_run(self.log(*words, *flags, launch=launch), expected)
+                self.assertTrue(self.plan()["collectives"])
+
+    def test_one_process_speaks(self) -> None:
+        for words in (["--help"], generate()):
+            self.assertEqual(self.output(*words, launch=self.two_processes()), self.output(*words))
+
+    def test_dropout_and_the_seed_change_the_loss(self) -> None:
+        losses = {self.log(*train(*flags))[0]["loss"] for flags in ([], ["--dropout", 0.1], ["--seed", 1])}
+        self.assertEqual(len(losses), 3)
+
+    def test_a_saved_model_goes_on_where_training_stopped(self) -> None:
+        batches = self.make_batches("one.safetensors", [[1, 2, 3, 4]], [[2, 3, -100, 5]])
+        data = ["--model", "model", "--batches", batches]
+        expected = self.log("train", *data, "--steps", 4)[-1]["loss"]
+        self.output("train", *data, "--steps", 3, "--mesh", "dp=2", "--save", "model")
+        self.assertAlmostEqual(self.log("eval", *data)[0]["loss"], expected, delta=1e-5)
+
+    def test_a_batch_with_no_labels_does_not_spoil_the_run(self) -> None:
+        batches = self.make_batches("gap.safetensors", [[1, 2], [1, 2]], [[-100, -100], [2, 3]])
+        log = self.log("train", "--model", "model", "--batches", batches)
+        self.assertEqual(log[0]["grad_norm"], 0)
+        self.assertAlmostEqual(log[1]["loss"], math.log(256), delta=0.5)
+
+    def test_generation_is_repeatable_and_continues_the_text(self) -> None:
+        self.output(*train("--lr", 0.01, "--batch", 8, "--clip", 1, "--save", "model", steps=200))
+        # The default of 64 tokens runs past the model's 32 positions.
+        greedy = self.output(*generate("--temperature", 0))
+        self.assertTrue(greedy.startswith("The quick brown fox"), greedy)
+        self.assertEqual(self.output(*generate("--temperature", 0, "--seed", 1, "--budget", "1MiB")), greedy)
+        samples = [self.output(*generate("--temperature", 2, "--seed", seed)) for seed in ("10", "010", "8")]
+        self.assertEqual(samples[0], samples[1])
+        self.assertNotEqual(samples[0], samples[2])
+
+    def test_random_weights_are_announced(self) -> None:
+        self.assertIn("weights: random", self.attempt(*generate()).stderr)
+        self.assertIn("weights: random", self.output(*train("--save", "model")))
+        self.assertNotIn("random", self.output(*train()))
+
+    def test_tokens_are_bytes_without_tokenizer_files(self) -> None:
+        ids = self.output("tokenize", "--model", "model", "--text", "text.txt").split()
+        self.assertEqual(bytes(map(int, ids)), TEXT.encode())
+
+
+class Refusals(GptCase):
+    def bad_inputs(self) -> list[tuple[str, Words]]:
+        """Patterns of causes, each with a command that has it."""
+        self.output(*train("--save", "saved"))
+        for name in ("truncated", "wider", "deeper", "shallower", "half_tokenizer"):
+            shutil.copytree(self.folder / "saved", self.folder / name)
+        weights = self.folder / "truncated/model.safetensors"
+        weights.write_bytes(weights.read_bytes()[:-100])
+        (self.folder / "half_tokenizer/vocab.json").write_text("{}")
+        (self.folder / self.make_model("pickled") / "pytorch_model.bin").touch()
+        (self.folder / self.make_model("cut") / "config.json").write_text('{"n_embd": ')
+        (self.folder / "empty.txt").touch()
+        bad_id = self.make_batches("id.safetensors", [[1, 256]], [[1, 2]])
+        return [
+            ("nowhere/config.json: No such file", train(model="nowhere")),
+            ("model.safetensors is missing", evaluate(model="pickled")),
+            ("merges.txt", train(model="half_tokenizer")),
+            ("cut/config.json: not valid JSON", train(model="cut")),
+            ("truncated/model.safetensors", train(model="truncated")),
+            ("has shape .* config.json implies", train(model=self.make_model("wider", n_embd=64))),
+            (r"h\.2\.", evaluate(model=self.make_model("deeper", n_layer=3))),
+            (r"no place for .*h\.1\.", generate(model=self.make_model("shallower", n_layer=1))),
+            ("activation_function", train(model=self.make_model("relu", activation_function="relu"))),
+            ("empty text", ["train", "--model", "model", "--text", "empty.txt"]),
+            ("token id 256 .* out of range", ["eval", "--model", "model", "--batches", bad_id]),
+            ("token id 104 .* out of range", train(model=self.make_model("few", vocab_size=100))),
+            ("33 tokens is past the model's limit of 32", train("--seq", 33)),
+            ("budget of 1.0 KiB is too small", train("--budget", "1KiB")),
+            ("diverged", train("--lr", 1e38)),
+            ("cannot write nowhere/log", train("--log", "nowhere/log")),  # on the first rank alone
+        ]
+
+    def test_bad_input_on_threads(self) -> None:
+        for cause, words in self.bad_inputs():
+            for mesh in [[]] if words[0] == "generate" else [[], ["--mesh", "dp=3"]]:
+                with self.subTest(cause, mesh=mesh):
+                    self.refusal(cause, *words, *mesh)
+
+    def test_bad_input_on_processes(self) -> None:
+        launch = self.two_processes()
+        for cause, words in [*self.bad_inputs(), ("needs 3 ranks, but 2", train("--mesh", "dp=3"))]:
+            with self.subTest(cause):
+                self.refusal(cause, *words, launch=launch)
+
+    def test_bad_flags(self) -> None:
+        for flag, values in {
+            "--lr": ["nan", "inf", "-1", "fast", ""],
+            "--clip": ["-1"],
+            "--weight-decay": ["nan"],
+            "--dropout": ["1"],
+            "--seed": ["-1", str(2**64)],
+            "--batch": ["0", "1.5", str(2**40)],
+            "--optimizer": ["lion"],
+            "--save": [""],
+            "--unknown": ["1"],
+        }.items():
+            for value in values:
+                with self.subTest(flag, value=value):
+                    self.refusal(flag, *train(flag, value))
+        self.refusal("no command")
+        self.refusal("'learn' is not a command", "learn")
+        self.refusal("cannot read the budget 'lots'", *train("--budget", "lots"))
+        self.refusal("no axis 'tp'", *train("--mesh", "tp=2"))
+        self.refusal("--temperature", *generate("--temperature", "nan"))
+        self.refusal("--prompt: .* limit", "generate", "--model", "model", "--prompt", "x" * 33)
+
+    def test_an_evaluation_needs_a_label(self) -> None:
+        batches = self.make_batches("none.safetensors", [[1, 2]], [[-100, -100]])
+        self.refusal("every label is -100", "eval", "--model", "model", "--batches", batches)
+
+    def test_the_least_budget_that_an_error_names_works(self) -> None:
+        for words in (train(), train("--mesh", "dp=3"), evaluate(), generate()):
+            with self.subTest(words=words):
+                message = self.refusal("too small", *words, "--budget", 1)
+                least = re.search(r"([\d.]+ \w+) \((\d+) bytes\)", message)
+                assert least, message
+                self.output(*words, "--budget", least[1])
+                self.output(*words, "--budget", least[2], "--plan", "plan.json")
+                self.assertLessEqual(self.plan()["activation_bytes"], int(least[2]))
+
+    def test_reports_overwrite_no_input(self) -> None:
+        (self.folder / "link").symlink_to("text.txt")
+        self.refusal("--log link would overwrite .* --text", *train("--log", "link"))
+        self.refusal("--plan .* --model", *generate("--plan", "./model/config.json"))
+        self.refusal("--log .* --model", *train("--log", "model/model.safetensors"))
+        self.refusal("--log .* --plan", *train("--log", "out", "--plan", "./out"))
+        self.assertEqual((self.folder / "text.txt").read_text(), TEXT)
+        self.output(*train("--log", "/dev/null", "--plan", "/dev/null"))
+
+    @unittest.skipUnless(Path("/dev/full").exists(), "no device that is always full")
+    def test_a_full_disk(self) -> None:
+        for flag in ("--log", "--plan"):
+            self.refusal("cannot write /dev/full", *train(flag, "/dev/full", "--mesh", "dp=2"))
+        self.refusal("standard output", *generate(), launch=["sh", "-c", 'exec "$@" >/dev/full', "sh"])
+
+    def test_a_failed_save_leaves_the_old_files_whole(self) -> None:
+        self.output(*train("--save", "model"))
+        before = self.contents("model")
+        small_files = ["sh", "-c", 'ulimit -f 16 && exec "$@"', "sh"]
+        self.refusal("model.safetensors: File too large", *train("--save", "model"), launch=small_files)
+        self.assertEqual(self.contents("model"), before)
+        self.refusal("nothing was saved", *train("--save", "model", "--lr", 1e300, steps=1))
+        self.assertEqual(self.contents("model"), before)
+
+    def test_an_impossible_save_is_refused_before_training(self) -> None:
+        self.refusal("cannot save to text.txt/model", *train("--save", "text.txt/model", "--log", "log"))
+        self.assertFalse((self.folder / "log").exists())
+
+
+if __name__ == "__main__":
+    if len(sys.argv) not in (2, 3):
+        sys.exit(__doc__)
+    GptCase.program = Path(sys.argv[1]).resolve()
+    GptCase.mpirun = sys.argv[2] if len(sys.argv) == 3 else None
+    unittest.main(argv=sys.argv[:1])
