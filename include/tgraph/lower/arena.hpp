@@ -63,7 +63,7 @@ inline Index lay_out(Table<Block>& blocks) {
   for (Block& block : blocks) {
     if (block.bytes > 0) order.push_back(&block);
   }
-  std::ranges::stable_sort(order, std::greater{}, &Block::bytes);
+  std::ranges::sort(order, {}, [](const Block* block) { return std::pair(-block->bytes, block); });
   std::vector<const Block*> placed;  // by offset
   Index size = 0;
   for (Block* block : order) {

@@ -22,7 +22,7 @@ inline std::vector<Id> peak_owners(const Lowered& plan) {
     const Block& block = plan.blocks()[b];
     if (block.first <= peak && peak <= block.last && block.bytes > alignment) buffers.push_back(b);
   }
-  std::ranges::stable_sort(buffers, std::greater{}, [&](Id b) { return plan.blocks()[b].bytes; });
+  std::ranges::sort(buffers, {}, [&](Id b) { return std::pair(-plan.blocks()[b].bytes, b); });
   buffers.resize(std::min(buffers.size(), most));
   for (Id& b : buffers) b = plan.storage().buffers()[b].owner;
   return buffers;
@@ -103,8 +103,8 @@ class Planner {
   /// Takes the fewest passes that fit, outer loops first.
   static void grow(Lowered& plan, Index budget) {
     std::vector<Id> loops = plan.loops();
-    std::ranges::stable_sort(loops, std::greater{}, [&](Id loop) {
-      return plan.storage().spans().last[loop] - plan.storage().spans().first[loop];
+    std::ranges::sort(loops, {}, [&](Id loop) {
+      return std::pair(plan.storage().spans().first[loop] - plan.storage().spans().last[loop], loop);
     });
     for (const Id loop : loops) {
       const Index grains = plan.grains(loop);
