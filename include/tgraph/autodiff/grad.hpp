@@ -138,20 +138,28 @@ constexpr Table<Id> gradients(Ref of, const Table<Id>& wanted) {
   return found;
 }
 
+template <class Y>
+constexpr auto check_scalar() {
+  constexpr bool scalar = std::is_same_v<Y, Value<f32>> || std::is_same_v<Y, Value<f64>>;
+  static_assert(scalar,
+                "tgraph: a loss, or what grad is taken of, is one floating Value with no dimensions.");
+  return scalar;
+}
+
 }  // namespace detail
 
-/// The gradient of the scalar `y` with respect to `x`, which is a Value or a parameter struct. The result has
-/// the type of `x`, and is zero wherever `y` does not depend on `x`.
-template <std::floating_point T, class X>
-  requires(AnyValue<X> || detail::ParameterStruct<X>)
-constexpr X grad(Value<T> y, X x, detail::Where where = detail::Where::current()) {
+/// The gradient of the scalar `y` with respect to `x`, which is a Value, a Stacked or a parameter struct. The
+/// result has the type of `x`, and is zero wherever `y` does not depend on `x`.
+template <AnyValue Y, class X>
+  requires(AnyValue<X> || detail::is_stacked<X> || detail::ParameterStruct<X>)
+constexpr auto grad(Y y, X x, detail::Where where = detail::Where::current()) {
   using namespace detail;
+  check_scalar<Y>();
   const CallSite site(ref_of(y), where);
   Table<Id> wanted;
   for_each_leaf(x, [&]<class V>(V& leaf, const LeafPlace& /*place*/) {
     using Leaf = typename V::element_type;
-    [[maybe_unused]] constexpr bool floating =
-        checked<std::floating_point<Leaf>, ElementTypeNotSupported<Leaf>>;
+    check_element_type<std::floating_point<Leaf>, Leaf>();
     context_of(ref_of(y), ref_of(leaf));
     wanted.add(ref_of(leaf).id);
   });

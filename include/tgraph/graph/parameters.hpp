@@ -8,6 +8,7 @@
 #include <boost/hana/for_each.hpp>
 #include <boost/hana/second.hpp>
 #include <boost/hana/string.hpp>
+#include <boost/hana/unpack.hpp>
 #include <tgraph/graph/value.hpp>
 
 namespace tgraph {
@@ -61,6 +62,23 @@ constexpr void for_each_leaf(Tree& tree, const Visit& visit, LeafPlace place = {
       inner.path.push_back(boost::hana::first(member).c_str());
       for_each_leaf(boost::hana::second(member)(tree), visit, inner);
     });
+  }
+}
+
+/// The dimensions of every leaf and every Stacked in `Tree`, with repeats.
+template <class Tree>
+constexpr auto dims_in() {
+  if constexpr (AnyValue<Tree>) {
+    return typename Tree::dims{};
+  } else if constexpr (is_stacked<Tree>) {
+    return decltype(Dims<typename Tree::layer_type>{} + dims_in<typename Tree::block_type>()){};
+  } else if constexpr (ParameterStruct<Tree>) {
+    return boost::hana::unpack(boost::hana::accessors<Tree>(), [](auto... members) {
+      return decltype((Dims<>{} + ... +
+                       dims_in<std::remove_cvref_t<decltype(boost::hana::second(members)(Tree{}))>>())){};
+    });
+  } else {
+    return Dims<>{};
   }
 }
 

@@ -4,6 +4,8 @@
 
 #include <tgraph/graph/op.hpp>
 #include <tgraph/graph/operators.hpp>
+#include <tuple>
+#include <utility>
 
 namespace tgraph {
 
@@ -65,34 +67,73 @@ template <class A, class B>
 using Union =
     std::conditional_t<A::template inside<B> && !B::template inside<A>, B, decltype(A{} + Without<B, A>{})>;
 
-// A mistake is reported by instantiating one of these, so that the compiler prints the offending types
-// as its arguments. The op then goes on as if it were right, and no second error follows.
-template <class...>
-inline constexpr bool never = false;
+constexpr bool clash(const DimSpec& a, const DimSpec& b) {
+  return a.key == b.key && (a.fixed != b.fixed || a.extent_key != b.extent_key);
+}
+
+/// The positions of two dimensions that clash, or equal positions. Their order does not depend on the list's,
+/// so that the compiler reports a pair once, however often it is met.
+constexpr std::pair<std::size_t, std::size_t> find_clash(std::initializer_list<DimSpec> list) {
+  const DimSpec* dims = list.begin();
+  for (std::size_t i = 0; i < list.size(); ++i) {
+    for (std::size_t j = 0; j < i; ++j) {
+      if (!clash(dims[i], dims[j])) continue;
+      const bool less =
+          std::pair(dims[i].fixed, dims[i].extent_key) < std::pair(dims[j].fixed, dims[j].extent_key);
+      return less ? std::pair(i, j) : std::pair(j, i);
+    }
+  }
+  return {};
+}
+
+// Each `check_` function reports one kind of mistake, with the offending types as its template arguments, and
+// returns whether all is well. The op then goes on as if it were right, and no second error follows.
+// They return `auto` so that they are instantiated at the call. They are not classes, since Clang discards a
+// class whose assertion fails, and with it the model.
 
 template <class Wanted, class Operand>
-struct DimensionIsNotInOperand {
-  static_assert(never<Wanted>, "tgraph: a dimension named in this call is not one of the operand's.");
-};
+constexpr auto check_in_operand() {
+  constexpr bool present = Wanted::template inside<Operand>;
+  static_assert(present, "tgraph: a dimension named in this call is not one of the operand's.");
+  return present;
+}
 
-template <class Result>
-struct DimensionWouldAppearTwice {
-  static_assert(never<Result>, "tgraph: a dimension would appear twice in one tensor. Give one an Alias.");
-};
+template <class List>
+constexpr auto check_distinct() {
+  static_assert(List::distinct, "tgraph: a dimension would appear twice in one tensor. Give one an Alias.");
+  return List::distinct;
+}
 
-template <class A, class B>
-struct ElementTypesDiffer {
-  static_assert(never<A>, "tgraph: the operands' element types differ. Convert one with tgraph::cast.");
-};
+template <class First, class Second>
+constexpr auto check_same_element_type() {
+  constexpr bool same = std::is_same_v<First, Second>;
+  static_assert(same, "tgraph: the operands' element types differ. Convert one with tgraph::cast.");
+  return same;
+}
 
-template <class T>
-struct ElementTypeNotSupported {
-  static_assert(never<T>, "tgraph: this call does not take this element type. Convert with tgraph::cast.");
-};
+template <bool Supported, class T>
+constexpr auto check_element_type() {
+  static_assert(Supported, "tgraph: this call does not take this element type. Convert with tgraph::cast.");
+  return Supported;
+}
 
-/// True, after one compile error that prints `Mistake` unless `Holds`.
-template <bool Holds, class Mistake>
-inline constexpr bool checked = sizeof(std::conditional_t<Holds, char, Mistake>) != 0 && Holds;
+template <class First, class Second>
+constexpr auto check_same_extent() {
+  constexpr bool same = !clash(First::spec, Second::spec);
+  static_assert(same, "tgraph: two dimensions have one name but different extents.");
+  return same;
+}
+
+template <class... Ds>
+constexpr auto check_extents(Dims<Ds...> /*list*/) {
+  constexpr auto pair = find_clash({Ds::spec...});
+  if constexpr (pair.first == pair.second) {
+    return true;
+  } else {
+    using All = std::tuple<Ds...>;
+    return check_same_extent<std::tuple_element_t<pair.first, All>, std::tuple_element_t<pair.second, All>>();
+  }
+}
 
 /// The handle's inside, for the library alone.
 struct Access {

@@ -3,9 +3,18 @@
 
 #include <boost/hana/tuple.hpp>
 #include <boost/hana/type.hpp>
+#include <tgraph/graph/value.hpp>
+#include <tgraph/ops/arithmetic.hpp>
 #include <tgraph/ops/gather.hpp>
+#include <tgraph/ops/leaves.hpp>
+#include <tgraph/ops/logic.hpp>
+#include <tgraph/ops/loop.hpp>
 #include <tgraph/ops/math.hpp>
+#include <tgraph/ops/product.hpp>
 #include <tgraph/ops/random.hpp>
+#include <tgraph/ops/reduce.hpp>
+#include <tgraph/ops/reshape.hpp>
+#include <tgraph/ops/window.hpp>
 
 namespace tgraph::detail {
 

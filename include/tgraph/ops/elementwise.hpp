@@ -83,9 +83,16 @@ struct OperandPair {
   using First = typename OperandType<A, typename OperandType<B>::element_type>::element_type;
   using Second = typename OperandType<B, First>::element_type;
   using dims = Union<typename OperandType<A>::dims, typename OperandType<B>::dims>;
-  static constexpr bool agree = checked<std::same_as<First, Second>, ElementTypesDiffer<First, Second>> &&
-                                number_suits<First, A> && number_suits<First, B>;
 };
+
+template <class A, class B>
+constexpr auto check_operands() {
+  using Pair = OperandPair<A, B>;
+  using T = typename Pair::First;
+  return check_same_element_type<T, typename Pair::Second>() && check_number<T, A>() &&
+         check_number<T, B>() &&
+         check_extents(decltype(typename OperandType<A>::dims{} + typename OperandType<B>::dims{}){});
+}
 
 template <class T, class A>
 constexpr Ref operand_ref(Context& context, const A& operand) {
@@ -106,14 +113,13 @@ constexpr Ref anchor_of(const A& a, const B& b) {
 }
 
 template <class O, class T>
-inline constexpr bool takes =
-    checked<O::template accepts<typename O::template Result<T>, T>, ElementTypeNotSupported<T>>;
+inline constexpr bool takes = O::template accepts<typename O::template Result<T>, T>;
 
 template <class O, class V>
 constexpr auto unary(V x, Where where) {
   using T = typename V::element_type;
   const CallSite site(ref_of(x), where);
-  if constexpr (takes<O, T>) {
+  if constexpr (check_element_type<takes<O, T>, T>()) {
     return Access::wrap<V>(map<O>(ref_of(x)));
   } else {
     return x;
@@ -127,9 +133,9 @@ constexpr auto binary(A a, B b, Where where) {
   using Out = typename O::template Result<T>;
   const Ref anchor = anchor_of(a, b);
   const CallSite site(anchor, where);
-  if constexpr (!Pair::agree) {
+  if constexpr (!check_operands<A, B>()) {
     return stand_in<Out, typename Pair::dims>(anchor);
-  } else if constexpr (takes<O, T>) {
+  } else if constexpr (check_element_type<takes<O, T>, T>()) {
     const Ref first = operand_ref<T>(*anchor.context, a);
     return typed<Out, typename Pair::dims>(map<O>(first, operand_ref<T>(*anchor.context, b)));
   } else {

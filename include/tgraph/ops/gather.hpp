@@ -71,7 +71,8 @@ constexpr auto gather(Table table, Indices indices, detail::Where where = detail
   using Result = decltype(By{} + Without<Without<typename Table::dims, Dims<D>>, By>{});
   const Ref ref = ref_of(table);
   const CallSite site(ref, where);
-  if constexpr (all_in<Dims<D>, Table> && checked<std::signed_integral<I>, ElementTypeNotSupported<I>>) {
+  if constexpr (check_in_operand<Dims<D>, typename Table::dims>() &&
+                check_element_type<std::signed_integral<I>, I>()) {
     return typed<T, Result>(gather_at(ref, position_in<D>(ref), ref_of(indices)));
   } else {
     return stand_in<T, Result>(ref);

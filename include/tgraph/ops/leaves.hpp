@@ -69,19 +69,31 @@ constexpr Ref constant(Context& context, DType dtype, Setting setting) {
 constexpr Ref zeros_like(Ref x) { return arrange(constant(*x.context, x.dtype(), 0), x.shape()); }
 
 /// What a call returns after it has reported a mistake, so that the model goes on without a second error.
+/// It is the only constant with a position.
+constexpr Ref stand_in_for(Context& context, DType dtype) {
+  return emit_leaf<Constant>(context, dtype, {}, {.position = 0});
+}
+
+constexpr Ref stand_in_for(Ref x) { return stand_in_for(*x.context, x.dtype()); }
+
 template <class T, class List>
 constexpr auto stand_in(Ref anchor) {
-  return typed<T, List>(constant(*anchor.context, dtype_of<T>, 0));
+  return typed<T, List>(stand_in_for(*anchor.context, dtype_of<T>));
+}
+
+constexpr bool has_stand_in(const Graph& graph) {
+  for (const NodeRecord& node : graph.nodes) {
+    if (node.op->is_constant && node.attrs.position != none) return true;
+  }
+  return false;
 }
 
 template <class T, class Number>
-struct NumberDoesNotSuitElementType {
-  static_assert(never<T>, "tgraph: a fraction or a Setting needs a floating operand. Use tgraph::cast.");
-};
-
-template <class T, class S>
-inline constexpr bool number_suits =
-    checked<std::floating_point<T> || !Scalar<S> || std::integral<S>, NumberDoesNotSuitElementType<T, S>>;
+constexpr auto check_number() {
+  constexpr bool suits = std::floating_point<T> || !Scalar<Number> || std::integral<Number>;
+  static_assert(suits, "tgraph: a fraction or a Setting needs a floating operand. Use tgraph::cast.");
+  return suits;
+}
 
 }  // namespace detail
 
@@ -93,7 +105,7 @@ constexpr Value<T, Ds...> full(AnyValue auto anchor, S number,
                                detail::Where where = detail::Where::current()) {
   const detail::Ref ref = detail::ref_of(anchor);
   const detail::CallSite site(ref, where);
-  [[maybe_unused]] constexpr bool suits = detail::number_suits<T, S>;
+  detail::check_number<T, S>();
   return detail::typed<T, detail::Dims<Ds...>>(detail::constant(*ref.context, dtype_of<T>, number));
 }
 
@@ -112,7 +124,7 @@ template <Dimension D, Element T = i64>
 constexpr Value<T, D> iota(AnyValue auto anchor, detail::Where where = detail::Where::current()) {
   const detail::Ref ref = detail::ref_of(anchor);
   const detail::CallSite site(ref, where);
-  if constexpr (detail::checked<detail::Iota::accepts<T, T>, detail::ElementTypeNotSupported<T>>) {
+  if constexpr (detail::check_element_type<detail::Iota::accepts<T, T>, T>()) {
     const detail::Id dim = ref.context->graph.dim(D::spec);
     return detail::typed<T, detail::Dims<D>>(
         detail::emit_leaf<detail::Iota>(*ref.context, dtype_of<T>, {dim}));

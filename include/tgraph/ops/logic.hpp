@@ -130,7 +130,7 @@ constexpr auto where(Value<bool, Ds...> condition, A yes, B no,
   using Result = Union<typename Pair::dims, Dims<Ds...>>;
   const Ref test = ref_of(condition);
   const CallSite site(test, line);
-  if constexpr (Pair::agree) {
+  if constexpr (check_operands<A, B>()) {
     const Ref first = operand_ref<T>(*test.context, yes);
     return typed<T, Result>(choose(test, first, operand_ref<T>(*test.context, no)));
   } else {

@@ -124,18 +124,19 @@ constexpr Block with_leaves(Block block, const Change& change) {
 }
 
 template <class Given, class Returned>
-struct RepeatMustReturnWhatItWasGiven {
-  static_assert(never<Given>, "tgraph::repeat: the body must return the type of the state that it takes.");
-};
+constexpr auto check_body_result() {
+  constexpr bool fits = std::is_convertible_v<Returned, Given>;
+  static_assert(fits, "tgraph::repeat: the body must return the type of the state that it takes.");
+  return fits;
+}
 
 template <class Block, class State, class Body>
-constexpr State run_body(const Body& body, const Block& block, const State& state) {
-  using Returned = decltype(body(block, state));
-  if constexpr (checked<std::convertible_to<Returned, State>,
-                        RepeatMustReturnWhatItWasGiven<State, Returned>>) {
-    return body(block, state);
+constexpr auto run_body(const Body& body, const Block& block, const State& state) {
+  if constexpr (check_body_result<State, decltype(body(block, state))>()) {
+    return State(body(block, state));
   } else {
-    return state;
+    return with_refs(state,
+                     [](Ref x, std::size_t /*number*/) { return arrange(stand_in_for(x), x.shape()); });
   }
 }
 
@@ -145,8 +146,8 @@ constexpr State run_body(const Body& body, const Block& block, const State& stat
 /// them. A graph holds the body once, whatever the number of layers.
 template <class Layer, class Block, class State, class Body>
   requires detail::is_values<State>
-constexpr State repeat(const Stacked<Layer, Block>& layers, State state, const Body& body,
-                       detail::Where where = detail::Where::current()) {
+constexpr auto repeat(const Stacked<Layer, Block>& layers, State state, const Body& body,
+                      detail::Where where = detail::Where::current()) {
   using namespace detail;
   // The body's own calls mark its nodes, so this call does not hold its site while the body runs.
   const Ref anchor = refs_of(state)[0];

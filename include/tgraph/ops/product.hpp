@@ -82,9 +82,11 @@ constexpr Ref product(Ref a, Ref b, const Shape& shape) {
 }
 
 template <class Summed, class First, class Second>
-struct ContractedDimensionIsNotInBothOperands {
-  static_assert(never<Summed>, "tgraph::contract: each contracted dimension must be in both operands.");
-};
+constexpr auto check_contraction() {
+  constexpr bool shared = Summed::template inside<First> && Summed::template inside<Second>;
+  static_assert(shared, "tgraph::contract: each contracted dimension must be in both operands.");
+  return shared;
+}
 
 }  // namespace detail
 
@@ -99,11 +101,9 @@ constexpr auto contract(A a, B b, detail::Where where = detail::Where::current()
   using Second = typename B::dims;
   using Result = Without<decltype(First{} + Without<Second, First>{}), Over>;
   const CallSite site(ref_of(a), where);
-  if constexpr (!checked < Over::template inside<First> && Over::template inside<Second>,
-                ContractedDimensionIsNotInBothOperands < Over, First, Second >>) {
+  if constexpr (!check_contraction<Over, First, Second>() || !check_operands<A, B>()) {
     return stand_in<T, Result>(ref_of(a));
-  } else if constexpr (OperandPair<A, B>::agree &&
-                       checked<std::floating_point<T>, ElementTypeNotSupported<T>>) {
+  } else if constexpr (check_element_type<std::floating_point<T>, T>()) {
     return typed<T, Result>(product(ref_of(a), ref_of(b), Result::shape(ref_of(a).context->graph)));
   } else {
     return stand_in<T, Result>(ref_of(a));

@@ -50,6 +50,9 @@ constexpr Ref uniform_like(Ref like) {
 
 constexpr Ref drop(Ref x, Setting rate) {
   Context& context = *x.context;
+  if (!(rate.value >= 0 && rate.value < 1)) {
+    fail("tgraph::dropout: the rate is ", rate.value, "; it must be at least 0 and below 1.");
+  }
   const int setting = setting_index(context.graph, rate);
   context.graph.settings[setting].is_rate = true;
   if (context.eager) return x;
@@ -67,10 +70,10 @@ constexpr Ref drop(Ref x, Setting rate) {
 /// In a trainer, zeroes each element with probability `rate` and scales the others by `1 / (1 - rate)`.
 /// Elsewhere it returns `x`. The rate lies in [0, 1).
 template <AnyValue V, Scalar Rate>
-constexpr V dropout(V x, Rate rate, detail::Where where = detail::Where::current()) {
+constexpr auto dropout(V x, Rate rate, detail::Where where = detail::Where::current()) {
   using T = typename V::element_type;
   const detail::CallSite site(detail::ref_of(x), where);
-  if constexpr (!detail::checked<std::floating_point<T>, detail::ElementTypeNotSupported<T>>) {
+  if constexpr (!detail::check_element_type<std::floating_point<T>, T>()) {
     return x;
   } else if constexpr (std::same_as<Rate, Setting>) {
     return detail::Access::wrap<V>(detail::drop(detail::ref_of(x), rate));

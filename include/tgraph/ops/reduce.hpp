@@ -34,21 +34,24 @@ struct MinOver : Extreme<Reduction::min> {
 template <class V, class... Ds>
 using ReducedDims = std::conditional_t<sizeof...(Ds) == 0, typename V::dims, Dims<Ds...>>;
 
-template <class List, class V>
-inline constexpr bool all_in =
-    checked<List::template inside<typename V::dims>, DimensionIsNotInOperand<List, typename V::dims>>;
-
 template <class O, class Over, class V>
 constexpr auto reduce(V x, Where where) {
   using T = typename V::element_type;
   using Result = Without<typename V::dims, Over>;
   const Ref ref = ref_of(x);
   const CallSite site(ref, where);
-  if constexpr (all_in<Over, V> && checked<O::template accepts<T, T>, ElementTypeNotSupported<T>>) {
+  if constexpr (check_in_operand<Over, typename V::dims>() &&
+                check_element_type<O::template accepts<T, T>, T>()) {
     return typed<T, Result>(emit_from<O>(ref, Result::shape(ref.context->graph)));
   } else {
     return stand_in<T, Result>(ref);
   }
+}
+
+/// The product of the global sizes of `Ds`.
+template <class T, class... Ds>
+constexpr Value<T> count_of(Dims<Ds...> /*list*/, AnyValue auto anchor) {
+  return (... * extent<Ds, T>(anchor));
 }
 
 }  // namespace detail
@@ -71,16 +74,19 @@ constexpr auto min(V x, detail::Where where = detail::Where::current()) {
 /// The sum over the global count, so that shards and chunks of any size give the same mean.
 template <Dimension... Ds, AnyValue V>
 constexpr auto mean(V x, detail::Where where = detail::Where::current()) {
+  using namespace detail;
   using T = typename V::element_type;
-  const detail::CallSite site(detail::ref_of(x), where);
-  return [&]<class... Over>(detail::Dims<Over...> /*reduced*/) {
-    if constexpr (sizeof...(Over) == 0) {
-      return x;
-    } else {
-      const auto total = sum<Over...>(x);
-      return total / (... * extent<Over, T>(x));
-    }
-  }(detail::ReducedDims<V, Ds...>{});
+  using Over = ReducedDims<V, Ds...>;
+  const CallSite site(ref_of(x), where);
+  if constexpr (!check_in_operand<Over, typename V::dims>() ||
+                !check_element_type<std::floating_point<T>, T>()) {
+    return stand_in<T, Without<typename V::dims, Over>>(ref_of(x));
+  } else if constexpr (std::same_as<Over, Dims<>>) {
+    return x;
+  } else {
+    const auto total = sum<Ds...>(x);
+    return total / count_of<T>(Over{}, x);
+  }
 }
 
 }  // namespace tgraph

@@ -89,9 +89,6 @@ constexpr int position_in(Ref x) {
   return x.node().shape.find(dim);
 }
 
-template <class List>
-inline constexpr bool all_distinct = checked<List::distinct, DimensionWouldAppearTwice<List>>;
-
 /// Runs `emit(ref, shape)` for an op that puts `New` in the place of `At`, and drops the rest of `Old`.
 template <class Old, class At, class New, class V, class Emit>
 constexpr auto replace_dims(V x, Where where, const Emit& emit) {
@@ -99,9 +96,9 @@ constexpr auto replace_dims(V x, Where where, const Emit& emit) {
   using Result = Replaced<typename V::dims, Old, Dims<At>, New>;
   const Ref ref = ref_of(x);
   const CallSite site(ref, where);
-  if constexpr (!all_in<Old, V>) {
+  if constexpr (!check_in_operand<Old, typename V::dims>()) {
     return stand_in<T, Union<Without<typename V::dims, Old>, New>>(ref);
-  } else if constexpr (all_distinct<Result> && all_distinct<Old>) {
+  } else if constexpr (check_distinct<Result>() && check_distinct<Old>()) {
     return typed<T, Result>(emit(ref, Result::shape(ref.context->graph)));
   } else {
     return x;
@@ -109,24 +106,26 @@ constexpr auto replace_dims(V x, Where where, const Emit& emit) {
 }
 
 template <class From, class To>
-struct RenamedDimensionsDifferInExtent {
-  static_assert(never<From>, "tgraph::rename: one dimension must be an Alias of the other.");
-};
+constexpr auto check_alias() {
+  constexpr bool same = From::spec.extent_key == To::spec.extent_key;
+  static_assert(same, "tgraph::rename: one dimension must be an Alias of the other.");
+  return same;
+}
 
 template <class Order, class Operand>
-struct OrderMustNameEveryDimension {
-  static_assert(never<Order>, "tgraph: this call must name every dimension of its operand.");
-};
-
-template <class Whole, class Parts>
-struct StaticSizesDoNotMatch {
-  static_assert(never<Whole>, "tgraph: the static sizes of these dimensions do not fit each other.");
-};
+constexpr auto check_order() {
+  constexpr bool complete = Operand::template inside<Order>;
+  static_assert(complete, "tgraph: this call must name every dimension of its operand.");
+  return complete;
+}
 
 template <class Whole, class... Parts>
-inline constexpr bool sizes_multiply = checked<Whole::spec.fixed == 0 || (Parts::spec.fixed * ...) == 0 ||
-                                                   Whole::spec.fixed == (Parts::spec.fixed * ...),
-                                               StaticSizesDoNotMatch<Whole, Dims<Parts...>>>;
+constexpr auto check_static_product() {
+  constexpr Index size = (Parts::spec.fixed * ...);
+  constexpr bool fits = Whole::spec.fixed == 0 || size == 0 || Whole::spec.fixed == size;
+  static_assert(fits, "tgraph: the static sizes of these dimensions do not fit each other.");
+  return fits;
+}
 
 }  // namespace detail
 
@@ -142,8 +141,7 @@ template <Dimension... Ds, AnyValue V>
 constexpr auto broadcast(V x, detail::Where where = detail::Where::current()) {
   using namespace detail;
   const CallSite site(ref_of(x), where);
-  if constexpr (checked<V::dims::template inside<Dims<Ds...>>,
-                        OrderMustNameEveryDimension<Dims<Ds...>, typename V::dims>>) {
+  if constexpr (check_order<Dims<Ds...>, typename V::dims>()) {
     return typed<typename V::element_type, Dims<Ds...>>(ref_of(x));
   } else {
     return stand_in<typename V::element_type, Dims<Ds...>>(ref_of(x));
@@ -153,7 +151,7 @@ constexpr auto broadcast(V x, detail::Where where = detail::Where::current()) {
 /// `x`, with its dimensions in the order given. Only the layout of a result depends on that.
 template <Dimension... Ds, AnyValue V>
 constexpr auto transpose(V x, detail::Where where = detail::Where::current()) {
-  if constexpr (detail::all_in<detail::Dims<Ds...>, V>) {
+  if constexpr (detail::check_in_operand<detail::Dims<Ds...>, typename V::dims>()) {
     return broadcast<Ds...>(x, where);
   } else {
     return detail::stand_in<typename V::element_type, detail::Dims<Ds...>>(detail::ref_of(x));
@@ -164,11 +162,9 @@ constexpr auto transpose(V x, detail::Where where = detail::Where::current()) {
 template <Dimension From, Dimension To, AnyValue V>
 constexpr auto rename(V x, detail::Where where = detail::Where::current()) {
   using namespace detail;
-  [[maybe_unused]] constexpr bool same = checked < From::spec.extent_key == To::spec.extent_key,
-                                  RenamedDimensionsDifferInExtent < From, To >>
-      ;
+  constexpr bool same = check_alias<From, To>();
   return replace_dims<Dims<From>, From, Dims<To>>(x, where, [](Ref ref, const Shape& shape) {
-    return same ? emit_from<Rename>(ref, shape) : constant(*ref.context, ref.dtype(), 0);
+    return same ? emit_from<Rename>(ref, shape) : stand_in_for(ref);
   });
 }
 
@@ -176,7 +172,7 @@ constexpr auto rename(V x, detail::Where where = detail::Where::current()) {
 template <Dimension Whole, Dimension Part, Dimension... Parts, AnyValue V>
 constexpr auto split(V x, detail::Where where = detail::Where::current()) {
   using namespace detail;
-  [[maybe_unused]] constexpr bool fits = sizes_multiply<Whole, Part, Parts...>;
+  check_static_product<Whole, Part, Parts...>();
   return replace_dims<Dims<Whole>, Whole, Dims<Part, Parts...>>(
       x, where, [](Ref ref, const Shape& /*shape*/) {
         return split_at(ref, position_in<Whole>(ref), Dims<Part, Parts...>::shape(ref.context->graph));
@@ -187,7 +183,7 @@ constexpr auto split(V x, detail::Where where = detail::Where::current()) {
 template <Dimension Whole, Dimension Part, Dimension... Parts, AnyValue V>
 constexpr auto merge(V x, detail::Where where = detail::Where::current()) {
   using namespace detail;
-  [[maybe_unused]] constexpr bool fits = sizes_multiply<Whole, Part, Parts...>;
+  check_static_product<Whole, Part, Parts...>();
   return replace_dims<Dims<Part, Parts...>, Part, Dims<Whole>>(x, where, [](Ref ref, const Shape& shape) {
     Graph& graph = ref.context->graph;
     return merge_at(ref, shape, shape.find(graph.dim(Whole::spec)), Dims<Part, Parts...>::shape(graph));

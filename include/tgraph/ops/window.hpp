@@ -53,9 +53,13 @@ constexpr Id piece_of(Graph& graph, Id x, int position, Cut cut, Id scope) {
   return graph.nodes.add(node);
 }
 
+/// Leaves room to add a size without overflow.
+inline constexpr Index largest_start = Index{1} << 62;
+
 /// `kept` is the window's dimension, or empty for a single index.
 constexpr Ref slice_at(Ref x, int position, const Shape& kept, Index start) {
   if (start < 0) fail("tgraph: a slice cannot start before index 0.");
+  if (start > largest_start) fail("tgraph: a slice starts past any dimension's end.");
   x.context->graph.relations.add(
       {Relation::Kind::within, x.shape()[position], kept, kept.empty() ? start + 1 : start});
   return emit_from<Slice>(x, spliced(x.shape(), position, kept), {.position = position, .start = {start}});
@@ -65,15 +69,17 @@ constexpr Ref concat_at(Ref a, int in_a, Ref b, int in_b, Id whole) {
   const Id first = a.shape()[in_a];
   context_of(a, b).graph.relations.add({Relation::Kind::sum, whole, {first, b.shape()[in_b]}});
   const Ref head = emit_from<Pad>(a, spliced(a.shape(), in_a, {whole}), {.position = in_a});
-  return head +
-         emit_from<Pad>(b, spliced(b.shape(), in_b, {whole}), {.position = in_b, .start = {.after = first}});
+  const Ref tail =
+      emit_from<Pad>(b, spliced(b.shape(), in_b, {whole}), {.position = in_b, .start = {.after = first}});
+  return a.dtype() == DType::boolean ? map<Or>(head, tail) : head + tail;
 }
 
 template <class First, class Second>
-struct ConcatenatedOperandsDiffer {
-  static_assert(never<First>,
-                "tgraph::concat: apart from the two that are joined, the dimensions must agree.");
-};
+constexpr auto check_concatenation() {
+  constexpr bool same = First::template inside<Second> && Second::template inside<First>;
+  static_assert(same, "tgraph::concat: apart from the two that are joined, the dimensions must agree.");
+  return same;
+}
 
 }  // namespace detail
 
@@ -99,21 +105,20 @@ constexpr auto take(V x, Index index, detail::Where where = detail::Where::curre
 template <Dimension Whole, Dimension First, Dimension Second, AnyValue A, AnyValue B>
 constexpr auto concat(A a, B b, detail::Where where = detail::Where::current()) {
   using namespace detail;
+  using T = typename A::element_type;
   using RestA = Without<typename A::dims, Dims<First>>;
   using RestB = Without<typename B::dims, Dims<Second>>;
-  return replace_dims<Dims<First>, First, Dims<Whole>>(a, where, [b](auto ref, const Shape& /*shape*/) {
-    if constexpr (!all_in<Dims<Second>, B>) {
-      return number(ref, 0);
-    } else if constexpr (OperandPair<A, B>::agree && takes<Add, typename A::element_type> &&
-                             checked < RestA::template inside<RestB> && RestB::template inside<RestA>,
-                         ConcatenatedOperandsDiffer < typename A::dims, typename B::dims >>) {
-      Context& context = context_of(ref, ref_of(b));
-      return concat_at(ref, position_in<First>(ref), ref_of(b), position_in<Second>(ref_of(b)),
-                       context.graph.dim(Whole::spec));
-    } else {
-      return number(ref, 0);
-    }
-  });
+  if constexpr (!check_in_operand<Dims<First>, typename A::dims>() ||
+                !check_in_operand<Dims<Second>, typename B::dims>()) {
+    return stand_in<T, Union<RestA, Dims<Whole>>>(ref_of(a));
+  } else {
+    constexpr bool fit = check_operands<A, B>() && check_concatenation<RestA, RestB>();
+    return replace_dims<Dims<First>, First, Dims<Whole>>(a, where, [b](Ref ref, const Shape& /*shape*/) {
+      const Id whole = context_of(ref, ref_of(b)).graph.dim(Whole::spec);
+      return fit ? concat_at(ref, position_in<First>(ref), ref_of(b), position_in<Second>(ref_of(b)), whole)
+                 : stand_in_for(ref);
+    });
+  }
 }
 
 }  // namespace tgraph

@@ -80,8 +80,8 @@ class Trainer;
 template <auto Loss, UpdateRule Rule, class... Inputs>
 class Trainer<Loss, Rule, std::tuple<Inputs...>> : public detail::BoundModel<Loss, true> {
   using Result = typename detail::Signature<Loss>::Result;
-  static_assert(std::same_as<Result, Value<f32>> || std::same_as<Result, Value<f64>>,
-                "tgraph::bind: a loss function returns one floating Value with no dimensions.");
+  // After the error, a scalar stands in, so that `step` adds no other.
+  using Scalar = std::conditional_t<detail::check_scalar<Result>(), Result, Value<f32>>;
 
  public:
   Trainer(detail::WeightsOf<Loss>& weights, const Rule& rule, const Options& options)
@@ -93,7 +93,7 @@ class Trainer<Loss, Rule, std::tuple<Inputs...>> : public detail::BoundModel<Los
     rule_.validate();
     this->run({&rule_, &detail::sweep_with<Rule>}, inputs...);
     const detail::Bound& bound = *this->bound_;
-    return {detail::TensorsOf<Result>::view(bound.result(0))(),
+    return {detail::TensorsOf<Scalar>::view(bound.result(0))(),
             std::sqrt(detail::TensorsOf<Value<f64>>::view(bound.result(1))())};
   }
 

@@ -77,18 +77,31 @@ constexpr Graph finish_graph(Context& context, bool training) {
   return std::move(graph);
 }
 
+template <class... As>
+constexpr auto check_arguments(std::type_identity<std::tuple<As...>> /*arguments*/) {
+  // A Value with a dimension twice has reported that itself.
+  constexpr bool distinct = (OperandType<As>::dims::distinct && ...);
+  return std::bool_constant<check_extents(decltype((Dims<>{} + ... + dims_in<As>())){}) && distinct>{};
+}
+
 template <auto Model>
 constexpr Graph build_graph(bool training) {
+  using Arguments = std::type_identity<typename Signature<Model>::All>;
   Context context;
-  const auto record = [&]<class... As>(std::type_identity<std::tuple<As...>> /*arguments*/) {
-    std::tuple<As...> arguments{declare_argument<As>(context)...};  // braces keep the order
-    for (const Ref result : refs_of(std::apply(+Model, arguments))) {
-      if (result.id == none) fail("tgraph: a model returns a Value that nothing was assigned to.");
-      context.graph.results.add(result.id);
-    }
-  };
-  record(std::type_identity<typename Signature<Model>::All>{});
-  return finish_graph(context, training);
+  if constexpr (check_arguments(Arguments{})) {
+    const auto record = [&]<class... As>(std::type_identity<std::tuple<As...>> /*arguments*/) {
+      std::tuple<As...> arguments{declare_argument<As>(context)...};  // braces keep the order
+      for (const Ref result : refs_of(std::apply(+Model, arguments))) {
+        if (result.id == none) fail("tgraph: a model returns a Value that nothing was assigned to.");
+        context.graph.results.add(result.id);
+      }
+    };
+    record(Arguments{});
+  } else {
+    context.graph.results.add(stand_in_for(context, DType::f32).id);
+  }
+  // A mistake can cut the loss off from the parameters, which would be a second error.
+  return finish_graph(context, training && !has_stand_in(context.graph));
 }
 
 }  // namespace tgraph::detail

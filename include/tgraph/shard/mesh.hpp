@@ -105,9 +105,11 @@ constexpr AxisNames names_of(Mesh<Axes...> /*mesh*/) {
 }
 
 template <class Mesh, class... Placements>
-struct MeshNeedsOnePlacementForEachAxis {
-  static_assert(never<Mesh>, "tgraph::shard_tensor: give one placement for each axis of the mesh.");
-};
+constexpr auto check_placements() {
+  constexpr bool one_each = names_of(Mesh{}).size() == sizeof...(Placements);
+  static_assert(one_each, "tgraph::shard_tensor: give one placement for each axis of the mesh.");
+  return one_each;
+}
 
 }  // namespace detail
 
@@ -118,13 +120,12 @@ using DistAttr =
 
 /// The same value, distributed as stated. Propagation works out the rest of the program, collectives too.
 template <class M, class... Placements, AnyValue V>
-constexpr V shard_tensor(V x, detail::Where where = detail::Where::current()) {
+constexpr auto shard_tensor(V x, detail::Where where = detail::Where::current()) {
   using namespace detail;
   using Sharded = decltype((Dims<>{} + ... + typename ShardedDims<Placements>::type{}));
   constexpr AxisNames axes = names_of(M{});
   const CallSite site(ref_of(x), where);
-  if constexpr (checked < axes.size() == sizeof...(Placements), MeshNeedsOnePlacementForEachAxis < M,
-                Placements... >> &&all_in<Sharded, V>) {
+  if constexpr (check_placements<M, Placements...>() && check_in_operand<Sharded, typename V::dims>()) {
     return Access::wrap<V>(annotate(ref_of(x), axes, {ShardedDims<Placements>::position(ref_of(x))...}));
   } else {
     return x;
