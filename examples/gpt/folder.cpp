@@ -40,7 +40,7 @@ void stage_text(StagedFiles& files, const fs::path& path, const std::string& con
 }  // namespace
 
 std::optional<fs::path> find_weights(const fs::path& folder) {
-  const fs::path weights = folder / "model.safetensors";
+  fs::path weights = folder / "model.safetensors";
   if (fs::exists(fs::symlink_status(weights))) return weights;
   for (const char* other : {"model.safetensors.index.json", "pytorch_model.bin",
                             "pytorch_model.bin.index.json", "tf_model.h5", "flax_model.msgpack"}) {

@@ -42,6 +42,7 @@ void check_outputs(const Flags& flags) {
   if (flags.batches) taken.emplace_back("--batches", *flags.batches);
   for (const fs::path& file : model_files(flags.model)) taken.emplace_back("--model", file);
   if (flags.save) {
+    taken.emplace_back("--save", *flags.save);
     for (const fs::path& file : model_files(*flags.save)) taken.emplace_back("--save", file);
   }
   const auto take = [&](const char* flag, const std::string& output) {

@@ -197,6 +197,7 @@ class Refusals(GptCase):
         self.refusal("--plan .* --model", *generate("--plan", "./model/config.json"))
         self.refusal("--log .* --model", *train("--log", "model/model.safetensors"))
         self.refusal("--log .* --plan", *train("--log", "out", "--plan", "./out"))
+        self.refusal("--log .* --save", *train("--log", "out", "--save", "out"))
         self.assertEqual((self.folder / "text.txt").read_text(), TEXT)
         self.output(*train("--log", "/dev/null", "--plan", "/dev/null"))
 
