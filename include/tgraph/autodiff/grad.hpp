@@ -154,8 +154,10 @@ template <AnyValue Y, class X>
   requires(AnyValue<X> || detail::is_stacked<X> || detail::ParameterStruct<X>)
 constexpr auto grad(Y y, X x, detail::Where where = detail::Where::current()) {
   using namespace detail;
-  check_scalar<Y>();
   const CallSite site(ref_of(y), where);
+  if constexpr (!check_scalar<Y>()) {
+    return with_leaves(x, [](Ref leaf) { return arrange(stand_in_for(leaf), leaf.shape()); });
+  }
   Table<Id> wanted;
   for_each_leaf(x, [&]<class V>(V& leaf, const LeafPlace& /*place*/) {
     using Leaf = typename V::element_type;

@@ -52,7 +52,15 @@ struct Erf : OnFloats<1> {
   template <class Out, class V>
   static V apply(V x) {
     using std::erf;
-    return erf(x);
+    if constexpr (std::same_as<Out, f64> && !std::same_as<V, f64>) {
+      // xsimd's f64 version is off by dozens of units in the last place.
+      f64 lanes[V::size];
+      x.store_unaligned(lanes);
+      for (f64& lane : lanes) lane = erf(lane);
+      return V::load_unaligned(lanes);
+    } else {
+      return erf(x);
+    }
   }
   static constexpr Ref gradient(const Backward& b) {
     return b.grad * (2 * std::numbers::inv_sqrtpi * map<Exp>(map<Neg>(b.in(0) * b.in(0))));

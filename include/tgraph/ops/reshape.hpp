@@ -141,7 +141,9 @@ template <Dimension... Ds, AnyValue V>
 constexpr auto broadcast(V x, detail::Where where = detail::Where::current()) {
   using namespace detail;
   const CallSite site(ref_of(x), where);
-  if constexpr (check_order<Dims<Ds...>, typename V::dims>()) {
+  if constexpr (!check_distinct<Dims<Ds...>>()) {
+    return x;
+  } else if constexpr (check_order<Dims<Ds...>, typename V::dims>()) {
     return typed<typename V::element_type, Dims<Ds...>>(ref_of(x));
   } else {
     return stand_in<typename V::element_type, Dims<Ds...>>(ref_of(x));

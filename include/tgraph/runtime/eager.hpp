@@ -25,7 +25,12 @@ class EagerContext : public Context {
   template <class O>
   Ref adopt(const RawView& view, const Shape& shape, int index = none) {
     sizes_.extend(graph);
-    for (int p = 0; p < shape.size(); ++p) sizes_.set(graph, shape[p], view.sizes[p]);
+    // A tensor that is refused must leave none of its sizes behind.
+    GlobalSizes sizes = sizes_;
+    for (int p = 0; p < shape.size(); ++p) sizes.set(graph, shape[p], view.sizes[p]);
+    sizes.set(graph, given_);
+    sizes.solve(graph);
+    sizes_ = std::move(sizes);
     const Ref ref = emit<O>(view.dtype, shape, {}, {.index = index});
     views_[ref.id] = view;
     return ref;
@@ -35,6 +40,7 @@ class EagerContext : public Context {
 
   /// Dense, and valid for as long as the context.
   RawView dense(Ref ref) {
+    if (ref.id == none) fail("tgraph::Eager: a Value was read before anything was assigned to it.");
     if (ref.context != this) fail("tgraph::Eager: this Value belongs to another context.");
     return views_[map<Own>(ref).id];
   }

@@ -85,7 +85,7 @@ class ParameterView {
     if (view_.sizes.empty() || index < 0 || index >= view_.sizes[0]) {
       detail::fail("tgraph: the index ", index, " is out of range for the parameter ", name_, ".");
     }
-    return {view_.at(0, index), name_};
+    return {view_.at(0, index), name_, first_ + index * (count() / view_.sizes[0])};
   }
 
   [[nodiscard]] std::vector<Plain> values() const {
@@ -103,17 +103,21 @@ class ParameterView {
     for_each([&](T& element, std::size_t index) { element = values[index]; });
   }
 
+  void assign(std::initializer_list<T> values) const { assign(std::span<const T>(values)); }
+
   void fill(T value) const {
     for_each([&](T& element, std::size_t /*index*/) { element = value; });
   }
 
-  /// Normal values with mean 0. They depend on the seed, the parameter's name and the element's index.
+  /// Normal values with mean 0. They depend on the seed, the parameter's name and the element's index in
+  /// the whole parameter.
   void randomize(std::uint64_t seed, double deviation) const
     requires std::floating_point<T>
   {
     const std::uint64_t key = detail::random_bits(seed, detail::key_of(name_));
     for_each([&](T& element, std::size_t index) {
-      element = static_cast<T>(deviation * detail::random_normal(key, index));
+      element =
+          static_cast<T>(deviation * detail::random_normal(key, static_cast<std::size_t>(first_) + index));
     });
   }
 
@@ -121,7 +125,8 @@ class ParameterView {
   template <class Parameters>
   friend class Weights;
 
-  ParameterView(const detail::RawView& view, std::string name) : view_(view), name_(std::move(name)) {}
+  ParameterView(const detail::RawView& view, std::string name, Index first = 0)
+      : view_(view), name_(std::move(name)), first_(first) {}
 
   void for_each(const auto& visit) const {
     std::size_t index = 0;
@@ -130,6 +135,7 @@ class ParameterView {
 
   detail::RawView view_;
   std::string name_;
+  Index first_;  // the index of its first element in the whole parameter
 };
 
 /// The values of a parameter struct, all zero at first. A parameter's name is its path, as in
