@@ -8,6 +8,7 @@ dependencies:
   - cli11=2.7.2
   - cmake>=3.25
   - libboost-headers=1.91.0
+  - libutf8proc=2.11.3
   - ninja
   - nlohmann_json=3.12.0
   - pcre2=10.47

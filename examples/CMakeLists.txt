@@ -8,22 +8,44 @@ if(NOT PCRE2_FOUND)
   tgraph_fetch(PCRE2 PCRE2Project/pcre2 pcre2-10.47)
   add_library(PCRE2::8BIT ALIAS pcre2-8-static)
 endif()
+find_package(utf8proc 2.9 CONFIG QUIET)
+if(NOT utf8proc_FOUND)
+  set(UTF8PROC_INSTALL OFF CACHE BOOL "")
+  tgraph_fetch(utf8proc JuliaStrings/utf8proc v2.11.3)
+  if(NOT TARGET utf8proc::utf8proc)
+    add_library(utf8proc::utf8proc ALIAS utf8proc)
+  endif()
+endif()
+
+# What the examples share. Linking it also lets a target include any example's headers.
+add_library(examples_common STATIC common/files.cpp)
+target_include_directories(examples_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(examples_common PUBLIC tgraph::io PRIVATE tgraph_own)
 
 # The parts of the gpt example that need no graph. Tests and benchmarks include them as <gpt/...>.
 set(json_sources gpt/config.cpp gpt/data.cpp gpt/folder.cpp gpt/report.cpp gpt/vocabulary.cpp)
 set(support_sources ${json_sources} gpt/tokenizer.cpp)
 add_library(gpt_support STATIC ${support_sources})
-target_include_directories(gpt_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(gpt_support PUBLIC tgraph::io PRIVATE tgraph_own PCRE2::8BIT)
+target_link_libraries(gpt_support PUBLIC examples_common PRIVATE tgraph_own PCRE2::8BIT)
 
 # Most of these files' compile time goes to the JSON library, so they share one copy of it.
 # clang-tidy needs a compile command for each file, and so scripts/lint turns this off.
-option(TGRAPH_UNITY "Compile the gpt example's JSON code as one file" ON)
+option(TGRAPH_UNITY "Compile each example's JSON code as one file" ON)
 set_target_properties(gpt_support PROPERTIES UNITY_BUILD ${TGRAPH_UNITY} UNITY_BUILD_MODE GROUP)
 set_source_files_properties(${json_sources} PROPERTIES UNITY_GROUP json)
 target_compile_options(gpt_support PRIVATE $<$<CONFIG:Release>:-O2>)
 
 tgraph_program(gpt SOURCES gpt/commands.cpp gpt/flags.cpp gpt/main.cpp
   LINK gpt_support CLI11::CLI11 $<TARGET_NAME_IF_EXISTS:tgraph::mpi>)
+
+tgraph_program(evoformer SOURCES evoformer/main.cpp evoformer/report.cpp evoformer/run.cpp
+  LINK examples_common CLI11::CLI11)
+
+add_library(embed_support STATIC embed/folder.cpp embed/text.cpp embed/vocabulary.cpp embed/wordpiece.cpp)
+target_link_libraries(embed_support PUBLIC examples_common PRIVATE tgraph_own utf8proc::utf8proc)
+set_target_properties(embed_support PROPERTIES UNITY_BUILD ${TGRAPH_UNITY})
+target_compile_options(embed_support PRIVATE $<$<CONFIG:Release>:-O2>)
+tgraph_program(embed SOURCES embed/main.cpp embed/run.cpp LINK embed_support CLI11::CLI11)
+
 # Flags are parsed once, and optimizing CLI11 takes longer than the rest of its compilation.
-set_source_files_properties(gpt/flags.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(gpt/flags.cpp evoformer/main.cpp embed/main.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -17,7 +17,7 @@ set(mpi_environment
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
 list(FILTER sources EXCLUDE REGEX "^(comm/mpi_test.cpp$|compile_errors/)")
-tgraph_program(tgraph_tests SOURCES ${sources} support/library.cpp support/random_graph.cpp LINK gpt_support Catch2::Catch2WithMain)
+tgraph_program(tgraph_tests SOURCES ${sources} support/library.cpp support/random_graph.cpp LINK embed_support gpt_support Catch2::Catch2WithMain)
 catch_discover_tests(tgraph_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 
 if(TARGET tgraph::mpi)
@@ -32,6 +32,14 @@ if(TARGET gpt)
     COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples/gpt_cli_test.py $<TARGET_FILE:gpt> ${mpirun})
   set_tests_properties(gpt_cli PROPERTIES ENVIRONMENT "${mpi_environment}" TIMEOUT 600)
 endif()
+
+foreach(example IN ITEMS embed evoformer)
+  if(TARGET ${example})
+    add_test(NAME ${example}_cli
+      COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples/${example}_cli_test.py $<TARGET_FILE:${example}>)
+    set_tests_properties(${example}_cli PROPERTIES TIMEOUT 600)
+  endif()
+endforeach()
 
 add_test(NAME layering
   COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_layering.py ${PROJECT_SOURCE_DIR}/include)

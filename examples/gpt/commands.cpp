@@ -1,6 +1,7 @@
 // Binds the model and runs it. The commands share this file so that their kernels compile once.
 #include "commands.hpp"
 
+#include <common/files.hpp>
 #include <iostream>
 #include <random>
 
@@ -13,12 +14,9 @@ namespace gpt {
 namespace {
 
 namespace tg = tgraph;
+using common::flush_output;
 using tg::detail::fail;
 using Tokens = tg::TensorView<const i64, model::Batch, model::Seq>;
-
-void flush_output() {
-  if (!std::cout.flush()) fail("cannot write to standard output.");
-}
 
 Weights load_weights(const Flags& flags, const Config& config) {
   if (const auto file = find_weights(flags.model)) return read_weights(*file, config);

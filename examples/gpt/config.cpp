@@ -1,11 +1,12 @@
 // Reads and checks config.json.
 #include "config.hpp"
 
-#include "json_file.hpp"
+#include <common/json_file.hpp>
 
 namespace gpt {
 namespace {
 
+using common::JsonFile;
 using Json = JsonFile::Json;
 
 // Far above any GPT-2, and low enough that no product of sizes overflows.

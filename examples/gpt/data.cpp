@@ -2,11 +2,7 @@
 #include "data.hpp"
 
 #include <algorithm>
-#include <array>
-#include <cerrno>
-#include <fstream>
 #include <random>
-#include <system_error>
 #include <tgraph/io/safetensors.hpp>
 #include <utility>
 
@@ -113,18 +109,6 @@ Batch Batches::sample(Index step, std::uint64_t seed) const {
   Batch batch{0, length_, {}, {}};
   while (batch.rows < rows_) append_window(batch, static_cast<Index>(random() % offsets));
   return batch;
-}
-
-std::string read_file(const std::filesystem::path& path) {
-  std::ifstream in(path, std::ios::binary);
-  std::string content;
-  std::array<char, 1U << 16U> buffer{};
-  while (in) {
-    in.read(buffer.data(), buffer.size());
-    content.append(buffer.data(), static_cast<std::size_t>(in.gcount()));
-  }
-  if (!in.eof()) fail("cannot read ", path.string(), ": ", std::generic_category().message(errno), ".");
-  return content;
 }
 
 }  // namespace gpt

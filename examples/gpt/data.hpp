@@ -1,6 +1,7 @@
 // Batches of token ids for training and evaluation, from a text's tokens or from a prepared file.
 #pragma once
 
+#include <common/files.hpp>
 #include <cstdint>
 #include <filesystem>
 #include <string>
@@ -11,6 +12,7 @@
 
 namespace gpt {
 
+using common::read_file;
 using tgraph::i64;
 
 /// The label of a position that does not count towards the loss.
@@ -63,8 +65,5 @@ void check_length(Index length, const Config& config, const std::string& context
 
 /// Refuses ids that the vocabulary lacks, and says that they are in `where`.
 void check_ids(const std::vector<i64>& ids, const Config& config, const std::string& where, bool are_labels);
-
-/// The bytes of a file or a pipe.
-std::string read_file(const std::filesystem::path& path);
 
 }  // namespace gpt

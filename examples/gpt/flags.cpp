@@ -2,31 +2,18 @@
 #include "flags.hpp"
 
 #include <CLI/CLI.hpp>
-#include <charconv>
 #include <cmath>
+#include <common/command_line.hpp>
 #include <limits>
 #include <tgraph/core/error.hpp>
 
 namespace gpt {
 namespace {
 
+using common::add_word;
+using common::integer_from;
 using tgraph::detail::fail;
 using tgraph::detail::text;
-
-/// Writes the number anew, because CLI11 would read 010 as octal.
-CLI::Validator integer_from(std::uint64_t least,
-                            std::uint64_t most = std::numeric_limits<std::int32_t>::max()) {
-  const auto check = [=](std::string& word) {
-    std::uint64_t value = 0;
-    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
-    if (error != std::errc() || end != word.data() + word.size() || value < least || value > most) {
-      return text("'", word, "' is not an integer from ", least, " to ", most, ".");
-    }
-    word = std::to_string(value);
-    return std::string();
-  };
-  return {check, ""};
-}
 
 CLI::Validator number_below(double limit = std::numeric_limits<double>::infinity()) {
   const auto check = [=](const std::string& word) {
@@ -36,15 +23,6 @@ CLI::Validator number_below(double limit = std::numeric_limits<double>::infinity
                 std::isinf(limit) ? "" : text(" and below ", limit), ".");
   };
   return {check, ""};
-}
-
-/// CLI11 takes an empty value for none, so that `--save "$UNSET"` would train and save nothing.
-template <class Value>
-CLI::Option* add_word(CLI::App& command, const char* flag, Value& value, const char* kind, const char* help) {
-  const auto check = [](const std::string& word) {
-    return std::string(word.empty() ? "the value is empty." : "");
-  };
-  return command.add_option(flag, value, help)->type_name(kind)->check(check);
 }
 
 void add_data_flags(CLI::App& command, Flags& flags) {

@@ -2,12 +2,11 @@
 #include "report.hpp"
 
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
+#include <common/files.hpp>
 #include <iomanip>
 #include <iostream>
 #include <nlohmann/json.hpp>
-#include <system_error>
 #include <tgraph/core/error.hpp>
 
 #include "folder.hpp"
@@ -16,19 +15,8 @@ namespace gpt {
 namespace {
 
 namespace fs = std::filesystem;
+using common::check_written;
 using tgraph::detail::fail;
-
-void check_written(std::ostream& file, const std::string& path) {
-  if (!file.flush()) fail("cannot write ", path, ": ", std::generic_category().message(errno), ".");
-}
-
-/// Either may be yet to be made. A device or a pipe loses nothing by being written to twice.
-bool same_file(const fs::path& a, const fs::path& b) {
-  std::error_code ignored;
-  if (fs::exists(a, ignored)) return fs::is_regular_file(a, ignored) && fs::equivalent(a, b, ignored);
-  const fs::path resolved = fs::weakly_canonical(fs::absolute(a), ignored);
-  return !resolved.empty() && resolved == fs::weakly_canonical(fs::absolute(b), ignored);
-}
 
 double seconds(std::chrono::steady_clock::duration time) {
   return std::chrono::duration<double>(time).count();
@@ -37,22 +25,16 @@ double seconds(std::chrono::steady_clock::duration time) {
 }  // namespace
 
 void check_outputs(const Flags& flags) {
-  std::vector<std::pair<const char*, fs::path>> taken;
-  if (flags.text) taken.emplace_back("--text", *flags.text);
-  if (flags.batches) taken.emplace_back("--batches", *flags.batches);
-  for (const fs::path& file : model_files(flags.model)) taken.emplace_back("--model", file);
+  common::Claims claims;
+  if (flags.text) claims.keep("--text", *flags.text);
+  if (flags.batches) claims.keep("--batches", *flags.batches);
+  for (const fs::path& file : model_files(flags.model)) claims.keep("--model", file);
   if (flags.save) {
-    taken.emplace_back("--save", *flags.save);
-    for (const fs::path& file : model_files(*flags.save)) taken.emplace_back("--save", file);
+    claims.keep("--save", *flags.save);
+    for (const fs::path& file : model_files(*flags.save)) claims.keep("--save", file);
   }
-  const auto take = [&](const char* flag, const std::string& output) {
-    for (const auto& [owner, file] : taken) {
-      if (same_file(output, file)) fail(flag, " ", output, " would overwrite a file of ", owner, ".");
-    }
-    taken.emplace_back(flag, output);
-  };
-  if (flags.plan) take("--plan", *flags.plan);
-  if (flags.log) take("--log", *flags.log);
+  if (flags.plan) claims.overwrite("--plan", *flags.plan);
+  if (flags.log) claims.overwrite("--log", *flags.log);
 }
 
 std::string random_weights_notice(const Flags& flags) {
@@ -62,16 +44,7 @@ std::string random_weights_notice(const Flags& flags) {
 }
 
 void write_plan(const Flags& flags, const tgraph::Plan& plan) {
-  if (!flags.plan) return;
-  nlohmann::json json = {{"activation_bytes", plan.activation_bytes},
-                         {"unchunked_activation_bytes", plan.unchunked_activation_bytes},
-                         {"state_bytes", plan.state_bytes},
-                         {"collectives", nlohmann::json::array()}};
-  for (const auto& [kind, axis, of, bytes] : plan.collectives) {
-    json["collectives"].push_back({{"kind", kind}, {"axis", axis}, {"of", of}, {"bytes", bytes}});
-  }
-  std::ofstream file(*flags.plan);
-  check_written(file << json.dump(2) << '\n', *flags.plan);
+  if (flags.plan) common::write_plan(*flags.plan, plan);
 }
 
 Report::Report(const Flags& flags, const tgraph::Plan& plan, Index steps)

@@ -1,14 +1,15 @@
 // Reads tokenizer files, and refuses settings under which Hugging Face would give other ids.
 #include "vocabulary.hpp"
 
+#include <common/json_file.hpp>
 #include <sstream>
-
-#include "json_file.hpp"
 
 namespace gpt {
 namespace {
 
 namespace fs = std::filesystem;
+using common::JsonFile;
+using common::read_file;
 using Json = JsonFile::Json;
 using tgraph::detail::fail;
 using tgraph::detail::text;

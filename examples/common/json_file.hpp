@@ -1,4 +1,4 @@
-// A JSON object from a model folder, whose errors name the file and the key.
+// A JSON file from a model folder, whose errors name the file and the key.
 #pragma once
 
 #include <algorithm>
@@ -6,24 +6,26 @@
 #include <initializer_list>
 #include <nlohmann/json.hpp>
 #include <string>
+#include <tgraph/core/dtype.hpp>
 #include <tgraph/core/error.hpp>
 #include <utility>
 
-#include "data.hpp"
+#include "files.hpp"
 
-namespace gpt {
+namespace common {
 
 class JsonFile {
  public:
   using Json = nlohmann::json;
 
-  explicit JsonFile(std::filesystem::path path) : path_(std::move(path)), text_(read_file(path_)) {
+  explicit JsonFile(std::filesystem::path path, Json::value_t kind = Json::value_t::object)
+      : path_(std::move(path)), text_(read_file(path_)) {
     try {
       root_ = Json::parse(text_);
     } catch (const Json::exception& error) {
       refuse("not valid JSON: ", error.what());
     }
-    if (!root_.is_object()) refuse("not a JSON object");
+    if (root_.type() != kind) refuse("not a JSON ", Json(kind).type_name());
   }
 
   [[nodiscard]] const std::string& text() const { return text_; }
@@ -45,12 +47,13 @@ class JsonFile {
   }
 
   /// `value` as an integer from `least` to `most`; an error calls it `what`.
-  [[nodiscard]] Index integer(const Json& value, const std::string& what, Index least, Index most) const {
+  [[nodiscard]] tgraph::Index integer(const Json& value, const std::string& what, tgraph::Index least,
+                                      tgraph::Index most) const {
     if (!value.is_number_integer() || value.get<double>() < static_cast<double>(least) ||
         value.get<double>() > static_cast<double>(most)) {
       refuse(what, " is ", describe(value), ", but must be an integer from ", least, " to ", most);
     }
-    return value.get<Index>();
+    return value.get<tgraph::Index>();
   }
 
   static std::string describe(const Json& value) {
@@ -68,4 +71,4 @@ class JsonFile {
   Json root_;
 };
 
-}  // namespace gpt
+}  // namespace common

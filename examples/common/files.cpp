@@ -1,0 +1,69 @@
+// Reads files, checks writes and formats plans.
+#include "files.hpp"
+
+#include <array>
+#include <cerrno>
+#include <fstream>
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <system_error>
+#include <tgraph/core/error.hpp>
+
+namespace common {
+namespace {
+
+namespace fs = std::filesystem;
+using tgraph::detail::fail;
+
+/// Either may be yet to be made. A device or a pipe loses nothing by being written to twice.
+bool same_file(const fs::path& a, const fs::path& b) {
+  std::error_code ignored;
+  if (fs::exists(a, ignored)) return fs::is_regular_file(a, ignored) && fs::equivalent(a, b, ignored);
+  const fs::path resolved = fs::weakly_canonical(fs::absolute(a), ignored);
+  return !resolved.empty() && resolved == fs::weakly_canonical(fs::absolute(b), ignored);
+}
+
+}  // namespace
+
+std::string read_file(const fs::path& path) {
+  std::ifstream in(path, std::ios::binary);
+  std::string content;
+  std::array<char, 1U << 16U> buffer{};
+  while (in) {
+    in.read(buffer.data(), buffer.size());
+    content.append(buffer.data(), static_cast<std::size_t>(in.gcount()));
+  }
+  if (!in.eof()) fail("cannot read ", path.string(), ": ", std::generic_category().message(errno), ".");
+  return content;
+}
+
+void check_written(std::ostream& file, const std::string& path) {
+  if (!file.flush()) fail("cannot write ", path, ": ", std::generic_category().message(errno), ".");
+}
+
+void flush_output() {
+  if (!std::cout.flush()) fail("cannot write to standard output.");
+}
+
+void write_plan(const std::string& path, const tgraph::Plan& plan) {
+  nlohmann::json json = {{"activation_bytes", plan.activation_bytes},
+                         {"unchunked_activation_bytes", plan.unchunked_activation_bytes},
+                         {"state_bytes", plan.state_bytes},
+                         {"collectives", nlohmann::json::array()}};
+  for (const auto& [kind, axis, of, bytes] : plan.collectives) {
+    json["collectives"].push_back({{"kind", kind}, {"axis", axis}, {"of", of}, {"bytes", bytes}});
+  }
+  std::ofstream file(path);
+  check_written(file << json.dump(2) << '\n', path);
+}
+
+void Claims::keep(const char* flag, const fs::path& path) { files_.emplace_back(flag, path); }
+
+void Claims::overwrite(const char* flag, const fs::path& path) {
+  for (const auto& [owner, file] : files_) {
+    if (same_file(path, file)) fail(flag, " ", path.string(), " would overwrite a file of ", owner, ".");
+  }
+  keep(flag, path);
+}
+
+}  // namespace common
