@@ -22,15 +22,30 @@ class Backpropagation {
   constexpr Table<Id> run(Ref of) {
     const Id first_node = graph_.size();
     const Id first_scope = graph_.scopes.size();
+    const Site site = context_.site;
     Table<Id> grads(first_node, none);
     add_to(grads, of.id, number(of, 1));
     int at = order_.size() - 1;
     reverse(top_scope, at, grads);
     Saver(context_, Recompute::least, first_scope).mend(first_node);
+    separate_regions(first_node);
+    context_.site = site;
     return grads;
   }
 
  private:
+  // The gradient of a `chunked` region runs at another time, so it is a region of its own.
+  constexpr void separate_regions(Id first_node) {
+    const int count = graph_.regions.size();
+    for (Id id = 0; id < count; ++id) {
+      const ForcedRegion region = graph_.regions[id];
+      graph_.regions.add({region.dim, region.chunk, region.parent == none ? none : region.parent + count, true});
+    }
+    for (Id id = first_node; id < graph_.size(); ++id) {
+      if (graph_[id].site.region != none) graph_[id].site.region += count;
+    }
+  }
+
   // A carry can come to vary through its next value, so this runs to a fixed point.
   constexpr void find_what_varies() {
     for (bool again = true; again;) {

@@ -7,13 +7,20 @@
 
 namespace tgraph::detail {
 
-/// What a backward scan makes again rather than keeps. Views are always made again, and so is whatever is
-/// cheap and depends on no carry, such as a mask.
+/// What the backward pass makes again rather than keeps.
 enum class Recompute : std::uint8_t {
-  least,
-  cheap,  // all but matrix products
-  all,
+  least,  // views, the inside of `chunked` calls, and what is cheap and depends on no carry, such as a mask
+  all,    // whatever it can
 };
+
+/// For each scan, the latest scan that is its gradient, from `first_scope` on.
+constexpr Table<Id> backward_scans(const Graph& graph, Id first_scope = top_scope) {
+  Table<Id> backward(graph.scopes.size(), none);
+  for (Id scope = first_scope; scope < graph.scopes.size(); ++scope) {
+    if (graph.scopes[scope].forward != none) backward[graph.scopes[scope].forward] = scope;
+  }
+  return backward;
+}
 
 class Saver {
  public:
@@ -22,16 +29,18 @@ class Saver {
       : context_(context),
         graph_(context.graph),
         level_(level),
-        backward_(graph_.scopes.size(), none),
+        backward_(backward_scans(graph_, first_scope)),
         mirrors_(graph_.size(), none),
         free_(graph_.size(), unknown) {
-    for (Id scope = first_scope; scope < graph_.scopes.size(); ++scope) {
-      if (graph_.scopes[scope].forward != none) backward_[graph_.scopes[scope].forward] = scope;
-    }
+    backward_[top_scope] = top_scope;
   }
+
+  /// Tells it that the backward scan already has the value of `id`, in the node `mirror`.
+  constexpr void has(Id id, Id mirror) { mirrors_[id] = mirror; }
 
   /// Mends the operands of the nodes from `first` on.
   constexpr void mend(Id first = 0) {
+    first_ = first;
     const Id end = graph_.size();
     for (Id id = first; id < end; ++id) {
       const Id from = leaves_loop(graph_[id].op->role) ? graph_[id].attrs.loop : graph_[id].scope;
@@ -46,7 +55,7 @@ class Saver {
   static constexpr char unknown = 2;
 
   constexpr Id seen_from(Id scope, Id id) {
-    if (graph_.encloses(graph_[id].scope, scope)) return id;
+    if (graph_.encloses(graph_[id].scope, scope) && !is_inside_region(id)) return id;
     while (mirrors_.size() <= id) mirrors_.add(none);
     if (mirrors_[id] == none) {
       const Id mirrored = mirror(id);
@@ -61,23 +70,41 @@ class Saver {
     const Id forward = node.scope;
     const Id backward = backward_[forward];
     if (backward == none) fail("tgraph: a value is used outside the loop that made it.");
-    context_.site = node.site;
+    context_.site = {node.site.file, node.site.line};
     if (!made_again(id)) {
       const Id stacked = stack(context_[id], forward).id;
       return each(context_[seen_from(backward, stacked)], backward).id;
     }
     for (Id& operand : node.in) operand = seen_from(backward, operand);
     node.scope = backward;
+    node.repeats = true;
     if (node.attrs.start.scan == forward) node.attrs.start.scan = backward;
+    // An earlier mending may have made it already.
+    for (Id twin = 0; level_ == Recompute::all && twin < graph_.size(); ++twin) {
+      const NodeRecord& other = graph_[twin];
+      if (other.scope == backward && other.repeats && other.op->key == node.op->key && other.in == node.in &&
+          other.dtype == node.dtype && other.shape == node.shape && other.attrs == node.attrs) {
+        return twin;
+      }
+    }
     return graph_.nodes.add(node);
+  }
+
+  [[nodiscard]] constexpr bool ends_outermost_region(const NodeRecord& node) const {
+    return ends_region(node) && graph_.regions[node.site.region].parent == none;
+  }
+
+  // Keeping such a value would undo what the loop saves.
+  [[nodiscard]] constexpr bool is_inside_region(Id id) const {
+    const NodeRecord& node = graph_[id];
+    return id < first_ && node.site.region != none && is_pure(node.op->role) && !ends_outermost_region(node);
   }
 
   constexpr bool made_again(Id id) {
     const OpInfo& op = *graph_[id].op;
-    if (is_view(op.role)) return op.role != Role::last;
-    if (op.role != Role::compute && op.role != Role::sum && op.role != Role::choice) return false;
-    if (level_ == Recompute::all) return true;
-    return op.work != Work::products && (level_ == Recompute::cheap || is_free(id));
+    if (is_view(op.role)) return op.role != Role::last && !ends_outermost_region(graph_[id]);
+    if (!is_pure(op.role)) return false;
+    return level_ == Recompute::all || is_inside_region(id) || (op.work != Work::products && is_free(id));
   }
 
   /// Whether the node can be made again with nothing kept for it.
@@ -85,8 +112,7 @@ class Saver {
     if (free_[id] == unknown) {
       bool free = true;
       for (const Id operand : graph_[id].in) {
-        free =
-            free && (graph_[operand].scope != graph_[id].scope || (made_again(operand) && is_free(operand)));
+        if (graph_[operand].scope == graph_[id].scope) free = free && made_again(operand) && is_free(operand);
       }
       free_[id] = static_cast<char>(free);
     }
@@ -96,37 +122,10 @@ class Saver {
   Context& context_;
   Graph& graph_;
   Recompute level_;
+  Id first_ = 0;
   Table<Id> backward_;  // of each forward scan
   Table<Id> mirrors_;
   Marks free_;
 };
-
-/// Decides anew what the backward scans of a tidy graph keep.
-constexpr Graph recomputed(const Graph& before, Recompute level) {
-  Context context{before};
-  Graph& graph = context.graph;
-  // The gradient of a gradient gives one scan two backward scans. The Saver serves the later one.
-  Table<Id> backward(graph.scopes.size(), none);
-  for (Id scope = 0; scope < graph.scopes.size(); ++scope) {
-    if (graph.scopes[scope].forward != none) backward[graph.scopes[scope].forward] = scope;
-  }
-  Table<Id> kept(graph.size(), none);
-  for (Id id = 0; id < graph.size(); ++id) {
-    const NodeRecord& node = graph[id];
-    if (node.op->role != Role::each) continue;
-    const NodeRecord& source = graph[kept[node.in[0]] == none ? node.in[0] : kept[node.in[0]]];
-    if (source.op->role == Role::stack && backward[source.attrs.loop] == node.scope) kept[id] = source.in[0];
-  }
-  // Each stays, as a view of what it stood for: an exit's operand has to lie in its loop.
-  for (Id id = 0; id < kept.size(); ++id) {
-    if (kept[id] == none) continue;
-    graph[id].op = &op_info<Arrange>;
-    graph[id].in = {kept[id]};
-    graph[id].attrs = {};
-  }
-  Saver(context, level).mend();
-  tidy(graph);
-  return std::move(graph);
-}
 
 }  // namespace tgraph::detail

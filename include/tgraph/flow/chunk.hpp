@@ -34,7 +34,7 @@ class Chunking {
 
  private:
   [[nodiscard]] constexpr int position(Id id, int tensor = the_result) const {
-    return flows_.rules[id].position_of(region_.split[id], tensor);
+    return flows_.rule(id).position_of(region_.split[id], tensor);
   }
 
   constexpr void move_in(Id id) {
@@ -82,7 +82,7 @@ class Chunking {
 };
 
 /// The loop is the result's last scope, and takes `chunk` grains in a pass.
-constexpr Graph chunked(const Graph& graph, const Flows& flows, const Region& region, Index chunk) {
+constexpr Graph with_loop(const Graph& graph, const Flows& flows, const Region& region, Index chunk) {
   return Chunking(graph, flows, region, chunk).run();
 }
 

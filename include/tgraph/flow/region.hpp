@@ -1,32 +1,27 @@
-// Dimension flow. From one dimension of one node, it follows the index rules in both directions, and finds
-// the nodes around it that one loop over pieces of that dimension can hold.
+// Flow search. From a factor of a node, it follows the index rules and finds the nodes around it that one
+// loop over pieces of that factor can hold.
 #pragma once
 
-#include <tgraph/graph/tidy.hpp>
+#include <tgraph/flow/units.hpp>
 
-namespace tgraph::detail {
+namespace tgraph {
 
-/// Who uses each node, and its rule: what every search in one graph needs.
-struct Flows {
-  struct Edge {
-    Id user = none;
-    int operand = 0;
-  };
-
-  constexpr explicit Flows(const Graph& graph) : rules(rules_of(graph)), users(graph.size()) {
-    for (Id id = 0; id < graph.size(); ++id) {
-      for (int i = 0; i < graph[id].in.size(); ++i) users[graph[id].in[i]].add({id, i});
-    }
-  }
-
-  Table<Rule> rules;
-  Table<Table<Edge>> users;
+/// Why a region cannot be chunked along a dimension.
+enum class Obstacle : std::uint8_t {
+  none,
+  absent,          // no output has the dimension, or sums over it
+  needed_whole,    // an op needs all of it at once
+  users_disagree,  // one user wants a value in pieces, and another wants it whole or cut another way
+  not_a_sum,       // it is reduced by a maximum or a minimum
+  partial_read,    // a sum over it is read before the last piece is in
+  collective,      // ranks communicate in the region
 };
+
+namespace detail {
 
 struct Seed {
   Id node = none;
-  int position = none;   // of the dimension to follow, in the node's result
-  Id scope = top_scope;  // where the loop would stand: the node's scope, or one around it
+  int factor = none;
 };
 
 struct Region {
@@ -37,145 +32,136 @@ struct Region {
   // A sum over chunks is a Partial placement in time: each pass adds its share, and the value is whole only
   // after the last one. Inside the loop, only what is linear in it may read it.
   Marks shares;
+  // The first thing that stood in the flow's way. A search that went around it still gives members.
+  Obstacle obstacle = Obstacle::none;
+  Id obstacle_at = none;
 };
 
-/// A loop inside the region's scope joins whole or not at all, so the search works on units: a node of the
-/// scope itself, or such a loop with its exits.
+enum class Spread : std::uint8_t { upstream, both_ways };
+
 class RegionSearch {
  public:
-  /// The flow leaves a node for its users, or enters it from them, only if it is marked in `passable`.
-  constexpr RegionSearch(const Graph& graph, const Flows& flows, Seed seed, const Marks& passable)
-      : graph_(graph),
-        flows_(flows),
-        passable_(passable),
-        seed_(seed),
-        unit_(graph.size(), none),
-        barred_(graph.size()),
-        follows_seed_(graph.size()) {
-    find_units();
-    follows_seed_[unit_[seed.node]] = true;
-    mark_descendants(follows_seed_);
-  }
+  /// The flow crosses from one unit to another only through values that are marked in `passable`.
+  constexpr RegionSearch(const Graph& graph, const Flows& flows, const Units& units, const Marks& passable,
+                         Spread spread)
+      : graph_(graph), flows_(flows), units_(units), passable_(passable), spread_(spread), barred_(units.fixed()) {}
 
-  /// Where two flows disagree, a node upstream is hoisted before the loop, and one downstream of the seed
-  /// is left until after it. Each such step bars a unit, so the search ends.
-  constexpr Region run() {
-    while (!barred_[unit_[seed_.node]] && flood()) {
+  /// Where two flows disagree, a node upstream is hoisted before the loop, and one downstream of the first
+  /// seed is left until after it. Each such step bars a unit, so the search ends.
+  constexpr Region run(std::span<const Seed> seeds) && {
+    const Seed first = seeds.front();
+    region_.scope = units_.scope();
+    region_.dim = flows_.rule(first.node).factors[first.factor].dim;
+    Marks follows_seed(graph_.size());
+    follows_seed[units_[first.node]] = true;
+    units_.mark_descendants(follows_seed);
+    while (!barred_[units_[first.node]] && is_cuttable() && flood(seeds)) {
       find_shares();
       const Conflict conflict = nearest_conflict();
-      if (conflict.from == none) return complete() ? std::move(region_) : Region{};
-      Marks barred(graph_.size());
-      if (conflict.from == conflict.to) {
-        barred[conflict.to] = true;
-      } else if (follows_seed_[conflict.from]) {
-        barred[conflict.to] = true;
-        mark_descendants(barred);
-      } else {
-        barred[conflict.from] = true;
-        mark_ancestors(barred);
+      if (conflict.operand == none) {
+        if (!complete()) break;
+        return std::move(region_);
       }
-      for (Id id = 0; id < graph_.size(); ++id) barred_[id] = static_cast<char>(barred_[id] | barred[id]);
+      note(region_.shares[conflict.operand] ? Obstacle::partial_read : Obstacle::users_disagree, culprit(conflict));
+      const Id from = units_[conflict.operand];
+      const Id to = units_[conflict.user];
+      Marks barred(graph_.size());
+      barred[from == to || follows_seed[from] ? to : from] = true;
+      if (from != to) follows_seed[from] ? units_.mark_descendants(barred) : units_.mark_ancestors(barred);
+      for (Id id = units_.begin(); id < units_.end(); ++id) barred_[id] = static_cast<char>(barred_[id] | barred[id]);
     }
-    return {};
+    note(Obstacle::needed_whole, first.node);
+    region_.members = {};
+    return std::move(region_);
   }
 
  private:
   struct Conflict {
-    Id from = none;  // units
-    Id to = none;
+    Id operand = none;
+    Id user = none;
   };
 
-  constexpr void find_units() {
-    Table<Id> first_of(graph_.scopes.size(), none);
-    for (Id id = 0; id < graph_.size(); ++id) {
-      const NodeRecord& node = graph_[id];
-      const Role role = node.op->role;
-      if (!graph_.encloses(seed_.scope, node.scope)) continue;
-      const Id loop = graph_.child_toward(seed_.scope, leaves_loop(role) ? node.attrs.loop : node.scope);
-      if (loop == none) {
-        unit_[id] = id;
-        barred_[id] = static_cast<char>(role != Role::compute && role != Role::sum && role != Role::view);
-      } else {
-        if (first_of[loop] == none) first_of[loop] = id;
-        unit_[id] = first_of[loop];
-        // Ranks may run different numbers of chunks.
-        if (role == Role::collective) barred_[unit_[id]] = true;
-      }
-    }
+  constexpr void note(Obstacle obstacle, Id id) {
+    if (region_.obstacle != Obstacle::none) return;
+    region_.obstacle = obstacle;
+    region_.obstacle_at = id;
   }
 
-  constexpr void mark_descendants(Marks& units) const {
-    for (Id id = 0; id < graph_.size(); ++id) {
-      if (unit_[id] == none) continue;
-      for (const Id operand : graph_[id].in) {
-        if (unit_[operand] != none && units[unit_[operand]]) units[unit_[id]] = true;
-      }
+  /// A piece that an inner loop cuts does not exist outside it.
+  [[nodiscard]] constexpr bool is_cuttable() const {
+    for (Id dim = region_.dim; dim != none; dim = graph_.dims[dim].parent) {
+      const Id loop = graph_.dims[dim].cut.loop;
+      if (loop != none && !graph_.encloses(loop, region_.scope)) return false;
     }
-  }
-
-  constexpr void mark_ancestors(Marks& units) const {
-    for (Id id = graph_.size() - 1; id >= 0; --id) {
-      if (unit_[id] == none || !units[unit_[id]]) continue;
-      for (const Id operand : graph_[id].in) {
-        if (unit_[operand] != none) units[unit_[operand]] = true;
-      }
-    }
+    return true;
   }
 
   [[nodiscard]] constexpr int position(Id id, int tensor = the_result) const {
-    return flows_.rules[id].position_of(region_.split[id], tensor);
+    return flows_.rule(id).position_of(region_.split[id], tensor);
   }
 
-  /// Breadth first. Returns whether the seed itself can be split.
-  constexpr bool flood() {
-    region_ = {seed_.scope, graph_[seed_.node].shape[seed_.position], Marks(graph_.size()),
-               Table<int>(graph_.size(), none), Marks(graph_.size())};
-    distance_ = Table<int>(graph_.size(), graph_.size());
-    Table<Id> queue;
-    const auto reach = [&](Id id, int tensor, int at) {
-      if (at == none || unit_[id] == none || barred_[unit_[id]] || region_.split[id] != none) return;
-      const Rule& rule = flows_.rules[id];
-      const int factor = rule.factor_at(tensor, at);
-      if (factor == none || (rule.reduces(factor) && rule.reduction != Reduction::sum)) return;
+  constexpr void reach(Id id, int factor) {
+    const Rule& rule = flows_.rule(id);
+    if (factor == none || rule.factors[factor].use == Use::whole) {
+      // A view takes no memory, so it loses nothing by staying outside.
+      if (!is_view(graph_[id].op->role)) note(Obstacle::needed_whole, id);
+    } else if (rule.reduces(factor) && rule.reduction != Reduction::sum) {
+      note(Obstacle::not_a_sum, id);
+    } else {
       region_.split[id] = factor;
-      region_.members[unit_[id]] = true;
-      distance_[id] = queue.add(id);
-    };
-    const auto open = [&](Id from, Id to) { return passable_[from] || unit_[from] == unit_[to]; };
-    reach(seed_.node, the_result, seed_.position);
-    for (int next = 0; next < queue.size(); ++next) {
-      const Id id = queue[next];
+      region_.members[units_[id]] = true;
+      distance_[id] = queue_.add(id);
+    }
+  }
+
+  [[nodiscard]] constexpr bool is_open(Id id) const {
+    return units_[id] != none && !barred_[units_[id]] && region_.split[id] == none;
+  }
+
+  /// Breadth first. Returns whether the first seed can be split.
+  constexpr bool flood(std::span<const Seed> seeds) {
+    region_.members.assign(graph_.size(), false);
+    region_.shares.assign(graph_.size(), false);
+    region_.split.assign(graph_.size(), none);
+    distance_.assign(graph_.size(), graph_.size());
+    queue_.assign(0, none);
+    for (const Seed seed : seeds) {
+      if (is_open(seed.node)) reach(seed.node, seed.factor);
+      if (queue_.empty()) return false;
+    }
+    for (int next = 0; next < queue_.size(); ++next) {
+      const Id id = queue_[next];
       for (int i = 0; i < graph_[id].in.size(); ++i) {
-        if (open(graph_[id].in[i], id)) reach(graph_[id].in[i], the_result, position(id, i));
+        const Id operand = graph_[id].in[i];
+        if (position(id, i) == none || !is_open(operand)) continue;
+        if (!passable_[operand] && units_[operand] != units_[id]) continue;
+        reach(operand, flows_.rule(operand).factor_at(the_result, position(id, i)));
       }
-      for (const Flows::Edge edge : flows_.users[id]) {
-        if (open(id, edge.user)) reach(edge.user, edge.operand, position(id));
+      if (position(id) == none) continue;
+      const bool leaves = spread_ == Spread::both_ways && passable_[id];
+      for (const auto [user, operand] : flows_.users(id)) {
+        if (!is_open(user) || (!leaves && units_[user] != units_[id])) continue;
+        reach(user, flows_.rule(user).factor_at(operand, position(id)));
       }
     }
-    for (Id id = 0; id < graph_.size(); ++id) {
-      if (unit_[id] != none) region_.members[id] = region_.members[unit_[id]];
-    }
-    return !queue.empty();
+    for (Id id = units_.begin(); id < units_.end(); ++id) region_.members[id] = region_.members[units_[id]];
+    return true;
   }
 
   // Shares that are only added to each other are added inside the loop, and so need one accumulator.
   constexpr void find_shares() {
-    for (Id id = 0; id < graph_.size(); ++id) {
-      if (unit_[id] == none) continue;
-      const NodeRecord& node = graph_[id];
+    for (Id id = units_.begin(); id < units_.end(); ++id) {
       if (region_.split[id] != none) {
-        region_.shares[id] = static_cast<char>(flows_.rules[id].reduces(region_.split[id]));
+        region_.shares[id] = static_cast<char>(flows_.rule(id).reduces(region_.split[id]));
         continue;
       }
+      const NodeRecord& node = graph_[id];
+      if (!region_.members[id] && (node.op->role != Role::sum || node.scope != region_.scope || barred_[id])) continue;
       unsigned shares = 0;
       for (int i = 0; i < node.in.size(); ++i) {
         if (region_.shares[node.in[i]]) shares |= 1U << static_cast<unsigned>(i);
       }
-      const bool joins =
-          node.op->role == Role::sum && unit_[id] == id && node.scope == seed_.scope && !barred_[id];
-      if ((region_.members[id] || joins) && passes_shares(node, shares)) {
-        region_.shares[id] = region_.members[id] = true;
-      }
+      if (passes_shares(node, shares)) region_.shares[id] = region_.members[id] = true;
     }
   }
 
@@ -187,32 +173,46 @@ class RegionSearch {
   }
 
   // Those further out may only follow from a nearer one.
-  [[nodiscard]] constexpr Conflict nearest_conflict() const {
-    Marks follows_member = region_.members;
-    mark_descendants(follows_member);
+  [[nodiscard]] constexpr Conflict nearest_conflict() {
+    follows_member_ = region_.members;
+    units_.mark_descendants(follows_member_);
     Conflict nearest;
     int least = 0;
-    for (Id id = 0; id < graph_.size(); ++id) {
+    for (Id id = units_.begin(); id < units_.end(); ++id) {
       for (int i = 0; region_.members[id] && i < graph_[id].in.size(); ++i) {
         const Id operand = graph_[id].in[i];
-        if (unit_[operand] == none) continue;
+        if (units_[operand] == none) continue;
         const bool member = region_.members[operand] != 0;
-        if (member ? agrees(id, i) : !follows_member[unit_[operand]]) continue;
+        if (member ? agrees(id, i) : !follows_member_[units_[operand]]) continue;
         const int distance = member ? std::max(distance_[id], distance_[operand]) : distance_[id];
-        if (nearest.from != none && distance >= least) continue;
-        nearest = {unit_[operand], unit_[id]};
+        if (nearest.operand != none && distance >= least) continue;
+        nearest = {operand, id};
         least = distance;
       }
     }
     return nearest;
   }
 
+  /// The member that the conflict's operand is, or needs whole.
+  [[nodiscard]] constexpr Id culprit(Conflict conflict) const {
+    Id id = conflict.operand;
+    while (!region_.members[id]) {
+      const auto& in = graph_[id].in;
+      const auto* next = std::ranges::find_if(in, [&](Id o) { return units_[o] != none && follows_member_[units_[o]]; });
+      if (next == in.end()) break;
+      id = *next;
+    }
+    return id;
+  }
+
   /// Whether all that leaves the region is made of pieces or of shares.
-  [[nodiscard]] constexpr bool complete() const {
-    for (Id id = 0; id < graph_.size(); ++id) {
+  [[nodiscard]] constexpr bool complete() {
+    for (Id id = units_.begin(); id < units_.end(); ++id) {
       if (!region_.members[id] || region_.shares[id] || region_.split[id] != none) continue;
-      for (const Flows::Edge edge : flows_.users[id]) {
-        if (!region_.members[edge.user]) return false;
+      for (const Flows::Edge edge : flows_.users(id)) {
+        if (region_.members[edge.user]) continue;
+        note(Obstacle::users_disagree, id);
+        return false;
       }
     }
     return true;
@@ -220,27 +220,48 @@ class RegionSearch {
 
   const Graph& graph_;
   const Flows& flows_;
+  const Units& units_;
   const Marks& passable_;
-  Seed seed_;
-  Table<Id> unit_;  // named by its first node; `none` outside the scope
+  Spread spread_;
   Marks barred_;
-  Marks follows_seed_;
-  Table<int> distance_;  // from the seed, as the order in which the flow arrived
+  Marks follows_member_;
+  Table<Id> queue_;
+  Table<int> distance_;  // from the seeds, as the order in which the flow arrived
   Region region_;
 };
 
-/// Whether the flow of `seed` stays inside its scope. A piece that an inner loop cuts does not exist outside
-/// it.
-constexpr bool can_seed(const Graph& graph, Seed seed) {
-  for (Id dim = graph[seed.node].shape[seed.position]; dim != none; dim = graph.dims[dim].parent) {
-    const Id loop = graph.dims[dim].cut.loop;
-    if (loop != none && !graph.encloses(loop, seed.scope)) return false;
+/// The seed's node lies in the scope of `units`, or in a loop inside it.
+constexpr Region find_region(const Graph& graph, const Flows& flows, const Units& units, Seed seed,
+                             const Marks& passable) {
+  return RegionSearch(graph, flows, units, passable, Spread::both_ways).run({&seed, 1});
+}
+
+/// The loop over `dim`, as the model names it, that makes `outputs` from the `allowed` nodes. An output that
+/// lacks the dimension is followed back to the nodes that sum over it.
+constexpr Region region_of_outputs(const Graph& graph, const Flows& flows, const Table<Id>& outputs, Id dim,
+                                   const Marks& allowed) {
+  Units units(graph, graph[outputs[0]].scope);
+  units.confine_to(allowed);
+  Region refused{.members = {}, .split = {}, .shares = {}, .obstacle = Obstacle::absent, .obstacle_at = outputs[0]};
+  std::vector<Seed> seeds;
+  Marks wanted(graph.size());
+  for (const Id id : outputs) wanted[id] = true;
+  for (Id id = units.end() - 1; id >= units.begin(); --id) {
+    if (!wanted[id] || !allowed[id]) continue;
+    const auto& factors = flows.rule(id).factors;
+    const auto* found = std::ranges::find(factors, dim, [&](const Factor& f) { return named_dim(graph, f.dim); });
+    if (found == factors.end()) {
+      for (const Id operand : graph[id].in) wanted[operand] = true;
+    } else if (!units.fixed()[units[id]]) {
+      seeds.push_back({id, static_cast<int>(found - factors.begin())});
+    } else if (!is_pure(graph[id].op->role)) {
+      refused.obstacle = Obstacle::collective;
+    }
   }
-  return graph.encloses(seed.scope, graph[seed.node].scope);
+  if (seeds.empty()) return refused;
+  const Marks everywhere(graph.size(), true);
+  return RegionSearch(graph, flows, units, everywhere, Spread::upstream).run(seeds);
 }
 
-constexpr Region find_region(const Graph& graph, const Flows& flows, Seed seed, const Marks& passable) {
-  return can_seed(graph, seed) ? RegionSearch(graph, flows, seed, passable).run() : Region{};
-}
-
-}  // namespace tgraph::detail
+}  // namespace detail
+}  // namespace tgraph

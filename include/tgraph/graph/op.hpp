@@ -37,6 +37,11 @@ constexpr bool leaves_loop(Role role) {
   return role == Role::stack || role == Role::total || role == Role::last;
 }
 
+/// Whether a node may move into a loop or be made twice: it has no effect, and no loop relies on its place.
+constexpr bool is_pure(Role role) {
+  return role == Role::compute || role == Role::sum || role == Role::view || role == Role::choice;
+}
+
 /// Where a sum over shares may pass through an op.
 enum class Linear : std::uint8_t {
   no,
@@ -109,6 +114,9 @@ template <class O>
 inline constexpr OpInfo op_info{O::name,        key_of(O::name), O::role,     O::linear,
                                 O::work,        O::elementwise,  O::sparse,   O::neutral_one,
                                 O::is_constant, &O::rule,        &O::gradient};
+
+/// Whether the node is the view through which a value leaves a `chunked` call.
+constexpr bool ends_region(const NodeRecord& node) { return node.op->role == Role::view && node.attrs.dim != none; }
 
 constexpr Rule rule_of(const Graph& graph, Id id) { return graph[id].op->rule(graph, graph[id]); }
 

@@ -48,6 +48,7 @@ inline std::string attribute_text(const Graph& graph, const NodeRecord& node) {
     default:
       break;
   }
+  if (attrs.label != none) return text(" ", graph.labels[attrs.label]);
   if (node.op->is_constant) {
     if (attrs.dim != none) return text(" size of ", graph.dims[attrs.dim].name);
     const bool named = attrs.index != none && !graph.settings[attrs.index].name.empty();
@@ -78,7 +79,7 @@ inline std::string to_text(const Graph& graph) {
     for (int axis = 0; axis < graph.axes.size(); ++axis) {
       if (node.partial[axis] != Reduction::none) out += text(" partial over ", graph.axes[axis]);
     }
-    out += '\n';
+    out += node.repeats && !is_view(node.op->role) ? " again\n" : "\n";
   }
   out += "return";
   for (const Id result : graph.results) out += text(" %", result);

@@ -43,6 +43,10 @@ class Table {
     refresh();
     return size_ - 1;
   }
+  constexpr void assign(int size, const T& item) {
+    items_.assign(static_cast<std::size_t>(size), item);
+    refresh();
+  }
   constexpr void reserve(int size) {
     items_.reserve(static_cast<std::size_t>(size));
     refresh();
@@ -104,6 +108,7 @@ struct Scope {
   Index chunk = 0;       // grains of `dim` in one pass; 0 for a scan, which takes one index
   bool reverse = false;  // from the last index down
   Id forward = none;     // of a backward scan: the scan whose gradient it is
+  bool by_hand = false;  // a chunk loop whose size the planner leaves alone
 };
 inline constexpr Id top_scope = 0;
 
@@ -113,22 +118,27 @@ struct Start {
   Id after = none;  // the size of this dimension
   Id scan = none;   // the current index of this scan
   Id piece = none;  // the offset of this piece in its parent
+  friend constexpr bool operator==(const Start&, const Start&) = default;
 };
 
 struct Attributes {
   int position = none;  // the dimension that the op acts on
   int index = none;     // which input, parameter, group, setting, mesh axis or random stream
   Id loop = none;       // the loop that the node's operand leaves
-  Id dim = none;        // a constant that is this dimension's global size
+  int label = none;  // of a view that gives a value a name
+  Id dim = none;  // of a constant: the one whose global size it is; of a region's exit: the one to chunk
   double value = 0;
   Start start = {};
   Reduction reduction = Reduction::none;             // of a collective
   int sharded[max_axes] = {none, none, none, none};  // an annotation: the position for each mesh axis
+  friend constexpr bool operator==(const Attributes&, const Attributes&) = default;
 };
 
+/// Where in the model a node comes from.
 struct Site {
   const char* file = "";
   unsigned line = 0;
+  Id region = none;  // the innermost `chunked` call around it
 };
 
 struct OpInfo;
@@ -142,6 +152,7 @@ struct NodeRecord {
   Id scope = top_scope;
   Site site;
   Reduction partial[max_axes] = {};  // for each mesh axis: how the ranks' shares make the value
+  bool repeats = false;  // makes again a value that another node made before
 };
 
 /// A member's name, after those of the structs around it.
@@ -162,6 +173,14 @@ struct SettingRecord {
   bool is_rate = false;  // must lie in [0, 1)
 };
 
+/// A region that the model marks with `chunked`, or the gradient of one.
+struct ForcedRegion {
+  Id dim = none;
+  int chunk = none;  // a setting
+  Id parent = none;
+  bool is_gradient = false;
+};
+
 struct Graph {
   Table<NodeRecord> nodes;  // after `tidy`: operands first, and each loop's body contiguous
   Table<DimRecord> dims;
@@ -171,6 +190,8 @@ struct Graph {
   Table<Argument> parameters;
   Table<SettingRecord> settings;
   Table<std::string_view> axes;
+  Table<std::string_view> labels;
+  Table<ForcedRegion> regions;
   Table<Id> results;
 
   constexpr NodeRecord& operator[](Id id) { return nodes[id]; }

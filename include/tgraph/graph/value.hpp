@@ -16,7 +16,7 @@ class CallSite {
  public:
   constexpr CallSite(Ref anchor, Where where) : context_(anchor.context) {
     if (anchor.id == none) fail("tgraph: a Value was used before anything was assigned to it.");
-    if (context_->calls++ == 0) context_->site = {where.file_name(), where.line()};
+    if (context_->calls++ == 0) context_->site = {where.file_name(), where.line(), context_->site.region};
   }
   CallSite(const CallSite&) = delete;
   CallSite& operator=(const CallSite&) = delete;

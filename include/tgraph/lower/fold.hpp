@@ -38,7 +38,8 @@ inline Id same_value_as(const Graph& graph, const NodeRecord& node, const MeshPo
   if (node.op->role == Role::collective && mesh.size[node.attrs.index] == 1) return node.in[0];
   if (node.op->neutral_one && is_all_ones(graph, node.in[0])) return node.in[1];
   if (node.op->neutral_one && is_all_ones(graph, node.in[1])) return node.in[0];
-  return node.op == &op_info<Arrange> ? node.in[0] : none;
+  const bool renames = node.op->role == Role::view && node.attrs.position == none && !ends_region(node);
+  return renames && graph[node.in[0]].shape == node.shape ? node.in[0] : none;
 }
 
 inline void fold(Graph& graph, const MeshPosition& mesh, bool training) {

@@ -62,6 +62,9 @@ constexpr int setting_index(Graph& graph, Setting setting) {
   return graph.settings.add({setting.name, setting.value});
 }
 
+constexpr Setting as_setting(Setting setting) { return setting; }
+constexpr Setting as_setting(auto literal) { return {"", static_cast<double>(literal)}; }
+
 constexpr Ref constant(Context& context, DType dtype, Setting setting) {
   return emit_leaf<Constant>(context, dtype, {}, {.index = setting_index(context.graph, setting)});
 }

@@ -29,16 +29,18 @@ class Lowered {
   }
 
   [[nodiscard]] const Graph& graph() const { return graph_; }
+  [[nodiscard]] const Target& target() const { return *target_; }
   [[nodiscard]] const Storage& storage() const { return storage_; }
   [[nodiscard]] const Ranges& ranges() const { return ranges_; }
   [[nodiscard]] const Kernel* kernel(Id id) const { return kernels_[id]; }
 
-  /// The chunk loops that hold any node.
+  /// The chunk loops that hold any node, outer ones first.
   [[nodiscard]] std::vector<Id> loops() const {
     std::vector<Id> found;
     for (Id scope = 0; scope < graph_.scopes.size(); ++scope) {
       if (graph_.scopes[scope].chunk != 0 && storage_.spans().first[scope] != none) found.push_back(scope);
     }
+    std::ranges::sort(found, {}, [&](Id loop) { return std::pair(storage_.spans().first[loop], -storage_.spans().last[loop]); });
     return found;
   }
 
@@ -64,14 +66,20 @@ class Lowered {
     return lay_out(blocks);
   }
 
-  /// How far memory stands above `level`, summed over the kernels, which chunking leaves the same in number.
+  /// How far memory stands above `level`: at the peak, and summed over the kernels. Those that make a value
+  /// again are left out, so that no move changes their number. The measure is concave, so that one vast
+  /// tensor does not hide the lesser ones that a wider loop would also take; roots round alike on every rank.
   [[nodiscard]] double excess(Index level) const {
+    const auto above = [&](Id id) {
+      if (live_[id] <= level) return 0.0;
+      return std::sqrt(std::sqrt(static_cast<double>(live_[id]) / static_cast<double>(level))) - 1;
+    };
     double sum = 0;
     for (Id id = 0; id < graph_.size(); ++id) {
-      const bool counts = kernels_[id] != nullptr || graph_[id].op->role == Role::own;
-      if (counts && live_[id] > level) sum += static_cast<double>(live_[id] - level);
+      if (kernels_[id] != nullptr && !graph_[id].repeats) sum += above(id);
     }
-    return sum;
+    constexpr double peak_weight = 16;
+    return sum + peak_weight * above(peak_node());
   }
 
   [[nodiscard]] double seconds() const {

@@ -1,112 +1,172 @@
-// Meets a memory budget. For each level of recomputation it finds the peak, tries the regions around it,
-// takes the step that frees most memory for its time, and repeats; then it grows the chunks to the largest
-// that fit. The fastest of these plans wins.
+// Meets a memory budget. It finds the peak, tries the moves around it (a new loop, smaller chunks, a value
+// made again), takes the one that frees most memory for its time, and repeats until the budget holds. Then
+// it grows the chunks to the largest that fit.
 #pragma once
 
 #include <optional>
-#include <set>
-#include <tgraph/autodiff/saver.hpp>
-#include <tgraph/flow/chunk.hpp>
 #include <tgraph/graph/print.hpp>
 #include <tgraph/plan/budget.hpp>
-#include <tgraph/plan/estimate.hpp>
+#include <tgraph/plan/moves.hpp>
 
 namespace tgraph::detail {
 
-/// The largest buffers that are alive at the peak.
-inline std::vector<Id> peak_owners(const Lowered& plan) {
-  constexpr std::size_t most = 4;
-  const Id peak = plan.peak_node();
-  std::vector<Id> buffers;
-  for (Id b = 0; b < plan.storage().buffers().size(); ++b) {
-    const Block& block = plan.blocks()[b];
-    if (block.first <= peak && peak <= block.last && block.bytes > alignment) buffers.push_back(b);
-  }
-  std::ranges::sort(buffers, {}, [&](Id b) { return std::pair(-plan.blocks()[b].bytes, b); });
-  buffers.resize(std::min(buffers.size(), most));
-  for (Id& b : buffers) b = plan.storage().buffers()[b].owner;
-  return buffers;
-}
+/// The best move toward one level of memory.
+class MoveSearch {
+ public:
+  /// `boldness` is a share of the plan's time that every move is charged. It keeps one that is free but
+  /// tiny from going before one that does the job.
+  MoveSearch(const Lowered& plan, Index level, double slowest, double boldness)
+      : plan_(plan), level_(level), slowest_(slowest), boldness_(boldness), excess_(plan.excess(level)), seconds_(plan.seconds()) {}
 
-/// Each dimension of the peak's largest tensors and of its own node, for a loop in each scope around them.
-inline std::vector<Seed> seeds_at_peak(const Lowered& plan) {
-  const Graph& graph = plan.graph();
-  std::vector<Id> nodes = peak_owners(plan);
-  nodes.push_back(plan.peak_node());
-  std::vector<Seed> seeds;
-  for (const Id id : nodes) {
-    for (int p = 0; p < graph[id].shape.size(); ++p) {
-      if (plan.ranges().grains(graph, graph[id].shape[p]) < 2) continue;
-      for (Id scope = graph[id].scope; scope != none; scope = graph.scopes[scope].parent)
-        seeds.push_back({id, p, scope});
+  void try_smaller_chunks() {
+    for (const Id loop : plan_.loops()) {
+      const bool near = plan_.graph().encloses(loop, plan_.graph()[plan_.peak_node()].scope);
+      if (near && plan_.chunk(loop) > 1 && !plan_.graph().scopes[loop].by_hand) try_chunks(plan_, loop);
     }
   }
-  return seeds;
-}
 
-/// The distinct regions of the seeds: tight ones that hold only large tensors, and wider ones.
-inline std::vector<Region> regions_at_peak(const Lowered& plan, const Flows& flows) {
-  const Graph& graph = plan.graph();
-  std::vector<Region> regions;
-  std::set<std::vector<int>> seen;
-  for (const Seed seed : seeds_at_peak(plan)) {
-    const Index size = plan.ranges().elements(graph[seed.node].shape);
-    for (const Index least : {size - size / 4, size / 8, Index{0}}) {
-      Marks passable(graph.size());
-      for (Id id = 0; id < graph.size(); ++id) {
-        // A view takes no memory, but a path through it may lead to what does.
-        const Id measured = is_view(graph[id].op->role) ? graph[id].in[0] : id;
-        passable[id] = static_cast<char>(plan.ranges().elements(graph[id].shape) >= least ||
-                                         (measured != id && passable[measured]));
-      }
-      Region region = find_region(graph, flows, seed, passable);
-      if (region.members.empty()) continue;
-      std::vector<int> key(region.split.begin(), region.split.end());
-      key.push_back(region.scope);
-      if (seen.insert(std::move(key)).second) regions.push_back(std::move(region));
-    }
+  void try_recomputing() {
+    for_each_recomputation(plan_, [&](Graph graph) {
+      Lowered trial(std::move(graph), plan_.target());
+      if (is_best(trial)) best_ = std::move(trial);
+    });
   }
-  return regions;
-}
+
+  /// Returns the best score among them.
+  double try_new_loops() {
+    const Graph& graph = plan_.graph();
+    const Flows flows(graph);
+    double best = 0;
+    for (const Region& region : regions_at_peak(plan_, flows)) {
+      const Index grains = plan_.ranges().grains(graph, region.dim);
+      Lowered trial(with_loop(graph, flows, region, grains), plan_.target());
+      best = std::max(best, try_chunks(std::move(trial), graph.scopes.size()));
+    }
+    return best;
+  }
+
+  [[nodiscard]] double best_score() const { return best_score_; }
+  std::optional<Lowered> best() && { return std::move(best_); }
+
+ private:
+  /// The excess that the trial removes, for the time that it adds.
+  [[nodiscard]] double score(const Lowered& trial) const {
+    const double gain = excess_ - trial.excess(level_);
+    if (gain <= excess_ / 1000) return 0;
+    const double seconds = trial.seconds();
+    
+    return seconds > slowest_ ? 0 : gain / (std::max(seconds - seconds_, 0.0) + boldness_ * seconds_);
+  }
+
+  bool is_best(const Lowered& trial) {
+    const double before = std::exchange(best_score_, std::max(best_score_, score(trial)));
+    return best_score_ > before;
+  }
+
+  /// Halves the loop's chunks for as long as that scores better, and returns the score.
+  double try_chunks(Lowered trial, Id loop) {
+    Index chosen = 0;
+    double chosen_score = 0;
+    for (Index chunk = trial.chunk(loop), tries = 0; chunk > 1; ++tries) {
+      chunk = ceil_div(chunk, 2);
+      trial.set_chunk(loop, chunk);
+      const double now = score(trial);
+      if (now <= chosen_score && (chosen != 0 || tries >= 2)) break;
+      if (now <= chosen_score) continue;
+      chosen = chunk;
+      chosen_score = now;
+    }
+    if (chosen_score <= best_score_) return chosen_score;
+    trial.set_chunk(loop, chosen);
+    best_ = std::move(trial);
+    return best_score_ = chosen_score;
+  }
+
+  const Lowered& plan_;
+  Index level_;
+  double slowest_;
+  double boldness_;
+  double excess_;
+  double seconds_;
+  double best_score_ = 0;
+  std::optional<Lowered> best_;
+};
 
 class Planner {
  public:
-  explicit Planner(const Target& target) : target_(target) {}
+  explicit Planner(const Lowered& plain) : plain_(plain), slowest_(most_slowdown * plain.seconds() + 0.01) {}
 
-  /// Chunks `plan` until it fits, or until nothing helps. Returns whether it fits.
-  bool shrink(Lowered& plan, Index budget) const {
+  /// Throws if it finds none.
+  [[nodiscard]] Lowered within(Index budget) const {
+    Lowered plan = attempt(budget);
+    if (plan.arena_bytes() > budget) plan = smallest();
+    if (const Index least = plan.arena_bytes(); least > budget) {
+      fail("tgraph::bind: a budget of ", bytes_text(budget), " is too small. The least that the planner finds for ",
+           "this graph is ", bytes_text(least), " (", least, " bytes), at ", node_text(plan.graph(), plan.peak_node()), ".");
+    }
+    grow(plan, budget);
+    return plan;
+  }
+
+ private:
+  static constexpr int most_moves = 96;
+  static constexpr double careful = 0.02;
+  static constexpr double bold = 0.2;
+  static constexpr double most_slowdown = 30;  // a plan that would take longer is no plan
+
+  /// Makes moves until the plan fits, or until none helps. Returns whether it fits.
+  bool shrink(Lowered& plan, Index budget, double boldness) const {
     Index level = budget;
-    for (int round = 0; round < most_rounds; ++round) {
+    double last_loop_score = std::numeric_limits<double>::infinity();
+    for (int move = 0; move < most_moves; ++move) {
       if (plan.peak_bytes() <= level) {
         const Index arena = plan.arena_bytes();
         if (arena <= budget) return true;
-        level = plan.peak_bytes() - std::max(std::min(arena - budget, plan.peak_bytes() / 8), alignment);
+        // The layout leaves gaps, so the peak has to come lower than the budget.
+        level = plan.peak_bytes() - std::max(std::min(arena - budget, plan.peak_bytes() / 16), alignment);
       }
-      if (!step(plan, level)) break;
+      MoveSearch search(plan, level, slowest_, boldness);
+      search.try_smaller_chunks();
+      search.try_recomputing();
+      // Loops are dear to search for, and seldom score better than they did before a move of another kind.
+      if (search.best_score() <= last_loop_score) last_loop_score = search.try_new_loops();
+      std::optional<Lowered> best = std::move(search).best();
+      if (!best) break;
+      plan = std::move(*best);
     }
     return plan.arena_bytes() <= budget;
   }
 
-  /// The plan with the least memory that the search finds. It does not depend on any budget.
-  [[nodiscard]] Lowered smallest(Lowered plan) const {
-    Lowered best = plan;
-    for (int round = 0, idle = 0; round < most_rounds && idle < patience; ++round) {
-      if (!step(plan, plan.peak_bytes() / 2)) break;
-      const Index least = best.arena_bytes();
-      const Index now = plan.arena_bytes();
-      idle = now < least - least / 50 ? 0 : idle + 1;
-      if (now < least) best = plan;
+  // A loop can stand in the way of a wider one, and a value that has gone into a loop can no longer be made
+  // again. So a second try begins by keeping nothing, and favours large moves.
+  [[nodiscard]] Lowered attempt(Index budget) const {
+    Lowered plan = plain_;
+    if (shrink(plan, budget, careful)) return plan;
+    Lowered other(unkept(plain_.graph(), kept_values(plain_.graph())), plain_.target());
+    shrink(other, budget, bold);
+    return other.arena_bytes() < plan.arena_bytes() ? other : plan;
+  }
+
+  /// It does not depend on the budget, so the figure that an error gives is one that works.
+  [[nodiscard]] Lowered smallest() const {
+    Lowered best = plain_;
+    for (const Index divisor : {4, 1}) {
+      // First in long strides from the start, then in short ones from the best so far.
+      for (bool smaller = true; smaller;) {
+        const Index least = best.arena_bytes();
+        Lowered plan = divisor > 1 ? attempt(least / divisor) : best;
+        if (divisor == 1) shrink(plan, least - least / 8, bold);
+        smaller = plan.arena_bytes() < least - least / 16;
+        if (plan.arena_bytes() < least) best = std::move(plan);
+      }
     }
     return best;
   }
 
   /// Takes the fewest passes that fit, outer loops first.
   static void grow(Lowered& plan, Index budget) {
-    std::vector<Id> loops = plan.loops();
-    std::ranges::sort(loops, {}, [&](Id loop) {
-      return std::pair(plan.storage().spans().first[loop] - plan.storage().spans().last[loop], loop);
-    });
-    for (const Id loop : loops) {
+    for (const Id loop : plan.loops()) {
+      if (plan.graph().scopes[loop].by_hand) continue;
       const Index grains = plan.grains(loop);
       Index fitting = plan.graph().scopes[loop].chunk;
       for (Index few = 1, many = ceil_div(grains, fitting); few < many;) {
@@ -123,86 +183,8 @@ class Planner {
     }
   }
 
- private:
-  static constexpr int most_rounds = 64;
-  static constexpr int patience = 4;  // rounds without a new least
-
-  /// Makes the best of the steps toward `level`: smaller chunks in a loop, or a new loop.
-  bool step(Lowered& plan, Index level) const {
-    const double excess = plan.excess(level);
-    const double seconds = plan.seconds();
-    std::optional<Lowered> best;
-    double best_score = 0;
-    const auto try_chunks = [&](Lowered trial, Id loop) {
-      Index chosen = 0;
-      for (Index chunk = trial.chunk(loop); chunk > 1;) {
-        chunk = ceil_div(chunk, 2);
-        trial.set_chunk(loop, chunk);
-        const double left = trial.excess(level);
-        // The constant keeps a step that is free but tiny from going before one that does the job.
-        const double score = (excess - left) / (std::max(trial.seconds() - seconds, 0.0) + 0.02 * seconds);
-        if (score > best_score && trial.peak_bytes() <= plan.peak_bytes()) {
-          best_score = score;
-          chosen = chunk;
-        }
-        if (left == 0) break;
-      }
-      if (chosen == 0) return;
-      trial.set_chunk(loop, chosen);
-      best = std::move(trial);
-    };
-    for (const Id loop : plan.loops()) try_chunks(plan, loop);
-    const Graph& graph = plan.graph();
-    const Flows flows(graph);
-    for (const Region& region : regions_at_peak(plan, flows)) {
-      const Index grains = plan.ranges().grains(graph, region.dim);
-      try_chunks(Lowered(chunked(graph, flows, region, grains), target_), graph.scopes.size());
-    }
-    if (best) plan = std::move(*best);
-    return best.has_value();
-  }
-
-  const Target& target_;
+  const Lowered& plain_;
+  double slowest_;
 };
-
-struct ChosenPlan {
-  Lowered lowered;
-  Recompute recompute = Recompute::least;
-};
-
-inline ChosenPlan plan_within(const Lowered& plain, const Target& target, Index budget) {
-  if (plain.arena_bytes() <= budget) return {plain};
-  std::vector<ChosenPlan> starts = {{plain}};
-  if (std::ranges::any_of(plain.graph().scopes, [](const Scope& scope) { return scope.forward != none; })) {
-    for (const Recompute level : {Recompute::cheap, Recompute::all}) {
-      starts.push_back({Lowered(recomputed(plain.graph(), level), target), level});
-    }
-  }
-  const Planner planner(target);
-  std::optional<ChosenPlan> best;
-  const auto consider = [&](ChosenPlan plan) {
-    Planner::grow(plan.lowered, budget);
-    if (!best || plan.lowered.seconds() < best->lowered.seconds()) best = std::move(plan);
-  };
-  for (ChosenPlan plan : starts) {
-    if (best && plan.lowered.seconds() >= best->lowered.seconds()) continue;
-    if (planner.shrink(plan.lowered, budget)) consider(std::move(plan));
-  }
-  if (best) return std::move(*best);
-
-  // The same search whatever the budget, so the figure that an error gives is one that works.
-  for (ChosenPlan& plan : starts) plan.lowered = planner.smallest(std::move(plan.lowered));
-  for (const ChosenPlan& plan : starts) {
-    if (plan.lowered.arena_bytes() <= budget) consider(plan);
-  }
-  if (best) return std::move(*best);
-  const Lowered& least = std::ranges::min_element(starts, {}, [](const ChosenPlan& plan) {
-                           return plan.lowered.arena_bytes();
-                         })->lowered;
-  fail("tgraph::bind: a budget of ", bytes_text(budget),
-       " is too small. The least that the planner finds for this ", "graph is ",
-       bytes_text(least.arena_bytes()), " (", least.arena_bytes(), " bytes), at ",
-       node_text(least.graph(), least.peak_node()), ".");
-}
 
 }  // namespace tgraph::detail

@@ -1,6 +1,7 @@
 // A graph bound to sizes, a mesh and a budget: all of a program that does not depend on its types.
 #pragma once
 
+#include <tgraph/flow/forced.hpp>
 #include <tgraph/graph/verify.hpp>
 #include <tgraph/runtime/interpreter.hpp>
 #include <tgraph/runtime/options.hpp>
@@ -33,22 +34,28 @@ class Bound {
       // Scratch depends on the threads, and ranks whose plans differed could wait for each other forever.
       ranks->all_reduce({1, ranks->size()}, &target.workers, 1, DType::i32, Reduction::max);
     }
-    const Lowered plain(std::move(graph), target);
+    const Lowered plain(graph, target);
     plan_.unchunked_activation_bytes = unchunked_bytes(plain);
-    const ChosenPlan chosen =
-        plan_within(plain, target, options.budget.limit(plan_.unchunked_activation_bytes));
-    verify(chosen.lowered.graph());
+    if (!graph.regions.empty()) {
+      apply_forced_regions(graph);
+      fold(graph, around_.mesh, slots != none);
+    }
+    const Lowered by_hand(std::move(graph), target);
+    const Lowered chosen = Planner(by_hand).within(options.budget.limit(plan_.unchunked_activation_bytes));
+    verify(chosen.graph());
 
     if (slots != none)
       around_.updater = &updater_.emplace(plain.graph(), *weights_, slots, options.clip, options.no_decay);
-    interpreter_.emplace(chosen.lowered);
+    interpreter_.emplace(chosen);
     bounds_ = target.sizes;
     bounds_.extend(this->graph());
     sizes_ = bounds_;
     plan_.activation_bytes = interpreter_->arena().size();
     plan_.state_bytes = weights_->bytes() + (updater_ ? updater_->bytes() : 0);
-    plan_.collectives = collectives_of(chosen.lowered, around_.updater);
+    plan_.collectives = collectives_of(chosen, around_.updater);
+    plan_.extra_work = plain.seconds() > 0 ? std::max(chosen.seconds() / plain.seconds() - 1, 0.0) : 0;
     plan_.summary = summary_of(plan_, chosen);
+    explanation_ = explanation_of(plan_, plain, chosen);
   }
 
   Bound(const Bound&) = delete;
@@ -57,7 +64,7 @@ class Bound {
 
   [[nodiscard]] const Plan& plan() const { return plan_; }
   [[nodiscard]] const Graph& graph() const { return interpreter_->graph(); }
-  [[nodiscard]] Index steps() const { return around_.step - 1; }
+  [[nodiscard]] const std::string& explanation() const { return explanation_; }
   [[nodiscard]] RawView result(int number) const { return interpreter_->result(number); }
 
   void run(std::span<const RawView> inputs, AnyRule rule = {}) {
@@ -131,6 +138,7 @@ class Bound {
   GlobalSizes bounds_;
   GlobalSizes sizes_;  // of the current run
   Plan plan_;
+  std::string explanation_;
 };
 
 }  // namespace tgraph::detail

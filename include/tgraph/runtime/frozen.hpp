@@ -30,6 +30,8 @@ constexpr void zip_side_tables(A& a, B& b, const Visit& visit) {
   visit(a.parameters, b.parameters);
   visit(a.settings, b.settings);
   visit(a.axes, b.axes);
+  visit(a.labels, b.labels);
+  visit(a.regions, b.regions);
   visit(a.results, b.results);
 }
 
@@ -43,6 +45,8 @@ struct Frozen {
   FrozenTable<Argument, Others> parameters;
   FrozenTable<SettingRecord, Others> settings;
   FrozenTable<std::string_view, Others> axes;
+  FrozenTable<std::string_view, Others> labels;
+  FrozenTable<ForcedRegion, Others> regions;
   FrozenTable<Id, Others> results;
   int longest_other = 0;
 
@@ -57,7 +61,7 @@ struct Frozen {
 
   [[nodiscard]] constexpr bool is_whole() const { return nodes.size() <= Nodes && longest_other <= Others; }
 
-  [[nodiscard]] Graph thaw() const {
+  [[nodiscard]] constexpr Graph thaw() const {
     Graph graph;
     const auto copy = [](auto& table, const auto& from) {
       table = {};

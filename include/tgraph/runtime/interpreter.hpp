@@ -143,10 +143,11 @@ class Interpreter {
         }
         return;
       case Role::carry:
-        if (ranges_.pass(node.scope) == 0) hand_over(id, 0, false);
+        if (ranges_.pass(node.scope) == 0 && !storage_[id].hosts) hand_over(id, 0, false);
         return;
       case Role::next:
-        return hand_over(id, 1, false);
+        if (!storage_[id].hosts) hand_over(id, 1, false);
+        return;
       case Role::collective:
         return all_reduce(id);
       case Role::norm:

@@ -22,6 +22,8 @@ struct Plan {
   Index unchunked_activation_bytes = 0;
   /// Weights, gradients and optimizer state.
   Index state_bytes = 0;
+  /// The time that loops and recomputation add, as a fraction, by the planner's estimate.
+  double extra_work = 0;
   std::vector<Collective> collectives;
   /// A few lines for people to read. Their wording may change.
   std::string summary;

@@ -16,6 +16,10 @@ class BoundModel {
  public:
   [[nodiscard]] const Plan& plan() const { return bound_->plan(); }
 
+  /// The loops, their dimensions and chunk sizes, what is made again, the peak before and after, and the
+  /// estimated extra work, for people to read. Its nodes are those of `text()`.
+  [[nodiscard]] const std::string& explain() const { return bound_->explanation(); }
+
   /// The graph as it runs, with its chunk loops and recomputation.
   [[nodiscard]] std::string text() const { return to_text(bound_->graph()); }
 

@@ -1,0 +1,151 @@
+// Regions that the model itself marks. The check runs while the program compiles; the loops are made at
+// bind, around whatever propagation and gradients have made of the marked nodes.
+#pragma once
+
+#include <cmath>
+#include <tgraph/flow/chunk.hpp>
+
+namespace tgraph {
+namespace detail {
+
+struct RegionEnd : Op {
+  static constexpr std::string_view name = "chunked";
+  static constexpr Role role = Role::view;
+  static constexpr Linear linear = Linear::first;
+  static constexpr Ref gradient(const Backward& b) { return b.grad; }
+};
+
+/// Starts a region inside the context's current one.
+constexpr Id open_region(Context& context, Id dim, Setting chunk) {
+  const int setting = setting_index(context.graph, chunk);
+  return context.site.region = context.graph.regions.add({dim, setting, context.site.region});
+}
+
+constexpr Ref end_of_region(Ref x) {
+  return emit_from<RegionEnd>(x, x.shape(), {.dim = x.context->graph.regions[x.context->site.region].dim});
+}
+
+constexpr void close_region(Context& context) {
+  context.site.region = context.graph.regions[context.site.region].parent;
+}
+
+/// The nodes of a forced region, and of those inside it.
+constexpr Marks nodes_in(const Graph& graph, Id region) {
+  Marks inside(graph.size());
+  for (Id id = 0; id < graph.size(); ++id) {
+    Id around = graph[id].site.region;
+    while (around != none && around != region) around = graph.regions[around].parent;
+    inside[id] = static_cast<char>(around == region);
+  }
+  return inside;
+}
+
+/// It has no members and no obstacle if nothing uses it.
+constexpr Region forced_region(const Graph& graph, const Flows& flows, Id region) {
+  Table<Id> ends;
+  for (Id id = 0; id < graph.size(); ++id) {
+    const NodeRecord& node = graph[id];
+    if (!ends_region(node) || node.site.region != region) continue;
+    if (ends.empty() || node.scope == graph[ends[0]].scope) ends.add(id);
+  }
+  if (ends.empty()) return {};
+  return region_of_outputs(graph, flows, ends, graph.regions[region].dim, nodes_in(graph, region));
+}
+
+/// Why a model's `chunked` call cannot be a loop.
+struct Refusal {
+  Obstacle obstacle = Obstacle::none;
+  std::string_view dim = "";
+  std::string_view op = "";
+  unsigned line = 0;
+};
+
+/// The first refusal in a recorded graph.
+constexpr Refusal check_forced_regions(const Graph& recorded) {
+  if (recorded.regions.empty()) return {};
+  Graph graph = recorded;
+  tidy(graph);
+  const Flows flows(graph);
+  for (Id id = 0; id < graph.regions.size(); ++id) {
+    if (graph.regions[id].is_gradient) continue;
+    const Region region = forced_region(graph, flows, id);
+    if (region.obstacle == Obstacle::none) continue;
+    const NodeRecord& at = graph[region.obstacle_at];
+    return {region.obstacle, graph.dims[graph.regions[id].dim].name, at.op->name, at.site.line};
+  }
+  return {};
+}
+
+/// No outputs are marked in a gradient, so its region grows from the node with the most factors.
+inline Region gradient_region(const Graph& graph, const Flows& flows, Id region) {
+  const Marks inside = nodes_in(graph, region);
+  Seed seed;
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (!inside[id] || graph[id].op->role != Role::compute) continue;
+    const Rule& rule = flows.rule(id);
+    if (seed.node != none && rule.factors.size() <= flows.rule(seed.node).factors.size()) continue;
+    for (int f = 0; f < rule.factors.size(); ++f) {
+      const auto [dim, use, at] = rule.factors[f];
+      const bool unchunked = graph.dims[dim].cut.loop == none;
+      if (use != Use::whole && unchunked && named_dim(graph, dim) == graph.regions[region].dim) seed = {id, f};
+    }
+  }
+  if (seed.node == none) return {};
+  // Outward for as long as the loop around holds nothing else.
+  const auto holds_only_region = [&](Id scope) {
+    for (Id id = 0; id < graph.size(); ++id) {
+      if (graph[id].scope == scope && graph[id].op->role == Role::compute && !inside[id]) return false;
+    }
+    return true;
+  };
+  Id scope = graph[seed.node].scope;
+  while (scope != top_scope && graph.scopes[scope].by_hand && holds_only_region(scope)) scope = graph.scopes[scope].parent;
+  Units units(graph, scope);
+  units.confine_to(inside);
+  return find_region(graph, flows, units, seed, Marks(graph.size(), true));
+}
+
+/// Inner regions first. What a collective has come between stays outside its loop.
+inline void apply_forced_regions(Graph& graph) {
+  for (Id id = graph.regions.size() - 1; id >= 0; --id) {
+    const ForcedRegion forced = graph.regions[id];
+    const double chunk = graph.settings[forced.chunk].value;
+    if (!(chunk >= 1 && chunk < largest_exact_integer) || chunk != std::floor(chunk)) {
+      fail("tgraph::bind: a chunk of ", graph.dims[forced.dim].name, " has the size ", chunk,
+           "; it must be a whole number from 1.");
+    }
+    const Flows flows(graph);
+    const Region region = forced.is_gradient ? gradient_region(graph, flows, id) : forced_region(graph, flows, id);
+    if (region.members.empty()) continue;
+    graph = with_loop(graph, flows, region, static_cast<Index>(chunk));
+    graph.scopes[graph.scopes.size() - 1].by_hand = true;
+  }
+  for (NodeRecord& node : graph.nodes) {
+    if (ends_region(node)) node.attrs = {};
+  }
+}
+
+}  // namespace detail
+
+/// Returns `body()`, a Value or a tuple of them, computed in a loop over pieces of `D`, each of `chunk`
+/// indices. A result that lacks `D` is a sum over the pieces. What does not depend on `D` runs once, before
+/// the loop, and the backward pass makes the inside again, a piece at a time. A region that cannot be split
+/// along `D` is a compile error. `anchor` is any Value of the model.
+template <Dimension D, Scalar Chunk, class Body>
+  requires detail::is_values<std::invoke_result_t<Body>>
+constexpr auto chunked(AnyValue auto anchor, Chunk chunk, const Body& body,
+                       detail::Where where = detail::Where::current()) {
+  using namespace detail;
+  const auto mark = [&] { const CallSite site(ref_of(anchor), where); };
+  mark();
+  Context& context = *ref_of(anchor).context;
+  if (context.eager) return body();
+  open_region(context, context.graph.dim(D::spec), as_setting(chunk));
+  const auto results = body();
+  mark();
+  const auto ends = with_refs(results, [](Ref x, std::size_t /*number*/) { return end_of_region(x); });
+  close_region(context);
+  return ends;
+}
+
+}  // namespace tgraph

@@ -1,0 +1,106 @@
+// Dimension traces: where each dimension of a node comes from and goes to, and what computes on it on the way.
+#pragma once
+
+#include <tgraph/flow/flows.hpp>
+
+namespace tgraph {
+
+/// One dimension of one node.
+struct NodeDim {
+  int node = -1;
+  int position = -1;
+  friend constexpr bool operator==(NodeDim, NodeDim) = default;
+};
+
+namespace detail {
+
+/// A set of dimensions: for each node, a bit for each position.
+class DimSet {
+ public:
+  constexpr DimSet(const Graph& graph, NodeDim first) : bits_(graph.size()) { add(first); }
+
+  [[nodiscard]] constexpr bool has(NodeDim dim) const {
+    return dim.position != none && (bits_[dim.node] & bit(dim)) != 0;
+  }
+
+  /// Returns whether it is new.
+  constexpr bool add(NodeDim dim) {
+    if (dim.position == none || has(dim)) return false;
+    bits_[dim.node] |= bit(dim);
+    return true;
+  }
+
+  [[nodiscard]] constexpr std::vector<NodeDim> at(Id node) const {
+    std::vector<NodeDim> dims;
+    for (int p = 0; p < max_rank; ++p) {
+      if (has({node, p})) dims.push_back({node, p});
+    }
+    return dims;
+  }
+
+ private:
+  static constexpr unsigned bit(NodeDim dim) { return 1U << static_cast<unsigned>(dim.position); }
+
+  Table<unsigned> bits_;
+};
+
+class Tracer {
+ public:
+  constexpr explicit Tracer(const Graph& graph) : graph_(graph), flows_(graph), nexts_(nexts_of(graph)) {}
+
+  /// `dim`, and all that it comes from.
+  [[nodiscard]] constexpr DimSet upstream(NodeDim dim) const {
+    DimSet found(graph_, dim);
+    to_fixed_point([&](NodeDim from, NodeDim to) { return found.has(to) && found.add(from); });
+    return found;
+  }
+
+  /// `found`, and all that comes from it.
+  [[nodiscard]] constexpr DimSet downstream(DimSet found) const {
+    to_fixed_point([&](NodeDim from, NodeDim to) { return found.has(from) && found.add(to); });
+    return found;
+  }
+
+  /// The nodes that `last` needs, or is, which reduce one of `dims` or need it whole.
+  [[nodiscard]] constexpr std::vector<int> computing_on(const DimSet& dims, Id last) const {
+    const Marks needed = live_nodes(graph_, Table<Id>(1, last));
+    std::vector<int> nodes;
+    for (Id id = 0; id < graph_.size(); ++id) {
+      bool computes = false;
+      for (int i = 0; needed[id] && i < graph_[id].in.size(); ++i) {
+        for (const NodeDim dim : dims.at(graph_[id].in[i])) {
+          const int factor = flows_.rule(id).factor_at(i, dim.position);
+          computes = computes || factor == none || flows_.rule(id).reduces(factor);
+        }
+      }
+      if (computes) nodes.push_back(id);
+    }
+    return nodes;
+  }
+
+ private:
+  /// Calls `follow(from, to)` for each link between two dimensions, until none returns true. A factor links
+  /// an operand to the result, and a scan links a carry's next value back to the carry.
+  template <class Follow>
+  constexpr void to_fixed_point(const Follow& follow) const {
+    std::vector<std::pair<NodeDim, NodeDim>> links;
+    for (Id id = 0; id < graph_.size(); ++id) {
+      for (const Factor& factor : flows_.rule(id).factors) {
+        const NodeDim to{id, factor.at[the_result]};
+        for (int i = 0; i < graph_[id].in.size(); ++i) links.push_back({{graph_[id].in[i], factor.at[i]}, to});
+        if (nexts_[id] != none) links.push_back({{nexts_[id], to.position}, to});
+      }
+    }
+    for (bool again = true; again; std::ranges::reverse(links)) {
+      again = false;
+      for (const auto& [from, to] : links) again = follow(from, to) || again;
+    }
+  }
+
+  const Graph& graph_;
+  Flows flows_;
+  Table<Id> nexts_;
+};
+
+}  // namespace detail
+}  // namespace tgraph

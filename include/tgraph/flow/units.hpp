@@ -1,0 +1,80 @@
+// A loop inside a region's scope joins the region whole or not at all, so the search works on units: a node
+// of the scope itself, or such a loop with its exits. A unit is named by its first node.
+#pragma once
+
+#include <tgraph/flow/flows.hpp>
+
+namespace tgraph::detail {
+
+class Units {
+ public:
+  constexpr Units(const Graph& graph, Id scope) : scope_(scope), unit_(graph.size(), none), fixed_(graph.size()) {
+    Table<Id> first_of(graph.scopes.size(), none);
+    for (Id id = 0; id < graph.size(); ++id) {
+      const NodeRecord& node = graph[id];
+      const Role role = node.op->role;
+      if (!graph.encloses(scope, node.scope)) continue;
+      if (begin_ == end_) begin_ = id;
+      end_ = id + 1;
+      const Id loop = graph.child_toward(scope, leaves_loop(role) ? node.attrs.loop : node.scope);
+      if (loop == none) {
+        unit_[id] = id;
+        fixed_[id] = static_cast<char>(!is_pure(role));
+      } else {
+        if (first_of[loop] == none) first_of[loop] = id;
+        unit_[id] = first_of[loop];
+        // Ranks may run different numbers of chunks.
+        if (role == Role::collective) fixed_[unit_[id]] = true;
+      }
+      for (const Id operand : node.in) {
+        if (unit_[operand] != none && unit_[operand] != unit_[id]) links_.add({unit_[operand], unit_[id]});
+      }
+    }
+  }
+
+  [[nodiscard]] constexpr Id scope() const { return scope_; }
+
+  /// The scope's nodes are those in [begin, end).
+  [[nodiscard]] constexpr Id begin() const { return begin_; }
+  [[nodiscard]] constexpr Id end() const { return end_; }
+
+  /// `none` outside the scope.
+  constexpr Id operator[](Id id) const { return unit_[id]; }
+
+  /// The units that no region may take.
+  [[nodiscard]] constexpr const Marks& fixed() const { return fixed_; }
+
+  /// Fixes the units that have no node in `allowed`.
+  constexpr void confine_to(const Marks& allowed) {
+    Marks open(unit_.size());
+    for (Id id = begin_; id < end_; ++id) {
+      if (allowed[id]) open[unit_[id]] = true;
+    }
+    for (Id id = begin_; id < end_; ++id) fixed_[id] = static_cast<char>(fixed_[id] || !open[id]);
+  }
+
+  constexpr void mark_descendants(Marks& units) const {
+    for (const Link link : links_) units[link.to] = static_cast<char>(units[link.to] | units[link.from]);
+  }
+
+  constexpr void mark_ancestors(Marks& units) const {
+    for (int i = links_.size() - 1; i >= 0; --i) {
+      units[links_[i].from] = static_cast<char>(units[links_[i].from] | units[links_[i].to]);
+    }
+  }
+
+ private:
+  struct Link {
+    Id from = none;
+    Id to = none;
+  };
+
+  Id scope_;
+  Id begin_ = 0;
+  Id end_ = 0;
+  Table<Id> unit_;
+  Marks fixed_;
+  Table<Link> links_;  // all that lead into a unit come before any that leads out
+};
+
+}  // namespace tgraph::detail

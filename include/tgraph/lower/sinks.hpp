@@ -1,0 +1,136 @@
+// A sum, a loop's edge or a gradient is a sink: rather than read its operand, it has the operand's kernel
+// write or add straight into its own memory. So a gradient needs no temporary, and a kept value no copy.
+#pragma once
+
+#include <tgraph/graph/tidy.hpp>
+
+namespace tgraph::detail {
+
+/// The first and last node of each scope. An empty scope has `none`.
+struct ScopeSpans {
+  Table<Id> first, last;
+
+  explicit ScopeSpans(const Graph& graph) : first(graph.scopes.size(), none), last(graph.scopes.size(), none) {
+    for (Id id = 0; id < graph.size(); ++id) {
+      for (Id scope = graph[id].scope; scope != none; scope = graph.scopes[scope].parent) {
+        if (first[scope] == none) first[scope] = id;
+        last[scope] = id;
+      }
+    }
+  }
+};
+
+struct Home {
+  Id sink = none;      // the node in whose memory this one is made, if any
+  int operand = 0;     // which of the sink's operands it is
+  bool adds = false;   // whether another operand of the sink has written there before
+  bool hosts = false;  // whether an operand is made in this node's memory
+  Id buffer = none;    // in the arena; `none` for the memory of inputs, weights and gradients
+};
+
+class SinkPlacement {
+ public:
+  SinkPlacement(const Graph& graph, const ScopeSpans& spans)
+      : graph_(graph), spans_(spans), facts_(graph.size()), homes_(graph.size()) {
+    for (const NodeRecord& node : graph.nodes) {
+      for (const Id operand : node.in) ++facts_[operand].users;
+    }
+    for (const Id result : graph.results) facts_[result].users += 2;
+  }
+
+  /// Homes with no buffers yet.
+  Table<Home> run() && {
+    for (Id id = 0; id < graph_.size(); ++id) study(id);
+    for (Id id = graph_.size() - 1; id >= 0; --id) place_operands(id);
+    return std::move(homes_);
+  }
+
+ private:
+  struct Facts {
+    int users = 0;
+    bool movable = false;  // whether it can be told where to write
+    Id begins = none;      // when it might begin to
+    Id viewed = none;      // the node whose memory it shows: itself, unless it is a view
+    Id last_read = none;   // of a carry, in one pass
+    bool keeps = false;    // a stack that nothing adds to, so that each window stays as it was written
+  };
+
+  static bool is_sink(Role role) {
+    return role == Role::sum || role == Role::own || role == Role::stack || role == Role::total ||
+           role == Role::gradient || role == Role::carry || role == Role::next;
+  }
+
+  /// A view that only permutes or renames, so that its operand can be written through it.
+  [[nodiscard]] bool is_transparent(const NodeRecord& node) const {
+    return node.op->role == Role::view && node.attrs.position == none &&
+           graph_[node.in[0]].shape.size() == node.shape.size();
+  }
+
+  /// The operand must have every element of what it would write, and run as often as that is written.
+  [[nodiscard]] bool goes_into(const NodeRecord& node, Id operand) const {
+    if (!facts_[operand].movable || facts_[operand].users != 1) return false;
+    const NodeRecord& source = graph_[operand];
+    if (leaves_loop(node.op->role)) return true;
+    if (node.op->role == Role::carry) return source.scope == graph_.scopes[node.scope].parent;
+    if (node.op->role == Role::next) return facts_[node.in[0]].last_read < facts_[operand].begins;
+    return source.scope == node.scope && source.shape.size() == node.shape.size();
+  }
+
+  void study(Id id) {
+    const NodeRecord& node = graph_[id];
+    const Role role = node.op->role;
+    Facts& facts = facts_[id];
+    const bool through = is_transparent(node) && goes_into(node, node.in[0]);
+    facts.movable = through || role == Role::compute || role == Role::sum || role == Role::own ||
+                    role == Role::stack || role == Role::total;
+    facts.begins = leaves_loop(role) ? spans_.first[node.attrs.loop] : id;
+    facts.viewed = is_view(role) && role != Role::last ? facts_[node.in[0]].viewed : id;
+    facts.last_read = id;
+    for (const Id operand : node.in) {
+      if ((through || is_sink(role)) && goes_into(node, operand)) {
+        facts.begins = std::min(facts.begins, facts_[operand].begins);
+      }
+      const Id viewed = facts_[operand].viewed;
+      if (graph_[viewed].op->role != Role::carry || is_view(role) || role == Role::next) continue;
+      // An exit reads in each pass, just after its operand; an inner loop reads until it ends.
+      const Id time = leaves_loop(role) ? operand : id;
+      const Id loop = graph_.child_toward(graph_[viewed].scope, graph_[time].scope);
+      facts_[viewed].last_read = std::max(facts_[viewed].last_read, loop == none ? time : spans_.last[loop]);
+    }
+  }
+
+  void place_operands(Id id) {
+    const NodeRecord& node = graph_[id];
+    const Id sink = homes_[id].sink;
+    if (!is_sink(node.op->role) && !(is_view(node.op->role) && sink != none)) return;
+    const bool keeps = facts_[id].keeps = node.op->role == Role::stack && (sink == none || facts_[sink].keeps);
+    InlineVector<int, max_operands> placed;
+    for (int i = 0; i < node.in.size(); ++i) {
+      const Id operand = node.in[i];
+      // The operand's other users can read it in its window.
+      const bool shared = keeps && facts_[operand].movable && homes_[operand].sink == none;
+      if (shared || goes_into(node, operand)) placed.push_back(i);
+    }
+    if (placed.size() == 2) {
+      // The earlier one has to be complete before the later one begins to add.
+      if (node.in[placed[0]] > node.in[placed[1]]) std::swap(placed[0], placed[1]);
+      if (facts_[node.in[placed[1]]].begins <= finish(node.in[placed[0]])) placed.erase(0);
+    }
+    for (int k = 0; k < placed.size(); ++k) {
+      homes_[node.in[placed[k]]] = {.sink = id, .operand = placed[k], .adds = k > 0};
+    }
+    homes_[id].hosts = !placed.empty();
+  }
+
+  /// The node after which the value is complete. An exit does nothing itself.
+  [[nodiscard]] Id finish(Id id) const {
+    return leaves_loop(graph_[id].op->role) ? spans_.last[graph_[id].attrs.loop] : id;
+  }
+
+  const Graph& graph_;
+  const ScopeSpans& spans_;
+  Table<Facts> facts_;
+  Table<Home> homes_;
+};
+
+}  // namespace tgraph::detail
