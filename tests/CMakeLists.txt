@@ -17,7 +17,8 @@ set(mpi_environment
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
 list(FILTER sources EXCLUDE REGEX "^(comm/mpi_test.cpp$|compile_errors/)")
-tgraph_program(tgraph_tests SOURCES ${sources} support/library.cpp support/random_graph.cpp LINK embed_support gpt_support Catch2::Catch2WithMain)
+tgraph_program(tgraph_tests SOURCES ${sources} support/heap.cpp support/library.cpp support/random_graph.cpp
+  LINK embed_support gpt_support Catch2::Catch2WithMain)
 catch_discover_tests(tgraph_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 
 if(TARGET tgraph::mpi)

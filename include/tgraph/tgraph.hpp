@@ -4,4 +4,5 @@
 #include <tgraph/comm/threads.hpp>
 #include <tgraph/nn/layers.hpp>
 #include <tgraph/runtime/eager.hpp>
+#include <tgraph/runtime/flow.hpp>
 #include <tgraph/runtime/program.hpp>

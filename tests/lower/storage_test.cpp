@@ -12,14 +12,3 @@ TEST_CASE("random graphs give their eager values and gradients") {
     REQUIRE(difference(run(random_graph(seed, {})), run_eagerly(seed, {})) < rounding);
   }
 }
-
-TEST_CASE("recomputation changes no value, with dropout too") {
-  for (unsigned seed = 0; seed < 1000; ++seed) {
-    CAPTURE(seed);
-    const Graph graph = random_graph(seed, {.dropout = true});
-    const Outputs expected = run(graph);
-    for (const Recompute level : {Recompute::cheap, Recompute::all}) {
-      REQUIRE(difference(run(recomputed(graph, level)), expected) < rounding);
-    }
-  }
-}

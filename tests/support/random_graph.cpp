@@ -99,11 +99,27 @@ class Builder {
 
   void grow(int count) {
     for (int i = 0; i < count; ++i) {
+      if (features_.regions && below(5) == 0) {
+        in_region();
+        continue;
+      }
       const Ref x = any();
       Ref made = below(3) == 0 ? reshaped(x) : computed(x, any());
       while (made.shape().size() > 4) made = 0.25 * sum_to(made, spliced(made.shape(), below(4), {}));
       pool_.push_back(features_.axes > 0 && below(3) == 0 ? annotated(made) : made);
     }
+  }
+
+  void in_region() {
+    const Id over = random_shape()[0];
+    const tg::Setting chunk = as_setting(1 + below(3));
+    if (!context_.eager) open_region(context_, over, chunk);
+    const std::size_t before = pool_.size();
+    grow(1 + below(3));
+    const Ref result = context_.eager ? pool_.back() : end_of_region(pool_.back());
+    if (below(4) != 0) pool_.resize(before);  // or else its inside is read from outside
+    pool_.push_back(result);
+    if (!context_.eager) close_region(context_);
   }
 
   Ref annotated(Ref x) {

@@ -11,7 +11,8 @@ struct Features {
   bool gradients = true;
   bool scans = true;
   bool dropout = false;
-  int axes = 0;  // of the mesh; with any, some values are annotated
+  bool regions = false;  // some ops go in `chunked` calls, legal or not
+  int axes = 0;          // of the mesh; with any, some values are annotated
 };
 
 /// Each result, dense.

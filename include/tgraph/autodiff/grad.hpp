@@ -39,7 +39,8 @@ class Backpropagation {
     const int count = graph_.regions.size();
     for (Id id = 0; id < count; ++id) {
       const ForcedRegion region = graph_.regions[id];
-      graph_.regions.add({region.dim, region.chunk, region.parent == none ? none : region.parent + count, true});
+      graph_.regions.add(
+          {region.dim, region.chunk, region.parent == none ? none : region.parent + count, true});
     }
     for (Id id = first_node; id < graph_.size(); ++id) {
       if (graph_[id].site.region != none) graph_[id].site.region += count;

@@ -102,7 +102,8 @@ class Remaking {
       if (source_of_chunk(before_, id) != value_) continue;
       const NodeRecord& node = before_[id];
       twins_.assign(before_.size() * max_rank, none);
-      replacement[id] = piece(node.in[0], node.attrs.position, before_.dims[node.attrs.start.piece].cut, node.scope);
+      replacement[id] =
+          piece(node.in[0], node.attrs.position, before_.dims[node.attrs.start.piece].cut, node.scope);
     }
     redirect(graph_, replacement);
     tidy(graph_);
@@ -132,7 +133,8 @@ class Remaking {
     const int factor = rule.factor_at(the_result, position);
     if (!repeats(id) || factor == none) return twin = piece_of(graph_, id, position, cut, scope);
     NodeRecord node = before_[id];
-    for (int i = 0; i < node.in.size(); ++i) node.in[i] = piece(node.in[i], rule.position_of(factor, i), cut, scope);
+    for (int i = 0; i < node.in.size(); ++i)
+      node.in[i] = piece(node.in[i], rule.position_of(factor, i), cut, scope);
     node.shape[position] = graph_.piece(node.shape[position], cut);
     node.scope = scope;
     node.repeats = true;

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <initializer_list>
-#include <string>
 #include <string_view>
 #include <tgraph/core/dtype.hpp>
 #include <tgraph/core/error.hpp>
@@ -68,24 +67,24 @@ struct Alias {
 };
 
 struct Size {
-  std::string name;
+  std::string_view name;  // of static storage
   Index value = 0;
 };
 
 template <Dimension D>
-Size size(Index value) {
-  return {std::string(D::spec.extent_name), value};
+constexpr Size size(Index value) {
+  return {D::spec.extent_name, value};
 }
 
 /// Sizes by dimension: `{size<Batch>(4), size<Seq>(64)}`.
 class Sizes {
  public:
-  Sizes() = default;
-  Sizes(std::initializer_list<Size> sizes) {
+  constexpr Sizes() = default;
+  constexpr Sizes(std::initializer_list<Size> sizes) {
     for (const Size& size : sizes) add(size);
   }
 
-  void add(const Size& size) {
+  constexpr void add(const Size& size) {
     if (size.value < 1) {
       detail::fail("tgraph: the size of ", size.name, " is ", size.value, "; it must be at least 1.");
     }
@@ -98,15 +97,15 @@ class Sizes {
   }
 
   /// The size given for `name`, or 0.
-  [[nodiscard]] Index find(std::string_view name) const {
+  [[nodiscard]] constexpr Index find(std::string_view name) const {
     for (const Size& size : sizes_) {
       if (size.name == name) return size.value;
     }
     return 0;
   }
 
-  [[nodiscard]] auto begin() const { return sizes_.begin(); }
-  [[nodiscard]] auto end() const { return sizes_.end(); }
+  [[nodiscard]] constexpr auto begin() const { return sizes_.begin(); }
+  [[nodiscard]] constexpr auto end() const { return sizes_.end(); }
 
  private:
   std::vector<Size> sizes_;

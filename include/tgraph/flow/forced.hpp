@@ -52,28 +52,34 @@ constexpr Region forced_region(const Graph& graph, const Flows& flows, Id region
   return region_of_outputs(graph, flows, ends, graph.regions[region].dim, nodes_in(graph, region));
 }
 
-/// Why a model's `chunked` call cannot be a loop.
-struct Refusal {
-  Obstacle obstacle = Obstacle::none;
-  std::string_view dim = "";
-  std::string_view op = "";
-  unsigned line = 0;
-};
-
-/// The first refusal in a recorded graph.
-constexpr Refusal check_forced_regions(const Graph& recorded) {
-  if (recorded.regions.empty()) return {};
+/// Notes the obstacles of a recorded graph's regions in their records.
+constexpr void find_obstacles(Graph& recorded) {
+  if (recorded.regions.empty()) return;
   Graph graph = recorded;
   tidy(graph);
   const Flows flows(graph);
   for (Id id = 0; id < graph.regions.size(); ++id) {
-    if (graph.regions[id].is_gradient) continue;
+    ForcedRegion& forced = recorded.regions[id];
+    if (forced.is_gradient) continue;
     const Region region = forced_region(graph, flows, id);
     if (region.obstacle == Obstacle::none) continue;
-    const NodeRecord& at = graph[region.obstacle_at];
-    return {region.obstacle, graph.dims[graph.regions[id].dim].name, at.op->name, at.site.line};
+    forced.obstacle = region.obstacle;
+    forced.op = graph[region.obstacle_at].op->name;
+    forced.line = graph[region.obstacle_at].site.line;
   }
-  return {};
+}
+
+template <Obstacle Reason, Name Dimension, Name AtOp, unsigned AtLine>
+constexpr bool check_region() {
+  static_assert(Reason != Obstacle::absent, "tgraph::chunked: no result has the dimension, or sums over it.");
+  static_assert(Reason != Obstacle::needed_whole, "tgraph::chunked: an op needs the whole of the dimension.");
+  static_assert(
+      Reason != Obstacle::users_disagree,
+      "tgraph::chunked: a value is needed both in pieces and whole, as by a softmax or by attention's keys.");
+  static_assert(Reason != Obstacle::not_a_sum, "tgraph::chunked: only a sum can reduce the dimension.");
+  static_assert(Reason != Obstacle::partial_read,
+                "tgraph::chunked: a sum is read before its last piece is in.");
+  return true;
 }
 
 /// No outputs are marked in a gradient, so its region grows from the node with the most factors.
@@ -87,7 +93,8 @@ inline Region gradient_region(const Graph& graph, const Flows& flows, Id region)
     for (int f = 0; f < rule.factors.size(); ++f) {
       const auto [dim, use, at] = rule.factors[f];
       const bool unchunked = graph.dims[dim].cut.loop == none;
-      if (use != Use::whole && unchunked && named_dim(graph, dim) == graph.regions[region].dim) seed = {id, f};
+      if (use != Use::whole && unchunked && named_dim(graph, dim) == graph.regions[region].dim)
+        seed = {id, f};
     }
   }
   if (seed.node == none) return {};
@@ -99,7 +106,8 @@ inline Region gradient_region(const Graph& graph, const Flows& flows, Id region)
     return true;
   };
   Id scope = graph[seed.node].scope;
-  while (scope != top_scope && graph.scopes[scope].by_hand && holds_only_region(scope)) scope = graph.scopes[scope].parent;
+  while (scope != top_scope && graph.scopes[scope].by_hand && holds_only_region(scope))
+    scope = graph.scopes[scope].parent;
   Units units(graph, scope);
   units.confine_to(inside);
   return find_region(graph, flows, units, seed, Marks(graph.size(), true));
@@ -115,7 +123,8 @@ inline void apply_forced_regions(Graph& graph) {
            "; it must be a whole number from 1.");
     }
     const Flows flows(graph);
-    const Region region = forced.is_gradient ? gradient_region(graph, flows, id) : forced_region(graph, flows, id);
+    const Region region =
+        forced.is_gradient ? gradient_region(graph, flows, id) : forced_region(graph, flows, id);
     if (region.members.empty()) continue;
     graph = with_loop(graph, flows, region, static_cast<Index>(chunk));
     graph.scopes[graph.scopes.size() - 1].by_hand = true;

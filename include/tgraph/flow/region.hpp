@@ -6,17 +6,6 @@
 
 namespace tgraph {
 
-/// Why a region cannot be chunked along a dimension.
-enum class Obstacle : std::uint8_t {
-  none,
-  absent,          // no output has the dimension, or sums over it
-  needed_whole,    // an op needs all of it at once
-  users_disagree,  // one user wants a value in pieces, and another wants it whole or cut another way
-  not_a_sum,       // it is reduced by a maximum or a minimum
-  partial_read,    // a sum over it is read before the last piece is in
-  collective,      // ranks communicate in the region
-};
-
 namespace detail {
 
 struct Seed {
@@ -44,7 +33,12 @@ class RegionSearch {
   /// The flow crosses from one unit to another only through values that are marked in `passable`.
   constexpr RegionSearch(const Graph& graph, const Flows& flows, const Units& units, const Marks& passable,
                          Spread spread)
-      : graph_(graph), flows_(flows), units_(units), passable_(passable), spread_(spread), barred_(units.fixed()) {}
+      : graph_(graph),
+        flows_(flows),
+        units_(units),
+        passable_(passable),
+        spread_(spread),
+        barred_(units.fixed()) {}
 
   /// Where two flows disagree, a node upstream is hoisted before the loop, and one downstream of the first
   /// seed is left until after it. Each such step bars a unit, so the search ends.
@@ -62,13 +56,15 @@ class RegionSearch {
         if (!complete()) break;
         return std::move(region_);
       }
-      note(region_.shares[conflict.operand] ? Obstacle::partial_read : Obstacle::users_disagree, culprit(conflict));
+      note(region_.shares[conflict.operand] ? Obstacle::partial_read : Obstacle::users_disagree,
+           culprit(conflict));
       const Id from = units_[conflict.operand];
       const Id to = units_[conflict.user];
       Marks barred(graph_.size());
       barred[from == to || follows_seed[from] ? to : from] = true;
       if (from != to) follows_seed[from] ? units_.mark_descendants(barred) : units_.mark_ancestors(barred);
-      for (Id id = units_.begin(); id < units_.end(); ++id) barred_[id] = static_cast<char>(barred_[id] | barred[id]);
+      for (Id id = units_.begin(); id < units_.end(); ++id)
+        barred_[id] = static_cast<char>(barred_[id] | barred[id]);
     }
     note(Obstacle::needed_whole, first.node);
     region_.members = {};
@@ -156,7 +152,8 @@ class RegionSearch {
         continue;
       }
       const NodeRecord& node = graph_[id];
-      if (!region_.members[id] && (node.op->role != Role::sum || node.scope != region_.scope || barred_[id])) continue;
+      if (!region_.members[id] && (node.op->role != Role::sum || node.scope != region_.scope || barred_[id]))
+        continue;
       unsigned shares = 0;
       for (int i = 0; i < node.in.size(); ++i) {
         if (region_.shares[node.in[i]]) shares |= 1U << static_cast<unsigned>(i);
@@ -198,7 +195,8 @@ class RegionSearch {
     Id id = conflict.operand;
     while (!region_.members[id]) {
       const auto& in = graph_[id].in;
-      const auto* next = std::ranges::find_if(in, [&](Id o) { return units_[o] != none && follows_member_[units_[o]]; });
+      const auto* next =
+          std::ranges::find_if(in, [&](Id o) { return units_[o] != none && follows_member_[units_[o]]; });
       if (next == in.end()) break;
       id = *next;
     }
@@ -242,14 +240,16 @@ constexpr Region region_of_outputs(const Graph& graph, const Flows& flows, const
                                    const Marks& allowed) {
   Units units(graph, graph[outputs[0]].scope);
   units.confine_to(allowed);
-  Region refused{.members = {}, .split = {}, .shares = {}, .obstacle = Obstacle::absent, .obstacle_at = outputs[0]};
+  Region refused{
+      .members = {}, .split = {}, .shares = {}, .obstacle = Obstacle::absent, .obstacle_at = outputs[0]};
   std::vector<Seed> seeds;
   Marks wanted(graph.size());
   for (const Id id : outputs) wanted[id] = true;
   for (Id id = units.end() - 1; id >= units.begin(); --id) {
     if (!wanted[id] || !allowed[id]) continue;
     const auto& factors = flows.rule(id).factors;
-    const auto* found = std::ranges::find(factors, dim, [&](const Factor& f) { return named_dim(graph, f.dim); });
+    const auto* found =
+        std::ranges::find(factors, dim, [&](const Factor& f) { return named_dim(graph, f.dim); });
     if (found == factors.end()) {
       for (const Id operand : graph[id].in) wanted[operand] = true;
     } else if (!units.fixed()[units[id]]) {

@@ -1,7 +1,10 @@
-// Dimension traces: where each dimension of a node comes from and goes to, and what computes on it on the way.
+// Dimension traces: where each dimension of a node comes from and goes to, and what computes on it on the
+// way.
 #pragma once
 
+#include <algorithm>
 #include <tgraph/flow/flows.hpp>
+#include <tgraph/graph/value.hpp>
 
 namespace tgraph {
 
@@ -17,7 +20,7 @@ namespace detail {
 /// A set of dimensions: for each node, a bit for each position.
 class DimSet {
  public:
-  constexpr DimSet(const Graph& graph, NodeDim first) : bits_(graph.size()) { add(first); }
+  constexpr explicit DimSet(const Graph& graph, NodeDim first = {}) : bits_(graph.size()) { add(first); }
 
   [[nodiscard]] constexpr bool has(NodeDim dim) const {
     return dim.position != none && (bits_[dim.node] & bit(dim)) != 0;
@@ -45,6 +48,25 @@ class DimSet {
 };
 
 class Tracer {
+  /// Calls `follow(from, to)` for each link between two dimensions, until none returns true. A factor links
+  /// an operand to the result, and a scan links a carry's next value back to the carry.
+  template <class Follow>
+  constexpr void to_fixed_point(const Follow& follow) const {
+    std::vector<std::pair<NodeDim, NodeDim>> links;
+    for (Id id = 0; id < graph_.size(); ++id) {
+      for (const Factor& factor : flows_.rule(id).factors) {
+        const NodeDim to{id, factor.at[the_result]};
+        for (int i = 0; i < graph_[id].in.size(); ++i)
+          links.push_back({{graph_[id].in[i], factor.at[i]}, to});
+        if (nexts_[id] != none) links.push_back({{nexts_[id], to.position}, to});
+      }
+    }
+    for (bool again = true; again; std::ranges::reverse(links)) {
+      again = false;
+      for (const auto& [from, to] : links) again = follow(from, to) || again;
+    }
+  }
+
  public:
   constexpr explicit Tracer(const Graph& graph) : graph_(graph), flows_(graph), nexts_(nexts_of(graph)) {}
 
@@ -54,6 +76,8 @@ class Tracer {
     to_fixed_point([&](NodeDim from, NodeDim to) { return found.has(to) && found.add(from); });
     return found;
   }
+
+  [[nodiscard]] constexpr DimSet downstream(NodeDim dim) const { return downstream(DimSet(graph_, dim)); }
 
   /// `found`, and all that comes from it.
   [[nodiscard]] constexpr DimSet downstream(DimSet found) const {
@@ -79,28 +103,26 @@ class Tracer {
   }
 
  private:
-  /// Calls `follow(from, to)` for each link between two dimensions, until none returns true. A factor links
-  /// an operand to the result, and a scan links a carry's next value back to the carry.
-  template <class Follow>
-  constexpr void to_fixed_point(const Follow& follow) const {
-    std::vector<std::pair<NodeDim, NodeDim>> links;
-    for (Id id = 0; id < graph_.size(); ++id) {
-      for (const Factor& factor : flows_.rule(id).factors) {
-        const NodeDim to{id, factor.at[the_result]};
-        for (int i = 0; i < graph_[id].in.size(); ++i) links.push_back({{graph_[id].in[i], factor.at[i]}, to});
-        if (nexts_[id] != none) links.push_back({{nexts_[id], to.position}, to});
-      }
-    }
-    for (bool again = true; again; std::ranges::reverse(links)) {
-      again = false;
-      for (const auto& [from, to] : links) again = follow(from, to) || again;
-    }
-  }
-
   const Graph& graph_;
   Flows flows_;
   Table<Id> nexts_;
 };
 
+struct Label : Op {
+  static constexpr std::string_view name = "label";
+  static constexpr Role role = Role::view;
+  static constexpr Linear linear = Linear::first;
+  static constexpr Ref gradient(const Backward& b) { return b.grad; }
+};
+
 }  // namespace detail
+
+/// The same value, under a name by which `Flow` finds it and `text()` prints it. It costs nothing.
+template <detail::Name N, AnyValue V>
+constexpr V label(V x, detail::Where where = detail::Where::current()) {
+  const detail::Ref ref = detail::ref_of(x);
+  const detail::CallSite site(ref, where);
+  const int index = ref.context->graph.labels.add(N.view());
+  return detail::Access::wrap<V>(detail::emit_from<detail::Label>(ref, ref.shape(), {.label = index}));
+}
 }  // namespace tgraph

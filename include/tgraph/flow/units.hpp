@@ -8,7 +8,8 @@ namespace tgraph::detail {
 
 class Units {
  public:
-  constexpr Units(const Graph& graph, Id scope) : scope_(scope), unit_(graph.size(), none), fixed_(graph.size()) {
+  constexpr Units(const Graph& graph, Id scope)
+      : scope_(scope), unit_(graph.size(), none), fixed_(graph.size()) {
     Table<Id> first_of(graph.scopes.size(), none);
     for (Id id = 0; id < graph.size(); ++id) {
       const NodeRecord& node = graph[id];

@@ -10,7 +10,7 @@ namespace tgraph::detail {
 /// No tensor may have more elements, so that byte counts and their sums stay far from overflow.
 inline constexpr Index max_elements = Index{1} << 48;
 
-inline Index checked_product(Index a, Index b) {
+constexpr Index checked_product(Index a, Index b) {
   if (b != 0 && a > max_elements / b) fail("tgraph: a tensor would have more than 2^48 elements.");
   return a * b;
 }
@@ -19,19 +19,21 @@ inline Index checked_product(Index a, Index b) {
 class GlobalSizes {
  public:
   /// Forgets all but the static sizes.
-  void reset(const Graph& graph) {
+  constexpr void reset(const Graph& graph) {
     for (Id id = 0; id < sizes_.size(); ++id) sizes_[id] = graph.dims[id].fixed;
     extend(graph);
   }
 
   /// Takes in the dimensions that `graph` has gained.
-  void extend(const Graph& graph) {
+  constexpr void extend(const Graph& graph) {
     while (sizes_.size() < graph.dims.size()) sizes_.add(graph.dims[sizes_.size()].fixed);
   }
 
-  [[nodiscard]] Index of(const Graph& graph, Id dim) const { return sizes_[graph.dims[dim].extent]; }
+  [[nodiscard]] constexpr Index of(const Graph& graph, Id dim) const {
+    return sizes_[graph.dims[dim].extent];
+  }
 
-  void set(const Graph& graph, Id dim, Index size) {
+  constexpr void set(const Graph& graph, Id dim, Index size) {
     const Id extent = graph.dims[dim].extent;
     if (size < 1)
       fail("tgraph: the size of ", graph.dims[dim].name, " is ", size, "; it must be at least 1.");
@@ -42,7 +44,7 @@ class GlobalSizes {
     sizes_[extent] = checked_product(size, 1);
   }
 
-  void set(const Graph& graph, const Sizes& given) {
+  constexpr void set(const Graph& graph, const Sizes& given) {
     for (Id id = 0; id < graph.dims.size(); ++id) {
       const Index size = graph.dims[id].extent == id ? given.find(graph.dims[id].name) : 0;
       if (size != 0) set(graph, id, size);
@@ -50,21 +52,21 @@ class GlobalSizes {
   }
 
   /// Derives what the relations determine, and checks those that are fully known.
-  void solve(const Graph& graph) {
+  constexpr void solve(const Graph& graph) {
     for (bool progress = true; progress;) {
       progress = false;
       for (const Relation& relation : graph.relations) progress = apply(graph, relation) || progress;
     }
   }
 
-  void require(const Graph& graph, Id dim) const {
+  constexpr void require(const Graph& graph, Id dim) const {
     if (of(graph, dim) != 0) return;
     fail("tgraph: the size of ", graph.dims[graph.dims[dim].extent].name,
          " is not known. Give it with tgraph::size<D>(n).");
   }
 
  private:
-  bool apply(const Graph& graph, const Relation& relation) {
+  constexpr bool apply(const Graph& graph, const Relation& relation) {
     const bool product = relation.kind == Relation::Kind::product;
     Index known = product ? 1 : relation.margin;
     Id unknown = none;

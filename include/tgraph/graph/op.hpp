@@ -116,7 +116,9 @@ inline constexpr OpInfo op_info{O::name,        key_of(O::name), O::role,     O:
                                 O::is_constant, &O::rule,        &O::gradient};
 
 /// Whether the node is the view through which a value leaves a `chunked` call.
-constexpr bool ends_region(const NodeRecord& node) { return node.op->role == Role::view && node.attrs.dim != none; }
+constexpr bool ends_region(const NodeRecord& node) {
+  return node.op->role == Role::view && node.attrs.dim != none;
+}
 
 constexpr Rule rule_of(const Graph& graph, Id id) { return graph[id].op->rule(graph, graph[id]); }
 

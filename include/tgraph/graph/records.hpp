@@ -4,6 +4,7 @@
 
 #include <tgraph/core/dim.hpp>
 #include <tgraph/core/nest.hpp>
+#include <tgraph/graph/obstacle.hpp>
 #include <vector>
 
 namespace tgraph::detail {
@@ -125,7 +126,7 @@ struct Attributes {
   int position = none;  // the dimension that the op acts on
   int index = none;     // which input, parameter, group, setting, mesh axis or random stream
   Id loop = none;       // the loop that the node's operand leaves
-  int label = none;  // of a view that gives a value a name
+  int label = none;     // of a view that gives a value a name
   Id dim = none;  // of a constant: the one whose global size it is; of a region's exit: the one to chunk
   double value = 0;
   Start start = {};
@@ -152,7 +153,7 @@ struct NodeRecord {
   Id scope = top_scope;
   Site site;
   Reduction partial[max_axes] = {};  // for each mesh axis: how the ranks' shares make the value
-  bool repeats = false;  // makes again a value that another node made before
+  bool repeats = false;              // makes again a value that another node made before
 };
 
 /// A member's name, after those of the structs around it.
@@ -179,6 +180,10 @@ struct ForcedRegion {
   int chunk = none;  // a setting
   Id parent = none;
   bool is_gradient = false;
+  // Why it cannot be a loop, and the op and line at fault.
+  Obstacle obstacle = Obstacle::none;
+  std::string_view op = "";
+  unsigned line = 0;
 };
 
 struct Graph {

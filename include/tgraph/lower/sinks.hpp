@@ -10,7 +10,8 @@ namespace tgraph::detail {
 struct ScopeSpans {
   Table<Id> first, last;
 
-  explicit ScopeSpans(const Graph& graph) : first(graph.scopes.size(), none), last(graph.scopes.size(), none) {
+  explicit ScopeSpans(const Graph& graph)
+      : first(graph.scopes.size(), none), last(graph.scopes.size(), none) {
     for (Id id = 0; id < graph.size(); ++id) {
       for (Id scope = graph[id].scope; scope != none; scope = graph.scopes[scope].parent) {
         if (first[scope] == none) first[scope] = id;
@@ -103,7 +104,8 @@ class SinkPlacement {
     const NodeRecord& node = graph_[id];
     const Id sink = homes_[id].sink;
     if (!is_sink(node.op->role) && !(is_view(node.op->role) && sink != none)) return;
-    const bool keeps = facts_[id].keeps = node.op->role == Role::stack && (sink == none || facts_[sink].keeps);
+    const bool keeps = facts_[id].keeps =
+        node.op->role == Role::stack && (sink == none || facts_[sink].keeps);
     InlineVector<int, max_operands> placed;
     for (int i = 0; i < node.in.size(); ++i) {
       const Id operand = node.in[i];

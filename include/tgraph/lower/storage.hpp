@@ -14,7 +14,8 @@ struct Buffer {
 
 class Storage {
  public:
-  explicit Storage(const Graph& graph, bool in_place = true) : spans_(graph), homes_(SinkPlacement(graph, spans_).run()) {
+  explicit Storage(const Graph& graph, bool in_place = true)
+      : spans_(graph), homes_(SinkPlacement(graph, spans_).run()) {
     for (Id id = 0; id < graph.size(); ++id) homes_[id].buffer = buffer_for(graph, id);
     measure_lives(graph);
     if (in_place) reuse_dying_operands(graph);

@@ -40,7 +40,9 @@ class Lowered {
     for (Id scope = 0; scope < graph_.scopes.size(); ++scope) {
       if (graph_.scopes[scope].chunk != 0 && storage_.spans().first[scope] != none) found.push_back(scope);
     }
-    std::ranges::sort(found, {}, [&](Id loop) { return std::pair(storage_.spans().first[loop], -storage_.spans().last[loop]); });
+    std::ranges::sort(found, {}, [&](Id loop) {
+      return std::pair(storage_.spans().first[loop], -storage_.spans().last[loop]);
+    });
     return found;
   }
 

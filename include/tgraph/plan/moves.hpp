@@ -49,7 +49,8 @@ void for_each_recomputation(const Lowered& plan, const Visit& visit) {
   Marks sliced(graph.size());
   for (Id id = 0; id < graph.size(); ++id) {
     const bool holds = plan.kernel(id) != nullptr && plan.storage()[id].sink == none;
-    waiting[id] = static_cast<char>(holds && id < peak && last_use[id] > peak && !graph[peak].in.contains(id));
+    waiting[id] =
+        static_cast<char>(holds && id < peak && last_use[id] > peak && !graph[peak].in.contains(id));
     const Id source = source_of_chunk(graph, id);
     if (source != none && plan.kernel(source) != nullptr) sliced[source] = true;
   }
@@ -62,8 +63,10 @@ void for_each_recomputation(const Lowered& plan, const Visit& visit) {
     }
     return marks;
   };
-  for (const Id value : values_at_peak(plan, waiting, 2)) visit(Remaking(graph, value, at_hand(value, peak)).after(peak));
-  for (const Id value : values_at_peak(plan, sliced, 2)) visit(Remaking(graph, value, at_hand(value, value)).in_pieces());
+  for (const Id value : values_at_peak(plan, waiting, 2))
+    visit(Remaking(graph, value, at_hand(value, peak)).after(peak));
+  for (const Id value : values_at_peak(plan, sliced, 2))
+    visit(Remaking(graph, value, at_hand(value, value)).in_pieces());
 }
 
 /// The nodes whose results are at least this large, and views of those.
@@ -99,7 +102,8 @@ inline std::vector<Region> regions_at_peak(const Lowered& plan, const Flows& flo
       if (known.scope == scope && known.split[seed.node] == seed.factor) return;
     }
     if (!passable.contains(least)) passable.emplace(least, larger_than(plan, least));
-    Region region = find_region(graph, flows, units.try_emplace(scope, graph, scope).first->second, seed, passable[least]);
+    Region region = find_region(graph, flows, units.try_emplace(scope, graph, scope).first->second, seed,
+                                passable[least]);
     if (region.members.empty()) return;
     const auto same = std::ranges::find_if(regions, [&](const Region& known) {
       return known.scope == scope && std::ranges::equal(known.split, region.split);

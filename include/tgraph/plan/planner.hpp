@@ -16,7 +16,12 @@ class MoveSearch {
   /// `boldness` is a share of the plan's time that every move is charged. It keeps one that is free but
   /// tiny from going before one that does the job.
   MoveSearch(const Lowered& plan, Index level, double slowest, double boldness)
-      : plan_(plan), level_(level), slowest_(slowest), boldness_(boldness), excess_(plan.excess(level)), seconds_(plan.seconds()) {}
+      : plan_(plan),
+        level_(level),
+        slowest_(slowest),
+        boldness_(boldness),
+        excess_(plan.excess(level)),
+        seconds_(plan.seconds()) {}
 
   void try_smaller_chunks() {
     for (const Id loop : plan_.loops()) {
@@ -54,7 +59,7 @@ class MoveSearch {
     const double gain = excess_ - trial.excess(level_);
     if (gain <= excess_ / 1000) return 0;
     const double seconds = trial.seconds();
-    
+
     return seconds > slowest_ ? 0 : gain / (std::max(seconds - seconds_, 0.0) + boldness_ * seconds_);
   }
 
@@ -101,8 +106,9 @@ class Planner {
     Lowered plan = attempt(budget);
     if (plan.arena_bytes() > budget) plan = smallest();
     if (const Index least = plan.arena_bytes(); least > budget) {
-      fail("tgraph::bind: a budget of ", bytes_text(budget), " is too small. The least that the planner finds for ",
-           "this graph is ", bytes_text(least), " (", least, " bytes), at ", node_text(plan.graph(), plan.peak_node()), ".");
+      fail("tgraph::bind: a budget of ", bytes_text(budget),
+           " is too small. The least that the planner finds for ", "this graph is ", bytes_text(least), " (",
+           least, " bytes), at ", node_text(plan.graph(), plan.peak_node()), ".");
     }
     grow(plan, budget);
     return plan;

@@ -62,16 +62,6 @@ struct Lifted {
                         decltype(tensor<I>(std::make_integer_sequence<int, graph.nodes[I].shape.size()>{})),
                         decltype(dist<I>(std::make_integer_sequence<int, graph.axes.size()>{}))>;
 
-  /// The first result as the model made it, before it was gathered for the caller.
-  static constexpr Id result() {
-    Id id = graph.results[0];
-    for (;; id = graph.nodes[id].in[0]) {
-      const NodeRecord& node = graph.nodes[id];
-      const bool spreads = node.op->sparse && node.attrs.start.piece != none;
-      if (!spreads && node.op->role != Role::own && node.op->role != Role::collective) return id;
-    }
-  }
-
   static constexpr auto kernel_keys = [] {
     InlineVector<KernelKey, graph.nodes.size()> keys;
     for (Id id = 0; id < graph.nodes.size(); ++id) {
@@ -104,7 +94,7 @@ class Inspection {
   using node = typename Graph::template NodeType<I>;
 
   /// The node of the first result, before every rank is given the whole of it.
-  using result = node<Graph::result()>;
+  using result = node<undelivered(Graph::graph.nodes.items, Graph::graph.results[0])>;
   using result_dist = typename result::dist;
 
   /// A Hana tuple of the nodes' types.

@@ -86,6 +86,16 @@ struct FrozenModel {
       return Exact(build_graph<Model>(Trains));
     }
   }();
+
+  static constexpr ForcedRegion refused = [] {
+    for (Id id = 0; id < graph.regions.size(); ++id) {
+      if (graph.regions[id].obstacle != Obstacle::none) return graph.regions[id];
+    }
+    return ForcedRegion{};
+  }();
+  static constexpr std::string_view refused_dim = refused.dim == none ? "" : graph.dims[refused.dim].name;
+  static_assert(check_region<refused.obstacle, Name<refused_dim.size() + 1>(refused_dim),
+                             Name<refused.op.size() + 1>(refused.op), refused.line>());
 };
 
 }  // namespace tgraph::detail

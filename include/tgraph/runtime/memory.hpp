@@ -1,7 +1,7 @@
 // An aligned block of bytes.
 #pragma once
 
-#include <cstring>
+#include <cstdlib>
 #include <memory>
 #include <new>
 #include <tgraph/plan/budget.hpp>
@@ -18,34 +18,51 @@ class Memory {
 
   /// Not initialized. `purpose` names it in an error.
   Memory(Index bytes, std::string_view purpose) : size_(bytes) {
-    // Matrix products walk across rows that are pages apart, so large blocks ask for huge pages.
-    constexpr Index huge_page = Index{2} << 20;
-    const bool huge = bytes >= 2 * huge_page;
-    const auto align = static_cast<std::align_val_t>(huge ? huge_page : alignment);
-    const auto size = static_cast<std::size_t>(bytes);
-    data_ = {static_cast<std::byte*>(::operator new(size, align, std::nothrow)), Release{align}};
-    if (data_ == nullptr) fail("tgraph: could not allocate ", bytes_text(bytes), " for ", purpose, ".");
-#ifdef __linux__
-    if (huge) madvise(data_.get(), size, MADV_HUGEPAGE);
-#endif
+    const auto align = static_cast<std::align_val_t>(alignment_for(bytes));
+    adopt({::operator new(static_cast<std::size_t>(bytes), align, std::nothrow), Release{align}}, 0, purpose);
   }
 
+  /// From calloc, whose large blocks cost nothing until they are used.
   static Memory zeros(Index bytes, std::string_view purpose) {
-    Memory memory(bytes, purpose);
-    std::memset(memory.data(), 0, static_cast<std::size_t>(bytes));
+    Memory memory;
+    memory.size_ = bytes;
+    const std::size_t spare = alignment_for(bytes);
+    memory.adopt({std::calloc(static_cast<std::size_t>(bytes) + spare, 1), Release{}}, spare, purpose);
     return memory;
   }
 
-  [[nodiscard]] std::byte* data() const { return data_.get(); }
+  [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] Index size() const { return size_; }
 
  private:
   struct Release {
-    std::align_val_t align;
-    void operator()(std::byte* data) const { ::operator delete(data, align); }
+    std::align_val_t align;  // 0 for calloc's
+    void operator()(void* block) const {
+      align == std::align_val_t{} ? std::free(block) : ::operator delete(block, align);
+    }
   };
+  using Block = std::unique_ptr<void, Release>;
 
-  std::unique_ptr<std::byte, Release> data_{nullptr, Release{}};
+  // Matrix products walk across rows that are pages apart, so large blocks ask for huge pages.
+  static constexpr std::size_t huge_page = std::size_t{2} << 20U;
+  static std::size_t alignment_for(Index bytes) {
+    return bytes >= Index{2 * huge_page} ? huge_page : std::size_t{alignment};
+  }
+
+  void adopt(Block block, std::size_t spare, std::string_view purpose) {
+    if (block == nullptr) fail("tgraph: could not allocate ", bytes_text(size_), " for ", purpose, ".");
+    block_ = std::move(block);
+    const auto size = static_cast<std::size_t>(size_);
+    void* start = block_.get();
+    std::size_t room = size + spare;
+    data_ = static_cast<std::byte*>(std::align(alignment_for(size_), size, start, room));
+#ifdef __linux__
+    if (alignment_for(size_) == huge_page) madvise(data_, size, MADV_HUGEPAGE);
+#endif
+  }
+
+  Block block_{nullptr, Release{}};
+  std::byte* data_ = nullptr;
   Index size_ = 0;
 };
 

@@ -45,8 +45,9 @@ auto results_as(const Bound& bound, std::type_identity<V> /*result*/) {
 
 template <class... Vs>
 auto results_as(const Bound& bound, std::type_identity<std::tuple<Vs...>> /*results*/) {
-  int number = 0;
-  return std::tuple<typename TensorsOf<Vs>::View...>{TensorsOf<Vs>::view(bound.result(number++))...};
+  return [&]<int... I>(std::integer_sequence<int, I...>) {
+    return std::tuple{TensorsOf<Vs>::view(bound.result(I))...};
+  }(std::make_integer_sequence<int, sizeof...(Vs)>{});
 }
 
 }  // namespace detail

@@ -1,6 +1,7 @@
 // From a model function to its graph: the passes that run while the program compiles.
 #pragma once
 
+#include <tgraph/flow/forced.hpp>
 #include <tgraph/graph/verify.hpp>
 #include <tgraph/optim/fuse.hpp>
 
@@ -67,6 +68,7 @@ constexpr A declare_argument(Context& context) {
 /// Makes the program of a recorded context: for training, the loss is its first result.
 constexpr Graph finish_graph(Context& context, bool training) {
   Graph& graph = context.graph;
+  find_obstacles(graph);
   if (training) add_training(context);
   tidy(graph);
   propagate(graph);

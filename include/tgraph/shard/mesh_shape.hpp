@@ -1,6 +1,7 @@
 // The sizes that a launch gives the axes of a mesh, and a rank's place among them.
 #pragma once
 
+#include <map>
 #include <sstream>
 #include <tgraph/graph/extents.hpp>
 
@@ -16,13 +17,15 @@ class MeshShape {
     std::istringstream items(text);
     for (std::string item; std::getline(items, item, ',');) {
       std::istringstream fields(item);
-      Size axis;
-      std::getline(fields >> std::ws, axis.name, '=') >> axis.value;
-      if (!fields || !(fields >> std::ws).eof() || axis.value < 1 || axis.value > most_ranks) {
+      std::string name;
+      Index size = 0;
+      std::getline(fields >> std::ws, name, '=') >> size;
+      if (!fields || !(fields >> std::ws).eof() || size < 1 || size > most_ranks) {
         detail::fail("tgraph: cannot read the mesh '", text,
                      "'. Write axis=size, as in dp=2, with sizes from 1 to ", most_ranks, ".");
       }
-      sizes_.add(axis);
+      if (!sizes_.emplace(name, size).second)
+        detail::fail("tgraph: the mesh '", text, "' names ", name, " twice.");
       if (ranks() > most_ranks)
         detail::fail("tgraph: the mesh '", text, "' has more than ", most_ranks, " ranks.");
     }
@@ -30,16 +33,16 @@ class MeshShape {
 
   [[nodiscard]] Index ranks() const {
     Index count = 1;
-    for (const Size& axis : sizes_) count *= axis.value;
+    for (const auto& axis : sizes_) count *= axis.second;
     return count;
   }
 
-  [[nodiscard]] const Sizes& axes() const { return sizes_; }
+  [[nodiscard]] const std::map<std::string, Index>& axes() const { return sizes_; }
 
  private:
   static constexpr Index most_ranks = Index{1} << 20;
 
-  Sizes sizes_;
+  std::map<std::string, Index> sizes_;
 };
 
 namespace detail {
@@ -48,16 +51,16 @@ namespace detail {
 inline MeshPosition position_in_mesh(const Graph& graph, const MeshShape& shape, int rank, int ranks) {
   MeshPosition mesh;
   std::string given;
-  for (const Size& axis : shape.axes()) {
-    const auto* found = std::ranges::find(graph.axes, axis.name);
+  for (const auto& [axis, size] : shape.axes()) {
+    const auto* found = std::ranges::find(graph.axes, axis);
     if (found == graph.axes.end()) {
       std::string known;
       for (const std::string_view name : graph.axes) known += text(known.empty() ? "" : ", ", name);
-      fail("tgraph::bind: the model's mesh has no axis '", axis.name,
+      fail("tgraph::bind: the model's mesh has no axis '", axis,
            "'. Its axes: ", known.empty() ? "none" : known, ".");
     }
-    mesh.size[found - graph.axes.begin()] = axis.value;
-    given += text(given.empty() ? "" : ",", axis.name, "=", axis.value);
+    mesh.size[found - graph.axes.begin()] = size;
+    given += text(given.empty() ? "" : ",", axis, "=", size);
   }
   if (given.empty()) {
     mesh.size[0] = ranks;

@@ -172,4 +172,13 @@ constexpr void deliver_results(Graph& graph) {
   }
 }
 
+/// A result as the model made it, before `deliver_results`.
+constexpr Id undelivered(const NodeRecord* nodes, Id id) {
+  for (;; id = nodes[id].in[0]) {
+    const NodeRecord& node = nodes[id];
+    const bool spreads = node.op->sparse && node.attrs.start.piece != none;
+    if (!spreads && node.op->role != Role::own && node.op->role != Role::collective) return id;
+  }
+}
+
 }  // namespace tgraph::detail
