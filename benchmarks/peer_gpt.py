@@ -18,7 +18,8 @@ from torch.nn import functional
 class Gpt:
     """Random weights, with the sizes of a Hugging Face config. The output layer is tied."""
 
-    def __init__(self, config: dict[str, int]) -> None:
+    def __init__(self, config: dict[str, int], written_out: bool = False) -> None:
+        self.written_out = written_out
         width = config["n_embd"]
         self.heads = config["n_head"]
         self.wte = torch.nn.Embedding(config["vocab_size"], width)
@@ -49,7 +50,12 @@ class Gpt:
         # Splitting before transposing lets the backward pass join the three gradients in one copy.
         parts = block.c_attn(x).chunk(3, dim=-1)
         q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
-        heads = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        if self.written_out:
+            future = torch.ones(x.shape[1], x.shape[1], dtype=torch.bool).triu_(1)
+            scores = (q / math.sqrt(q.shape[-1])) @ k.transpose(-1, -2)
+            heads = scores.masked_fill_(future, -math.inf).softmax(-1) @ v
+        else:
+            heads = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
         return block.attn_proj(heads.transpose(1, 2).flatten(2))
 
     def loss(self, tokens: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
@@ -89,15 +95,19 @@ def main() -> None:
     for flag in ("--batch", "--seq", "--steps"):
         parser.add_argument(flag, type=int, required=True)
     for flag in ("--lr", "--weight-decay", "--clip"):
-        parser.add_argument(flag, type=float, required=True)
+        parser.add_argument(flag, type=float, default=0.0)
+    parser.add_argument("--eval", action="store_true", help="compute the loss only")
+    parser.add_argument("--written-out", action="store_true", help="attention as product, softmax, product")
     args = parser.parse_args()
 
     torch.manual_seed(0)
     config = json.loads((args.model / "config.json").read_text())
-    trainer = Trainer(Gpt(config), args.lr, args.weight_decay, args.clip)
+    model = Gpt(config, args.written_out)
+    torch.set_grad_enabled(not args.eval)
+    run = model.loss if args.eval else Trainer(model, args.lr, args.weight_decay, args.clip).step
     batches = iter(torch.randint(config["vocab_size"], (args.steps, 2, args.batch, args.seq)))
     losses: list[float] = []
-    times = time_calls(lambda: losses.append(trainer.step(*next(batches))), args.steps)
+    times = time_calls(lambda: losses.append(float(run(*next(batches)))), args.steps)
     for step, ms in enumerate(times):
         print(json.dumps({"step": step + 1, "loss": losses[step], "ms": ms}))
 

@@ -3,6 +3,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
+  - matplotlib-base
   - python=3.12
   - pytorch-cpu=2.13.0
   - transformers=5.17.0

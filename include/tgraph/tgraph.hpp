@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tgraph/comm/threads.hpp>
+#include <tgraph/flow/forced.hpp>
 #include <tgraph/nn/layers.hpp>
 #include <tgraph/runtime/eager.hpp>
 #include <tgraph/runtime/flow.hpp>

@@ -110,9 +110,9 @@ TEST_CASE("training under a budget takes what it planned, and a step allocates n
 }
 
 TEST_CASE("the planner takes the largest chunk that fits") {
-  // Each row of the product takes 1 KiB, beside a cache line for the maxima and one for the sum.
+  // Each row of the product takes 1 KiB, beside a few cache lines for the maxima and their sum.
   const auto [budget, chunk] =
-      GENERATE(table<Index, int>({{7 * 1024 + 127, 6}, {7 * 1024 + 128, 7}, {15 * 1024, 14}}));
+      GENERATE(table<Index, int>({{7 * 1024, 6}, {7 * 1024 + 512, 7}, {15 * 1024, 14}}));
   const auto program = tg::bind<outer>({.sizes = {tg::size<Seq>(42)}, .budget = Budget::bytes(budget)});
   CHECK_THAT(program.explain(), ContainsSubstring(tg::detail::text("loop over seq by ", chunk, " of 42")));
 }

@@ -92,7 +92,7 @@ class ParameterLayout {
     PerDType<Index> used{};
     while (first < end) {
       const auto& stacks = graph.parameters[first].stacks;
-      if (stacks.size() == depth) {
+      if (stacks.size() == depth || depth >= max_rank) {
         Slot& slot = slots_[first++];
         slot.offset = used[slot.dtype];
         used[slot.dtype] += padded_count(slot);
