@@ -24,7 +24,8 @@ std::string token_text(const JsonFile& file, const std::string& key) {
   file.require(key + "/single_word", {false});
   file.require(key + "/normalized", {false});
   const Json* text = file.find(file.find(key)->is_object() ? key + "/content" : key);
-  if (text == nullptr || !text->is_string() || *text == "") file.refuse(key, " is not a token");
+  if (text == nullptr || !text->is_string() || text->get<std::string>().empty())
+    file.refuse(key, " is not a token");
   return text->get<std::string>();
 }
 

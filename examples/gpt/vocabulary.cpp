@@ -11,6 +11,8 @@ namespace fs = std::filesystem;
 using common::JsonFile;
 using common::read_file;
 using Json = JsonFile::Json;
+using tgraph::i64;
+using tgraph::Index;
 using tgraph::detail::fail;
 using tgraph::detail::text;
 
