@@ -19,6 +19,8 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
 list(FILTER sources EXCLUDE REGEX "^(comm/mpi_test.cpp$|compile_errors/)")
 tgraph_program(tgraph_tests SOURCES ${sources} support/heap.cpp support/library.cpp support/random_graph.cpp
   LINK embed_support gpt_support Catch2::Catch2WithMain)
+# Half the compile time. The examples' tests run the same kernels fully optimized.
+target_compile_options(tgraph_tests PRIVATE $<$<CONFIG:Release>:-O1>)
 catch_discover_tests(tgraph_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 
 if(TARGET tgraph::mpi)

@@ -80,10 +80,19 @@ TEST_CASE("a region by hand saves memory in the backward pass too") {
 
 // A compiled model never gets this far with an illegal one; bind then takes the part that is legal.
 TEST_CASE("random regions by hand, in scans and around them, change no value or gradient") {
+  int refused = 0;
   for (unsigned seed = 0; seed < 1500; ++seed) {
     CAPTURE(seed);
     const support::Features features{.regions = true};
-    const support::Outputs outputs = support::run(support::random_graph(seed, features));
+    support::Outputs outputs;
+    try {
+      outputs = support::run(support::random_graph(seed, features));
+    } catch (const tg::Error& error) {
+      REQUIRE_THAT(error.what(), ContainsSubstring("an inner loop over the same dimension"));
+      ++refused;
+      continue;
+    }
     REQUIRE(support::difference(outputs, support::run_eagerly(seed, features)) < support::rounding);
   }
+  CHECK(refused < 100);
 }

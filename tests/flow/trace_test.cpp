@@ -82,7 +82,7 @@ static_assert([] {
 
 // Over heads, through both reshapes: two heads of four features, then one.
 static_assert([] {
-  const tg::ChunkRegion region = Flow::region<Embed>(x, {out}, 2, {tg::size<Seq>(10)});
+  const tg::ChunkRegion region = Flow::region<Embed>(x, {out}, 8, {tg::size<Seq>(10)});
   return region.legal() && region[heads].sizes == std::vector<Index>{10, 2, 4} &&
          region[heads].last_sizes == std::vector<Index>{10, 1, 4} &&
          region[out].last_sizes == std::vector<Index>{10, 4};

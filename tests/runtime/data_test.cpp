@@ -109,12 +109,12 @@ TEST_CASE("a budget is read from text") {
 TEST_CASE("a mesh shape is read from text") {
   const tg::MeshShape mesh("dp=2, tp=3");
   CHECK(mesh.ranks() == 6);
-  CHECK(mesh.axes().find("tp") == 3);
+  CHECK(mesh.axes().at("tp") == 3);
   CHECK(tg::MeshShape("").ranks() == 1);
   for (const char* text : {"dp", "dp=", "dp=0", "dp=2x", "dp=1.5", "dp=2,,tp=2", "dp=99999999999999999999"}) {
     CHECK_THROWS_WITH(tg::MeshShape(text), ContainsSubstring("cannot read the mesh"));
   }
-  CHECK_THROWS_WITH(tg::MeshShape("dp=2,dp=3"), ContainsSubstring("dp is given two sizes"));
+  CHECK_THROWS_WITH(tg::MeshShape("dp=2,dp=3"), ContainsSubstring("names dp twice"));
   CHECK_THROWS_WITH(tg::MeshShape("dp=2048,tp=2048"), ContainsSubstring("more than"));
 }
 

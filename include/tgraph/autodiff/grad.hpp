@@ -36,15 +36,17 @@ class Backpropagation {
  private:
   // The gradient of a `chunked` region runs at another time, so it is a region of its own.
   constexpr void separate_regions(Id first_node) {
-    const int count = graph_.regions.size();
-    for (Id id = 0; id < count; ++id) {
-      const ForcedRegion region = graph_.regions[id];
-      graph_.regions.add(
-          {region.dim, region.chunk, region.parent == none ? none : region.parent + count, true});
-    }
-    for (Id id = first_node; id < graph_.size(); ++id) {
-      if (graph_[id].site.region != none) graph_[id].site.region += count;
-    }
+    Table<Id> twins(graph_.regions.size(), none);
+    const auto twin = [&](const auto& self, Id id) -> Id {
+      if (id != none && twins[id] == none) {
+        const ForcedRegion region = graph_.regions[id];
+        const Id parent = self(self, region.parent);
+        twins[id] = graph_.regions.add({region.dim, region.chunk, parent, true});
+      }
+      return id == none ? none : twins[id];
+    };
+    for (Id id = first_node; id < graph_.size(); ++id)
+      graph_[id].site.region = twin(twin, graph_[id].site.region);
   }
 
   // A carry can come to vary through its next value, so this runs to a fixed point.

@@ -38,8 +38,9 @@ inline void check_all_reduce(Group group, int ranks, const void* data, Index cou
 
 }  // namespace detail
 
-/// Get one from `run_ranks`, or make an `MpiCommunicator`. Users read `rank()` and `size()`; the rest is
-/// for the library. All ranks call each collective at the same point, each for its own group.
+/// Get one from `run_ranks`, or make an `MpiCommunicator`. Users read `rank()` and `size()`; the rest, and
+/// deriving from it, is for the library. All ranks call each collective at the same point, each for its own
+/// group.
 class Communicator {
  public:
   Communicator(const Communicator&) = delete;

@@ -52,9 +52,9 @@ constexpr decltype(auto) with_element(DType dtype, Visit&& visit) {
 template <DType D>
 using ElementOf = std::conditional_t<
     D == DType::f32, f32,
-    std::conditional_t<D == DType::f64, f64,
-                       std::conditional_t<D == DType::i32, i32,
-                                          std::conditional_t<D == DType::i64, i64, bool>>>>;
+    std::conditional_t<
+        D == DType::f64, f64,
+        std::conditional_t<D == DType::i32, i32, std::conditional_t<D == DType::i64, i64, bool>>>>;
 
 constexpr Index size_of(DType dtype) {
   return with_element(dtype, [](auto element) { return static_cast<Index>(sizeof(element)); });

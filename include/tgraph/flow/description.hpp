@@ -49,7 +49,7 @@ namespace detail {
 class RegionDescription {
  public:
   constexpr RegionDescription(const Graph& graph, Id after, const Table<Id>& outputs, Id dim)
-      : graph_(graph), flows_(graph) {
+      : graph_(graph), flows_(graph), dim_(dim) {
     Marks allowed(graph.size());
     for (Id id = std::max(after + 1, 0); id < graph.size(); ++id) allowed[id] = true;
     region_ = region_of_outputs(graph, flows_, outputs, dim, allowed);
@@ -65,6 +65,9 @@ class RegionDescription {
     sizes.reset(graph_);
     sizes.set(graph_, given);
     sizes.solve(graph_);
+    sizes.require(graph_, dim_);
+    sizes.require(graph_, graph_.grain(dim_));
+    chunk = sizes.grains_in(graph_, dim_, chunk);
     for (ChunkedNode& member : out_.nodes) {
       for (const Id dim : graph_[member.node].shape) {
         sizes.require(graph_, dim);
@@ -131,6 +134,7 @@ class RegionDescription {
 
   const Graph& graph_;
   Flows flows_;
+  Id dim_;
   Region region_;
   ChunkRegion out_;
 };

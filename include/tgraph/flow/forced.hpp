@@ -4,6 +4,8 @@
 
 #include <cmath>
 #include <tgraph/flow/chunk.hpp>
+#include <tgraph/graph/extents.hpp>
+#include <tgraph/graph/print.hpp>
 
 namespace tgraph {
 namespace detail {
@@ -114,7 +116,7 @@ inline Region gradient_region(const Graph& graph, const Flows& flows, Id region)
 }
 
 /// Inner regions first. What a collective has come between stays outside its loop.
-inline void apply_forced_regions(Graph& graph) {
+inline void apply_forced_regions(Graph& graph, const GlobalSizes& sizes) {
   for (Id id = graph.regions.size() - 1; id >= 0; --id) {
     const ForcedRegion forced = graph.regions[id];
     const double chunk = graph.settings[forced.chunk].value;
@@ -125,8 +127,14 @@ inline void apply_forced_regions(Graph& graph) {
     const Flows flows(graph);
     const Region region =
         forced.is_gradient ? gradient_region(graph, flows, id) : forced_region(graph, flows, id);
-    if (region.members.empty()) continue;
-    graph = with_loop(graph, flows, region, static_cast<Index>(chunk));
+    if (region.members.empty()) {
+      if (forced.is_gradient || forced.obstacle != Obstacle::none || region.obstacle == Obstacle::none)
+        continue;
+      fail("tgraph::bind: a region cannot be chunked along ", graph.dims[forced.dim].name, ", because of ",
+           node_text(graph, region.obstacle_at),
+           ". A collective, or an inner loop over the same dimension, is in the way.");
+    }
+    graph = with_loop(graph, flows, region, sizes.grains_in(graph, forced.dim, static_cast<Index>(chunk)));
     graph.scopes[graph.scopes.size() - 1].by_hand = true;
   }
   for (NodeRecord& node : graph.nodes) {
@@ -137,7 +145,8 @@ inline void apply_forced_regions(Graph& graph) {
 }  // namespace detail
 
 /// Returns `body()`, a Value or a tuple of them, computed in a loop over pieces of `D`, each of `chunk`
-/// indices. A result that lacks `D` is a sum over the pieces. What does not depend on `D` runs once, before
+/// indices. A merged dimension breaks only between indices of its first factor, so there it is rounded down
+/// to those. A result that lacks `D` is a sum over the pieces. What does not depend on `D` runs once, before
 /// the loop, and the backward pass makes the inside again, a piece at a time. A region that cannot be split
 /// along `D` is a compile error. `anchor` is any Value of the model.
 template <Dimension D, Scalar Chunk, class Body>

@@ -2,6 +2,7 @@
 // of the scope itself, or such a loop with its exits. A unit is named by its first node.
 #pragma once
 
+#include <algorithm>
 #include <tgraph/flow/flows.hpp>
 
 namespace tgraph::detail {

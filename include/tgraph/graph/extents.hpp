@@ -51,6 +51,11 @@ class GlobalSizes {
     }
   }
 
+  /// How many whole grains of `dim` fit in `count` of its indices; at least 1.
+  [[nodiscard]] constexpr Index grains_in(const Graph& graph, Id dim, Index count) const {
+    return std::max<Index>(1, count / (of(graph, dim) / of(graph, graph.grain(dim))));
+  }
+
   /// Derives what the relations determine, and checks those that are fully known.
   constexpr void solve(const Graph& graph) {
     for (bool progress = true; progress;) {

@@ -115,7 +115,6 @@ class Planner {
   }
 
  private:
-  static constexpr int most_moves = 96;
   static constexpr double careful = 0.02;
   static constexpr double bold = 0.2;
   static constexpr double most_slowdown = 30;  // a plan that would take longer is no plan
@@ -124,7 +123,7 @@ class Planner {
   bool shrink(Lowered& plan, Index budget, double boldness) const {
     Index level = budget;
     double last_loop_score = std::numeric_limits<double>::infinity();
-    for (int move = 0; move < most_moves; ++move) {
+    for (int move = 0; move < 64 + plain_.graph().size() / 2; ++move) {
       if (plan.peak_bytes() <= level) {
         const Index arena = plan.arena_bytes();
         if (arena <= budget) return true;

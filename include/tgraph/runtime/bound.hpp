@@ -3,6 +3,7 @@
 
 #include <tgraph/flow/forced.hpp>
 #include <tgraph/graph/verify.hpp>
+#include <tgraph/lower/fold.hpp>
 #include <tgraph/runtime/interpreter.hpp>
 #include <tgraph/runtime/options.hpp>
 #include <tgraph/runtime/report.hpp>
@@ -37,7 +38,7 @@ class Bound {
     const Lowered plain(graph, target);
     plan_.unchunked_activation_bytes = unchunked_bytes(plain);
     if (!graph.regions.empty()) {
-      apply_forced_regions(graph);
+      apply_forced_regions(graph, target.sizes);
       fold(graph, around_.mesh, slots != none);
     }
     const Lowered by_hand(std::move(graph), target);
@@ -50,6 +51,11 @@ class Bound {
     bounds_ = target.sizes;
     bounds_.extend(this->graph());
     sizes_ = bounds_;
+    for (const Size& size : options.sizes) {
+      const Table<DimRecord>& dims = this->graph().dims;
+      const auto* found = std::ranges::find(dims, size.name, &DimRecord::name);
+      if (found != dims.end()) given_.add(static_cast<Id>(found - dims.begin()));
+    }
     plan_.activation_bytes = interpreter_->arena().size();
     plan_.state_bytes = weights_->bytes() + (updater_ ? updater_->bytes() : 0);
     plan_.collectives = collectives_of(chosen, around_.updater);
@@ -102,7 +108,7 @@ class Bound {
     return sizes;
   }
 
-  // What the inputs and the weights leave open is as it was at bind.
+  // What the inputs and the weights leave open is as bind was told, and the rest follows from that.
   void take_sizes(std::span<const RawView> inputs) {
     const Graph& graph = this->graph();
     const Memory& arena = interpreter_->arena();
@@ -118,15 +124,15 @@ class Bound {
       }
     }
     sizes_.solve(graph);
+    for (const Id dim : given_) {
+      if (sizes_.of(graph, dim) != 0) continue;
+      sizes_.set(graph, dim, bounds_.of(graph, dim));
+      sizes_.solve(graph);
+    }
     for (Id dim = 0; dim < graph.dims.size(); ++dim) {
-      const Index bound = bounds_.of(graph, dim);
-      if (sizes_.of(graph, dim) == 0) {
-        sizes_.set(graph, dim, bound);
-        sizes_.solve(graph);
-      } else if (sizes_.of(graph, dim) > bound) {
-        fail("tgraph: ", graph.dims[dim].name, " has the size ", sizes_.of(graph, dim),
-             ", but the program was bound for at most ", bound, ".");
-      }
+      if (sizes_.of(graph, dim) <= bounds_.of(graph, dim)) continue;
+      fail("tgraph: ", graph.dims[dim].name, " has the size ", sizes_.of(graph, dim),
+           ", but the program was bound for at most ", bounds_.of(graph, dim), ".");
     }
   }
 
@@ -136,6 +142,7 @@ class Bound {
   std::optional<Updater> updater_;
   std::optional<Interpreter> interpreter_;
   GlobalSizes bounds_;
+  Table<Id> given_;    // the dimensions that the options gave sizes, in their order
   GlobalSizes sizes_;  // of the current run
   Plan plan_;
   std::string explanation_;

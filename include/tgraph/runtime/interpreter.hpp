@@ -2,6 +2,7 @@
 // and the loops' passes, so a run at smaller sizes needs no new plan. It allocates nothing.
 #pragma once
 
+#include <tgraph/comm/verdict.hpp>
 #include <tgraph/plan/estimate.hpp>
 #include <tgraph/runtime/launch.hpp>
 #include <tgraph/runtime/updater.hpp>
@@ -35,6 +36,7 @@ class Interpreter {
     for (Id id = 0; id < graph_.size(); ++id) {
       steps_[id].rule = rule_of(graph_, id);
       steps_[id].kernel = plan.kernel(id);
+      may_fail_ = may_fail_ || steps_[id].rule.indexed != none;
       const Role role = graph_[id].op->role;
       if ((role == Role::stack || role == Role::total) && !storage_[id].hosts)
         steps_[graph_[id].in[0]].exits.add(id);
@@ -50,7 +52,9 @@ class Interpreter {
   void run(const GlobalSizes& sizes, const Surroundings& around) {
     around_ = around;
     ranges_.reset(graph_, sizes, around.mesh);
+    verdict_.start(may_fail_ ? around.communicator : nullptr);
     run_scope(top_scope);
+    verdict_.reach();
   }
 
   /// Of the last run.
@@ -128,11 +132,11 @@ class Interpreter {
     }
   }
 
-  void execute(Id id) const {
+  void execute(Id id) {
     const NodeRecord& node = graph_[id];
     switch (node.op->role) {
       case Role::compute:
-        return compute(id);
+        return verdict_.attempt([&] { compute(id); });
       case Role::sum:
         if (!storage_[id].hosts) return compute(id);
         [[fallthrough]];
@@ -154,6 +158,7 @@ class Interpreter {
         scalar(id) = around_.updater->square_norm(node.attrs.index, *around_.executor);
         return;
       case Role::update:
+        verdict_.reach();
         return around_.updater->update(node.attrs.index, around_.rule, around_.step, scalar(node.in[1]),
                                        *around_.executor);
       default:
@@ -191,6 +196,8 @@ class Interpreter {
   Table<Step> steps_;
   Memory arena_;
   Ranges ranges_;
+  bool may_fail_ = false;  // only a look-up can, on an index out of range
+  Verdict verdict_;
   Surroundings around_;
 };
 

@@ -1,8 +1,9 @@
 // What a launch tells `bind`.
 #pragma once
 
+#include <map>
 #include <tgraph/comm/communicator.hpp>
-#include <tgraph/lower/fold.hpp>
+
 #include <tgraph/plan/budget.hpp>
 #include <tgraph/shard/mesh_shape.hpp>
 
@@ -20,7 +21,7 @@ struct Options {
   /// For this rank. 0 divides OMP_NUM_THREADS among the ranks of the process.
   int threads = 0;
   /// Values for the model's Settings, by name.
-  detail::SettingValues settings = {};
+  std::map<std::string, double, std::less<>> settings = {};
 
   // For a trainer:
 

@@ -1,0 +1,51 @@
+// Bad data may lie in one rank's shard alone. If that rank threw at once, its next collective would meet
+// the wrong one of its peers. So it notes the error and runs on, and all ranks throw together.
+#pragma once
+
+#include <array>
+#include <string>
+#include <tgraph/comm/communicator.hpp>
+#include <utility>
+
+namespace tgraph::detail {
+
+class Verdict {
+ public:
+  /// With no communicator, or one rank, an error is thrown at once.
+  void start(Communicator* ranks) {
+    ranks_ = ranks != nullptr && ranks->size() > 1 ? ranks : nullptr;
+    message_.clear();
+  }
+
+  /// After an error, the work is skipped.
+  void attempt(const auto& work) {
+    if (!message_.empty()) return;
+    try {
+      work();
+    } catch (const Error& error) {
+      if (ranks_ == nullptr) throw;
+      message_ = error.what();
+    }
+  }
+
+  /// Throws, on every rank, the error of the first that had one. Collective, the first time after `start`.
+  void reach() {
+    if (ranks_ == nullptr) return;
+    Communicator& ranks = *std::exchange(ranks_, nullptr);
+    const Group all{1, ranks.size()};
+    i32 first = message_.empty() ? ranks.size() : ranks.rank();
+    ranks.all_reduce(all, &first, 1, DType::i32, Reduction::min);
+    if (first == ranks.size()) return;
+    std::array<i32, 256> words{};
+    auto* letters = reinterpret_cast<char*>(words.data());
+    if (first == ranks.rank()) message_.copy(letters, sizeof(words) - 1);
+    ranks.all_reduce(all, words.data(), std::ssize(words), DType::i32, Reduction::sum);
+    throw Error(letters);
+  }
+
+ private:
+  Communicator* ranks_ = nullptr;
+  std::string message_;
+};
+
+}  // namespace tgraph::detail
