@@ -58,7 +58,9 @@ def gpt(
 
 CASES = {
     "evoformer": Case("evoformer, 512 residues", "20%", evoformer),
-    "loss": Case("2-layer loss, 1 x 4096", "10%", gpt("eval", TWO_LAYERS, 1, 4096, "--eval", "--written-out")),
+    "loss": Case(
+        "2-layer loss, 1 x 4096", "10%", gpt("eval", TWO_LAYERS, 1, 4096, "--eval", "--written-out")
+    ),
     "train": Case("124M step, 4 x 1024", "256MiB", gpt("train", GPT2, 4, 1024)),
     # Written out, its attention would take PyTorch 36 GiB, so here the peer uses its fused kernel.
     "long": Case("2-layer loss, 1 x 20000", "256MiB", gpt("eval", TWO_LAYERS, 1, 20000, "--eval"), False),

@@ -1,6 +1,8 @@
 #!/usr/bin/env python3
 """Draws the manual's plot of memory against time.
 
+Run it as:
+
     scripts/build tradeoff
     build/benchmarks/tradeoff | scripts/peers benchmarks/plot_tradeoff.py docs/tradeoff.svg
 """
