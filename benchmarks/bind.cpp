@@ -12,10 +12,8 @@ void bind_gpt2(benchmark::State& state, const char* budget) {
   config.embed = 768;
   config.heads = config.layers = 12;
   config.hidden = 4 * config.embed;
-  gpt::Weights weights = gpt::zero_weights(config);
-  const tgraph::Options options{
-      .sizes = {tgraph::size<gpt::model::Batch>(4), tgraph::size<gpt::model::Seq>(1024)},
-      .budget = tgraph::Budget(budget)};
+  const tgraph::Options options{.sizes = gpt::sizes_for(config, 4, 1024), .budget = tgraph::Budget(budget)};
+  gpt::Weights weights(options.sizes);
   for ([[maybe_unused]] auto round : state) {
     const auto trainer = tgraph::bind<gpt::model::loss>(weights, tgraph::AdamW{}, options);
     state.counters["arena_MiB"] = static_cast<double>(trainer.plan().activation_bytes) / 0x1p20;

@@ -50,8 +50,9 @@ void write_plan(const std::string& path, const tgraph::Plan& plan) {
                          {"unchunked_activation_bytes", plan.unchunked_activation_bytes},
                          {"state_bytes", plan.state_bytes},
                          {"collectives", nlohmann::json::array()}};
-  for (const auto& [kind, axis, of, bytes] : plan.collectives) {
-    json["collectives"].push_back({{"kind", kind}, {"axis", axis}, {"of", of}, {"bytes", bytes}});
+  for (const tgraph::Collective& each : plan.collectives) {
+    json["collectives"].push_back(
+        {{"kind", each.kind}, {"axis", each.axis}, {"of", each.of}, {"bytes", each.bytes}});
   }
   std::ofstream file(path);
   check_written(file << json.dump(2) << '\n', path);

@@ -18,9 +18,11 @@ using common::flush_output;
 using tg::detail::fail;
 using Tokens = tg::TensorView<const i64, model::Batch, model::Seq>;
 
-Weights load_weights(const Flags& flags, const Config& config) {
-  if (const auto file = find_weights(flags.model)) return read_weights(*file, config);
-  return random_weights(config, flags.seed);
+Weights load_weights(const Flags& flags, const Config& config, const tg::Options& options) {
+  Weights weights = tg::weights_for<model::loss>(options);
+  const auto file = find_weights(flags.model);
+  file ? read_weights(weights, *file, config) : randomize(weights, config, flags.seed);
+  return weights;
 }
 
 Batches load_batches(const Flags& flags, const Config& config) {
@@ -30,10 +32,12 @@ Batches load_batches(const Flags& flags, const Config& config) {
 }
 
 tg::Options options_for(const Flags& flags, const Config& config, Index rows, Index length) {
-  return {.sizes = {tg::size<model::Batch>(rows), tg::size<model::Seq>(length)},
+  return {.sizes = sizes_for(config, rows, length),
           .budget = flags.budget ? tg::Budget(*flags.budget) : tg::Budget(),
           .mesh = tg::MeshShape(flags.mesh),
-          .settings = {{"epsilon", config.epsilon}, {"dropout", flags.dropout}},
+          .settings = {{"epsilon", config.epsilon},
+                       {"dropout", flags.dropout},
+                       {"sequence_parallel", flags.sequence_parallel ? 1 : 0}},
           .clip = flags.clip,
           .no_decay = {factored_bias},
           .seed = flags.seed};
@@ -48,8 +52,14 @@ struct Run {
 
   [[nodiscard]] bool speaks() const { return options.communicator->rank() == 0; }
 
+  void print(const tg::Plan& plan) const {
+    write_plan(flags, plan);
+    std::cout << plan.summary;
+  }
+
   void evaluate() const {
-    auto program = tg::bind<model::loss>(load_weights(flags, config), options);
+    if (flags.dry_run) return print(tg::plan_for<model::loss>(options));
+    auto program = tg::bind<model::loss>(load_weights(flags, config, options), options);
     const Index steps = std::min(flags.steps.value_or(batches.count()), batches.count());
     std::optional<Report> report;
     if (speaks()) report.emplace(flags, program.plan(), steps);
@@ -66,7 +76,8 @@ struct Run {
   void train(Rule rule) const {
     rule.lr = flags.lr;
     rule.weight_decay = flags.weight_decay.value_or(rule.weight_decay);
-    Weights weights = load_weights(flags, config);
+    if (flags.dry_run) return print(tg::plan_for<model::loss>(rule, options));
+    Weights weights = load_weights(flags, config, options);
     {
       auto trainer = tg::bind<model::loss>(weights, rule, options);
       const Index steps = flags.steps.value_or(batches.count());
@@ -81,10 +92,10 @@ struct Run {
           fail("training diverged: the gradient is not finite at step ", step + 1, ". Try a lower --lr.");
         }
       }
-    }  // Saving copies the weights, so the trainer gives its memory back first.
-    if (!flags.save || !speaks()) return;
-    save_weights(weights, config, flags.model, *flags.save);
-    std::cout << "saved to " << *flags.save << '\n';
+    }  // Saving takes memory, so the trainer gives its own back first.
+    if (!flags.save) return;
+    save_weights(weights, config, flags.model, *flags.save, *options.communicator);
+    if (speaks()) std::cout << "saved to " << *flags.save << '\n';
   }
 
   void start() const {
@@ -100,7 +111,9 @@ void run_on_mesh(const Flags& flags, tg::Communicator* processes) {
   const Config config = read_config(flags.model);
   const Batches batches = load_batches(flags, config);
   const tg::Options options = options_for(flags, config, batches.rows(), batches.length());
-  if (flags.save && (processes == nullptr || processes->rank() == 0)) check_writable(*flags.save);
+  const bool first = processes == nullptr || processes->rank() == 0;
+  if (flags.dry_run) return first ? Run{flags, config, batches, options}.start() : void();
+  if (flags.save && first) check_writable(*flags.save);
   const auto rank = [&](tg::Communicator& ranks) {
     Run run{flags, config, batches, options};
     run.options.communicator = &ranks;
@@ -130,8 +143,8 @@ void generate(const Flags& flags) {
   check_ids(tokens, config, "the prompt", false);
 
   const Index window = std::min(std::ssize(tokens) + flags.tokens, config.positions);
-  auto program =
-      tg::bind<model::next_logits>(load_weights(flags, config), options_for(flags, config, 1, window));
+  const tg::Options options = options_for(flags, config, 1, window);
+  auto program = tg::bind<model::next_logits>(load_weights(flags, config, options), options);
   write_plan(flags, program.plan());
   // A vocabulary may be padded past the tokenizer's.
   const auto known = static_cast<std::size_t>(std::min(config.vocab, tokenizer.size()));

@@ -38,7 +38,9 @@ void add_data_flags(CLI::App& command, Flags& flags) {
       ->excludes(batches);
   command.add_option("--steps", flags.steps, "By default, as many as cover the data once")
       ->transform(positive);
-  add_word(command, "--mesh", flags.mesh, "AXIS=SIZE", "As dp=2. Ranks are threads, or those of mpirun");
+  add_word(command, "--mesh", flags.mesh, "AXIS=SIZE", "As dp=2,tp=2. Ranks are threads, or those of mpirun");
+  command.add_flag("--sequence-parallel", flags.sequence_parallel, "Split the residual stream over tp too");
+  command.add_flag("--dry-run", flags.dry_run, "Print the plan, for a mesh of any size, and stop");
   add_word(command, "--log", flags.log, "FILE", "Gets a line of JSON a step");
 }
 

@@ -23,6 +23,8 @@ struct Flags {
   double dropout = 0;
 
   std::string mesh;
+  bool sequence_parallel = false;
+  bool dry_run = false;
   std::optional<std::string> budget, log, plan, save;
 
   std::string prompt;

@@ -16,12 +16,18 @@ using Weights = tgraph::Weights<model::Gpt>;
 /// The one parameter that has several dimensions but is no matrix, and so takes no weight decay.
 inline constexpr const char* factored_bias = "h.attn.c_attn.bias";
 
-inline Weights zero_weights(const Config& config) {
+inline tgraph::Sizes sizes_for(const Config& config, Index rows, Index length) {
   using namespace model;
   using tgraph::size;
-  return Weights({size<Vocab>(config.vocab), size<Position>(config.positions), size<Embed>(config.embed),
-                  size<Head>(config.heads), size<Feature>(config.embed / config.heads),
-                  size<Hidden>(config.hidden), size<Layer>(config.layers)});
+  return {size<Vocab>(config.vocab),
+          size<Position>(config.positions),
+          size<Embed>(config.embed),
+          size<Head>(config.heads),
+          size<Feature>(config.embed / config.heads),
+          size<Hidden>(config.hidden),
+          size<Layer>(config.layers),
+          size<model::Batch>(rows),
+          size<Seq>(length)};
 }
 
 /// Calls `visit(name, shape, view)` for each tensor as a file has it: one layer, with heads not factored out.
@@ -42,8 +48,7 @@ void for_each_stored(AnyWeights& weights, const Config& config, const Visit& vis
 }
 
 /// GPT-2's initialization: projections into the residual stream shrink with depth.
-inline Weights random_weights(const Config& config, std::uint64_t seed) {
-  Weights weights = zero_weights(config);
+inline void randomize(Weights& weights, const Config& config, std::uint64_t seed) {
   for (const std::string& name : weights.names()) {
     if (name.ends_with("bias")) continue;
     const double shrink =
@@ -54,14 +59,14 @@ inline Weights random_weights(const Config& config, std::uint64_t seed) {
       weights.at(name).fill(1);
     }
   }
-  return weights;
 }
 
 inline bool all_finite(std::span<const float> values) {
   return std::ranges::all_of(values, [](float value) { return std::isfinite(value); });
 }
 
-inline Weights read_weights(const std::filesystem::path& path, const Config& config) {
+/// A rank reads only its own pieces.
+inline void read_weights(Weights& weights, const std::filesystem::path& path, const Config& config) {
   using tgraph::detail::fail;
   using tgraph::detail::shape_text;
   const tgraph::SafetensorsFile file(path);
@@ -69,49 +74,54 @@ inline Weights read_weights(const std::filesystem::path& path, const Config& con
   std::set<std::string> unread(names.begin(), names.end());
   const auto prefixed = [](const std::string& name) { return name.starts_with("transformer."); };
   const std::string prefix = std::ranges::any_of(names, prefixed) ? "transformer." : "";
-  const auto read = [&](const std::string& name, const std::vector<Index>& shape, Index count) {
+  const auto expect = [&](const std::string& name, const std::vector<Index>& shape) {
     if (file.shape(name) != shape) {
       fail(path.string(), ": ", name, " has shape ", shape_text(file.shape(name)),
            ", but config.json implies ", shape_text(shape), ".");
     }
-    std::vector<float> values(static_cast<std::size_t>(count));
-    file.read<float>(name, values);
-    if (!all_finite(values)) fail(path.string(), ": ", name, " has values that are not finite.");
     unread.erase(name);
-    return values;
   };
 
   // The output layer is tied to the embedding, and a file may hold either or both.
   const std::string head = "lm_head.weight";
-  Weights weights = zero_weights(config);
   for_each_stored(weights, config, [&](const std::string& name, const auto& shape, const auto& view) {
     const bool tied = name == "wte.weight" && file.contains(head);
-    const auto values =
-        read(tied && !file.contains(prefix + name) ? head : prefix + name, shape, view.count());
-    if (tied && read(head, shape, view.count()) != values) {
-      fail(path.string(), ": ", head, " differs from ", name, ", but config.json ties them.");
-    }
-    view.assign(values);
+    const std::string stored = tied && !file.contains(prefix + name) ? head : prefix + name;
+    expect(stored, shape);
+    if (tied) expect(head, shape);
+    view.load([&](Index first, std::span<float> run) {
+      file.read<float>(stored, run, first);
+      if (!all_finite(run)) fail(path.string(), ": ", stored, " has values that are not finite.");
+      if (!tied) return;
+      std::vector<float> twin(run.size());
+      file.read<float>(head, twin, first);
+      if (!std::ranges::equal(twin, run))
+        fail(path.string(), ": ", head, " differs from ", name, ", but config.json ties them.");
+    });
   });
   for (const std::string& name : unread) {
     if (name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias")) continue;  // old causal masks
     fail(path.string(), ": the model that config.json describes has no place for ", name, ".");
   }
-  return weights;
 }
 
+/// Collective. Rank 0 writes, and the ranks gather one tensor at a time for it.
 inline void save_weights(const Weights& weights, const Config& config, const std::filesystem::path& source,
-                         const std::filesystem::path& destination) {
+                         const std::filesystem::path& destination, tgraph::Communicator& ranks) {
   tgraph::SafetensorsWriter writer;
+  std::map<std::string, std::function<std::vector<float>()>> gathers;  // in the writer's order
   for_each_stored(weights, config, [&](const std::string& name, const auto& shape, const auto& view) {
-    // No gradient follows the last update to show that it overflowed.
-    if (!all_finite(view.values())) {
+    gathers[name] = [name, view, &ranks] {
+      std::vector<float> values = view.gathered(ranks);
+      // No gradient follows the last update to show that it overflowed.
+      if (all_finite(values)) return values;
       tgraph::detail::fail("training diverged: ", name,
                            " is not finite, so nothing was saved. Try a lower --lr.");
-    }
-    writer.add<float>("transformer." + name, shape, view.values());
+    };
+    writer.add_lazily<float>("transformer." + name, shape, gathers[name]);
   });
-  save_folder(destination, source, config, writer);
+  if (ranks.rank() == 0) return save_folder(destination, source, config, writer);
+  for (const auto& [name, gather] : gathers) gather();
 }
 
 }  // namespace gpt

@@ -7,3 +7,4 @@
 #include <tgraph/runtime/eager.hpp>
 #include <tgraph/runtime/flow.hpp>
 #include <tgraph/runtime/program.hpp>
+#include <tgraph/shard/sub_mesh.hpp>

@@ -30,7 +30,7 @@ TEST_CASE("random regions, nested ones too, give the unchunked values and gradie
     CAPTURE(seed);
     std::mt19937 random(seed);
     Graph graph = random_graph(seed, {.dropout = true});
-    fold(graph, {}, true);
+    fold(graph, true);
     const Outputs expected = run(graph);
     if (seed % 3 == 0) graph = unkept(graph, kept_values(graph));
     for (int round = 0; round < 4; ++round) {

@@ -9,10 +9,11 @@ using namespace tg::detail;
 namespace {
 
 /// Returns the worst difference of any rank.
-double on_mesh(const Graph& graph, const std::string& mesh, const Outputs& expected, tg::Budget budget = {}) {
-  const tg::MeshShape shape(mesh);
-  std::vector<double> differences(static_cast<std::size_t>(shape.ranks()));
-  tg::run_ranks(static_cast<int>(shape.ranks()), [&](tg::Communicator& ranks) {
+double on_mesh(const Graph& graph, const tg::MeshShape& shape, const Outputs& expected,
+               tg::Budget budget = {}) {
+  const tg::Index count = shape.ranks() / (shape.axes().contains("other") ? shape.axes().at("other") : 1);
+  std::vector<double> differences(static_cast<std::size_t>(count));
+  tg::run_ranks(static_cast<int>(count), [&](tg::Communicator& ranks) {
     differences[static_cast<std::size_t>(ranks.rank())] =
         difference(run(graph, {.budget = budget, .mesh = shape, .communicator = &ranks}), expected);
   });
@@ -22,13 +23,30 @@ double on_mesh(const Graph& graph, const std::string& mesh, const Outputs& expec
 }  // namespace
 
 TEST_CASE("random annotations give the one-rank values and gradients") {
-  for (unsigned seed = 0; seed < 600; ++seed) {
+  const char* meshes[] = {"x=2",         "x=2,y=2", "x=2,y=1,z=2", "x=3", "x=1,y=3",
+                          "x=2,y=2,z=2", "x=4",     "x=3,y=2",     "z=3"};
+  int annotated = 0;
+  for (unsigned seed = 0; seed < 2200; ++seed) {
     CAPTURE(seed);
-    const Features features{.axes = 1 + static_cast<int>(seed % 2)};
+    const Features features{.axes = 1 + static_cast<int>(seed % 3)};
     const Graph graph = random_graph(seed, features);
     if (graph.axes.empty()) continue;
-    const char* meshes[] = {"x=2", "x=2,y=2", "x=3", "x=1,y=3", "x=4", "x=3,y=2"};
-    REQUIRE(on_mesh(graph, meshes[seed % 6], run_eagerly(seed, features)) < rounding);
+    REQUIRE(on_mesh(graph, tg::MeshShape(meshes[seed % 9]), run_eagerly(seed, features)) < rounding);
+    ++annotated;
+  }
+  CHECK(annotated >= 2000);
+}
+
+TEST_CASE("values may move between sub-meshes, and to a mesh of other ranks") {
+  for (unsigned seed = 0; seed < 600; ++seed) {
+    CAPTURE(seed);
+    const Features features{.axes = 2, .sub_meshes = true};
+    const Graph graph = random_graph(seed, features);
+    if (graph.axes.empty()) continue;
+    tg::MeshShape shape(graph.axes.size() == 3 ? "x=2,y=3,other=3" : "x=2,y=3");
+    if (graph.axes.size() == 3) shape = shape.with_ranks("other", {4, 1, 2});
+    if (seed % 2 == 0) shape = shape.with_ranks("x", {3, 5, 0, 2, 1, 4});
+    REQUIRE(on_mesh(graph, shape, run_eagerly(seed, features)) < rounding);
   }
 }
 
@@ -36,7 +54,7 @@ TEST_CASE("dropout does not depend on the mesh") {
   for (unsigned seed = 0; seed < 200; ++seed) {
     CAPTURE(seed);
     const Graph graph = random_graph(seed, {.dropout = true, .axes = 1});
-    if (!graph.axes.empty()) REQUIRE(on_mesh(graph, "x=3", run(graph)) < rounding);
+    if (!graph.axes.empty()) REQUIRE(on_mesh(graph, tg::MeshShape("x=3"), run(graph)) < rounding);
   }
 }
 
@@ -47,7 +65,7 @@ TEST_CASE("a budget composes with a mesh") {
     const Graph graph = random_graph(seed, {.dropout = true, .axes = 1});
     if (graph.axes.empty()) continue;
     try {
-      const double gap = on_mesh(graph, "x=3", run(graph), tg::Budget::percent(70));
+      const double gap = on_mesh(graph, tg::MeshShape("x=3"), run(graph), tg::Budget::percent(70));
       REQUIRE(gap < rounding);
       ++met;
     } catch (const tg::Error& error) {

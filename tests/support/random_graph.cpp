@@ -40,7 +40,10 @@ class Builder {
   }
 
   std::vector<Ref> build() {
-    for (int i = 0; i < 3; ++i) pool_.push_back(input(random_shape()));
+    for (int i = 0; i < 3; ++i) {
+      const Ref x = input(random_shape());
+      pool_.push_back(features_.axes > 0 && below(3) == 0 ? annotated(x) : x);
+    }
     for (int i = 0; i < 2; ++i) {
       Shape shape = random_shape();
       if (i == 1) shape.insert(0, dim<Inner>());
@@ -123,13 +126,22 @@ class Builder {
   }
 
   Ref annotated(Ref x) {
-    AxisNames names;
-    InlineVector<int, max_axes> sharded;
-    for (int axis = 0; axis < features_.axes; ++axis) {
-      names.push_back(std::string_view("xyzw").substr(static_cast<std::size_t>(axis), 1));
-      sharded.push_back(below(x.shape().size() + 1) - 1);
+    MeshSpec mesh;
+    InlineVector<Placed, max_axes> placements;
+    // The whole mesh is named first.
+    const bool moves = features_.sub_meshes && !context_.graph.meshes.empty() && below(2) == 0;
+    const bool elsewhere = moves && below(3) == 0;
+    for (int axis = 0; axis < (elsewhere ? 1 : features_.axes); ++axis) {
+      mesh.axes.push_back(elsewhere ? "other"
+                                    : std::string_view("xyz").substr(static_cast<std::size_t>(axis), 1));
+      if (moves && !elsewhere && below(2) == 0) mesh.fixed[axis] = below(2);
+      constexpr Reduction kinds[] = {Reduction::sum, Reduction::sum, Reduction::mean, Reduction::max,
+                                     Reduction::product};
+      placements.push_back(below(6) == 0 ? Placed{none, kinds[below(5)]}
+                                         : Placed{below(x.shape().size() + 1) - 1});
     }
-    return annotate(x, names, sharded);
+    const Dist dist = dist_in(context_.graph, mesh, placements);
+    return features_.sub_meshes || below(2) == 0 ? annotate<Reshard>(x, dist) : annotate<Annotate>(x, dist);
   }
 
   Ref computed(Ref x, Ref y) {
@@ -316,14 +328,14 @@ Outputs run_eagerly(unsigned seed, const Features& features) {
   return outputs;
 }
 
-Outputs run(Graph graph, tg::Options options, tg::Plan* plan) {
+Outputs run(const Graph& graph, tg::Options options, tg::Plan* plan) {
   Inputs inputs;
   std::vector<RawView> views;
   for (const Argument& input : graph.inputs) views.push_back(inputs.add(graph, input.shape));
   options.sizes = random_graph_sizes();
   options.threads = 1;
   const int results = graph.results.size();
-  Bound bound(std::move(graph), cpu::all_kernels(), std::make_shared<WeightStore>(), options, 0);
+  Bound bound(graph, cpu::all_kernels(), std::make_shared<WeightStore>(), options, 0);
   // The second run finds the arena dirty.
   bound.run(views);
   bound.run(views);

@@ -11,8 +11,9 @@ struct Features {
   bool gradients = true;
   bool scans = true;
   bool dropout = false;
-  bool regions = false;  // some ops go in `chunked` calls, legal or not
-  int axes = 0;          // of the mesh; with any, some values are annotated
+  bool regions = false;     // some ops go in `chunked` calls, legal or not
+  int axes = 0;             // of the mesh; with any, some values are annotated
+  bool sub_meshes = false;  // some go to coordinate 0 or 1 of an axis, or to a mesh with the one axis "other"
 };
 
 /// Each result, dense.
@@ -27,7 +28,7 @@ Outputs run_eagerly(unsigned seed, const Features& features);
 tg::Sizes random_graph_sizes();
 
 /// Binds a graph whose inputs are f64, and runs it twice on fixed values. Dropout is on.
-Outputs run(tg::detail::Graph graph, tg::Options options = {}, tg::Plan* plan = nullptr);
+Outputs run(const tg::detail::Graph& graph, tg::Options options = {}, tg::Plan* plan = nullptr);
 
 /// The largest difference, relative to the largest value of its result, or to 1.
 double difference(const Outputs& a, const Outputs& b);

@@ -29,6 +29,7 @@ class Backpropagation {
     reverse(top_scope, at, grads);
     Saver(context_, Recompute::least, first_scope).mend(first_node);
     separate_regions(first_node);
+    for (Id id = first_node; id < graph_.size(); ++id) graph_[id].site.backward = true;
     context_.site = site;
     return grads;
   }

@@ -22,16 +22,18 @@ constexpr Slice slice_of(Index bytes, int members, int position) {
 template <Reduction R, class T>
 constexpr T combined(T total, T share) {
   if constexpr (std::same_as<T, bool>) {
-    return R == Reduction::min ? total && share : total || share;
+    return R == Reduction::min || R == Reduction::product ? total && share : total || share;
   } else if constexpr (R == Reduction::max) {
     return share > total || share != share ? share : total;
   } else if constexpr (R == Reduction::min) {
     return share < total || share != share ? share : total;
   } else if constexpr (std::is_integral_v<T>) {
     using Unsigned = std::make_unsigned_t<T>;
-    return static_cast<T>(static_cast<Unsigned>(total) + static_cast<Unsigned>(share));
+    const auto a = static_cast<Unsigned>(total);
+    const auto b = static_cast<Unsigned>(share);
+    return static_cast<T>(R == Reduction::product ? a * b : a + b);
   } else {
-    return total + share;
+    return R == Reduction::product ? total * share : total + share;
   }
 }
 
@@ -56,8 +58,9 @@ using Combine = void (*)(void* total, const void* share, Index bytes);
 
 inline Combine combiner(DType dtype, Reduction reduction) {
   return with_element(dtype, [reduction]<class T>(T) -> Combine {
-    if (reduction == Reduction::max) return combine_as<Reduction::max, T>;
-    if (reduction == Reduction::min) return combine_as<Reduction::min, T>;
+    if (reduction == Reduction::max || reduction == Reduction::any) return combine_as<Reduction::max, T>;
+    if (reduction == Reduction::product) return combine_as<Reduction::product, T>;
+    if (reduction == Reduction::min || reduction == Reduction::all) return combine_as<Reduction::min, T>;
     return combine_as<Reduction::sum, T>;
   });
 }

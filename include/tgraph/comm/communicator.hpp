@@ -1,28 +1,50 @@
 // A rank's connection to the other ranks of a mesh, whether they are threads or processes.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
+#include <span>
 #include <tgraph/core/dtype.hpp>
 #include <tgraph/core/error.hpp>
 
 namespace tgraph {
 namespace detail {
 
-/// One axis of a row-major mesh: the ranks that differ from this one only in `(rank / stride) % count`.
+/// One axis of a row-major mesh: the ranks whose places in it differ only in `(place / stride) % count`.
 struct Group {
   int stride = 1;
   int count = 1;
+  std::span<const int> ranks = {};  // the mesh's, by place; empty for all ranks in their order
 
+  /// A rank that the mesh lacks has -1, and is alone in its group.
+  [[nodiscard]] constexpr int place(int rank) const {
+    if (ranks.empty()) return rank;
+    const auto found = std::ranges::find(ranks, rank);
+    return found == ranks.end() ? -1 : static_cast<int>(found - ranks.begin());
+  }
   /// Where `rank` stands in its group.
-  [[nodiscard]] constexpr int position(int rank) const { return rank / stride % count; }
-  /// The rank that stands at `place` in the group of `rank`.
-  [[nodiscard]] constexpr int member(int rank, int place) const {
-    return rank + (place - position(rank)) * stride;
+  [[nodiscard]] constexpr int position(int rank) const { return std::max(place(rank), 0) / stride % count; }
+  /// The rank that stands at `at` in the group of `rank`.
+  [[nodiscard]] constexpr int member(int rank, int at) const {
+    if (place(rank) < 0) return rank;
+    const int other = place(rank) + (at - position(rank)) * stride;
+    return ranks.empty() ? other : ranks[static_cast<std::size_t>(other)];
   }
 
-  friend constexpr bool operator==(Group, Group) = default;
+  friend constexpr bool operator==(Group a, Group b) {
+    return a.stride == b.stride && a.count == b.count && std::ranges::equal(a.ranks, b.ranks);
+  }
+};
+
+/// Bytes that go to one other rank, or come from it.
+struct Transfer {
+  int peer = 0;
+  std::byte* data = nullptr;
+  Index bytes = 0;
 };
 
 inline void check_group(const char* call, Group group, int ranks) {
+  if (!group.ranks.empty()) ranks = static_cast<int>(group.ranks.size());
   if (group.stride < 1 || group.count < 1 || ranks % (Index{group.stride} * group.count) != 0) {
     fail("tgraph::", call, ": a group of ", group.count, " ranks at stride ", group.stride,
          " is not an axis of a mesh of ", ranks, " ranks.");
@@ -33,7 +55,9 @@ inline void check_all_reduce(Group group, int ranks, const void* data, Index cou
   check_group("all_reduce", group, ranks);
   if (count < 0) fail("tgraph::all_reduce: the count is ", count, "; it must not be negative.");
   if (count > 0 && data == nullptr) fail("tgraph::all_reduce: the buffer of ", count, " elements is null.");
-  if (reduction == Reduction::none) fail("tgraph::all_reduce: the reduction must be sum, max or min.");
+  if (reduction == Reduction::none || reduction == Reduction::mean) {
+    fail("tgraph::all_reduce: the reduction must be sum, max, min, product, any or all.");
+  }
 }
 
 }  // namespace detail
@@ -62,6 +86,10 @@ class Communicator {
   /// does inside its calls is its own affair).
   virtual void all_reduce(detail::Group group, void* data, Index count, DType dtype,
                           detail::Reduction reduction) = 0;
+
+  /// Moves bytes between pairs of ranks, at most once each way. Every rank calls it, with nothing if need be.
+  virtual void exchange(std::span<const detail::Transfer> sends,
+                        std::span<const detail::Transfer> receives) = 0;
 
  protected:
   Communicator(int rank, int size) : rank_(rank), size_(size) {}

@@ -80,6 +80,7 @@ class MpiCommunicator final : public Communicator {
     check_mpi("MPI_Comm_dup", MPI_Comm_dup(comm, &all_.handle));
     // Communicators split from this one inherit the handler.
     check_mpi("MPI_Comm_set_errhandler", MPI_Comm_set_errhandler(all_.handle, MPI_ERRORS_RETURN));
+    requests_.reserve(2 * static_cast<std::size_t>(size()) + 64);
     if (size() > 1) inbox_.resize(static_cast<std::size_t>(slice_bytes(size()) * size()));
     for (auto* table : {&slice_sizes_, &slice_offsets_, &inbox_sizes_, &inbox_offsets_}) {
       table->resize(static_cast<std::size_t>(size()));
@@ -91,15 +92,16 @@ class MpiCommunicator final : public Communicator {
     if (group.count == 1 || find(group) != MPI_COMM_NULL) return;
     detail::comm::require_mpi();
     Axis& axis = axes_.emplace_front();
-    detail::comm::check_mpi("MPI_Comm_split",
-                            MPI_Comm_split(all_.handle, group.member(rank(), 0), rank(), &axis.comm.handle));
-    axis.group = group;
+    detail::comm::check_mpi("MPI_Comm_split", MPI_Comm_split(all_.handle, group.member(rank(), 0),
+                                                             group.position(rank()), &axis.comm.handle));
+    axis.ranks.assign(group.ranks.begin(), group.ranks.end());
+    axis.group = {group.stride, group.count, axis.ranks};
   }
 
   void all_reduce(detail::Group group, void* data, Index count, DType dtype,
                   detail::Reduction reduction) override {
     detail::check_all_reduce(group, size(), data, count, reduction);
-    if (group.count == 1) return;
+    if (group.count == 1 || group.place(rank()) < 0) return;
     detail::comm::require_mpi();
     const MPI_Comm comm = find(group);
     if (comm == MPI_COMM_NULL) {
@@ -114,8 +116,30 @@ class MpiCommunicator final : public Communicator {
     }
   }
 
+  void exchange(std::span<const detail::Transfer> sends,
+                std::span<const detail::Transfer> receives) override {
+    using detail::comm::check_mpi;
+    detail::comm::require_mpi();
+    requests_.clear();
+    const auto start = [&](const char* name, auto function, std::span<const detail::Transfer> transfers) {
+      constexpr Index longest = Index{1} << 30;  // MPI counts in int
+      for (const auto& [peer, data, bytes] : transfers) {
+        for (Index begin = 0; begin < bytes; begin += longest) {
+          const auto count = static_cast<int>(std::min(longest, bytes - begin));
+          check_mpi(name,
+                    function(data + begin, count, MPI_BYTE, peer, 0, all_.handle, &requests_.emplace_back()));
+        }
+      }
+    };
+    start("MPI_Irecv", MPI_Irecv, receives);
+    start("MPI_Isend", MPI_Isend, sends);
+    check_mpi("MPI_Waitall",
+              MPI_Waitall(static_cast<int>(requests_.size()), requests_.data(), MPI_STATUSES_IGNORE));
+  }
+
  private:
   struct Axis {
+    std::vector<int> ranks;
     detail::Group group;
     detail::comm::OwnedComm comm;
   };
@@ -130,7 +154,7 @@ class MpiCommunicator final : public Communicator {
   }
 
   [[nodiscard]] MPI_Comm find(detail::Group group) const {
-    if (group.count == size()) return all_.handle;
+    if (group.count == size() && group.ranks.empty()) return all_.handle;
     const auto axis = std::ranges::find(axes_, group, &Axis::group);
     return axis == axes_.end() ? MPI_COMM_NULL : axis->comm.handle;
   }
@@ -163,6 +187,7 @@ class MpiCommunicator final : public Communicator {
 
   detail::comm::OwnedComm all_;
   std::list<Axis> axes_;
+  std::vector<MPI_Request> requests_;
   std::vector<std::byte> inbox_;  // this rank's slice of a piece, from each member in turn
   std::vector<int> slice_sizes_, slice_offsets_, inbox_sizes_, inbox_offsets_;
 };

@@ -99,12 +99,13 @@ struct Call {
   DType dtype = DType::f32;
   Reduction reduction = Reduction::none;
 
+  bool exchanges = false;
+  std::span<const Transfer> sends = {};
+
   [[nodiscard]] std::string describe() const {
-    const std::string_view name = reduction == Reduction::sum   ? "sum"
-                                  : reduction == Reduction::max ? "max"
-                                                                : "min";
-    return text("rank ", rank, " asks for the ", name, " of ", count, " ", name_of(dtype), " over ",
-                group.count, " ranks at stride ", group.stride);
+    if (exchanges) return text("rank ", rank, " asks for an exchange");
+    return text("rank ", rank, " asks for the ", name_of(reduction), " of ", count, " ", name_of(dtype),
+                " over ", group.count, " ranks at stride ", group.stride);
   }
 };
 
@@ -122,7 +123,8 @@ struct World {
   /// All ranks must name one axis, and the ranks of each group one operation.
   std::optional<Conflict> find_conflict() {
     for (const Call& call : calls) {
-      if (call.group != calls.front().group) return Conflict{calls.front(), call};
+      if (call.group != calls.front().group || call.exchanges != calls.front().exchanges)
+        return Conflict{calls.front(), call};
       const Call& leader = call_of(call.group.member(call.rank, 0));
       if (call.count != leader.count || call.dtype != leader.dtype || call.reduction != leader.reduction) {
         return Conflict{leader, call};
@@ -147,19 +149,40 @@ class ThreadCommunicator final : public Communicator {
     check_all_reduce(group, size(), data, count, reduction);
     if (group.count == 1) return;
     const Call call{rank(), group, static_cast<std::byte*>(data), count, dtype, reduction};
-    world_.call_of(rank()) = call;
-    world_.rendezvous.meet(rank(), [this] { world_.conflict = world_.find_conflict(); });
-    if (const auto& conflict = world_.conflict) {
-      fail("tgraph::all_reduce: the ranks disagree: ", conflict->first.describe(), ", but ",
-           conflict->second.describe(), ".");
-    }
+    meet_with(call, "all_reduce");
     // Peers' buffers are touched only between the two meetings. Every rank is then in here and none can
     // throw, so no buffer is freed while it is in use.
-    reduce_own_slice(call);
+    if (group.place(rank()) >= 0) reduce_own_slice(call);
     world_.rendezvous.meet(rank());
   }
 
+  void exchange(std::span<const Transfer> sends, std::span<const Transfer> receives) override {
+    meet_with({.rank = rank(), .group = {}, .exchanges = true, .sends = sends}, "exchange");
+    int unmatched = -1;
+    for (const Transfer& receive : receives) {
+      const std::span<const Transfer> offered = world_.call_of(receive.peer).sends;
+      const auto send = std::ranges::find(offered, rank(), &Transfer::peer);
+      if (send == offered.end() || send->bytes != receive.bytes) {
+        unmatched = receive.peer;
+      } else {
+        std::copy_n(send->data, send->bytes, receive.data);
+      }
+    }
+    world_.rendezvous.meet(rank());
+    if (unmatched >= 0) {
+      fail("tgraph::exchange: the ranks disagree on what rank ", unmatched, " sends to rank ", rank(), ".");
+    }
+  }
+
  private:
+  void meet_with(const Call& call, const char* function) {
+    world_.call_of(rank()) = call;
+    world_.rendezvous.meet(rank(), [this] { world_.conflict = world_.find_conflict(); });
+    if (const auto& conflict = world_.conflict) {
+      fail("tgraph::", function, ": the ranks disagree: ", conflict->first.describe(), ", but ",
+           conflict->second.describe(), ".");
+    }
+  }
   // A block stays in the L1 cache from its first read to its last copy, so each byte of each buffer
   // comes from memory once and goes back once.
   void reduce_own_slice(const Call& call) noexcept {
@@ -167,11 +190,11 @@ class ThreadCommunicator final : public Communicator {
     const Group group = call.group;
     const Combine combine = combiner(call.dtype, call.reduction);
     const Slice slice = slice_of(call.count * size_of(call.dtype), group.count, group.position(rank()));
-    const int leader = group.member(rank(), 0);
+
     for (Index begin = slice.begin; begin < slice.end; begin += block) {
       const Index bytes = std::min(block, slice.end - begin);
       const auto block_of = [&](int place) {
-        return world_.call_of(leader + place * group.stride).data + begin;
+        return world_.call_of(group.member(rank(), place)).data + begin;
       };
       for (int place = 1; place < group.count; ++place) combine(block_of(0), block_of(place), bytes);
       for (int place = 1; place < group.count; ++place) {

@@ -23,6 +23,13 @@ struct Name {
   [[nodiscard]] constexpr std::string_view view() const { return {chars, Size - 1}; }
 };
 
+template <std::size_t Size, std::size_t SuffixSize>
+constexpr Name<Size + SuffixSize> suffixed(std::string_view name, const char (&suffix)[SuffixSize]) {
+  char chars[Size + SuffixSize] = {};
+  for (std::size_t i = 0; i < Size + SuffixSize; ++i) chars[i] = i < Size ? name[i] : suffix[i - Size];
+  return chars;
+}
+
 /// FNV-1a. Comparing two of these is much cheaper in constant evaluation than comparing names.
 constexpr std::uint64_t key_of(std::string_view name) {
   std::uint64_t hash = 0xcbf29ce484222325U;
@@ -36,7 +43,8 @@ struct DimSpec {
   std::uint64_t key = 0;
   std::string_view extent_name;  // its own name, unless it is an alias
   std::uint64_t extent_key = 0;
-  Index fixed = 0;  // 0 when the size comes at bind
+  Index fixed = 0;        // 0 when the size comes at bind
+  bool is_local = false;  // its size differs from rank to rank, and may be 0
 };
 
 /// A dimension or mesh axis known by its name alone: what a graph can tell of one.

@@ -18,6 +18,9 @@ using i64 = std::int64_t;
 
 enum class DType : std::uint8_t { f32, f64, i32, i64, boolean };
 
+/// How the shares of a value combine: along a reduced factor, across ranks or over a loop.
+enum class Reduction : std::uint8_t { none, sum, max, min, product, mean, any, all };
+
 template <class T>
 concept Element = std::same_as<T, f32> || std::same_as<T, f64> || std::same_as<T, i32> ||
                   std::same_as<T, i64> || std::same_as<T, bool>;
@@ -67,14 +70,18 @@ constexpr std::string_view name_of(DType dtype) {
   return names[static_cast<int>(dtype)];
 }
 
+constexpr std::string_view name_of(Reduction reduction) {
+  constexpr std::string_view names[] = {"none", "sum", "max", "min", "product", "mean", "any", "all"};
+  return names[static_cast<int>(reduction)];
+}
+
+using tgraph::Reduction;
+
 constexpr Index ceil_div(Index count, Index divisor) { return (count + divisor - 1) / divisor; }
 constexpr Index round_up(Index count, Index multiple) { return ceil_div(count, multiple) * multiple; }
 
 /// Every buffer starts on a cache line, which also suits the widest vectors.
 inline constexpr Index alignment = 64;
-
-/// How the shares of a value combine: along a reduced factor, across ranks or over a loop.
-enum class Reduction : std::uint8_t { none, sum, max, min };
 
 }  // namespace detail
 }  // namespace tgraph

@@ -111,8 +111,10 @@ inline void copy_view(const RawView& from, const RawView& to, bool accumulate, E
   with_element(to.dtype, [&]<class T>(T /*type*/) { copy<T>(nest, executor); });
 }
 
-inline void clear_view(const RawView& view, Executor& executor) {
-  with_element(view.dtype, [&]<class T>(T zero) { fill<T>(nest_over(view, false), zero, executor); });
+inline void fill_view(const RawView& view, int value, Executor& executor) {
+  with_element(view.dtype, [&]<class T>(T /*type*/) {
+    fill<T>(nest_over(view, false), static_cast<T>(value), executor);
+  });
 }
 
 }  // namespace tgraph::detail::cpu

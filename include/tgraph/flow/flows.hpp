@@ -36,10 +36,4 @@ class Flows {
   Table<Edge> edges_;
 };
 
-/// The dimension that the model named, of which `dim` is a shard or a chunk.
-constexpr Id named_dim(const Graph& graph, Id dim) {
-  while (graph.dims[dim].parent != none) dim = graph.dims[dim].parent;
-  return dim;
-}
-
 }  // namespace tgraph::detail

@@ -95,8 +95,7 @@ inline Region gradient_region(const Graph& graph, const Flows& flows, Id region)
     for (int f = 0; f < rule.factors.size(); ++f) {
       const auto [dim, use, at] = rule.factors[f];
       const bool unchunked = graph.dims[dim].cut.loop == none;
-      if (use != Use::whole && unchunked && named_dim(graph, dim) == graph.regions[region].dim)
-        seed = {id, f};
+      if (use != Use::whole && unchunked && graph.named(dim) == graph.regions[region].dim) seed = {id, f};
     }
   }
   if (seed.node == none) return {};
@@ -115,7 +114,7 @@ inline Region gradient_region(const Graph& graph, const Flows& flows, Id region)
   return find_region(graph, flows, units, seed, Marks(graph.size(), true));
 }
 
-/// Inner regions first. What a collective has come between stays outside its loop.
+/// Inner regions first. What a reshard has come between stays outside its loop.
 inline void apply_forced_regions(Graph& graph, const GlobalSizes& sizes) {
   for (Id id = graph.regions.size() - 1; id >= 0; --id) {
     const ForcedRegion forced = graph.regions[id];
@@ -132,7 +131,7 @@ inline void apply_forced_regions(Graph& graph, const GlobalSizes& sizes) {
         continue;
       fail("tgraph::bind: a region cannot be chunked along ", graph.dims[forced.dim].name, ", because of ",
            node_text(graph, region.obstacle_at),
-           ". A collective, or an inner loop over the same dimension, is in the way.");
+           ". A reshard, or an inner loop over the same dimension, is in the way.");
     }
     graph = with_loop(graph, flows, region, sizes.grains_in(graph, forced.dim, static_cast<Index>(chunk)));
     graph.scopes[graph.scopes.size() - 1].by_hand = true;

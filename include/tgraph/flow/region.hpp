@@ -248,14 +248,11 @@ constexpr Region region_of_outputs(const Graph& graph, const Flows& flows, const
   for (Id id = units.end() - 1; id >= units.begin(); --id) {
     if (!wanted[id] || !allowed[id]) continue;
     const auto& factors = flows.rule(id).factors;
-    const auto* found =
-        std::ranges::find(factors, dim, [&](const Factor& f) { return named_dim(graph, f.dim); });
+    const auto* found = std::ranges::find(factors, dim, [&](const Factor& f) { return graph.named(f.dim); });
     if (found == factors.end()) {
       for (const Id operand : graph[id].in) wanted[operand] = true;
     } else if (!units.fixed()[units[id]]) {
       seeds.push_back({id, static_cast<int>(found - factors.begin())});
-    } else if (!is_pure(graph[id].op->role)) {
-      refused.obstacle = Obstacle::collective;
     }
   }
   if (seeds.empty()) return refused;

@@ -21,12 +21,10 @@ class Units {
       const Id loop = graph.child_toward(scope, leaves_loop(role) ? node.attrs.loop : node.scope);
       if (loop == none) {
         unit_[id] = id;
-        fixed_[id] = static_cast<char>(!is_pure(role));
+        fixed_[id] = static_cast<char>(!may_chunk(role));
       } else {
         if (first_of[loop] == none) first_of[loop] = id;
         unit_[id] = first_of[loop];
-        // Ranks may run different numbers of chunks.
-        if (role == Role::collective) fixed_[unit_[id]] = true;
       }
       for (const Id operand : node.in) {
         if (unit_[operand] != none && unit_[operand] != unit_[id]) links_.add({unit_[operand], unit_[id]});

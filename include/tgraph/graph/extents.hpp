@@ -1,4 +1,4 @@
-// From the sizes that are known to all of them, and from global sizes to the piece at hand.
+// From the sizes that are known to all of them.
 #pragma once
 
 #include <algorithm>
@@ -15,6 +15,13 @@ constexpr Index checked_product(Index a, Index b) {
   return a * b;
 }
 
+/// Shards and chunks alike are pieces of `each` units, the last ones short or empty: 5 by 2 is 2, 2, 1, 0.
+constexpr Range piece_of(Range whole, Index unit, Index each, Index number) {
+  const Index count = whole.size / unit;
+  const Index first = std::min(count, each * number);
+  return {std::min(each, count - first) * unit, whole.offset + first * unit, whole.global};
+}
+
 /// The global size of each extent, by dimension; 0 while unknown. Allocates nothing once it has its room.
 class GlobalSizes {
  public:
@@ -23,6 +30,9 @@ class GlobalSizes {
     for (Id id = 0; id < sizes_.size(); ++id) sizes_[id] = graph.dims[id].fixed;
     extend(graph);
   }
+
+  /// From sizes of as many dimensions.
+  constexpr void assign(const GlobalSizes& other) { std::ranges::copy(other.sizes_, sizes_.begin()); }
 
   /// Takes in the dimensions that `graph` has gained.
   constexpr void extend(const Graph& graph) {
@@ -65,13 +75,25 @@ class GlobalSizes {
   }
 
   constexpr void require(const Graph& graph, Id dim) const {
-    if (of(graph, dim) != 0) return;
+    if (of(graph, dim) != 0 || graph.dims[graph.dims[dim].extent].local_of != none) return;
     fail("tgraph: the size of ", graph.dims[graph.dims[dim].extent].name,
          " is not known. Give it with tgraph::size<D>(n).");
   }
 
  private:
+  constexpr bool apply_piece(const Graph& graph, const Relation& relation) {
+    const Index whole = of(graph, relation.whole);
+    const Index grains = of(graph, graph.grain(relation.whole));
+    if (whole == 0 || grains == 0) return false;
+    const bool news = of(graph, relation.parts[0]) == 0;
+    const Range piece =
+        piece_of({whole, 0, whole}, whole / grains, ceil_div(grains, relation.pieces), relation.margin);
+    set(graph, relation.parts[0], piece.size);
+    return news;
+  }
+
   constexpr bool apply(const Graph& graph, const Relation& relation) {
+    if (relation.kind == Relation::Kind::piece) return apply_piece(graph, relation);
     const bool product = relation.kind == Relation::Kind::product;
     Index known = product ? 1 : relation.margin;
     Id unknown = none;
@@ -116,102 +138,6 @@ class GlobalSizes {
   }
 
   Table<Index> sizes_;
-};
-
-/// A rank's place in the mesh.
-struct MeshPosition {
-  Index size[max_axes] = {1, 1, 1, 1};
-  Index coordinate[max_axes] = {};  // all 0: the fullest rank
-};
-
-/// The range of every dimension, on one rank and in the current pass of each loop.
-class Ranges {
- public:
-  /// Starts over, in the first pass of every loop, whose chunks are the largest.
-  void reset(const Graph& graph, const GlobalSizes& sizes, const MeshPosition& mesh) {
-    while (ranges_.size() < graph.dims.size()) ranges_.add({});
-    while (passes_.size() < graph.scopes.size()) passes_.add(0);
-    std::ranges::fill(passes_, 0);
-    mesh_ = mesh;
-    for (Id id = 0; id < graph.dims.size(); ++id) {
-      const Index global = sizes.of(graph, id);
-      ranges_[id] = {global, 0, global};
-    }
-    cut_pieces(graph);
-  }
-
-  const Range& operator[](Id dim) const { return ranges_[dim]; }
-  [[nodiscard]] Index pass(Id loop) const { return passes_[loop]; }
-
-  void set_pass(const Graph& graph, Id loop, Index pass) {
-    passes_[loop] = pass;
-    if (graph.scopes[loop].chunk != 0) cut_pieces(graph);
-  }
-
-  /// The size of `dim` in grains, the units in which it can be cut.
-  [[nodiscard]] Index grains(const Graph& graph, Id dim) const {
-    return ranges_[dim].size / unit(graph, dim);
-  }
-
-  /// At least 1: a loop over an empty shard still has to write its sums.
-  [[nodiscard]] Index passes(const Graph& graph, Id loop) const {
-    const Scope& scope = graph.scopes[loop];
-    if (scope.chunk == 0) return ranges_[scope.dim].size;
-    return std::max<Index>(1, ceil_div(grains(graph, scope.dim), scope.chunk));
-  }
-
-  [[nodiscard]] Index start(const Graph& graph, const Start& start) const {
-    Index at = start.constant;
-    if (start.after != none) at += ranges_[start.after].size;
-    if (start.piece != none)
-      at += ranges_[start.piece].offset - ranges_[graph.dims[start.piece].parent].offset;
-    if (start.scan != none) {
-      const Index pass = passes_[start.scan];
-      at += graph.scopes[start.scan].reverse ? passes(graph, start.scan) - 1 - pass : pass;
-    }
-    return at;
-  }
-
-  [[nodiscard]] Extents extents(const Shape& shape) const {
-    Extents sizes;
-    for (const Id dim : shape) sizes.push_back(ranges_[dim].size);
-    return sizes;
-  }
-
-  [[nodiscard]] Index elements(const Shape& shape) const {
-    Index count = 1;
-    for (const Id dim : shape) count *= ranges_[dim].size;
-    return count;
-  }
-
-  [[nodiscard]] Index bytes(const NodeRecord& node) const {
-    return elements(node.shape) * size_of(node.dtype);
-  }
-
- private:
-  [[nodiscard]] Index unit(const Graph& graph, Id dim) const {
-    return ranges_[dim].global / ranges_[graph.grain(dim)].global;
-  }
-
-  // Shards and chunks alike are ceil-sized pieces, the last ones short or empty: 5 over 4 is 2, 2, 1, 0.
-  void cut_pieces(const Graph& graph) {
-    for (Id id = 0; id < graph.dims.size(); ++id) {
-      const DimRecord& dim = graph.dims[id];
-      if (dim.parent == none) continue;
-      const Index count = grains(graph, dim.parent);
-      const bool in_time = dim.cut.axis == none;
-      const Index each =
-          in_time ? graph.scopes[dim.cut.loop].chunk : ceil_div(count, mesh_.size[dim.cut.axis]);
-      const Index first =
-          std::min(count, each * (in_time ? passes_[dim.cut.loop] : mesh_.coordinate[dim.cut.axis]));
-      ranges_[id].size = std::min(each, count - first) * unit(graph, id);
-      ranges_[id].offset = ranges_[dim.parent].offset + first * unit(graph, id);
-    }
-  }
-
-  Table<Range> ranges_;
-  Table<Index> passes_;
-  MeshPosition mesh_;
 };
 
 }  // namespace tgraph::detail

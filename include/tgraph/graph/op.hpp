@@ -13,7 +13,7 @@ enum class Role : std::uint8_t {
   input,       // the caller's memory
   parameter,   // the weights' memory
   view,        // its operand's memory, through the rule's strides
-  annotation,  // a view that fixes a placement; propagation erases it
+  annotation,  // a view that states a placement; propagation erases it
   choice,      // one of its two operands, settled at bind
   own,         // its operand's value in memory that nothing else reads
   each,        // in a loop: this pass's window on an outer value
@@ -22,7 +22,10 @@ enum class Role : std::uint8_t {
   last,        // after a scan: the final value of a carry
   stack,       // after a loop: the passes' values side by side
   total,       // after a loop: the sum of the passes' values
-  collective,  // combines its operand's memory across a mesh axis, in place
+  collective,  // its operand, combined across a mesh axis
+  exchange,    // its operand, moved between ranks into another placement
+  share,       // its operand on some ranks or in a window, and elsewhere what leaves a reduction unchanged
+  reshape,     // its operand's elements in their order, under another shape
   gradient,    // its operand's value in a parameter's part of the gradient buffer
   bucket,      // the gradients of a group of parameters, as one value
   norm,        // the sum of squares of a group's gradients
@@ -40,6 +43,12 @@ constexpr bool leaves_loop(Role role) {
 /// Whether a node may move into a loop or be made twice: it has no effect, and no loop relies on its place.
 constexpr bool is_pure(Role role) {
   return role == Role::compute || role == Role::sum || role == Role::view || role == Role::choice;
+}
+
+/// All ranks make the same passes, so they may communicate in a chunk loop.
+constexpr bool may_chunk(Role role) {
+  return is_pure(role) || role == Role::annotation || role == Role::collective || role == Role::exchange ||
+         role == Role::share;
 }
 
 /// Where a sum over shares may pass through an op.

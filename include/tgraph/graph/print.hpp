@@ -33,6 +33,31 @@ inline std::string node_text(const Graph& graph, Id id) {
               ")");
 }
 
+/// `(dp, tp=1)`, where a fixed axis shows its coordinate.
+inline std::string mesh_text(const Graph& graph, int mesh) {
+  std::string out;
+  for (const int axis : graph.meshes[mesh].axes) {
+    const int fixed = graph.meshes[mesh].fixed[axis];
+    out += text(out.empty() ? "" : ", ", graph.axes[axis], fixed == none ? "" : text("=", fixed));
+  }
+  return text("(", out, ")");
+}
+
+/// `(dp, tp) as (batch, partial sum)`
+inline std::string dist_text(const Graph& graph, const Shape& shape, const Dist& dist) {
+  std::string out;
+  for (const int axis : graph.meshes[dist.mesh].axes) {
+    out += out.empty() ? "" : ", ";
+    if (dist.sharded[axis] != none) {
+      out += graph.dims[shape[dist.sharded[axis]]].name;
+    } else {
+      out +=
+          dist.partial[axis] == Reduction::none ? "replicate" : text("partial ", name_of(dist.partial[axis]));
+    }
+  }
+  return text(mesh_text(graph, dist.mesh), " as (", out, ")");
+}
+
 inline std::string attribute_text(const Graph& graph, const NodeRecord& node) {
   const Attributes& attrs = node.attrs;
   switch (node.op->role) {
@@ -42,7 +67,10 @@ inline std::string attribute_text(const Graph& graph, const NodeRecord& node) {
     case Role::gradient:
       return text(" ", path_text(graph.parameters[attrs.index].path));
     case Role::collective:
-      return text(" over ", graph.axes[attrs.index]);
+    case Role::exchange:
+      return attrs.axis == none ? "" : text(" over ", graph.axes[attrs.axis]);
+    case Role::annotation:
+      return attrs.to == none ? "" : text(" ", dist_text(graph, node.shape, graph.dists[attrs.to]));
     case Role::update:
       return text(" group ", attrs.index);
     default:
@@ -50,6 +78,7 @@ inline std::string attribute_text(const Graph& graph, const NodeRecord& node) {
   }
   if (attrs.label != none) return text(" ", graph.labels[attrs.label]);
   if (node.op->is_constant) {
+    if (attrs.axis != none) return text(" size of ", graph.axes[attrs.axis]);
     if (attrs.dim != none) return text(" size of ", graph.dims[attrs.dim].name);
     const bool named = attrs.index != none && !graph.settings[attrs.index].name.empty();
     return named ? text(" ", graph.settings[attrs.index].name) : text(" ", attrs.value);
@@ -79,6 +108,7 @@ inline std::string to_text(const Graph& graph) {
     for (int axis = 0; axis < graph.axes.size(); ++axis) {
       if (node.partial[axis] != Reduction::none) out += text(" partial over ", graph.axes[axis]);
     }
+    if (node.mesh > 0) out += text(" on ", mesh_text(graph, node.mesh));
     out += node.repeats && !is_view(node.op->role) ? " again\n" : "\n";
   }
   out += "return";

@@ -12,7 +12,7 @@ namespace tgraph::detail {
 /// An index into one of a graph's tables.
 using Id = int;
 inline constexpr Id none = -1;
-inline constexpr int max_axes = 4;
+inline constexpr int max_axes = 6;  // of all the meshes of a model together
 
 /// A std::vector indexed by Id.
 template <class T>
@@ -91,15 +91,17 @@ struct DimRecord {
   Id leading = none;  // of a merged extent: its first factor, whose boundaries it inherits
   Id parent = none;   // of a piece: the dimension that `cut` cuts
   Cut cut = {};
+  Id local_of = none;  // of a local dimension: the shard whose size it has
 };
 
 /// What the ops require of sizes. Bind derives the sizes not given, and checks the rest.
 struct Relation {
-  enum class Kind : std::uint8_t { product, sum, within };
+  enum class Kind : std::uint8_t { product, sum, within, piece };
   Kind kind = Kind::product;
   Id whole = none;
   Shape parts;
   Index margin = 0;  // within: margin + the sum of the parts <= whole
+  Index pieces = 0;  // piece: the one part is piece number `margin` of this many
 };
 
 /// The top level, or the body of a loop. Every node lies in one.
@@ -122,16 +124,44 @@ struct Start {
   friend constexpr bool operator==(const Start&, const Start&) = default;
 };
 
+/// An int for each mesh axis.
+struct PerAxis {
+  int of[max_axes] = {none, none, none, none, none, none};
+  constexpr int& operator[](int axis) { return of[axis]; }
+  constexpr int operator[](int axis) const { return of[axis]; }
+  friend constexpr bool operator==(const PerAxis&, const PerAxis&) = default;
+};
+
+/// Mesh 0 holds every rank. A sub-mesh has the axes of its root, some of them fixed at one coordinate.
+struct MeshRecord {
+  int root = 0;
+  InlineVector<int, max_axes> axes;
+  PerAxis fixed = {};
+  PerAxis required = {};  // of a root: the sizes that the model counts on
+
+  [[nodiscard]] constexpr bool spans(int axis) const { return axes.contains(axis) && fixed[axis] == none; }
+};
+
+/// How a tensor is distributed.
+struct Dist {
+  int mesh = none;       // `none` for what every rank can make by itself
+  PerAxis sharded = {};  // the position that each axis cuts; the earlier of two axes makes the outer cut
+  Reduction partial[max_axes] = {};  // the last axis combines first
+  friend constexpr bool operator==(const Dist&, const Dist&) = default;
+};
+
 struct Attributes {
   int position = none;  // the dimension that the op acts on
-  int index = none;     // which input, parameter, group, setting, mesh axis or random stream
+  int index = none;     // which input, parameter, group, setting or random stream
+  int axis = none;      // of the mesh; a constant that has one is its size
   Id loop = none;       // the loop that the node's operand leaves
   int label = none;     // of a view that gives a value a name
   Id dim = none;  // of a constant: the one whose global size it is; of a region's exit: the one to chunk
   double value = 0;
   Start start = {};
-  Reduction reduction = Reduction::none;             // of a collective
-  int sharded[max_axes] = {none, none, none, none};  // an annotation: the position for each mesh axis
+  Reduction reduction = Reduction::none;  // of a collective
+  int from = none;                        // the Dist that the operand has to have
+  int to = none;                          // that of the result
   friend constexpr bool operator==(const Attributes&, const Attributes&) = default;
 };
 
@@ -140,6 +170,7 @@ struct Site {
   const char* file = "";
   unsigned line = 0;
   Id region = none;  // the innermost `chunked` call around it
+  bool backward = false;
 };
 
 struct OpInfo;
@@ -153,6 +184,7 @@ struct NodeRecord {
   Id scope = top_scope;
   Site site;
   Reduction partial[max_axes] = {};  // for each mesh axis: how the ranks' shares make the value
+  int mesh = none;                   // whose ranks run it
   bool repeats = false;              // makes again a value that another node made before
 };
 
@@ -166,6 +198,8 @@ struct Argument {
   Path path = {};
   InlineVector<std::uint64_t, max_rank> stacks = {};  // a key for each Stacked member around a parameter
   int group = none;                                   // of a trained parameter: the sweep that updates it
+  int dist = none;                                    // from the annotation that marks it
+  unsigned shards = 0;  // of a trained parameter: a bit for each axis that cuts it
 };
 
 struct SettingRecord {
@@ -186,6 +220,14 @@ struct ForcedRegion {
   unsigned line = 0;
 };
 
+/// A mistake in sharding, and the op and line at fault.
+struct ShardingFault {
+  enum class Kind : std::uint8_t { none, mixed_meshes, partial_read, unasked_collective, local_escapes };
+  Kind kind = Kind::none;
+  std::string_view op = "";
+  unsigned line = 0;
+};
+
 struct Graph {
   Table<NodeRecord> nodes;  // after `tidy`: operands first, and each loop's body contiguous
   Table<DimRecord> dims;
@@ -195,9 +237,13 @@ struct Graph {
   Table<Argument> parameters;
   Table<SettingRecord> settings;
   Table<std::string_view> axes;
+  Table<MeshRecord> meshes;
+  Table<Dist> dists;
   Table<std::string_view> labels;
   Table<ForcedRegion> regions;
   Table<Id> results;
+  bool strict = false;  // whether a collective that the model did not ask for is a fault
+  ShardingFault fault;
 
   constexpr NodeRecord& operator[](Id id) { return nodes[id]; }
   constexpr const NodeRecord& operator[](Id id) const { return nodes[id]; }
@@ -222,6 +268,12 @@ struct Graph {
     Id extent = dims[dim].extent;
     while (dims[extent].leading != none) extent = dims[extent].leading;
     return extent;
+  }
+
+  /// The dimension that the model named, of which `dim` is a shard or a chunk.
+  [[nodiscard]] constexpr Id named(Id dim) const {
+    while (dims[dim].parent != none) dim = dims[dim].parent;
+    return dim;
   }
 
   /// Whether `inner` is `outer` or lies inside it.

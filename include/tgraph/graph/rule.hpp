@@ -83,6 +83,16 @@ constexpr Rule rule_by_position(const Shape& fine, int fine_tensor, int coarse_r
   return rule;
 }
 
+/// Positions correspond. Those whose dimensions differ between operand and result must stay whole.
+constexpr Rule rule_of_relabelling(const Graph& graph, const NodeRecord& node) {
+  Rule rule;
+  for (int p = 0; p < node.shape.size(); ++p) {
+    const Use use = graph[node.in[0]].shape[p] == node.shape[p] ? Use::pass : Use::whole;
+    rule.factors.push_back({node.shape[p], use, {p, none, none, p}});
+  }
+  return rule;
+}
+
 /// The same rule, with nothing that may be split.
 constexpr Rule needing_whole(Rule rule) {
   for (Factor& factor : rule.factors) factor.use = Use::whole;

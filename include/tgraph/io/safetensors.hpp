@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <limits>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -218,15 +219,26 @@ class SafetensorsWriter {
   /// Copies `values`, which are in row-major order.
   template <Element T>
   void add(const std::string& name, std::vector<Index> shape, std::span<const T> values) {
-    if (name == "__metadata__" || tensors_.contains(name)) {
-      detail::fail("tgraph::SafetensorsWriter::add: the name '", name, "' is taken.");
-    }
-    if (detail::element_count(shape) != std::ssize(values)) {
-      detail::fail("tgraph::SafetensorsWriter::add: tensor '", name, "' has shape ",
-                   detail::shape_text(shape), " but ", values.size(), " values.");
-    }
+    check_count(name, shape, std::ssize(values));
     const auto bytes = std::as_bytes(values);
-    tensors_.emplace(name, Tensor{dtype_of<T>, std::move(shape), {bytes.begin(), bytes.end()}});
+    insert(name, {dtype_of<T>, std::move(shape),
+                  [copy = std::vector(bytes.begin(), bytes.end())](detail::File& file) {
+                    file.write(std::span(copy));
+                  }});
+  }
+
+  /// Calls `produce()` for the values only when it writes them, so that one tensor at a time is in memory.
+  /// Tensors of one element size are written in the alphabetical order of their names.
+  template <Element T>
+    requires(!std::same_as<T, bool>)
+  void add_lazily(const std::string& name, const std::vector<Index>& shape,
+                  std::function<std::vector<T>()> produce) {
+    check_count(name, shape, detail::element_count(shape).value_or(-1));
+    insert(name, {dtype_of<T>, shape, [name, shape, produce = std::move(produce)](detail::File& file) {
+                    const std::vector<T> values = produce();
+                    check_count(name, shape, std::ssize(values));
+                    file.write(std::as_bytes(std::span(values)));
+                  }});
   }
 
   /// Replaces `path` atomically: after a failure, what was there is whole.
@@ -241,23 +253,36 @@ class SafetensorsWriter {
   struct Tensor {
     DType dtype;
     std::vector<Index> shape;
-    std::vector<std::byte> bytes;
+    std::function<void(detail::File&)> write;
   };
+
+  static void check_count(const std::string& name, const std::vector<Index>& shape, Index count) {
+    if (detail::element_count(shape) == count) return;
+    detail::fail("tgraph::SafetensorsWriter::add: tensor '", name, "' has shape ", detail::shape_text(shape),
+                 " but ", count, " values.");
+  }
+
+  void insert(const std::string& name, Tensor tensor) {
+    if (name == "__metadata__" || !tensors_.emplace(name, std::move(tensor)).second) {
+      detail::fail("tgraph::SafetensorsWriter::add: the name '", name, "' is taken.");
+    }
+  }
 
   void write(detail::File& file, const detail::Metadata& metadata) const {
     auto header = nlohmann::json::object();
     if (!metadata.empty()) header["__metadata__"] = metadata;
     // Widest elements first, after a header padded to 8 bytes: each tensor is aligned in a mapping.
-    std::vector<std::span<const std::byte>> pieces;
-    std::size_t offset = 0;
+    std::vector<const Tensor*> pieces;
+    Index offset = 0;
     for (const Index width : {8, 4, 1}) {
       for (const auto& [name, tensor] : tensors_) {
         if (detail::size_of(tensor.dtype) != width) continue;
+        const Index bytes = *detail::element_count(tensor.shape) * width;
         header[name] = {{"dtype", detail::stored_name_of(tensor.dtype)},
                         {"shape", tensor.shape},
-                        {"data_offsets", {offset, offset + tensor.bytes.size()}}};
-        offset += tensor.bytes.size();
-        pieces.emplace_back(tensor.bytes);
+                        {"data_offsets", {offset, offset + bytes}}};
+        offset += bytes;
+        pieces.push_back(&tensor);
       }
     }
     std::string characters;
@@ -274,7 +299,7 @@ class SafetensorsWriter {
     }
     file.write(std::as_bytes(std::span(&length, 1)));
     file.write(characters);
-    for (const auto piece : pieces) file.write(piece);
+    for (const Tensor* piece : pieces) piece->write(file);
   }
 
   friend void detail::stage_safetensors(detail::StagedFiles&, const std::filesystem::path&,

@@ -1,8 +1,8 @@
-// What only the launch knows, put into the graph: settings, whether dropout is on, and axes of one rank.
+// What only the launch knows, put into the graph: settings, and whether dropout is on.
 #pragma once
 
 #include <map>
-#include <tgraph/graph/extents.hpp>
+#include <tgraph/graph/ranges.hpp>
 #include <tgraph/graph/tidy.hpp>
 #include <tgraph/graph/value.hpp>
 
@@ -28,25 +28,26 @@ inline void apply_settings(Graph& graph, const SettingValues& given) {
 inline bool is_all_ones(const Graph& graph, Id id) {
   while (graph[id].op->role == Role::view) id = graph[id].in[0];
   const Attributes& attrs = graph[id].attrs;
-  return graph[id].op->is_constant && attrs.index == none && attrs.dim == none && attrs.value == 1;
+  return graph[id].op->is_constant && attrs.index == none && attrs.dim == none && attrs.axis == none &&
+         attrs.value == 1;
 }
 
 /// The operand whose value the node has, or `none`.
-inline Id same_value_as(const Graph& graph, const NodeRecord& node, const MeshPosition& mesh, bool training) {
+inline Id same_value_as(const Graph& graph, const NodeRecord& node, bool training) {
   if (node.op->role == Role::choice)
     return node.in[training && graph.settings[node.attrs.index].value != 0 ? 1 : 0];
-  if (node.op->role == Role::collective && mesh.size[node.attrs.index] == 1) return node.in[0];
+
   if (node.op->neutral_one && is_all_ones(graph, node.in[0])) return node.in[1];
   if (node.op->neutral_one && is_all_ones(graph, node.in[1])) return node.in[0];
   const bool renames = node.op->role == Role::view && node.attrs.position == none && !ends_region(node);
   return renames && graph[node.in[0]].shape == node.shape ? node.in[0] : none;
 }
 
-inline void fold(Graph& graph, const MeshPosition& mesh, bool training) {
+inline void fold(Graph& graph, bool training) {
   Table<Id> replacement(graph.size(), none);
   for (Id id = 0; id < graph.size(); ++id) {
     NodeRecord& node = graph[id];
-    const Id same = same_value_as(graph, node, mesh, training);
+    const Id same = same_value_as(graph, node, training);
     if (same == none) continue;
     if (graph[same].shape == node.shape && graph[same].scope == node.scope) replacement[id] = same;
     node.op = &op_info<Arrange>;

@@ -3,8 +3,8 @@
 
 #include <span>
 #include <tgraph/core/executor.hpp>
-#include <tgraph/graph/extents.hpp>
 #include <tgraph/graph/op.hpp>
+#include <tgraph/graph/ranges.hpp>
 
 namespace tgraph::detail {
 

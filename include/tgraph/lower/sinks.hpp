@@ -58,7 +58,7 @@ class SinkPlacement {
 
   static bool is_sink(Role role) {
     return role == Role::sum || role == Role::own || role == Role::stack || role == Role::total ||
-           role == Role::gradient || role == Role::carry || role == Role::next;
+           role == Role::gradient || role == Role::carry || role == Role::next || role == Role::collective;
   }
 
   /// A view that only permutes or renames, so that its operand can be written through it.
@@ -71,6 +71,7 @@ class SinkPlacement {
   [[nodiscard]] bool goes_into(const NodeRecord& node, Id operand) const {
     if (!facts_[operand].movable || facts_[operand].users != 1) return false;
     const NodeRecord& source = graph_[operand];
+    if (source.mesh != node.mesh) return false;
     if (leaves_loop(node.op->role)) return true;
     if (node.op->role == Role::carry) return source.scope == graph_.scopes[node.scope].parent;
     if (node.op->role == Role::next) return facts_[node.in[0]].last_read < facts_[operand].begins;
@@ -83,7 +84,8 @@ class SinkPlacement {
     Facts& facts = facts_[id];
     const bool through = is_transparent(node) && goes_into(node, node.in[0]);
     facts.movable = through || role == Role::compute || role == Role::sum || role == Role::own ||
-                    role == Role::stack || role == Role::total;
+                    role == Role::stack || role == Role::total || role == Role::exchange ||
+                    role == Role::share;
     facts.begins = leaves_loop(role) ? spans_.first[node.attrs.loop] : id;
     facts.viewed = is_view(role) && role != Role::last ? facts_[node.in[0]].viewed : id;
     facts.last_read = id;
@@ -110,7 +112,8 @@ class SinkPlacement {
     for (int i = 0; i < node.in.size(); ++i) {
       const Id operand = node.in[i];
       // The operand's other users can read it in its window.
-      const bool shared = keeps && facts_[operand].movable && homes_[operand].sink == none;
+      const bool shared = keeps && facts_[operand].movable && homes_[operand].sink == none &&
+                          graph_[operand].mesh == node.mesh;
       if (shared || goes_into(node, operand)) placed.push_back(i);
     }
     if (placed.size() == 2) {

@@ -30,7 +30,7 @@ class Storage {
   [[nodiscard]] bool holds(Id id, Id operand) const { return homes_[operand].sink == id; }
 
   /// Whether the node's memory is that of its operand 0.
-  static bool borrows(Role role) { return is_view(role) || role == Role::collective || role == Role::next; }
+  static bool borrows(Role role) { return is_view(role) || role == Role::next; }
 
  private:
   Id buffer_for(const Graph& graph, Id id) {

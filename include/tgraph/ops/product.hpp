@@ -33,7 +33,7 @@ constexpr Ref sum_to(Ref x, const Shape& shape) {
 /// `a * b`, summed over the dimensions that `shape` lacks.
 constexpr Ref product(Ref a, Ref b, const Shape& shape);
 
-struct Product {
+struct Bilinear {
   static constexpr Ref gradient(const Backward& b) {
     return product(b.grad, b.in(1 - b.operand), b.in(b.operand).shape());
   }
@@ -47,7 +47,7 @@ struct Mul : OnNumbers<2> {
   static constexpr V apply(V a, V b) {
     return a * b;
   }
-  static constexpr Ref gradient(const Backward& b) { return Product::gradient(b); }
+  static constexpr Ref gradient(const Backward& b) { return Bilinear::gradient(b); }
 };
 
 /// A product of matrices: each element of one operand meets many of the other.
@@ -57,7 +57,7 @@ struct Contract : Op {
   static constexpr Work work = Work::products;
   template <class Out, class In>
   static constexpr bool accepts = OnFloats<2>::accepts<Out, In>;
-  static constexpr Ref gradient(const Backward& b) { return Product::gradient(b); }
+  static constexpr Ref gradient(const Backward& b) { return Bilinear::gradient(b); }
 };
 
 /// A contraction whose operands have the same dimensions, so that it only streams through them.

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <tgraph/autodiff/grad.hpp>
-#include <tgraph/shard/propagate.hpp>
+#include <tgraph/shard/reshard.hpp>
 
 namespace tgraph::detail {
 
@@ -14,7 +14,7 @@ struct OnWholeTensors : Op {
 };
 
 /// `attrs.index` is the parameter.
-struct Gradient : OnWholeTensors {
+struct Gradient : Op {
   static constexpr std::string_view name = "gradient";
   static constexpr Role role = Role::gradient;
   static constexpr Linear linear = Linear::first;
@@ -28,6 +28,7 @@ struct Bucket : OnWholeTensors {
   static constexpr Role role = Role::bucket;
 };
 
+/// `attrs.value` has a bit for each axis that cuts the gradients which it sums.
 struct SquareNorm : OnWholeTensors {
   static constexpr std::string_view name = "square_norm";
   static constexpr Role role = Role::norm;
@@ -38,20 +39,6 @@ struct Update : OnWholeTensors {
   static constexpr std::string_view name = "update";
   static constexpr Role role = Role::update;
 };
-
-/// The sum of the squared norms of `gradients`, and an update for each.
-constexpr Id add_norm_and_updates(Context& context, const Table<Id>& gradients, bool fused) {
-  Ref squares;
-  for (int i = 0; i < gradients.size(); ++i) {
-    const Ref square = context.emit<SquareNorm>(DType::f64, {}, {gradients[i]}, {.index = fused ? i : none});
-    squares = i == 0 ? square : squares + square;
-  }
-  for (int i = 0; i < gradients.size(); ++i) {
-    const DType dtype = context.graph[gradients[i]].dtype;
-    context.emit<Update>(dtype, {}, {gradients[i], squares.id}, {.index = fused ? i : none});
-  }
-  return squares.id;
-}
 
 /// Makes a training step of a graph whose first result is the loss. The squared gradient norm becomes the
 /// last result. As in PyTorch, a parameter that gets no gradient is left alone.
@@ -69,10 +56,43 @@ constexpr void add_training(Context& context) {
   }
   if (stored.empty()) fail("tgraph: the loss depends on no parameter, so there is nothing to train.");
   context.site = {};
-  graph.results.add(add_norm_and_updates(context, stored, false));
+  Ref squares;
+  for (const Id gradient : stored) {
+    const Ref square = context.emit<SquareNorm>(DType::f64, {}, {gradient});
+    squares = squares.id == none ? square : squares + square;
+  }
+  for (const Id gradient : stored) context.emit<Update>(graph[gradient].dtype, {}, {gradient, squares.id});
+  graph.results.add(squares.id);
 }
 
-/// Groups the per-parameter updates by element type and by the axes over which their gradients are
+/// The squared norm of all buckets, on every rank. The shards of a gradient add up, and its copies count
+/// once.
+constexpr Id add_fused_norm(Context& context, const Table<Id>& buckets) {
+  Graph& graph = context.graph;
+  Ref squares;
+  for (int i = 0; i < graph.parameters.size(); ++i) {
+    const Argument parameter = graph.parameters[i];
+    bool is_new = parameter.group != none;
+    for (int j = 0; j < i; ++j) {
+      is_new = is_new && (graph.parameters[j].group != parameter.group ||
+                          graph.parameters[j].shards != parameter.shards);
+    }
+    if (!is_new) continue;
+    const Id bucket = buckets[parameter.group];
+    const Id square =
+        append_after<SquareNorm>(graph, bucket, {.index = parameter.group, .value = 1.0 * parameter.shards});
+    graph[square].dtype = DType::f64;
+    for (int axis = 0; axis < max_axes; ++axis) {
+      if ((parameter.shards >> static_cast<unsigned>(axis) & 1U) != 0)
+        graph[square].partial[axis] = Reduction::sum;
+    }
+    const Ref whole = context[resharded(graph, square, {0})];
+    squares = squares.id == none ? whole : squares + whole;
+  }
+  return squares.id;
+}
+
+/// Groups the per-parameter updates by element type, by mesh and by the axes over which their gradients are
 /// partial. It leaves a graph with none alone. The graph needs a `tidy` afterwards.
 constexpr void fuse_updates(Context& context) {
   Graph& graph = context.graph;
@@ -80,7 +100,7 @@ constexpr void fuse_updates(Context& context) {
     for (int axis = 0; axis < max_axes; ++axis) {
       if (graph[a].partial[axis] != graph[b].partial[axis]) return false;
     }
-    return graph[a].dtype == graph[b].dtype;
+    return graph[a].dtype == graph[b].dtype && graph[a].mesh == graph[b].mesh;
   };
   context.site = {};
   Table<Id> buckets;
@@ -89,11 +109,15 @@ constexpr void fuse_updates(Context& context) {
     if (graph[id].op->role != Role::update || graph[id].attrs.index != none) continue;
     old_norm = graph[id].in[1];
     graph[id].op = &op_info<Own>;  // no longer a root, and so dead
-    Id gradient = graph[id].in[0];
-    while (graph[gradient].op->role != Role::gradient) gradient = graph[gradient].in[0];
+    const Id gradient = graph[id].in[0];
     int group = 0;
     while (group < buckets.size() && !same_group(buckets[group], gradient)) ++group;
-    graph.parameters[graph[gradient].attrs.index].group = group;
+    Argument& parameter = graph.parameters[graph[gradient].attrs.index];
+    parameter.group = group;
+    for (int axis = 0; axis < max_axes && parameter.dist != none; ++axis) {
+      if (graph.dists[parameter.dist].sharded[axis] != none)
+        parameter.shards |= 1U << static_cast<unsigned>(axis);
+    }
     if (group < buckets.size() && graph[buckets[group]].in.size() < max_operands) {
       graph[buckets[group]].in.push_back(gradient);
       continue;
@@ -111,19 +135,15 @@ constexpr void fuse_updates(Context& context) {
   for (Id& bucket : buckets) {
     for (int axis = 0; axis < graph.axes.size(); ++axis) {
       if (graph[bucket].partial[axis] == Reduction::none) continue;
-      bucket = append_after<AllReduce>(graph, bucket, {.index = axis, .reduction = Reduction::sum});
+      bucket = append_after<AllReduce>(graph, bucket, {.axis = axis, .reduction = Reduction::sum});
       graph[bucket].partial[axis] = Reduction::none;
     }
   }
-  Table<Id> replacement(graph.size(), none);
-  replacement[old_norm] = add_norm_and_updates(context, buckets, true);
-  redirect(graph, replacement);
-}
-
-/// The group whose gradients the node stands for, or `none`.
-constexpr int bucket_group(const Graph& graph, Id id) {
-  while (graph[id].op->role == Role::collective) id = graph[id].in[0];
-  return graph[id].op->role == Role::bucket ? graph[id].attrs.index : none;
+  const Id norm = add_fused_norm(context, buckets);
+  for (int group = 0; group < buckets.size(); ++group) {
+    graph[append_after<Update>(graph, buckets[group], {.index = group})].in.push_back(norm);
+  }
+  for (Id& result : graph.results) result = result == old_norm ? norm : result;
 }
 
 }  // namespace tgraph::detail

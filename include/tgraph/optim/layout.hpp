@@ -3,9 +3,10 @@
 #pragma once
 
 #include <array>
-#include <tgraph/graph/extents.hpp>
 #include <tgraph/graph/print.hpp>
+#include <tgraph/graph/ranges.hpp>
 #include <tgraph/optim/segment.hpp>
+#include <tgraph/shard/topology.hpp>
 
 namespace tgraph::detail {
 
@@ -23,6 +24,13 @@ struct Slot {
   Index offset = 0;  // in elements, like the strides
   Extents sizes;
   Extents strides;
+  Extents offsets;  // of this rank's piece, in the whole
+  Extents global;
+  bool held = true;           // false on a rank outside its mesh
+  bool is_first_copy = true;  // of its piece
+  bool is_everywhere = true;  // whole, on every rank
+  Index order = 0;            // its offset if every parameter had one element a layer
+  Extents order_strides;
   int layers = 0;  // how many of its first dimensions are those of Stacked members
 
   /// Whether one layer of it has two dimensions or more.
@@ -36,41 +44,41 @@ struct Slot {
 class ParameterLayout {
  public:
   ParameterLayout() = default;
-  ParameterLayout(const Graph& graph, const GlobalSizes& sizes) {
-    for (const Argument& parameter : graph.parameters) {
-      Slot slot{parameter.dtype, 0, {}, {}, parameter.stacks.size()};
-      Index count = 1;
-      for (const Id dim : parameter.shape) {
-        sizes.require(graph, dim);
-        slot.sizes.push_back(sizes.of(graph, dim));
-        count = checked_product(count, slot.sizes.back());
-      }
-      slot.strides = dense_view(nullptr, slot.dtype, slot.sizes).strides;
-      slots_.add(slot);
+
+  /// The pieces of one rank.
+  ParameterLayout(const Graph& graph, const GlobalSizes& sizes, const Topology& topology, int rank) {
+    for (const Argument& parameter : graph.parameters)
+      slots_.add(piece_for(graph, parameter, sizes, topology, rank));
+    place(graph, 0, slots_.size(), 0, [](const Slot& /*slot*/) { return Index{1}; });
+    for (Slot& slot : slots_) {
+      slot.order = slot.offset;
+      slot.order_strides = slot.strides;
     }
-    elements_ = place(graph, 0, slots_.size(), 0);
+    elements_ = place(graph, 0, slots_.size(), 0, padded_count);
   }
 
   [[nodiscard]] const Table<Slot>& slots() const { return slots_; }
   [[nodiscard]] Index elements(DType dtype) const { return elements_[dtype]; }
 
-  /// The runs of the parameters in `group`, in order. Each takes in its padding, so that neighbours join.
-  [[nodiscard]] std::vector<Segment> segments(const Graph& graph, int group, const Marks& decays) const {
-    std::vector<Segment> pieces;
+  /// The runs of the `chosen` parameters, in order. Each takes in its padding, so that neighbours join.
+  /// Their number does not depend on the rank, and some may be empty.
+  [[nodiscard]] std::vector<Segment> segments(const Marks& chosen, const Marks& decays) const {
+    std::map<Index, Segment> pieces;
     for (int i = 0; i < slots_.size(); ++i) {
-      if (graph.parameters[i].group != group) continue;
       const Slot& slot = slots_[i];
+      if (!chosen[i]) continue;
       RawView layers = slot.view(nullptr);
       while (layers.sizes.size() > slot.layers) layers.sizes.pop_back();
-      layers.for_each_offset([&](Index offset) {
-        pieces.push_back({slot.offset + offset, padded_count(slot), decays[i] != 0});
-      });
+      std::vector<Index> offsets;
+      layers.for_each_offset([&](Index offset) { offsets.push_back(slot.offset + offset); });
+      layers.strides = slot.order_strides;
+      auto offset = offsets.begin();
+      layers.for_each_offset(
+          [&](Index order) { pieces[slot.order + order] = {*offset++, padded_count(slot), decays[i] != 0}; });
     }
-    std::ranges::sort(pieces, {}, &Segment::offset);
     std::vector<Segment> runs;
-    for (const Segment& piece : pieces) {
-      if (!runs.empty() && runs.back().offset + runs.back().count == piece.offset &&
-          runs.back().decay == piece.decay) {
+    for (const auto& [order, piece] : pieces) {
+      if (pieces.contains(order - 1) && runs.back().decay == piece.decay) {
         runs.back().count += piece.count;
       } else {
         runs.push_back(piece);
@@ -80,6 +88,41 @@ class ParameterLayout {
   }
 
  private:
+  static Slot piece_for(const Graph& graph, const Argument& parameter, const GlobalSizes& sizes,
+                        const Topology& topology, int rank) {
+    const Dist dist = parameter.dist == none ? Dist{} : graph.dists[parameter.dist];
+    const MeshPosition& mesh = topology.position(rank);
+    Slot slot;
+    slot.dtype = parameter.dtype;
+    slot.layers = parameter.stacks.size();
+    slot.is_first_copy = slot.held = topology.holds(dist.mesh, rank);
+    Index count = 1;
+    for (int p = 0; p < parameter.shape.size(); ++p) {
+      const Id dim = parameter.shape[p];
+      sizes.require(graph, dim);
+      Range piece{sizes.of(graph, dim)};
+      count = checked_product(count, piece.size);
+      slot.global.push_back(piece.size);
+      for (int axis = 0; axis < max_axes; ++axis) {
+        if (dist.sharded[axis] != p) continue;
+        sizes.require(graph, graph.grain(dim));
+        const Index unit = sizes.of(graph, dim) / sizes.of(graph, graph.grain(dim));
+        piece = piece_of(piece, unit, ceil_div(piece.size / unit, mesh.size[axis]), mesh.coordinate[axis]);
+        slot.is_everywhere = slot.is_everywhere && mesh.size[axis] == 1;
+      }
+      slot.sizes.push_back(slot.held || p < slot.layers ? piece.size : 0);
+      slot.offsets.push_back(piece.offset);
+    }
+    for (int axis = 0; axis < max_axes && dist.mesh != none; ++axis) {
+      const bool is_copy =
+          graph.meshes[dist.mesh].spans(axis) && dist.sharded[axis] == none && mesh.coordinate[axis] > 0;
+      slot.is_first_copy = slot.is_first_copy && !is_copy;
+    }
+    slot.is_everywhere = slot.is_everywhere && dist.mesh <= 0;
+    slot.strides = dense_view(nullptr, slot.dtype, slot.sizes).strides;
+    return slot;
+  }
+
   /// Of one layer, up to the next cache line.
   static Index padded_count(const Slot& slot) {
     Index count = 1;
@@ -88,14 +131,14 @@ class ParameterLayout {
   }
 
   /// Lays out one layer of the slots in [first, end), which lie `depth` Stacked members deep.
-  PerDType<Index> place(const Graph& graph, int first, int end, int depth) {
+  PerDType<Index> place(const Graph& graph, int first, int end, int depth, Index (*count)(const Slot&)) {
     PerDType<Index> used{};
     while (first < end) {
       const auto& stacks = graph.parameters[first].stacks;
       if (stacks.size() == depth || depth >= max_rank) {
         Slot& slot = slots_[first++];
         slot.offset = used[slot.dtype];
-        used[slot.dtype] += padded_count(slot);
+        used[slot.dtype] += count(slot);
         continue;
       }
       int last = first;
@@ -103,7 +146,7 @@ class ParameterLayout {
              graph.parameters[last].stacks[depth] == stacks[depth]) {
         ++last;
       }
-      const PerDType<Index> layer = place(graph, first, last, depth + 1);
+      const PerDType<Index> layer = place(graph, first, last, depth + 1, count);
       const PerDType<Index> before = used;
       for (; first < last; ++first) {
         Slot& slot = slots_[first];

@@ -78,7 +78,10 @@ class Lowered {
     };
     double sum = 0;
     for (Id id = 0; id < graph_.size(); ++id) {
-      if (kernels_[id] != nullptr && !graph_[id].repeats) sum += above(id);
+      const Role role = graph_[id].op->role;
+      if ((kernels_[id] != nullptr || role == Role::collective || role == Role::exchange) &&
+          !graph_[id].repeats)
+        sum += above(id);
     }
     constexpr double peak_weight = 16;
     return sum + peak_weight * above(peak_node());
@@ -93,6 +96,8 @@ class Lowered {
       const NodeRecord& node = graph_[id];
       if (leaves_loop(node.op->role) && node.op->role != Role::last && !storage_[id].hosts) {
         in_scope[node.attrs.loop] += call + 2 * per_byte * bytes(node.in[0]);
+      } else if (node.op->role == Role::collective || node.op->role == Role::exchange) {
+        in_scope[node.scope] += 20 * call + 4 * per_byte * bytes(id);
       } else if (kernels_[id] != nullptr) {
         in_scope[node.scope] += call + per_byte * traffic(id);
       }
@@ -122,7 +127,20 @@ class Lowered {
     for (const auto& [id, rule] : heavy_) {
       blocks_.add({id, id, scratch_bytes(*kernels_[id], rule, ranges_, target_->workers)});
     }
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (graph_[id].op->role == Role::exchange) blocks_.add({id, id, staging_bytes(graph_[id])});
+    }
     live_ = live_bytes(blocks_, graph_.size());
+  }
+
+  /// An exchange packs its operand, and receives its result once for each share of it.
+  [[nodiscard]] Index staging_bytes(const NodeRecord& node) const {
+    Index shares = 1;
+    for (int axis = 0; axis < max_axes; ++axis) {
+      if (graph_.dists[node.attrs.from].partial[axis] != graph_.dists[node.attrs.to].partial[axis])
+        shares *= target_->mesh.size[axis];
+    }
+    return checked_bytes(ranges_, graph_[node.in[0]]) + shares * checked_bytes(ranges_, node);
   }
 
   [[nodiscard]] double bytes(Id id) const {

@@ -1,151 +1,109 @@
 // A graph bound to sizes, a mesh and a budget: all of a program that does not depend on its types.
 #pragma once
 
-#include <tgraph/flow/forced.hpp>
-#include <tgraph/graph/verify.hpp>
-#include <tgraph/lower/fold.hpp>
 #include <tgraph/runtime/interpreter.hpp>
-#include <tgraph/runtime/options.hpp>
-#include <tgraph/runtime/report.hpp>
+#include <tgraph/runtime/prepare.hpp>
 
 namespace tgraph::detail {
 
+inline int rank_of(const Options& options) { return options.communicator ? options.communicator->rank() : 0; }
+inline int ranks_of(const Options& options) {
+  return options.communicator ? options.communicator->size() : 1;
+}
+
+inline int threads_for(const Options& options) {
+  if (options.threads < 0) fail("tgraph::bind: threads is ", options.threads, "; it must not be negative.");
+  if (options.threads > 0) return options.threads;
+  return std::max(
+      1, available_threads() / (options.communicator ? options.communicator->ranks_in_process() : 1));
+}
+
 class Bound {
  public:
-  /// `slots` is the optimizer's, or `none` for a program that does not train.
-  Bound(Graph graph, Kernels kernels, std::shared_ptr<const WeightStore> weights, const Options& options,
-        int slots = none)
-      : weights_(std::move(weights)), executor_(threads_for(options)) {
-    Communicator* ranks = options.communicator;
-    around_ = {
-        .inputs = {},
-        .weights = weights_.get(),
-        .rule = {},
-        .communicator = ranks,
-        .executor = &executor_,
-        .mesh = position_in_mesh(graph, options.mesh, ranks ? ranks->rank() : 0, ranks ? ranks->size() : 1),
-        .seed = options.seed};
-    apply_settings(graph, options.settings);
-    fold(graph, around_.mesh, slots != none);
-
-    Target target{bounds_of(graph, options.sizes), around_.mesh, kernels, executor_.workers()};
-    std::ranges::fill(target.mesh.coordinate, 0);
-    if (ranks != nullptr) {
-      for (int axis = 0; axis < graph.axes.size(); ++axis) ranks->prepare(group_along(around_.mesh, axis));
-      // Scratch depends on the threads, and ranks whose plans differed could wait for each other forever.
-      ranks->all_reduce({1, ranks->size()}, &target.workers, 1, DType::i32, Reduction::max);
-    }
-    const Lowered plain(graph, target);
-    plan_.unchunked_activation_bytes = unchunked_bytes(plain);
-    if (!graph.regions.empty()) {
-      apply_forced_regions(graph, target.sizes);
-      fold(graph, around_.mesh, slots != none);
-    }
-    const Lowered by_hand(std::move(graph), target);
-    const Lowered chosen = Planner(by_hand).within(options.budget.limit(plan_.unchunked_activation_bytes));
-    verify(chosen.graph());
-
-    if (slots != none)
-      around_.updater = &updater_.emplace(plain.graph(), *weights_, slots, options.clip, options.no_decay);
-    interpreter_.emplace(chosen);
-    bounds_ = target.sizes;
-    bounds_.extend(this->graph());
-    sizes_ = bounds_;
-    for (const Size& size : options.sizes) {
-      const Table<DimRecord>& dims = this->graph().dims;
-      const auto* found = std::ranges::find(dims, size.name, &DimRecord::name);
-      if (found != dims.end()) given_.add(static_cast<Id>(found - dims.begin()));
-    }
-    plan_.activation_bytes = interpreter_->arena().size();
-    plan_.state_bytes = weights_->bytes() + (updater_ ? updater_->bytes() : 0);
-    plan_.collectives = collectives_of(chosen, around_.updater);
-    plan_.extra_work = plain.seconds() > 0 ? std::max(chosen.seconds() / plain.seconds() - 1, 0.0) : 0;
-    plan_.summary = summary_of(plan_, chosen);
-    explanation_ = explanation_of(plan_, plain, chosen);
+  /// `graph` is as it was recorded. `slots` is the optimizer's, or `none` for a program that does not train.
+  Bound(const Graph& graph, Kernels kernels, std::shared_ptr<const WeightStore> weights,
+        const Options& options, int slots = none)
+      : weights_(std::move(weights)),
+        executor_(threads_for(options)),
+        topology_(graph, options.mesh, ranks_of(options)),
+        prepared_(graph, kernels, topology_, fixed_sizes(graph), options,
+                  connect(graph, options.communicator), slots),
+        interpreter_(prepared_.lowered(),
+                     {*weights_, topology_, options.communicator, executor_, options.seed}),
+        sizes_(this->graph(), fixed_sizes(graph), prepared_.bounds(), options.sizes, topology_,
+               options.communicator) {
+    Verdict verdict;
+    verdict.start(options.communicator);
+    verdict.attempt([&] {
+      check_pieces(graph, rank_of(options), slots != none);
+      if (slots != none) updater_.emplace(this->graph(), *weights_, slots, options.clip, options.no_decay);
+    });
+    verdict.reach();
   }
 
   Bound(const Bound&) = delete;
   Bound& operator=(const Bound&) = delete;
   ~Bound() = default;
 
-  [[nodiscard]] const Plan& plan() const { return plan_; }
-  [[nodiscard]] const Graph& graph() const { return interpreter_->graph(); }
-  [[nodiscard]] const std::string& explanation() const { return explanation_; }
-  [[nodiscard]] RawView result(int number) const { return interpreter_->result(number); }
+  [[nodiscard]] const Plan& plan() const { return prepared_.plan(); }
+  [[nodiscard]] const Graph& graph() const { return prepared_.lowered().graph(); }
+  [[nodiscard]] const std::string& explanation() const { return prepared_.explanation(); }
+  [[nodiscard]] RawView result(int number) const { return interpreter_.result(number); }
 
   void run(std::span<const RawView> inputs, AnyRule rule = {}) {
-    take_sizes(inputs);
-    around_.inputs = inputs;
-    around_.rule = rule;
-    interpreter_->run(sizes_, around_);
-    ++around_.step;
+    const Memory& arena = interpreter_.arena();
+    for (const RawView& input : inputs) {
+      if (std::less{}(input.data, arena.data()) || !std::less{}(input.data, arena.data() + arena.size()))
+        continue;
+      fail("tgraph: input ", &input - inputs.data(),
+           " is a result of the same program, which this run overwrites. Copy it to a Tensor.");
+    }
+    interpreter_.run(sizes_.of(inputs), {inputs, updater_ ? &*updater_ : nullptr, rule, step_});
+    ++step_;
   }
 
  private:
-  static int threads_for(const Options& options) {
-    if (options.threads < 0) fail("tgraph::bind: threads is ", options.threads, "; it must not be negative.");
-    if (options.threads > 0) return options.threads;
-    return available_threads() / (options.communicator ? options.communicator->ranks_in_process() : 1);
+  /// Returns the number of threads to plan for. Scratch depends on it, and ranks whose plans differed
+  /// could wait for each other forever.
+  int connect(const Graph& graph, Communicator* ranks) const {
+    int workers = executor_.workers();
+    if (ranks == nullptr) return workers;
+    for (int axis = 0; axis < graph.axes.size(); ++axis) ranks->prepare(group_along(topology_, axis));
+    ranks->all_reduce({1, ranks->size()}, &workers, 1, DType::i32, Reduction::max);
+    return workers;
   }
 
-  static void set_shape(GlobalSizes& sizes, const Graph& graph, const Shape& shape, const Extents& extents) {
-    for (int p = 0; p < shape.size(); ++p) sizes.set(graph, shape[p], extents[p]);
-  }
-
-  void set_from_weights(GlobalSizes& sizes, const Graph& graph) const {
+  [[nodiscard]] GlobalSizes fixed_sizes(const Graph& graph) const {
+    GlobalSizes sizes = sizes_of_launch(graph, topology_);
     for (int i = 0; i < graph.parameters.size(); ++i) {
-      set_shape(sizes, graph, graph.parameters[i].shape, weights_->layout.slots()[i].sizes);
+      const Shape& shape = graph.parameters[i].shape;
+      for (int p = 0; p < shape.size(); ++p)
+        sizes.set(graph, shape[p], weights_->layout.slots()[i].global[p]);
     }
-  }
-
-  [[nodiscard]] GlobalSizes bounds_of(const Graph& graph, const Sizes& given) const {
-    GlobalSizes sizes;
-    sizes.reset(graph);
-    sizes.set(graph, given);
-    set_from_weights(sizes, graph);
-    sizes.solve(graph);
-    for (Id dim = 0; dim < graph.dims.size(); ++dim) sizes.require(graph, dim);
     return sizes;
   }
 
-  // What the inputs and the weights leave open is as bind was told, and the rest follows from that.
-  void take_sizes(std::span<const RawView> inputs) {
-    const Graph& graph = this->graph();
-    const Memory& arena = interpreter_->arena();
-    sizes_.reset(graph);
-    set_from_weights(sizes_, graph);
-    for (int i = 0; i < graph.inputs.size(); ++i) {
-      const RawView& input = inputs[static_cast<std::size_t>(i)];
-      set_shape(sizes_, graph, graph.inputs[i].shape, input.sizes);
-      if (std::greater_equal{}(input.data, arena.data()) &&
-          std::less{}(input.data, arena.data() + arena.size())) {
-        fail("tgraph: input ", i,
-             " is a result of the same program, which this run overwrites. Copy it to a Tensor.");
-      }
-    }
-    sizes_.solve(graph);
-    for (const Id dim : given_) {
-      if (sizes_.of(graph, dim) != 0) continue;
-      sizes_.set(graph, dim, bounds_.of(graph, dim));
-      sizes_.solve(graph);
-    }
-    for (Id dim = 0; dim < graph.dims.size(); ++dim) {
-      if (sizes_.of(graph, dim) <= bounds_.of(graph, dim)) continue;
-      fail("tgraph: ", graph.dims[dim].name, " has the size ", sizes_.of(graph, dim),
-           ", but the program was bound for at most ", bounds_.of(graph, dim), ".");
+  // A program can read its piece of whole weights, but a trainer would leave the rest of them stale.
+  void check_pieces(const Graph& graph, int rank, bool trains) const {
+    const ParameterLayout needed(graph, prepared_.bounds(), topology_, rank);
+    for (int i = 0; i < graph.parameters.size(); ++i) {
+      const Slot& wanted = needed.slots()[i];
+      const Slot& stored = weights_->layout.slots()[i];
+      if (stored.sizes == wanted.sizes && stored.offsets == wanted.offsets) continue;
+      if (!trains && stored.sizes == stored.global) continue;
+      fail("tgraph::bind: the weights do not hold the piece of ", path_text(graph.parameters[i].path),
+           " that rank ", rank, " has in this model and mesh. Make them with tgraph::weights_for.");
     }
   }
 
   std::shared_ptr<const WeightStore> weights_;
   TeamExecutor executor_;
-  Surroundings around_;
+  Topology topology_;
+  Preparation prepared_;
+  Interpreter interpreter_;
+  InputSizes sizes_;
   std::optional<Updater> updater_;
-  std::optional<Interpreter> interpreter_;
-  GlobalSizes bounds_;
-  Table<Id> given_;    // the dimensions that the options gave sizes, in their order
-  GlobalSizes sizes_;  // of the current run
-  Plan plan_;
-  std::string explanation_;
+  Index step_ = 1;
 };
 
 }  // namespace tgraph::detail

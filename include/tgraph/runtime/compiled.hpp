@@ -4,6 +4,8 @@
 #include <boost/hana/for_each.hpp>
 #include <tgraph/cpu/kernels.hpp>
 #include <tgraph/runtime/frozen.hpp>
+#include <tgraph/shard/collectives.hpp>
+#include <tgraph/shard/dist_attr.hpp>
 
 namespace tgraph {
 namespace detail {
@@ -11,11 +13,29 @@ namespace detail {
 template <class T, class... Names>
 struct TensorOf {};
 
+template <class... Names, class D>
+constexpr Placement placement_in(ShardOf<D> /*placement*/) {
+  return {InlineVector<bool, max_rank>{std::same_as<Names, D>...}.find(true)};
+}
+template <class... Names, class P>
+constexpr Placement placement_in(P /*placement*/) {
+  return {none, PlacementTraits<P>::partial};
+}
+
+template <class T, class... Names, class M, class... Ps>
+constexpr Distribution distribution_of(TensorOf<T, Names...> /*tensor*/, DistOf<M, Ps...> /*dist*/) {
+  return {sizeof...(Names), {placement_in<Names...>(Ps{})...}};
+}
+
 }  // namespace detail
 
 /// The element type and the dimensions of a node.
 template <Element T, Dimension... Ds>
 using TensorType = detail::TensorOf<T, typename Ds::Named...>;
+
+/// A `DistAttr` of a `TensorType`, as a value.
+template <class Tensor, class Dist>
+inline constexpr Distribution distribution = detail::distribution_of(Tensor{}, Dist{});
 
 /// A node of a compiled graph, as a type.
 template <detail::Name OpName, class Tensor, class Dist = DistAttr<Mesh<>>>
@@ -40,27 +60,47 @@ struct Lifted {
   static auto tensor(std::integer_sequence<int, P...>)
       -> TensorOf<ElementOf<graph.nodes[I].dtype>, DimName<graph.nodes[I].shape[P]>...>;
 
+  template <Id I>
+  static constexpr Dist dist_at = dist_of(graph.dims.items, graph.nodes[I]);
+  template <Id I>
+  static constexpr MeshRecord mesh_at = graph.meshes[std::max(graph.nodes[I].mesh, 0)];
+
   template <Id I, int A>
   static constexpr auto placement() {
-    constexpr Placement placement = placement_of(graph.dims.items, graph.nodes[I], A);
-    if constexpr (placement.sharded != none) {
-      return ShardOf<DimName<graph.nodes[I].shape[placement.sharded]>>{};
-    } else if constexpr (placement.partial == Reduction::none) {
+    if constexpr (dist_at<I>.sharded[A] != none) {
+      return ShardOf<DimName<graph.nodes[I].shape[dist_at<I>.sharded[A]]>>{};
+    } else if constexpr (dist_at<I>.partial[A] == Reduction::none) {
       return Replicate{};
     } else {
-      return Partial<
-          std::tuple_element_t<static_cast<int>(placement.partial) - 1, std::tuple<Sum, Max, Min>>>{};
+      return Partial<std::integral_constant<Reduction, dist_at<I>.partial[A]>>{};
     }
   }
 
-  template <Id I, int... A>
-  static auto dist(std::integer_sequence<int, A...>)
-      -> DistOf<MeshOf<AxisName<A>...>, decltype(placement<I, A>())...>;
+  template <Id I, int A>
+  using AxisOf =
+      std::conditional_t<mesh_at<I>.fixed[A] == none, AxisName<A>, FixedAt<AxisName<A>, mesh_at<I>.fixed[A]>>;
+
+  template <Id I, int... P>
+  static auto dist(std::integer_sequence<int, P...>)
+      -> DistOf<MeshOf<AxisOf<I, mesh_at<I>.axes[P]>...>, decltype(placement<I, mesh_at<I>.axes[P]>())...>;
 
   template <Id I>
-  using NodeType = Node<Name<graph.nodes[I].op->name.size() + 1>(graph.nodes[I].op->name),
-                        decltype(tensor<I>(std::make_integer_sequence<int, graph.nodes[I].shape.size()>{})),
-                        decltype(dist<I>(std::make_integer_sequence<int, graph.axes.size()>{}))>;
+  using DistType = decltype(dist<I>(std::make_integer_sequence<int, mesh_at<I>.axes.size()>{}));
+
+  template <Id I, int... K>
+  static auto op_dist(std::integer_sequence<int, K...>)
+      -> OpDistAttr<DistType<I>, DistType<graph.nodes[I].in[K]>...>;
+
+  template <Id I>
+  using NodeType =
+      Node<Name<graph.nodes[I].op->name.size() + 1>(graph.nodes[I].op->name),
+           decltype(tensor<I>(std::make_integer_sequence<int, graph.nodes[I].shape.size()>{})), DistType<I>>;
+};
+
+/// Propagation adds no node that needs a kernel, so those of the recorded graph serve every mesh.
+template <class Source>
+struct KernelTable {
+  static constexpr const auto& graph = Source::graph;
 
   static constexpr auto kernel_keys = [] {
     InlineVector<KernelKey, graph.nodes.size()> keys;
@@ -84,7 +124,7 @@ struct Lifted {
 /// What users can ask of a graph at compile time.
 template <auto Model, bool Trains>
 class Inspection {
-  using Graph = Lifted<FrozenModel<Model, Trains>>;
+  using Graph = Lifted<DistributedModel<Model, Trains>>;
   static_assert(check_scalar<std::conditional_t<Trains, typename Signature<Model>::Result, Value<f32>>>() ||
                 true);
 
@@ -98,6 +138,33 @@ class Inspection {
   /// The node of the first result, before every rank is given the whole of it.
   using result = node<undelivered(Graph::graph.nodes.items, Graph::graph.results[0])>;
   using result_dist = typename result::dist;
+
+  /// The dist attributes of a node's result and of its operands.
+  template <int I>
+  using op_dist = decltype(Graph::template op_dist<I>(
+      std::make_integer_sequence<int, Graph::graph.nodes[I].in.size()>{}));
+
+  /// Those of the ranks' program. `sizes` has the dimensions' that are not static, and the mesh axes' as
+  /// `size<Along<A>>(n)`. With none, `bytes` is 0.
+  static constexpr std::vector<Collective> collectives(const Sizes& sizes = {}) {
+    const detail::Graph graph = Graph::graph.thaw();
+    GlobalSizes known;
+    known.reset(graph);
+    known.set(graph, sizes);
+    known.solve(graph);
+    const bool sized = sizes.begin() != sizes.end();
+    for (Id dim = 0; dim < graph.dims.size() && sized; ++dim) known.require(graph, dim);
+    MeshPosition mesh;
+    for (int axis = 0; axis < graph.axes.size(); ++axis) {
+      for (const Size& size : sizes)
+        mesh.size[axis] = is_along(size.name, graph.axes[axis]) ? size.value : mesh.size[axis];
+    }
+    Ranges ranges;
+    ranges.reset(graph, known, mesh);
+    std::vector<Collective> found = collectives_of(graph, ranges);
+    for (Collective& collective : found) collective.bytes = sized ? collective.bytes : 0;
+    return found;
+  }
 
   /// A Hana tuple of the nodes' types.
   static constexpr auto nodes() {
@@ -113,6 +180,9 @@ class Inspection {
   }
 
   static std::string text() { return to_text(Graph::graph.thaw()); }
+
+  /// The graph as the model wrote it, with its annotations and no collectives.
+  static std::string annotated_text() { return to_text(FrozenModel<Model, Trains>::graph.thaw()); }
 };
 
 }  // namespace detail

@@ -14,7 +14,7 @@ class Flow;
 /// prints.
 template <auto Model, bool Trains>
 class Flow<detail::Inspection<Model, Trains>> {
-  static constexpr const auto& frozen = detail::FrozenModel<Model, Trains>::graph;
+  static constexpr const auto& frozen = detail::DistributedModel<Model, Trains>::graph;
 
  public:
   /// The node of an input, counted among the model's Value arguments.

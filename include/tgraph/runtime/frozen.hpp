@@ -30,6 +30,8 @@ constexpr void zip_side_tables(A& a, B& b, const Visit& visit) {
   visit(a.parameters, b.parameters);
   visit(a.settings, b.settings);
   visit(a.axes, b.axes);
+  visit(a.meshes, b.meshes);
+  visit(a.dists, b.dists);
   visit(a.labels, b.labels);
   visit(a.regions, b.regions);
   visit(a.results, b.results);
@@ -45,13 +47,16 @@ struct Frozen {
   FrozenTable<Argument, Others> parameters;
   FrozenTable<SettingRecord, Others> settings;
   FrozenTable<std::string_view, Others> axes;
+  FrozenTable<MeshRecord, Others> meshes;
+  FrozenTable<Dist, Others> dists;
   FrozenTable<std::string_view, Others> labels;
   FrozenTable<ForcedRegion, Others> regions;
   FrozenTable<Id, Others> results;
+  ShardingFault fault;
   int longest_other = 0;
 
   template <class Source>
-  constexpr explicit Frozen(const Source& source) {
+  constexpr explicit Frozen(const Source& source) : fault(source.fault) {
     nodes.assign(source.nodes);
     zip_side_tables(*this, source, [this](auto& table, const auto& from) {
       table.assign(from);
@@ -73,19 +78,33 @@ struct Frozen {
   }
 };
 
-/// A model's graph, as a constant. Sizes are known only after the passes have run, so they run once into
-/// ample room, and again only for a graph that outgrows it.
-template <auto Model, bool Trains>
-struct FrozenModel {
-  static constexpr Frozen<1024, 128> ample{build_graph<Model>(Trains)};
+/// What `Maker::make()` returns, as a constant. Sizes are known only after the passes have run, so they run
+/// once into ample room, and again only for a graph that outgrows it.
+template <class Maker>
+struct Freezer {
+  static constexpr Frozen<1024, 128> ample{Maker::make()};
   using Exact = Frozen<ample.nodes.size(), ample.longest_other>;
   static constexpr Exact graph = [] {
     if constexpr (ample.is_whole()) {
       return Exact(ample);
     } else {
-      return Exact(build_graph<Model>(Trains));
+      return Exact(Maker::make());
     }
   }();
+};
+
+template <auto Model, bool Trains>
+struct Recorder {
+  static constexpr Graph make() { return build_graph<Model>(Trains); }
+};
+
+/// A model's graph with its annotations, which is what bind starts from.
+template <auto Model, bool Trains>
+struct FrozenModel {
+  static constexpr const auto& graph = Freezer<Recorder<Model, Trains>>::graph;
+
+  static_assert(
+      check_sharding<graph.fault.kind, Name<graph.fault.op.size() + 1>(graph.fault.op), graph.fault.line>());
 
   static constexpr ForcedRegion refused = [] {
     for (Id id = 0; id < graph.regions.size(); ++id) {
@@ -97,5 +116,14 @@ struct FrozenModel {
   static_assert(check_region<refused.obstacle, Name<refused_dim.size() + 1>(refused_dim),
                              Name<refused.op.size() + 1>(refused.op), refused.line>());
 };
+
+/// The same graph on a mesh whose axes all have several ranks, with the settings' defaults.
+template <auto Model, bool Trains>
+struct Distributor {
+  static constexpr Graph make() { return distributed(FrozenModel<Model, Trains>::graph.thaw()); }
+};
+
+template <auto Model, bool Trains>
+using DistributedModel = Freezer<Distributor<Model, Trains>>;
 
 }  // namespace tgraph::detail

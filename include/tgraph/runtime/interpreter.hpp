@@ -4,55 +4,63 @@
 
 #include <tgraph/comm/verdict.hpp>
 #include <tgraph/plan/estimate.hpp>
+#include <tgraph/runtime/exchange.hpp>
 #include <tgraph/runtime/launch.hpp>
 #include <tgraph/runtime/updater.hpp>
+#include <tgraph/shard/collectives.hpp>
 
 namespace tgraph::detail {
 
-/// All that a run reads and writes outside its arena.
+/// What a program is bound to.
 struct Surroundings {
-  std::span<const RawView> inputs;
-  const WeightStore* weights = nullptr;
-  const Updater* updater = nullptr;
-  AnyRule rule;
-  Communicator* communicator = nullptr;
-  Executor* executor = nullptr;
-  MeshPosition mesh;
-  Index step = 1;
-  std::uint64_t seed = 0;
+  const WeightStore& weights;
+  const Topology& topology;
+  Communicator* communicator;
+  Executor& executor;
+  std::uint64_t seed;
 };
 
-inline Group group_along(const MeshPosition& mesh, int axis) {
-  Index stride = 1;
-  for (int later = axis + 1; later < max_axes; ++later) stride *= mesh.size[later];
-  return {static_cast<int>(stride), static_cast<int>(mesh.size[axis])};
-}
+/// What one run is given.
+struct Run {
+  std::span<const RawView> inputs;
+  const Updater* updater = nullptr;
+  AnyRule rule;
+  Index step = 1;
+};
 
 class Interpreter {
  public:
-  explicit Interpreter(const Lowered& plan)
-      : graph_(plan.graph()), storage_(plan.storage()), blocks_(plan.blocks()), steps_(graph_.size()) {
+  Interpreter(const Lowered& plan, const Surroundings& around)
+      : graph_(plan.graph()),
+        storage_(plan.storage()),
+        around_(around),
+        rank_(around.communicator == nullptr ? 0 : around.communicator->rank()),
+        blocks_(plan.blocks()),
+        steps_(graph_.size()),
+        ranges_(plan.ranges()),
+        fullest_(plan.ranges()),
+        exchanger_(graph_, ranges_, around.topology, around.communicator, around.executor) {
     arena_ = Memory(lay_out(blocks_), "the activations");
     for (Id id = 0; id < graph_.size(); ++id) {
       steps_[id].rule = rule_of(graph_, id);
       steps_[id].kernel = plan.kernel(id);
+      steps_[id].here = around.topology.holds(graph_[id].mesh, rank_);
       may_fail_ = may_fail_ || steps_[id].rule.indexed != none;
       const Role role = graph_[id].op->role;
-      if ((role == Role::stack || role == Role::total) && !storage_[id].hosts)
-        steps_[graph_[id].in[0]].exits.add(id);
+      const bool copies = (role == Role::stack || role == Role::total) && !storage_[id].hosts;
+      if (copies && steps_[id].here) steps_[graph_[id].in[0]].exits.add(id);
     }
     for (Id b = storage_.buffers().size(); b < blocks_.size(); ++b)
       steps_[blocks_[b].first].scratch = blocks_[b];
-    ranges_ = plan.ranges();
   }
 
-  [[nodiscard]] const Graph& graph() const { return graph_; }
   [[nodiscard]] const Memory& arena() const { return arena_; }
 
-  void run(const GlobalSizes& sizes, const Surroundings& around) {
-    around_ = around;
-    ranges_.reset(graph_, sizes, around.mesh);
-    verdict_.start(may_fail_ ? around.communicator : nullptr);
+  void run(const GlobalSizes& sizes, const Run& run) {
+    run_ = run;
+    ranges_.reset(graph_, sizes, around_.topology.position(rank_));
+    fullest_.reset(graph_, sizes, around_.topology.fullest());
+    verdict_.start(may_fail_ ? around_.communicator : nullptr);
     run_scope(top_scope);
     verdict_.reach();
   }
@@ -64,6 +72,7 @@ class Interpreter {
   struct Step {
     Rule rule;
     const Kernel* kernel = nullptr;
+    bool here = true;  // whether this rank is in the node's mesh
     Block scratch;
     Table<Id> exits;  // the stacks and totals that take a copy of this node in each pass
   };
@@ -76,8 +85,10 @@ class Interpreter {
         continue;
       }
       const Id loop = graph_.child_toward(scope, graph_[id].scope);
-      for (Index pass = 0, passes = ranges_.passes(graph_, loop); pass < passes; ++pass) {
+      // Every rank makes the fullest one's passes, some of them empty, so that their collectives meet.
+      for (Index pass = 0, passes = fullest_.passes(graph_, loop); pass < passes; ++pass) {
         ranges_.set_pass(graph_, loop, pass);
+        fullest_.set_pass(graph_, loop, pass);
         run_scope(loop);
       }
       id = storage_.spans().last[loop];
@@ -90,17 +101,27 @@ class Interpreter {
     if (home.sink != none) return place_in(home.sink, home.operand);
     switch (node.op->role) {
       case Role::input:
-        return around_.inputs[static_cast<std::size_t>(node.attrs.index)];
+        return piece_in(run_.inputs[static_cast<std::size_t>(node.attrs.index)], {}, node);
       case Role::parameter:
-        return around_.weights->view(node.attrs.index);
+        return piece_in(around_.weights.view(node.attrs.index),
+                        around_.weights.layout.slots()[node.attrs.index].offsets, node);
       case Role::gradient:
-        return around_.updater->gradient(node.attrs.index);
+        return run_.updater->gradient(node.attrs.index);
       default:
         break;
     }
     if (Storage::borrows(node.op->role))
       return viewed(view_of(node.in[0]), graph_, ranges_, node, steps_[id].rule);
     return dense_view(arena_.data() + blocks_[home.buffer].offset, node.dtype, ranges_.extents(node.shape));
+  }
+
+  /// The node's piece of a tensor, of which `stored` has at least that much, from `offsets` on.
+  [[nodiscard]] RawView piece_in(RawView stored, const Extents& offsets, const NodeRecord& node) const {
+    for (int p = 0; p < node.shape.size(); ++p) {
+      stored.advance(p, ranges_[node.shape[p]].offset - (offsets.empty() ? 0 : offsets[p]));
+      stored.sizes[p] = ranges_[node.shape[p]].size;
+    }
+    return stored;
   }
 
   /// The part of the memory of `sink` that an operand of it fills, with that operand's dimensions.
@@ -125,15 +146,19 @@ class Interpreter {
     const NodeRecord& node = graph_[id];
     const RawView from = view_of(node.in[operand]);
     if (node.op->role == Role::stack) {
-      cpu::copy_view(from, place_in(id, operand), accumulate, *around_.executor);
+      cpu::copy_view(from, place_in(id, operand), accumulate, around_.executor);
     } else {
       cpu::copy_view(view_through(steps_[id].rule, ranges_, from, operand, the_result, node.shape),
-                     view_of(id), accumulate, *around_.executor);
+                     view_of(id), accumulate, around_.executor);
     }
   }
 
   void execute(Id id) {
     const NodeRecord& node = graph_[id];
+    if (node.op->role == Role::collective) return all_reduce(id);
+    if (node.op->role == Role::exchange) return exchange(id);
+    if (node.op->role == Role::update) verdict_.reach();
+    if (!steps_[id].here) return;
     switch (node.op->role) {
       case Role::compute:
         return verdict_.attempt([&] { compute(id); });
@@ -152,15 +177,20 @@ class Interpreter {
       case Role::next:
         if (!storage_[id].hosts) hand_over(id, 1, false);
         return;
-      case Role::collective:
-        return all_reduce(id);
+      case Role::share:
+        return share(id);
+      case Role::reshape: {
+        const RawView from = view_of(node.in[0]);
+        return cpu::copy_view(from, dense_view(view_of(id).data, node.dtype, from.sizes), false,
+                              around_.executor);
+      }
       case Role::norm:
-        scalar(id) = around_.updater->square_norm(node.attrs.index, *around_.executor);
+        scalar(id) = run_.updater->square_norm(node.attrs.index, static_cast<unsigned>(node.attrs.value),
+                                               around_.executor);
         return;
       case Role::update:
-        verdict_.reach();
-        return around_.updater->update(node.attrs.index, around_.rule, around_.step, scalar(node.in[1]),
-                                       *around_.executor);
+        return run_.updater->update(node.attrs.index, run_.rule, run_.step, scalar(node.in[1]),
+                                    around_.executor);
       default:
         return;  // views, and memory that others fill
     }
@@ -172,8 +202,8 @@ class Interpreter {
     const Step& step = steps_[id];
     Call call;
     call.nest.accumulate = adds(id);
-    call.key = random_bits(around_.seed, static_cast<std::uint64_t>(around_.step));
-    call.executor = around_.executor;
+    call.key = random_bits(around_.seed, static_cast<std::uint64_t>(run_.step));
+    call.executor = &around_.executor;
     call.scratch = arena_.data() + step.scratch.offset;
     call.scratch_bytes = step.scratch.bytes;
     launch(
@@ -181,24 +211,48 @@ class Interpreter {
         view_of(id));
   }
 
-  void all_reduce(Id id) const {
+  void share(Id id) const {
     const Attributes& attrs = graph_[id].attrs;
-    const Group ranks = group_along(around_.mesh, attrs.index);
-    const int group = bucket_group(graph_, id);
-    if (group != none) return around_.updater->all_reduce(group, *around_.communicator, ranks);
-    const RawView view = view_of(id);
-    around_.communicator->all_reduce(ranks, view.data, view.count(), view.dtype, attrs.reduction);
+    const bool mine =
+        attrs.axis == none || static_cast<double>(ranges_.mesh().coordinate[attrs.axis]) == attrs.value;
+    if (!adds(id) && (!mine || attrs.position != none)) {
+      cpu::fill_view(view_of(id), attrs.reduction == Reduction::product ? 1 : 0, around_.executor);
+    }
+    if (mine) cpu::copy_view(view_of(graph_[id].in[0]), place_in(id, 0), adds(id), around_.executor);
   }
 
-  Graph graph_;
-  Storage storage_;
+  void all_reduce(Id id) const {
+    const NodeRecord& node = graph_[id];
+    const bool here = steps_[id].here;
+    if (const int group = bucket_group(graph_, id); group != none) {
+      return run_.updater->all_reduce(group, *around_.communicator,
+                                      group_along(around_.topology, node.attrs.axis), here);
+    }
+    if (here && !storage_[id].hosts) hand_over(id, 0, false);
+    const RawView view = view_of(id);
+    detail::all_reduce(here ? &view : nullptr, node, around_.topology, *around_.communicator);
+  }
+
+  void exchange(Id id) {
+    const NodeRecord& node = graph_[id];
+    const bool sends = around_.topology.holds(graph_.dists[node.attrs.from].mesh, rank_);
+    exchanger_.run(node, sends ? view_of(node.in[0]) : RawView{}, steps_[id].here ? view_of(id) : RawView{},
+                   adds(id), arena_.data() + steps_[id].scratch.offset);
+  }
+
+  const Graph& graph_;
+  const Storage& storage_;
+  Surroundings around_;
+  int rank_;
   Table<Block> blocks_;
   Table<Step> steps_;
   Memory arena_;
   Ranges ranges_;
+  Ranges fullest_;
+  Exchanger exchanger_;
   bool may_fail_ = false;  // only a look-up can, on an index out of range
   Verdict verdict_;
-  Surroundings around_;
+  Run run_;
 };
 
 }  // namespace tgraph::detail

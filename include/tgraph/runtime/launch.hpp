@@ -22,7 +22,7 @@ inline RawView viewed(const RawView& operand, const Graph& graph, const Ranges& 
 template <class ViewOf>
 void launch(const Kernel& kernel, Call call, const Graph& graph, const Ranges& ranges, const NodeRecord& node,
             const Rule& rule, const ViewOf& view_of, const RawView& out) {
-  if (node.op->sparse && !std::exchange(call.nest.accumulate, true)) cpu::clear_view(out, *call.executor);
+  if (node.op->sparse && !std::exchange(call.nest.accumulate, true)) cpu::fill_view(out, 0, *call.executor);
   Extents strides[max_operands + 1];
   for (int i = 0; i < node.in.size(); ++i) {
     const RawView operand = view_of(node.in[i]);
@@ -35,7 +35,8 @@ void launch(const Kernel& kernel, Call call, const Graph& graph, const Ranges& r
   call.indexed = rule.indexed;
   call.key = random_bits(call.key, static_cast<std::uint64_t>(node.attrs.index));
   if (node.op->is_constant) {
-    call.value = node.attrs.dim != none     ? static_cast<double>(ranges[node.attrs.dim].global)
+    call.value = node.attrs.axis != none    ? static_cast<double>(ranges.mesh().size[node.attrs.axis])
+                 : node.attrs.dim != none   ? static_cast<double>(ranges[node.attrs.dim].global)
                  : node.attrs.index != none ? graph.settings[node.attrs.index].value
                                             : node.attrs.value;
   }

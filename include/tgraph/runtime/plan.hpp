@@ -2,17 +2,10 @@
 #pragma once
 
 #include <string>
-#include <tgraph/core/dtype.hpp>
+#include <tgraph/core/collective.hpp>
 #include <vector>
 
 namespace tgraph {
-
-struct Collective {
-  std::string kind;  // "all_reduce"
-  std::string axis;
-  std::string of;   // what it combines, in words
-  Index bytes = 0;  // in a step, on the fullest rank
-};
 
 /// Sizes are those of the fullest rank.
 struct Plan {

@@ -27,8 +27,8 @@ class BoundModel {
   using Source = FrozenModel<Model, Trains>;
 
   BoundModel(std::shared_ptr<const WeightStore> weights, const Options& options, int slots)
-      : bound_(std::make_unique<Bound>(Source::graph.thaw(), Lifted<Source>::kernels(), std::move(weights),
-                                       options, slots)) {}
+      : bound_(std::make_unique<Bound>(Source::graph.thaw(), KernelTable<Source>::kernels(),
+                                       std::move(weights), options, slots)) {}
 
   template <class... Views>
   void run(AnyRule rule, const Views&... inputs) {
@@ -108,6 +108,47 @@ class Trainer<Loss, Rule, std::tuple<Inputs...>> : public detail::BoundModel<Los
  private:
   Rule rule_;
 };
+
+/// Zero weights, of which each rank stores only the pieces that `Model`'s annotations give it on the mesh.
+/// It reads the options' sizes, mesh and communicator.
+template <auto Model>
+detail::WeightsOf<Model> weights_for(const Options& options) {
+  using namespace detail;
+  const Graph graph = FrozenModel<Model, false>::graph.thaw();
+  const Topology topology(graph, options.mesh, ranks_of(options));
+  return WeightAccess::make<WeightsOf<Model>>(std::make_shared<WeightStore>(
+      graph, sizes_of_launch(graph, topology), options.sizes, topology, rank_of(options)));
+}
+
+namespace detail {
+
+template <class Source>
+Plan plan_without_ranks(const Options& options, int slots) {
+  const Graph graph = Source::graph.thaw();
+  Index ranks = 1;
+  for (int axis = 0; !graph.axes.empty() && axis < graph.meshes[0].axes.size(); ++axis) {
+    const auto size = options.mesh.axes().find(std::string(graph.axes[axis]));
+    if (size != options.mesh.axes().end()) ranks *= size->second;
+  }
+  const Topology topology(graph, options.mesh, static_cast<int>(ranks));
+  return Preparation(graph, KernelTable<Source>::kernels(), topology, sizes_of_launch(graph, topology),
+                     options, threads_for(options), slots)
+      .plan();
+}
+
+}  // namespace detail
+
+/// The plan that `bind` would make on the options' mesh, however large, with no weights, memory or ranks.
+/// The options' sizes must include those of the parameters.
+template <auto Model>
+Plan plan_for(const Options& options) {
+  return detail::plan_without_ranks<detail::FrozenModel<Model, false>>(options, detail::none);
+}
+
+template <auto Loss, UpdateRule Rule>
+Plan plan_for(const Rule& /*optimizer*/, const Options& options) {
+  return detail::plan_without_ranks<detail::FrozenModel<Loss, true>>(options, Rule::slots);
+}
 
 /// Plans a model for the given sizes, mesh and budget, and takes all the memory that it will use.
 template <auto Model>

@@ -4,6 +4,7 @@
 #include <tgraph/flow/forced.hpp>
 #include <tgraph/graph/verify.hpp>
 #include <tgraph/optim/fuse.hpp>
+#include <tgraph/shard/faults.hpp>
 
 namespace tgraph::detail {
 
@@ -65,17 +66,27 @@ constexpr A declare_argument(Context& context) {
   }
 }
 
-/// Makes the program of a recorded context: for training, the loss is its first result.
+/// Completes a recorded graph, which still has its annotations: for training, the loss is its first result.
 constexpr Graph finish_graph(Context& context, bool training) {
   Graph& graph = context.graph;
   find_obstacles(graph);
+  fold_annotations(graph);
   if (training) add_training(context);
   tidy(graph);
-  propagate(graph);
+  verify(graph);
+  graph.fault = find_sharding_fault(graph);
+  return std::move(graph);
+}
+
+/// The program that each rank runs. Placements along the axes that have a bit in `idle` are dropped.
+constexpr Graph distributed(const Graph& recorded, unsigned idle = 0) {
+  Context context{recorded};
+  Graph& graph = context.graph;
+  propagate(graph, idle);
   fuse_updates(context);
   deliver_results(graph);
   tidy(graph);
-  verify(graph);
+  verify_distributed(graph);
   return std::move(graph);
 }
 

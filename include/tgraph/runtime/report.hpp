@@ -3,27 +3,9 @@
 
 #include <tgraph/plan/planner.hpp>
 #include <tgraph/runtime/plan.hpp>
-#include <tgraph/runtime/updater.hpp>
+#include <tgraph/shard/collectives.hpp>
 
 namespace tgraph::detail {
-
-inline std::vector<Collective> collectives_of(const Lowered& plan, const Updater* updater) {
-  const Graph& graph = plan.graph();
-  std::vector<Collective> found;
-  for (Id id = 0; id < graph.size(); ++id) {
-    const NodeRecord& node = graph[id];
-    if (node.op->role != Role::collective) continue;
-    const int group = bucket_group(graph, id);
-    Index bytes = group == none ? plan.ranges().bytes(node) : updater->group_bytes(group);
-    for (Id loop = node.scope; loop != top_scope; loop = graph.scopes[loop].parent) {
-      bytes *= plan.ranges().passes(graph, loop);
-    }
-    const std::string of =
-        group == none ? text(name_of(node.dtype), shape_text(graph, node.shape)) : "gradients";
-    found.push_back({std::string(node.op->name), std::string(graph.axes[node.attrs.index]), of, bytes});
-  }
-  return found;
-}
 
 /// `seq by 128 of 1024`, in the units in which the loop cuts.
 inline std::string loop_text(const Lowered& plan, Id loop) {
@@ -50,10 +32,15 @@ inline std::string summary_of(const Plan& plan, const Lowered& lowered) {
     loops += text(loops.empty() ? "" : ", ", loop_text(lowered, loop));
   if (!loops.empty()) out += text("chunk loops: ", loops, "\n");
   if (plan.extra_work >= 0.005) out += text("extra work: about ", std::lround(100 * plan.extra_work), "%\n");
+  std::map<std::string, std::pair<int, Index>> kinds;
   for (const Collective& collective : plan.collectives) {
-    out += text(collective.kind, " over ", collective.axis, ": ", collective.of, ", ",
-                bytes_text(collective.bytes), "\n");
+    auto& [count, bytes] =
+        kinds[text(collective.kind, collective.axis.empty() ? "" : " over ", collective.axis)];
+    ++count;
+    bytes += collective.bytes;
   }
+  for (const auto& [kind, total] : kinds)
+    out += text(kind, ": ", bytes_text(total.second), " a step, in ", total.first, " places\n");
   return out;
 }
 

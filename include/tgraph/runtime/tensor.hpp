@@ -15,7 +15,7 @@ Index checked_count(const std::array<Index, sizeof...(Ds)>& sizes) {
   constexpr std::array<DimSpec, sizeof...(Ds)> dims = {Ds::spec...};
   Index count = 1;
   for (std::size_t p = 0; p < dims.size(); ++p) {
-    if (sizes[p] < 1 || (dims[p].fixed != 0 && dims[p].fixed != sizes[p])) {
+    if (sizes[p] < (dims[p].is_local ? 0 : 1) || (dims[p].fixed != 0 && dims[p].fixed != sizes[p])) {
       fail("tgraph: a tensor gives ", dims[p].name, " the size ", sizes[p], "; it must be ",
            dims[p].fixed == 0 ? "at least 1" : text(dims[p].fixed), ".");
     }

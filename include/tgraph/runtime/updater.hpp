@@ -47,26 +47,30 @@ class Updater {
     Marks decays(graph.parameters.size());
     for (int i = 0; i < decays.size(); ++i) decays[i] = static_cast<char>(layout.slots()[i].is_matrix());
     for (const std::string& name : no_decay) decays[weights.find(name)] = false;
+    const Marks never(decays.size());
     for (const Argument& parameter : graph.parameters) {
+      if (parameter.group == none) continue;
       while (groups_.size() <= parameter.group) groups_.add({});
-      if (parameter.group == none || !groups_[parameter.group].runs.empty()) continue;
-      const DType dtype = parameter.dtype;
-      groups_[parameter.group] = {dtype, layout.segments(graph, parameter.group, Marks(decays.size())),
-                                  layout.segments(graph, parameter.group, decays)};
-      if (gradients_[dtype].size() > 0) continue;
+      const auto peers = [&](bool cut_alike) {
+        Marks chosen;
+        for (const Argument& other : graph.parameters) {
+          chosen.add(static_cast<char>(other.group == parameter.group &&
+                                       (!cut_alike || other.shards == parameter.shards)));
+        }
+        return chosen;
+      };
+      Members& group = groups_[parameter.group];
+      if (!group.runs_by_shards.contains(parameter.shards))
+        group.runs_by_shards[parameter.shards] = layout.segments(peers(true), never);
+      if (!group.runs.empty()) continue;
+      const DType dtype = group.dtype = parameter.dtype;
+      group.runs = layout.segments(peers(false), never);
+      group.segments = layout.segments(peers(false), decays);
+      if (gradients_[dtype].data() != nullptr) continue;
       // Padding stays zero, so the passes can run across it.
       gradients_[dtype] = Memory::zeros(weights.buffers[dtype].size(), "the gradients");
       state_[dtype] = Memory::zeros(slots * weights.buffers[dtype].size(), "the optimizer's state");
-      bytes_ += gradients_[dtype].size() + state_[dtype].size();
     }
-  }
-
-  [[nodiscard]] Index bytes() const { return bytes_; }
-
-  [[nodiscard]] Index group_bytes(int group) const {
-    Index count = 0;
-    for (const Segment& run : groups_[group].runs) count += run.count;
-    return count * size_of(groups_[group].dtype);
   }
 
   [[nodiscard]] RawView gradient(int parameter) const {
@@ -74,19 +78,20 @@ class Updater {
     return slot.view(gradients_[slot.dtype].data());
   }
 
-  void all_reduce(int group, Communicator& communicator, Group ranks) const {
+  void all_reduce(int group, Communicator& communicator, Group ranks, bool takes_part) const {
     const DType dtype = groups_[group].dtype;
     for (const Segment& run : groups_[group].runs) {
-      communicator.all_reduce(ranks, gradients_[dtype].data() + run.offset * size_of(dtype), run.count, dtype,
-                              Reduction::sum);
+      communicator.all_reduce(ranks, gradients_[dtype].data() + run.offset * size_of(dtype),
+                              takes_part ? run.count : 0, dtype, Reduction::sum);
     }
   }
 
-  [[nodiscard]] double square_norm(int group, Executor& executor) const {
+  /// Of the group's parameters that are cut by the axes in `shards`.
+  [[nodiscard]] double square_norm(int group, unsigned shards, Executor& executor) const {
     const auto norm = [&]<class T>(T /*type*/) {
       double sum = 0;
       const auto* data = reinterpret_cast<const T*>(gradients_[dtype_of<T>].data());
-      for (const Segment& run : groups_[group].runs)
+      for (const Segment& run : groups_[group].runs_by_shards.at(shards))
         sum += cpu::square_norm(data + run.offset, run.count, executor);
       return sum;
     };
@@ -107,6 +112,7 @@ class Updater {
     DType dtype = DType::f32;
     std::vector<Segment> runs;      // as long as they can be
     std::vector<Segment> segments;  // the same elements, cut where decay changes
+    std::map<unsigned, std::vector<Segment>> runs_by_shards;
   };
 
   const WeightStore& weights_;
@@ -114,7 +120,6 @@ class Updater {
   Table<Members> groups_;
   PerDType<Memory> gradients_;
   PerDType<Memory> state_;
-  Index bytes_ = 0;
 };
 
 }  // namespace tgraph::detail

@@ -1,4 +1,4 @@
-// Meshes and placements as types, and `shard_tensor`, which ties a value to them.
+// Meshes and placements as types, and their records in a graph.
 #pragma once
 
 #include <tgraph/ops/loop.hpp>
@@ -12,9 +12,29 @@ struct Axis {
   static constexpr std::string_view axis_name = N.view();
 };
 
+/// The first mesh that a model names holds every rank. Others may hold any of them, and have other axes.
 template <class... Axes>
 struct Mesh {
-  static_assert(sizeof...(Axes) <= detail::max_axes, "tgraph::Mesh: a mesh has at most 4 axes.");
+  static_assert(sizeof...(Axes) <= detail::max_axes, "tgraph::Mesh: a mesh has at most 6 axes.");
+};
+
+/// The ranks of `M` whose coordinate along `A` is `Coordinate`. The axis stays, with size 1.
+template <class M, class A, int Coordinate>
+struct SubMesh {
+  static_assert(Coordinate >= 0, "tgraph::SubMesh: a coordinate cannot be negative.");
+};
+
+/// A dimension with one index for each rank along `A`. Bind gives it its size.
+template <class A>
+struct Along : Dim<detail::suffixed<A::axis_name.size()>(A::axis_name, "_ranks")> {};
+
+/// A rank's own piece of `D`, as a dimension in its own right.
+template <Dimension D>
+struct LocalOf {
+  static constexpr auto name = detail::suffixed<D::spec.name.size()>(D::spec.name, "_local");
+  using Named = detail::Named<name>;
+  static constexpr detail::DimSpec spec{
+      name.view(), detail::key_of(name.view()), name.view(), detail::key_of(name.view()), 0, true};
 };
 
 // Placements: what the ranks along one axis hold of a tensor.
@@ -29,107 +49,145 @@ struct Replicate {};
 /// Each holds a share of every element, and `Combine` of the shares is the value.
 template <class Combine>
 struct Partial {};
-struct Sum {};
-struct Max {};
-struct Min {};
+
+using Sum = std::integral_constant<Reduction, Reduction::sum>;
+using Mean = std::integral_constant<Reduction, Reduction::mean>;
+using Max = std::integral_constant<Reduction, Reduction::max>;
+using Min = std::integral_constant<Reduction, Reduction::min>;
+using Product = std::integral_constant<Reduction, Reduction::product>;
+using Any = std::integral_constant<Reduction, Reduction::any>;
+using All = std::integral_constant<Reduction, Reduction::all>;
 
 namespace detail {
 
-// A graph knows dimensions and axes by name alone, so the types that it is compared with are made of names.
-template <class Dimension>
-struct ShardOf {};
-template <class... Axes>
-struct MeshOf {};
-template <class Mesh, class... Placements>
-struct DistOf {};
-
-template <class P>
-struct ByName {
-  using type = P;
-};
-template <class D>
-struct ByName<Shard<D>> {
-  using type = ShardOf<typename D::Named>;
-};
-template <class... Axes>
-struct ByName<Mesh<Axes...>> {
-  using type = MeshOf<typename Axes::Named...>;
-};
-
-struct Annotate : Op {
-  static constexpr std::string_view name = "shard_tensor";
-  static constexpr Role role = Role::annotation;
-  static constexpr Ref gradient(const Backward& b) { return b.grad; }
-};
-
-/// In place. Its operand is an `Own`, another collective or a bucket of gradients.
-struct AllReduce : Op {
-  static constexpr std::string_view name = "all_reduce";
-  static constexpr Role role = Role::collective;
-};
-
 using AxisNames = InlineVector<std::string_view, max_axes>;
 
-/// `sharded` has the position that each axis cuts, or `none`.
-constexpr Ref annotate(Ref x, const AxisNames& axes, const InlineVector<int, max_axes>& sharded) {
-  Table<std::string_view>& known = x.context->graph.axes;
-  const bool first = known.empty();
-  Attributes attrs;
-  for (int axis = 0; axis < axes.size(); ++axis) {
-    if (axes.find(axes[axis]) != axis) fail("tgraph::shard_tensor: two axes of the mesh have one name.");
-    if (first) {
-      known.add(axes[axis]);
-    } else if (known.size() != axes.size() || known[axis] != axes[axis]) {
-      fail("tgraph::shard_tensor: a model can use only one mesh.");
-    }
-    attrs.sharded[axis] = sharded[axis];
+/// A mesh, as a value that names its axes.
+struct MeshSpec {
+  AxisNames axes;
+  PerAxis fixed = {};  // by place in `axes`
+};
+
+template <class M>
+struct MeshTraits;
+
+template <class... Axes>
+struct MeshTraits<Mesh<Axes...>> {
+  static constexpr MeshSpec spec{{Axes::axis_name...}};
+};
+
+template <class M, class A, int Coordinate>
+struct MeshTraits<SubMesh<M, A, Coordinate>> {
+  static constexpr int place = MeshTraits<M>::spec.axes.find(A::axis_name);
+  static_assert(place != none, "tgraph::SubMesh: the mesh has no such axis.");
+  static constexpr MeshSpec spec = [] {
+    MeshSpec cut = MeshTraits<M>::spec;
+    cut.fixed[std::max(place, 0)] = Coordinate;
+    return cut;
+  }();
+};
+
+/// The mesh's number in the graph, added on first use.
+constexpr int mesh_in(Graph& graph, const MeshSpec& spec) {
+  MeshRecord mesh;
+  int known = 0;
+  for (const std::string_view name : spec.axes) {
+    int axis = 0;
+    while (axis < graph.axes.size() && graph.axes[axis] != name) ++axis;
+    if (mesh.axes.contains(axis)) fail("tgraph: two axes of a mesh have the name ", name, ".");
+    if (axis == max_axes) fail("tgraph: the meshes of a model have at most ", max_axes, " axes together.");
+    axis < graph.axes.size() ? ++known : graph.axes.add(name);
+    mesh.axes.push_back(axis);
   }
-  return emit_from<Annotate>(x, x.shape(), attrs);
+  while (mesh.root < graph.meshes.size() && graph.meshes[mesh.root].axes != mesh.axes) ++mesh.root;
+  if (mesh.root == graph.meshes.size()) {
+    if (known > 0) fail("tgraph: two different meshes share an axis. For a part of a mesh, use SubMesh.");
+    graph.meshes.add(mesh);
+  }
+  for (int place = 0; place < mesh.axes.size(); ++place) mesh.fixed[mesh.axes[place]] = spec.fixed[place];
+  for (int id = 0; id < graph.meshes.size(); ++id) {
+    if (graph.meshes[id].root == mesh.root && graph.meshes[id].fixed == mesh.fixed) return id;
+  }
+  return graph.meshes.add(mesh);
+}
+
+/// One axis's placement, with the dimension by position.
+struct Placed {
+  int sharded = none;
+  Reduction partial = Reduction::none;
+};
+
+constexpr Dist dist_in(Graph& graph, const MeshSpec& spec, const InlineVector<Placed, max_axes>& placements) {
+  Dist dist{mesh_in(graph, spec)};
+  const MeshRecord& mesh = graph.meshes[dist.mesh];
+  for (int place = 0; place < mesh.axes.size(); ++place) {
+    const int axis = mesh.axes[place];
+    if (!mesh.spans(axis)) continue;  // with one rank, all placements are the same
+    dist.sharded[axis] = placements[place].sharded;
+    dist.partial[axis] = placements[place].partial;
+  }
+  return dist;
 }
 
 template <class P>
-struct ShardedDims {
-  static_assert(std::same_as<P, Replicate>, "tgraph::shard_tensor: a placement is a Shard or Replicate.");
-  using type = Dims<>;
-  static constexpr int position(Ref /*x*/) { return none; }
+struct PlacementTraits {
+  static_assert(std::same_as<P, Replicate>, "tgraph: a placement is a Shard, Replicate or a Partial.");
+  using dims = Dims<>;
+  static constexpr Reduction partial = Reduction::none;
 };
 template <class D>
-struct ShardedDims<Shard<D>> {
-  using type = Dims<D>;
-  static constexpr int position(Ref x) { return position_in<D>(x); }
+struct PlacementTraits<Shard<D>> : PlacementTraits<Replicate> {
+  using dims = Dims<D>;
+};
+template <class Combine>
+struct PlacementTraits<Partial<Combine>> : PlacementTraits<Replicate> {
+  static constexpr Reduction partial = Combine::value;
 };
 
-template <class... Axes>
-constexpr AxisNames names_of(Mesh<Axes...> /*mesh*/) {
-  return {Axes::axis_name...};
+template <class... Ps>
+using ShardedDims = decltype((Dims<>{} + ... + typename PlacementTraits<Ps>::dims{}));
+
+/// The placements of a tensor with the dimensions `List`.
+template <class M, class List, class... Ps>
+constexpr Dist dist_of_type(Graph& graph) {
+  const Shape shape = List::shape(graph);
+  [[maybe_unused]] const auto position = [&](const Shape& cut) {
+    return cut.empty() ? none : shape.find(cut[0]);
+  };
+  return dist_in(
+      graph, MeshTraits<M>::spec,
+      {Placed{position(PlacementTraits<Ps>::dims::shape(graph)), PlacementTraits<Ps>::partial}...});
 }
 
-template <class Mesh, class... Placements>
+template <class M, class... Placements>
 constexpr auto check_placements() {
-  constexpr bool one_each = names_of(Mesh{}).size() == sizeof...(Placements);
-  static_assert(one_each, "tgraph::shard_tensor: give one placement for each axis of the mesh.");
+  constexpr bool one_each = MeshTraits<M>::spec.axes.size() == sizeof...(Placements);
+  static_assert(one_each, "tgraph: give one placement for each axis of the mesh.");
   return one_each;
 }
 
-}  // namespace detail
+template <class T, class... Placements>
+constexpr auto check_partials() {
+  [[maybe_unused]] constexpr auto suits = [](Reduction partial) {
+    if (partial == Reduction::none) return true;
+    if (partial == Reduction::mean) return std::floating_point<T>;
+    return std::same_as<T, bool> == (partial == Reduction::any || partial == Reduction::all);
+  };
+  constexpr bool all_suit = (suits(PlacementTraits<Placements>::partial) && ...);
+  static_assert(all_suit,
+                "tgraph: Any and All are for bool, Mean is for floats, and the others are for numbers.");
+  return all_suit;
+}
 
-/// A mesh and a placement for each of its axes: how a tensor is distributed.
-template <class M, class... Placements>
-using DistAttr =
-    detail::DistOf<typename detail::ByName<M>::type, typename detail::ByName<Placements>::type...>;
-
-/// The same value, distributed as stated. Propagation works out the rest of the program, collectives too.
-template <class M, class... Placements, AnyValue V>
-constexpr auto shard_tensor(V x, detail::Where where = detail::Where::current()) {
-  using namespace detail;
-  using Sharded = decltype((Dims<>{} + ... + typename ShardedDims<Placements>::type{}));
-  constexpr AxisNames axes = names_of(M{});
-  const CallSite site(ref_of(x), where);
-  if constexpr (check_placements<M, Placements...>() && check_in_operand<Sharded, typename V::dims>()) {
-    return Access::wrap<V>(annotate(ref_of(x), axes, {ShardedDims<Placements>::position(ref_of(x))...}));
+/// Whether a tensor of `T` with the dimensions `List` can be placed so.
+template <class T, class List, class M, class... Ps>
+constexpr auto check_dist() {
+  if constexpr (check_placements<M, Ps...>()) {
+    return check_in_operand<ShardedDims<Ps...>, List>() && check_partials<T, Ps...>();
   } else {
-    return x;
+    return false;
   }
 }
 
+}  // namespace detail
 }  // namespace tgraph

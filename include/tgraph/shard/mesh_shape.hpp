@@ -1,11 +1,16 @@
-// The sizes that a launch gives the axes of a mesh, and a rank's place among them.
+// The sizes and the ranks that a launch gives the meshes of a model.
 #pragma once
 
 #include <map>
 #include <sstream>
-#include <tgraph/graph/extents.hpp>
+#include <tgraph/core/dtype.hpp>
+#include <tgraph/core/error.hpp>
+#include <vector>
 
 namespace tgraph {
+namespace detail {
+class Topology;
+}
 
 /// Sizes of mesh axes, by name. An axis that is not named has size 1.
 class MeshShape {
@@ -31,6 +36,14 @@ class MeshShape {
     }
   }
 
+  /// Gives the mesh that has `axis` these ranks, in row-major order, instead of all ranks in their order.
+  [[nodiscard]] MeshShape with_ranks(const std::string& axis, std::vector<int> ranks) const {
+    MeshShape shape = *this;
+    shape.ranks_[axis] = std::move(ranks);
+    return shape;
+  }
+
+  /// The product of the sizes.
   [[nodiscard]] Index ranks() const {
     Index count = 1;
     for (const auto& axis : sizes_) count *= axis.second;
@@ -40,40 +53,11 @@ class MeshShape {
   [[nodiscard]] const std::map<std::string, Index>& axes() const { return sizes_; }
 
  private:
+  friend class detail::Topology;
   static constexpr Index most_ranks = Index{1} << 20;
 
   std::map<std::string, Index> sizes_;
+  std::map<std::string, std::vector<int>> ranks_;
 };
 
-namespace detail {
-
-/// Ranks are numbered row-major over the graph's axes. With no sizes given, the first axis takes them all.
-inline MeshPosition position_in_mesh(const Graph& graph, const MeshShape& shape, int rank, int ranks) {
-  MeshPosition mesh;
-  std::string given;
-  for (const auto& [axis, size] : shape.axes()) {
-    const auto* found = std::ranges::find(graph.axes, axis);
-    if (found == graph.axes.end()) {
-      std::string known;
-      for (const std::string_view name : graph.axes) known += text(known.empty() ? "" : ", ", name);
-      fail("tgraph::bind: the model's mesh has no axis '", axis,
-           "'. Its axes: ", known.empty() ? "none" : known, ".");
-    }
-    mesh.size[found - graph.axes.begin()] = size;
-    given += text(given.empty() ? "" : ",", axis, "=", size);
-  }
-  if (given.empty()) {
-    mesh.size[0] = ranks;
-  } else if (shape.ranks() != ranks) {
-    fail("tgraph::bind: the mesh ", given, " needs ", shape.ranks(), " ranks, but ", ranks, " are running.");
-  }
-  Index rest = rank;
-  for (int axis = max_axes - 1; axis >= 0; --axis) {
-    mesh.coordinate[axis] = rest % mesh.size[axis];
-    rest /= mesh.size[axis];
-  }
-  return mesh;
-}
-
-}  // namespace detail
 }  // namespace tgraph

@@ -1,184 +1,267 @@
-// Shard propagation. From a few annotations and the index rules, it makes the program that each rank runs:
-// local shapes, pieces and collectives. Mesh axes are independent, so it takes them one at a time.
+// Shard propagation. From the annotations and the index rules, it makes the program that each rank runs:
+// local shapes, pieces and collectives. Each mesh axis splits at most one factor of a node:
 //
-// Inputs and parameters are whole on every rank, and a node that wants a piece of one takes a view.
+//  1. an annotation, or the parameter that a gradient is for, fixes it;
+//  2. otherwise it is that of the first operand which the axis shards in a way that the rule allows;
+//  3. otherwise it is the piece that all the node's users want, if they agree.
+//
+// Operands that lie otherwise are resharded. A sum stays a Partial through each op that is linear in it,
+// until it has a second user.
 #pragma once
 
-#include <tgraph/graph/tidy.hpp>
-#include <tgraph/shard/mesh.hpp>
+#include <tgraph/shard/mix.hpp>
 
 namespace tgraph::detail {
 
-/// The value of `x` on every rank of `axis`, in memory of its own.
-constexpr Id replicated(Graph& graph, Id x, int axis) {
-  const Reduction partial = graph[x].partial[axis];
-  int position = none;
-  for (int p = 0; p < graph[x].shape.size(); ++p) {
-    if (graph.dims[graph[x].shape[p]].cut.axis == axis) position = p;
-  }
-  if (position != none) {
-    // Shards among zeros add up to the whole.
-    const Id piece = graph[x].shape[position];
-    x = append_after<Pad>(graph, x, {.position = position, .start = {.piece = piece}});
-    graph[x].shape[position] = graph.dims[piece].parent;
-    graph[x].partial[axis] = Reduction::sum;
-  } else if (partial == Reduction::none) {
-    return x;
-  }
-  const Attributes attrs{.index = axis, .reduction = graph[x].partial[axis]};
-  const Id whole = append_after<AllReduce>(graph, append_after<Own>(graph, x), attrs);
-  graph[whole].partial[axis] = Reduction::none;
-  return whole;
-}
-
 class Propagation {
  public:
-  constexpr Propagation(Graph& graph, int axis)
+  constexpr explicit Propagation(Graph& graph)
       : graph_(graph),
-        axis_(axis),
         size_(graph.size()),
         rules_(rules_of(graph)),
-        split_(size_, none),
-        wholes_(size_, none) {}
+        annotated_(annotated_values(graph)),
+        splits_(size_),
+        wishes_(size_),
+        users_(size_),
+        versions_(size_) {}
 
-  constexpr void run() {
+  /// Returns the first forward node that needed a collective, and asked for none.
+  constexpr ShardingFault run() && {
     for (Id id = 0; id < size_; ++id) {
-      const int position = graph_[id].attrs.sharded[axis_];
-      if (position != none) split_[id] = rules_[id].factor_at(the_result, position);
+      for (const Id operand : graph_[id].in) users_[operand] += optimizes(id) ? 0 : 1;
     }
-    while (spread_forward()) {
+    for (int axis = 0; axis < graph_.axes.size(); ++axis) {
+      while (spread_forward(axis)) {
+      }
+      spread_backward(axis);
     }
-    spread_backward();
-    for (Id id = 0; id < size_; ++id) rewrite(id);
+    for (Id id = 0; id < size_; ++id) {
+      if (!optimizes(id)) rewrite(id);
+    }
+    return unasked_;
   }
 
  private:
   static constexpr int no_wish = -2;
+  static constexpr int mixed_wishes = -3;
 
-  [[nodiscard]] constexpr int position(Id id) const { return rules_[id].position_of(split_[id], the_result); }
+  struct Version {
+    Dist dist;
+    Id node = none;
+  };
 
-  // A node splits as its first sharded operand does, if its rule allows. Returns whether a carry took on
-  // the placement of its next value, which its users have yet to see.
-  constexpr bool spread_forward() {
+  /// Fusion replaces these, and reduces the gradients by the bucket.
+  [[nodiscard]] constexpr bool optimizes(Id id) const {
+    return graph_[id].op->role == Role::norm || graph_[id].op->role == Role::update;
+  }
+
+  [[nodiscard]] constexpr bool is_declaration(Id id) const {
+    return graph_[id].op->role == Role::annotation && graph_[id].attrs.from != none &&
+           graph_[id].attrs.to != none;
+  }
+
+  /// Where the axis cuts the node's result, or the operand that it wants.
+  [[nodiscard]] constexpr int position(Id id, int axis, int tensor = the_result) const {
+    if (!is_declaration(id)) return rules_[id].position_of(splits_[id][axis], tensor);
+    return graph_.dists[tensor == the_result ? graph_[id].attrs.to : graph_[id].attrs.from].sharded[axis];
+  }
+
+  [[nodiscard]] constexpr bool spans(Id id, int axis) const {
+    return graph_.meshes[std::max(graph_[id].mesh, 0)].spans(axis);
+  }
+
+  /// For the gradient of an annotation: the annotated value, if the axis splits its node.
+  [[nodiscard]] constexpr Id mirrored(Id id, int axis) const {
+    const Id value = is_op<Mirror>(graph_[id]) ? annotated_[graph_[id].attrs.from] : none;
+    if (value == none || value > id) return none;
+    return splits_[value][axis] != none || position(value, axis) != none ? value : none;
+  }
+
+  [[nodiscard]] constexpr bool is_fixed(Id id, int axis) const {
+    const Role role = graph_[id].op->role;
+    return role == Role::input || role == Role::parameter || role == Role::gradient || optimizes(id) ||
+           fixed_dist(graph_, graph_[id]) != none || mirrored(id, axis) != none || !spans(id, axis);
+  }
+
+  constexpr void follow(Id id, int axis, int tensor, int at) {
+    splits_[id][axis] = at == none ? none : rules_[id].factor_at(tensor, at);
+  }
+
+  /// Returns whether a carry took on the placement of its next value, which its users have yet to see.
+  constexpr bool spread_forward(int axis) {
     bool again = false;
     for (Id id = 0; id < size_; ++id) {
       const NodeRecord& node = graph_[id];
-      if (split_[id] != none || node.op->role == Role::annotation) continue;
-      if (node.op->role == Role::next && split_[node.in[0]] == none && position(node.in[1]) != none) {
-        split_[node.in[0]] = rules_[node.in[0]].factor_at(the_result, position(node.in[1]));
+      if (is_fixed(id, axis)) {
+        const int dist = is_declaration(id) ? none : fixed_dist(graph_, node);
+        if (dist != none) follow(id, axis, the_result, graph_.dists[dist].sharded[axis]);
+        if (mirrored(id, axis) != none) follow(id, axis, the_result, position(mirrored(id, axis), axis));
+        continue;
+      }
+      if (node.op->role == Role::next && splits_[node.in[0]][axis] == none &&
+          position(node.in[1], axis) != none) {
+        follow(node.in[0], axis, the_result, position(node.in[1], axis));
         again = true;
       }
-      for (int i = 0; i < node.in.size() && split_[id] == none; ++i) {
-        if (position(node.in[i]) != none) split_[id] = rules_[id].factor_at(i, position(node.in[i]));
-      }
+      for (int i = 0; i < node.in.size() && splits_[id][axis] == none; ++i)
+        follow(id, axis, i, position(node.in[i], axis));
     }
     return again;
   }
 
-  // A node whose users all want the same piece makes only that piece.
-  constexpr void spread_backward() {
-    Table<int> wish(size_, no_wish);
-    for (const Id result : graph_.results) wish[result] = none;
+  constexpr void spread_backward(int axis) {
+    for (PerAxis& wish : wishes_) wish[axis] = no_wish;
+    for (const Id result : graph_.results) wishes_[result][axis] = none;
     for (Id id = size_ - 1; id >= 0; --id) {
       const NodeRecord& node = graph_[id];
-      if (split_[id] == none && wish[id] >= 0 && may_choose(node.op->role)) {
-        split_[id] = rules_[id].factor_at(the_result, wish[id]);
-      }
-      for (int i = 0; i < node.in.size(); ++i) {
-        const int wanted = rules_[id].position_of(split_[id], i);
-        int& known = wish[node.in[i]];
-        known = known == no_wish || known == wanted ? wanted : none;
+      const bool chooses = node.op->role != Role::carry && node.op->role != Role::last && !is_fixed(id, axis);
+      if (chooses && splits_[id][axis] == none && wishes_[id][axis] >= 0)
+        follow(id, axis, the_result, wishes_[id][axis]);
+      for (int i = 0; i < node.in.size() && !optimizes(id); ++i) {
+        const int wanted = position(id, axis, i);
+        int& wish = wishes_[node.in[i]][axis];
+        wish = wish == no_wish || wish == wanted ? wanted : mixed_wishes;
       }
     }
   }
 
-  static constexpr bool may_choose(Role role) {
-    return role != Role::input && role != Role::parameter && role != Role::annotation &&
-           role != Role::carry && role != Role::last;
+  /// A bit for each operand whose Partial sum along the axis passes through the node.
+  [[nodiscard]] constexpr unsigned passing_shares(Id id, int axis) const {
+    const NodeRecord& node = graph_[id];
+    if (splits_[id][axis] != none || mirrored(id, axis) != none) return 0;
+    unsigned shares = 0;
+    for (int i = 0; i < node.in.size(); ++i) {
+      const NodeRecord& operand = graph_[node.in[i]];
+      bool sum =
+          operand.partial[axis] == Reduction::sum && users_[node.in[i]] == 1 && operand.mesh == node.mesh;
+      for (const Reduction partial : operand.partial)
+        sum = sum && (partial == Reduction::none || partial == Reduction::sum);
+      if (sum) shares |= 1U << static_cast<unsigned>(i);
+    }
+    return passes_shares(node, shares) ? shares : 0;
   }
 
   constexpr void rewrite(Id id) {
-    const Rule& rule = rules_[id];
-    NodeRecord node = graph_[id];
-    unsigned shares = 0;
-    for (int i = 0; i < node.in.size(); ++i) {
-      if (graph_[node.in[i]].partial[axis_] == Reduction::sum) shares |= 1U << static_cast<unsigned>(i);
+    const NodeRecord node = graph_[id];
+    const bool stated = node.op->role == Role::annotation && node.attrs.to != none;
+    Dist result{node.mesh};
+    Dist wanted[max_operands] = {result, result, result};
+    for (int axis = 0; axis < graph_.axes.size(); ++axis) {
+      const unsigned shares = passing_shares(id, axis);
+      result.sharded[axis] = position(id, axis);
+      if (shares != 0) result.partial[axis] = Reduction::sum;
+      if (rules_[id].reduces(splits_[id][axis])) result.partial[axis] = rules_[id].reduction;
+      for (int i = 0; i < node.in.size(); ++i) {
+        wanted[i].sharded[axis] = position(id, axis, i);
+        if ((shares >> static_cast<unsigned>(i) & 1U) != 0) wanted[i].partial[axis] = Reduction::sum;
+      }
     }
-    // A sum stays unreduced for as long as the ops are linear in it.
-    if (split_[id] != none || !passes_shares(node, shares)) shares = 0;
-    for (int i = 0; i < node.in.size(); ++i) {
-      if ((shares >> static_cast<unsigned>(i) & 1U) != 0) continue;
-      node.in[i] = placed(node.in[i], rule.position_of(split_[id], i));
+    if (stated) {
+      result = graph_.dists[node.attrs.to];
+      wanted[0] = is_declaration(id) ? graph_.dists[node.attrs.from] : result;
     }
-    if (shares != 0) node.partial[axis_] = Reduction::sum;
-    if (rule.reduces(split_[id])) node.partial[axis_] = rule.reduction;
-    if (position(id) != none) node.shape[position(id)] = graph_.piece(node.shape[position(id)], {axis_});
-    graph_[id] = node;
+    for (int i = 0; i < node.in.size(); ++i) {
+      const Id first_new = graph_.size();
+      const Id operand = placed(node.in[i], wanted[i]);
+      graph_[id].in[i] = operand;
+      if (!stated || is_declaration(id)) note_collectives(id, first_new);
+    }
+    set_dist(graph_, id, result);
   }
 
-  /// `id`, sharded at `wanted`, or replicated if that is `none`.
-  constexpr Id placed(Id id, int wanted) {
-    if (position(id) == wanted && graph_[id].partial[axis_] == Reduction::none) return id;
-    if (wholes_[id] == none) wholes_[id] = replicated(graph_, id, axis_);
-    return wanted == none ? wholes_[id] : piece_of(graph_, wholes_[id], wanted, {axis_}, graph_[id].scope);
+  constexpr void note_collectives(Id user, Id first_new) {
+    if (unasked_.kind != ShardingFault::Kind::none || graph_[user].site.backward) return;
+    for (Id id = first_new; id < graph_.size(); ++id) {
+      if (!communicates(graph_[id].op->role)) continue;
+      const bool reduces = graph_[id].attrs.reduction != Reduction::none;
+      unasked_ = {reduces ? ShardingFault::Kind::partial_read : ShardingFault::Kind::unasked_collective,
+                  graph_[user].op->name, graph_[user].site.line};
+    }
+  }
+
+  /// The value of `id` with the wanted placement. Users that want the same share one reshard.
+  constexpr Id placed(Id id, const Dist& wanted) {
+    const Dist have = dist_of(graph_.dims.begin(), graph_[id]);
+    if (have == wanted) return id;
+    for (const Version& version : versions_[id]) {
+      if (version.dist == wanted) return version.node;
+    }
+    // One all-reduce serves users that want different pieces of a sum.
+    bool shared = false;
+    for (int axis = 0; axis < graph_.axes.size(); ++axis) {
+      const bool reduces = have.partial[axis] != Reduction::none && wanted.partial[axis] == Reduction::none;
+      shared = shared || (reduces && wishes_[id][axis] == mixed_wishes);
+    }
+    Id source = shared && wanted != without_partials(have) ? placed(id, without_partials(have)) : id;
+    if (graph_[id].op->role == Role::input) {
+      // Every rank is given the whole of it.
+      source = graph_.nodes.add(NodeRecord(graph_[id]));
+      set_dist(graph_, source, {});
+    }
+    const Id node = resharded(graph_, source, wanted);
+    versions_[id].add({wanted, node});
+    return node;
   }
 
   Graph& graph_;
-  int axis_;
   int size_;
   Table<Rule> rules_;
-  Table<int> split_;  // the factor of each node that the axis splits
-  Table<Id> wholes_;
+  Table<Id> annotated_;
+  Table<PerAxis> splits_;  // the factor of each node that each axis splits
+  Table<PerAxis> wishes_;  // the position at which all its users want it cut
+  Table<int> users_;
+  Table<Table<Version>> versions_;
+  ShardingFault unasked_;
 };
 
-/// How one rank holds a value along one axis.
-struct Placement {
-  int sharded = none;  // the position that is cut
-  Reduction partial = Reduction::none;
-};
-
-constexpr Placement placement_of(const DimRecord* dims, const NodeRecord& node, int axis) {
-  Placement placement{none, node.partial[axis]};
-  for (int p = 0; p < node.shape.size(); ++p) {
-    for (Id dim = node.shape[p]; dim != none; dim = dims[dim].parent) {
-      if (dims[dim].cut.axis == axis) placement.sharded = p;
-    }
+/// A view stays in an annotation's place, since a loop's exit may rely on one in its scope.
+constexpr void erase_annotation(const Graph& graph, NodeRecord& node) {
+  const Attributes attrs = std::exchange(node.attrs, {});
+  if (is_op<FromSubMesh>(node)) {
+    const int coordinate = graph.meshes[graph.dists[attrs.from].mesh].fixed[attrs.axis];
+    node.op = &op_info<Share>;
+    node.attrs = {.axis = attrs.axis, .value = static_cast<double>(coordinate), .reduction = Reduction::sum};
+  } else if (is_op<DistReshape>(node)) {
+    node.op = &op_info<LocalReshape>;
+  } else {
+    node.op = attrs.from != none && attrs.to != none ? &op_info<Relabel> : &op_info<Arrange>;
   }
-  return placement;
 }
 
-/// Makes the ranks' program of a tidy graph, and erases the annotations. Results stay as they fall.
-constexpr void propagate(Graph& graph) {
-  if (graph.axes.empty()) return;
-  for (int axis = 0; axis < graph.axes.size(); ++axis) {
-    if (axis > 0) tidy(graph);
-    Propagation(graph, axis).run();
+/// Turns a tidy, recorded graph into the ranks' program, which needs a `tidy`. Results stay as they fall.
+/// Placements along the axes that have a bit in `idle` are dropped: one rank holds everything.
+constexpr ShardingFault propagate(Graph& graph, unsigned idle = 0) {
+  if (graph.axes.empty()) return {};
+  for (Dist& dist : graph.dists) {
+    for (int axis = 0; axis < graph.axes.size(); ++axis) {
+      if ((idle >> static_cast<unsigned>(axis) & 1U) == 0) continue;
+      dist.sharded[axis] = none;
+      dist.partial[axis] = Reduction::none;
+    }
   }
-  // A view in the same scope, which a loop's exit may rely on.
   for (NodeRecord& node : graph.nodes) {
-    if (node.op->role != Role::annotation) continue;
-    node.op = &op_info<Arrange>;
-    node.attrs = {};
+    const bool off =
+        is_op<Annotate>(node) && node.attrs.index != none && graph.settings[node.attrs.index].value == 0;
+    if (off) erase_annotation(graph, node);
   }
-  tidy(graph);
+  assign_meshes(graph);
+  const ShardingFault unasked = Propagation(graph).run();
+  for (NodeRecord& node : graph.nodes) {
+    if (node.op->role == Role::annotation) erase_annotation(graph, node);
+  }
+  return unasked;
 }
 
 /// Gives every rank the whole of each result, dense and in memory of its own.
 constexpr void deliver_results(Graph& graph) {
-  for (Id& result : graph.results) {
-    Id whole = result;
-    for (int axis = graph.axes.size() - 1; axis >= 0; --axis) whole = replicated(graph, whole, axis);
-    result = whole == result ? append_after<Own>(graph, result) : whole;
-  }
+  for (Id& result : graph.results) result = append_after<Own>(graph, resharded(graph, result, {0}));
+  for (NodeRecord& node : graph.nodes) node.mesh = std::max(node.mesh, 0);
 }
 
 /// A result as the model made it, before `deliver_results`.
 constexpr Id undelivered(const NodeRecord* nodes, Id id) {
-  for (;; id = nodes[id].in[0]) {
-    const NodeRecord& node = nodes[id];
-    const bool spreads = node.op->sparse && node.attrs.start.piece != none;
-    if (!spreads && node.op->role != Role::own && node.op->role != Role::collective) return id;
-  }
+  while (nodes[id].op->role == Role::own || communicates(nodes[id].op->role)) id = nodes[id].in[0];
+  return id;
 }
 
 }  // namespace tgraph::detail

@@ -1,0 +1,116 @@
+// From global sizes to the piece of each dimension that is at hand.
+#pragma once
+
+#include <tgraph/graph/extents.hpp>
+
+namespace tgraph::detail {
+
+/// A rank's place along each mesh axis.
+struct MeshPosition {
+  Index size[max_axes] = {1, 1, 1, 1, 1, 1};
+  Index coordinate[max_axes] = {};  // all 0: the fullest rank
+};
+
+/// The range of every dimension, on one rank and in the current pass of each loop.
+class Ranges {
+ public:
+  /// Starts over, in the first pass of every loop, whose chunks are the largest.
+  constexpr void reset(const Graph& graph, const GlobalSizes& sizes, const MeshPosition& mesh) {
+    ranges_.assign(graph.dims.size(), {});
+    passes_.assign(graph.scopes.size(), 0);
+    mesh_ = mesh;
+    for (Id id = 0; id < graph.dims.size(); ++id) {
+      const Index global = sizes.of(graph, id);
+      ranges_[id] = {global, 0, global};
+    }
+    cut_pieces(graph);
+  }
+
+  constexpr const Range& operator[](Id dim) const { return ranges_[dim]; }
+  [[nodiscard]] constexpr Index pass(Id loop) const { return passes_[loop]; }
+
+  [[nodiscard]] constexpr const MeshPosition& mesh() const { return mesh_; }
+
+  /// The range of `dim` on another rank.
+  [[nodiscard]] constexpr Range at(const Graph& graph, Id dim, const MeshPosition& mesh) const {
+    const DimRecord& record = graph.dims[dim];
+    if (record.parent != none) return cut(graph, dim, at(graph, record.parent, mesh), mesh);
+    if (record.local_of == none) return ranges_[dim];
+    const Index size = at(graph, record.local_of, mesh).size;
+    return {size, 0, size};
+  }
+
+  constexpr void set_pass(const Graph& graph, Id loop, Index pass) {
+    passes_[loop] = pass;
+    if (graph.scopes[loop].chunk != 0) cut_pieces(graph);
+  }
+
+  /// The size of `dim` in grains, the units in which it can be cut.
+  [[nodiscard]] constexpr Index grains(const Graph& graph, Id dim) const {
+    return ranges_[dim].size / unit(graph, dim);
+  }
+
+  /// At least 1: a loop over an empty shard still has to write its sums.
+  [[nodiscard]] constexpr Index passes(const Graph& graph, Id loop) const {
+    const Scope& scope = graph.scopes[loop];
+    if (scope.chunk == 0) return ranges_[scope.dim].size;
+    return std::max<Index>(1, ceil_div(grains(graph, scope.dim), scope.chunk));
+  }
+
+  [[nodiscard]] constexpr Index start(const Graph& graph, const Start& start) const {
+    Index at = start.constant;
+    if (start.after != none) at += ranges_[start.after].size;
+    if (start.piece != none)
+      at += ranges_[start.piece].offset - ranges_[graph.dims[start.piece].parent].offset;
+    if (start.scan != none) {
+      const Index pass = passes_[start.scan];
+      at += graph.scopes[start.scan].reverse ? passes(graph, start.scan) - 1 - pass : pass;
+    }
+    return at;
+  }
+
+  [[nodiscard]] constexpr Extents extents(const Shape& shape) const {
+    Extents sizes;
+    for (const Id dim : shape) sizes.push_back(ranges_[dim].size);
+    return sizes;
+  }
+
+  [[nodiscard]] constexpr Index elements(const Shape& shape) const {
+    Index count = 1;
+    for (const Id dim : shape) count *= ranges_[dim].size;
+    return count;
+  }
+
+  [[nodiscard]] constexpr Index bytes(const NodeRecord& node) const {
+    return elements(node.shape) * size_of(node.dtype);
+  }
+
+ private:
+  /// A dimension whose size nothing has given yet has no pieces to speak of.
+  [[nodiscard]] constexpr Index unit(const Graph& graph, Id dim) const {
+    const Index grains = ranges_[graph.grain(dim)].global;
+    return grains == 0 ? 1 : std::max<Index>(1, ranges_[graph.dims[dim].extent].global / grains);
+  }
+
+  [[nodiscard]] constexpr Range cut(const Graph& graph, Id dim, Range parent,
+                                    const MeshPosition& mesh) const {
+    const auto [axis, loop] = graph.dims[dim].cut;
+    const Index step = unit(graph, dim);
+    if (axis == none) return piece_of(parent, step, graph.scopes[loop].chunk, passes_[loop]);
+    return piece_of(parent, step, ceil_div(parent.size / step, mesh.size[axis]), mesh.coordinate[axis]);
+  }
+
+  constexpr void cut_pieces(const Graph& graph) {
+    for (Id id = 0; id < graph.dims.size(); ++id) {
+      const DimRecord& dim = graph.dims[id];
+      if (dim.parent != none) ranges_[id] = cut(graph, id, ranges_[dim.parent], mesh_);
+      if (dim.local_of != none) ranges_[id] = at(graph, id, mesh_);
+    }
+  }
+
+  Table<Range> ranges_;
+  Table<Index> passes_;
+  MeshPosition mesh_;
+};
+
+}  // namespace tgraph::detail

@@ -1,0 +1,170 @@
+// Runs an exchange. Every rank can work out every other's block, so each pair of ranks knows, with no talk,
+// the overlap that one sends to the other.
+#pragma once
+
+#include <tgraph/comm/combine.hpp>
+#include <tgraph/comm/communicator.hpp>
+#include <tgraph/cpu/kernels.hpp>
+#include <tgraph/shard/topology.hpp>
+
+namespace tgraph::detail {
+
+class Exchanger {
+ public:
+  Exchanger(const Graph& graph, const Ranges& ranges, const Topology& topology, Communicator* ranks,
+            Executor& executor)
+      : graph_(graph),
+        ranges_(ranges),
+        topology_(topology),
+        ranks_(ranks),
+        executor_(executor),
+        rank_(ranks == nullptr ? 0 : ranks->rank()) {
+    const auto most = static_cast<std::size_t>(topology.ranks());
+    for (auto* list : {&sends_, &receives_}) list->reserve(most);
+    for (auto* list : {&packed_, &arrivals_}) list->reserve(most);
+  }
+
+  /// `source` and `target` count only on the ranks of their meshes. `scratch` has room for the source, and
+  /// for the target once for each share of it.
+  void run(const NodeRecord& node, const RawView& source, const RawView& target, bool accumulate,
+           std::byte* scratch) {
+    node_ = &node;
+    free_ = scratch;
+    for (auto* list : {&sends_, &receives_}) list->clear();
+    for (auto* list : {&packed_, &arrivals_}) list->clear();
+    for (int peer = 0; peer < topology_.ranks(); ++peer) {
+      if (peer != rank_) pack(source, peer);
+    }
+    // By coordinate, not by rank, so that shares combine in the order of an all-reduce.
+    const std::span<const int> order =
+        node.attrs.axis == none ? std::span<const int>() : topology_.ranks_of(node.attrs.axis);
+    for (int place = 0; place < (order.empty() ? topology_.ranks() : std::ssize(order)); ++place) {
+      expect(source, order.empty() ? place : order[static_cast<std::size_t>(place)]);
+    }
+    if (ranks_ != nullptr) ranks_->exchange(sends_, receives_);
+    unpack(target, accumulate);
+  }
+
+ private:
+  /// In global indices.
+  struct Box {
+    Extents offsets, sizes;
+    Index count = 0;
+    friend bool operator==(const Box&, const Box&) = default;
+  };
+
+  struct Parcel {
+    Box box;
+    RawView view;
+  };
+
+  [[nodiscard]] const Shape& source_shape() const { return graph_[node_->in[0]].shape; }
+
+  /// Of the ranks that hold copies, the one in line with the receiver sends.
+  [[nodiscard]] bool serves(int sender, int receiver) const {
+    const Dist& from = graph_.dists[node_->attrs.from];
+    const Dist& to = graph_.dists[node_->attrs.to];
+    if (!topology_.holds(from.mesh, sender) || !topology_.holds(to.mesh, receiver)) return false;
+    const MeshRecord& mesh = graph_.meshes[from.mesh];
+    return std::ranges::all_of(mesh.axes, [&](int axis) {
+      const bool all_needed = from.sharded[axis] != none || from.partial[axis] != to.partial[axis];
+      return !mesh.spans(axis) || all_needed ||
+             topology_.position(sender).coordinate[axis] == topology_.position(receiver).coordinate[axis];
+    });
+  }
+
+  [[nodiscard]] Box overlap(int sender, int receiver) const {
+    Box box;
+    if (!serves(sender, receiver)) return box;
+    box.count = 1;
+    for (int p = 0; p < node_->shape.size(); ++p) {
+      const Range has = ranges_.at(graph_, source_shape()[p], topology_.position(sender));
+      const Range wants = ranges_.at(graph_, node_->shape[p], topology_.position(receiver));
+      box.offsets.push_back(std::max(has.offset, wants.offset));
+      box.sizes.push_back(std::min(has.offset + has.size, wants.offset + wants.size) - box.offsets.back());
+      box.count *= std::max<Index>(box.sizes.back(), 0);
+    }
+    return box;
+  }
+
+  [[nodiscard]] RawView part_of(RawView view, const Shape& shape, const Box& box) const {
+    for (int p = 0; p < shape.size(); ++p) view.advance(p, box.offsets[p] - ranges_[shape[p]].offset);
+    view.sizes = box.sizes;
+    return view;
+  }
+
+  [[nodiscard]] Index bytes(const Box& box) const { return box.count * size_of(node_->dtype); }
+
+  RawView staged(const Box& box) {
+    return dense_view(std::exchange(free_, free_ + bytes(box)), node_->dtype, box.sizes);
+  }
+
+  // Two receivers want the same block or disjoint ones, so each element is packed at most once.
+  void pack(const RawView& source, int receiver) {
+    const Box box = overlap(rank_, receiver);
+    if (box.count == 0) return;
+    auto parcel = std::ranges::find(packed_, box, &Parcel::box);
+    if (parcel == packed_.end()) {
+      parcel = packed_.insert(parcel, {box, staged(box)});
+      cpu::copy_view(part_of(source, source_shape(), box), parcel->view, false, executor_);
+    }
+    sends_.push_back({receiver, parcel->view.data, bytes(box)});
+  }
+
+  void expect(const RawView& source, int sender) {
+    const Box box = overlap(sender, rank_);
+    if (box.count == 0) return;
+    const bool reduces = node_->attrs.reduction != Reduction::none;
+    if (sender == rank_ && !reduces) return arrivals_.push_back({box, part_of(source, source_shape(), box)});
+    const RawView view = arrivals_.emplace_back(Parcel{box, staged(box)}).view;
+    if (sender == rank_) return cpu::copy_view(part_of(source, source_shape(), box), view, false, executor_);
+    receives_.push_back({sender, view.data, bytes(box)});
+  }
+
+  void unpack(const RawView& target, bool accumulate) {
+    for (auto first = arrivals_.begin(); first != arrivals_.end(); ++first) {
+      if (first->box.count == 0) continue;
+      for (auto share = first + 1; share != arrivals_.end() && node_->attrs.reduction != Reduction::none;
+           ++share) {
+        if (share->box != first->box) continue;
+        comm::combiner(node_->dtype, node_->attrs.reduction)(first->view.data, share->view.data,
+                                                             bytes(first->box));
+        share->box.count = 0;
+      }
+      cpu::copy_view(first->view, part_of(target, node_->shape, first->box), accumulate, executor_);
+    }
+  }
+
+  const Graph& graph_;
+  const Ranges& ranges_;
+  const Topology& topology_;
+  Communicator* ranks_;
+  Executor& executor_;
+  int rank_;
+  const NodeRecord* node_ = nullptr;
+  std::byte* free_ = nullptr;
+  std::vector<Transfer> sends_, receives_;
+  std::vector<Parcel> packed_, arrivals_;
+};
+
+inline Group group_along(const Topology& topology, int axis) {
+  return {topology.stride(axis), static_cast<int>(topology.fullest().size[axis]), topology.ranks_of(axis)};
+}
+
+/// `view` is dense. A rank that has no part in it passes none.
+inline void all_reduce(const RawView* view, const NodeRecord& node, const Topology& topology,
+                       Communicator& ranks) {
+  const Group group = group_along(topology, node.attrs.axis);
+  const bool mean = node.attrs.reduction == Reduction::mean;
+  const Index count = view == nullptr ? 0 : view->count();
+  ranks.all_reduce(group, count == 0 ? nullptr : view->data, count, node.dtype,
+                   mean ? Reduction::sum : node.attrs.reduction);
+  if (!mean || count == 0) return;
+  const auto divide = [&]<class T>(T* values) {
+    for (Index i = 0; i < count; ++i) values[i] /= static_cast<T>(group.count);
+  };
+  node.dtype == DType::f32 ? divide(reinterpret_cast<f32*>(view->data))
+                           : divide(reinterpret_cast<f64*>(view->data));
+}
+
+}  // namespace tgraph::detail

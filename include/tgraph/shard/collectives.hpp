@@ -1,0 +1,50 @@
+// The collectives of a distributed graph, and their bytes.
+#pragma once
+
+#include <tgraph/core/collective.hpp>
+#include <tgraph/graph/ranges.hpp>
+#include <tgraph/shard/reshard.hpp>
+
+namespace tgraph::detail {
+
+/// The group whose gradients the node stands for, or `none`.
+constexpr int bucket_group(const Graph& graph, Id id) {
+  while (graph[id].op->role == Role::collective) id = graph[id].in[0];
+  return graph[id].op->role == Role::bucket ? graph[id].attrs.index : none;
+}
+
+/// Whether `dim` is the `Along` of `axis`.
+constexpr bool is_along(std::string_view dim, std::string_view axis) {
+  return dim.starts_with(axis) && dim.substr(axis.size()) == "_ranks";
+}
+
+constexpr Index bucket_bytes(const Graph& graph, const Ranges& ranges, int group) {
+  Index bytes = 0;
+  for (const NodeRecord& node : graph.nodes) {
+    if (node.op->role == Role::gradient && graph.parameters[node.attrs.index].group == group)
+      bytes += ranges.bytes(node);
+  }
+  return bytes;
+}
+
+constexpr std::vector<Collective> collectives_of(const Graph& graph, const Ranges& ranges) {
+  std::vector<Collective> found;
+  for (Id id = 0; id < graph.size(); ++id) {
+    const NodeRecord& node = graph[id];
+    if (!communicates(node.op->role)) continue;
+    const int group = bucket_group(graph, id);
+    Collective collective{.kind = node.op->name, .node = id, .backward = node.site.backward || group != none};
+    if (node.attrs.axis != none) collective.axis = graph.axes[node.attrs.axis];
+    collective.of = group != none ? "gradients" : node.shape.empty() ? "a scalar" : "a tensor";
+    collective.bytes = group == none ? std::max(ranges.bytes(node), ranges.bytes(graph[node.in[0]]))
+                                     : bucket_bytes(graph, ranges, group);
+    for (Id loop = node.scope; loop != top_scope; loop = graph.scopes[loop].parent) {
+      collective.bytes *= ranges.passes(graph, loop);
+      collective.in_repeat = collective.in_repeat || graph.scopes[loop].chunk == 0;
+    }
+    found.push_back(collective);
+  }
+  return found;
+}
+
+}  // namespace tgraph::detail

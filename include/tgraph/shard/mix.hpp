@@ -1,0 +1,114 @@
+// Mix-to-dist: what the annotations of a recorded graph say of its inputs, its parameters and the mesh of
+// each node.
+#pragma once
+
+#include <tgraph/graph/tidy.hpp>
+#include <tgraph/shard/reshard.hpp>
+
+namespace tgraph::detail {
+
+/// Folds each `shard_tensor` on an input or a parameter, or on a layer of one, into its record. If there
+/// are several, the first counts, and the others are reshards.
+constexpr void fold_annotations(Graph& graph) {
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (!is_op<Annotate>(graph[id]) || graph[id].attrs.index != none) continue;
+    Dist dist = graph.dists[graph[id].attrs.to];
+    Id source = graph[id].in[0];
+    for (; graph[source].op->role == Role::each; source = graph[source].in[0]) {
+      for (int& position : dist.sharded.of) position += position == none ? 0 : 1;
+    }
+    const Role role = graph[source].op->role;
+    if (role != Role::parameter && (role != Role::input || dist.mesh != 0)) continue;
+    Argument& argument = (role == Role::input ? graph.inputs : graph.parameters)[graph[source].attrs.index];
+    if (argument.dist == none) argument.dist = graph.dists.add(without_partials(dist));
+  }
+}
+
+/// The Dist that a node has whatever its operands' are, or `none`.
+constexpr int fixed_dist(const Graph& graph, const NodeRecord& node) {
+  switch (node.op->role) {
+    case Role::input:
+      return graph.inputs[node.attrs.index].dist;
+    case Role::parameter:
+    case Role::gradient:
+      return graph.parameters[node.attrs.index].dist;
+    case Role::annotation:
+      return node.attrs.to;
+    default:
+      return none;
+  }
+}
+
+/// For each annotation's Dist, the value that it annotates; `none` if that annotation is gone.
+constexpr Table<Id> annotated_values(const Graph& graph) {
+  Table<Id> values(graph.dists.size(), none);
+  for (Id id = graph.size() - 1; id >= 0; --id) {
+    const NodeRecord& node = graph[id];
+    if (node.op->role == Role::annotation && node.attrs.from == none) values[node.attrs.to] = node.in[0];
+  }
+  return values;
+}
+
+/// Sets the mesh of each node of a tidy graph: the one that its operands are on. Returns the first forward
+/// node whose operands are on two, or `none`. Such a node goes on mesh 0, to which anything can be sent.
+constexpr Id assign_meshes(Graph& graph) {
+  const Table<Id> nexts = nexts_of(graph);
+  const Table<Id> annotated = annotated_values(graph);
+  Marks mixed(graph.size());
+  for (bool again = true; again;) {
+    again = false;
+    for (Id id = 0; id < graph.size(); ++id) {
+      NodeRecord& node = graph[id];
+      const int dist = fixed_dist(graph, node);
+      int mesh = dist == none ? none : graph.dists[dist].mesh;
+      const auto join = [&](Id operand) {
+        const int other = graph[operand].mesh;
+        if (mesh != none && other != none && other != mesh) mixed[id] = true;
+        if (mesh == none) mesh = other;
+      };
+      const Id mirrored = is_op<Mirror>(node) ? annotated[node.attrs.from] : none;
+      if (node.op->role == Role::gradient) {
+        mesh = std::max(mesh, 0);
+      } else if (mirrored != none && graph[mirrored].mesh != none) {
+        mesh = graph[mirrored].mesh;
+      } else if (node.op->role == Role::next) {
+        mesh = graph[node.in[0]].mesh;
+      } else if (dist == none || is_op<Annotate>(node)) {
+        for (const Id operand : node.in) join(operand);
+        if (nexts[id] != none) join(graph[nexts[id]].in[1]);
+        if (mixed[id] && dist == none) mesh = 0;
+      }
+      again = again || mesh != node.mesh;
+      node.mesh = mesh;
+    }
+  }
+  for (Id id = 0; id < graph.size(); ++id) {
+    const Role role = graph[id].op->role;
+    const bool optimizes = role == Role::norm || role == Role::update || graph[id].site.line == 0;
+    if (mixed[id] && !graph[id].site.backward && !optimizes) return id;
+  }
+  return none;
+}
+
+/// The first node that takes a rank's local value for one that all ranks have alike, or `none`.
+constexpr Id find_escaping_local(const Graph& graph) {
+  Marks local(graph.size());
+  for (bool again = true; again;) {
+    again = false;
+    for (Id id = 0; id < graph.size(); ++id) {
+      const NodeRecord& node = graph[id];
+      bool reads_local = false;
+      for (const Id operand : node.in) reads_local = reads_local || local[operand];
+      if (is_op<FromLocal>(node)) continue;
+      const bool global =
+          node.op->role == Role::gradient || (node.op->role == Role::annotation && !is_op<Mirror>(node));
+      if (reads_local && global) return id;
+      local[id] =
+          static_cast<char>(local[id] || reads_local || (is_op<ToLocal>(node) && node.attrs.value != 0));
+      if (local[id] && node.op->role == Role::next && !local[node.in[0]]) local[node.in[0]] = again = true;
+    }
+  }
+  return none;
+}
+
+}  // namespace tgraph::detail
