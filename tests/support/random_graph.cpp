@@ -37,6 +37,7 @@ class Builder {
       : context_(context), features_(features), make_input_(std::move(make_input)), random_(seed) {
     Dims<A, OtherA, B, C, D, BTimesC, APlusD>::shape(context.graph);
     Dims<Layer, Inner>::shape(context.graph);
+    if (features.sub_meshes) mesh_in(context.graph, {{"x", "y"}});  // the first holds every rank
   }
 
   std::vector<Ref> build() {
@@ -128,8 +129,8 @@ class Builder {
   Ref annotated(Ref x) {
     MeshSpec mesh;
     InlineVector<Placed, max_axes> placements;
-    // The whole mesh is named first.
-    const bool moves = features_.sub_meshes && !context_.graph.meshes.empty() && below(2) == 0;
+    
+    const bool moves = features_.sub_meshes && below(2) == 0;
     const bool elsewhere = moves && below(3) == 0;
     for (int axis = 0; axis < (elsewhere ? 1 : features_.axes); ++axis) {
       mesh.axes.push_back(elsewhere ? "other"

@@ -59,7 +59,8 @@ class Backpropagation {
         if (varies_[id] || !is_floating(node.dtype)) continue;
         for (const Id operand : node.in) varies_[id] = static_cast<char>(varies_[id] | varies_[operand]);
         if (varies_[id] && node.op->role == Role::next && !varies_[node.in[0]]) {
-          varies_[node.in[0]] = again = true;
+          varies_[node.in[0]] = true;
+          again = true;
         }
       }
     }

@@ -44,10 +44,9 @@ class Saver {
     const Id end = graph_.size();
     for (Id id = first; id < end; ++id) {
       const Id from = leaves_loop(graph_[id].op->role) ? graph_[id].attrs.loop : graph_[id].scope;
-      for (int i = 0; i < graph_[id].in.size(); ++i) {
-        const Id operand = seen_from(from, graph_[id].in[i]);
-        graph_[id].in[i] = operand;
-      }
+      auto operands = graph_[id].in;  // a copy, since the table grows
+      for (Id& operand : operands) operand = seen_from(from, operand);
+      graph_[id].in = operands;
     }
   }
 

@@ -125,8 +125,8 @@ class RegionSearch {
       if (is_open(seed.node)) reach(seed.node, seed.factor);
       if (queue_.empty()) return false;
     }
-    for (int next = 0; next < queue_.size(); ++next) {
-      const Id id = queue_[next];
+    for (int next = 0; next < queue_.size();) {
+      const Id id = queue_[next++];
       for (int i = 0; i < graph_[id].in.size(); ++i) {
         const Id operand = graph_[id].in[i];
         if (position(id, i) == none || !is_open(operand)) continue;

@@ -105,7 +105,9 @@ constexpr Id find_escaping_local(const Graph& graph) {
       if (reads_local && global) return id;
       local[id] =
           static_cast<char>(local[id] || reads_local || (is_op<ToLocal>(node) && node.attrs.value != 0));
-      if (local[id] && node.op->role == Role::next && !local[node.in[0]]) local[node.in[0]] = again = true;
+      if (!local[id] || node.op->role != Role::next || local[node.in[0]]) continue;
+      local[node.in[0]] = true;
+      again = true;
     }
   }
   return none;
