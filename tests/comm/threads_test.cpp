@@ -37,7 +37,10 @@ TEST_CASE("thread ranks pass the communicator suite") {
   run_ranks(ranks, [&](Communicator& comm) {
     failures[static_cast<std::size_t>(comm.rank())] = test::CommunicatorSuite::run(comm);
   });
-  for (const std::string& failure : failures) CHECK(failure == "");
+  for (const std::string& failure : failures) {
+    CAPTURE(failure);
+    CHECK(failure.empty());
+  }
 }
 
 TEST_CASE("rank 0 alone runs on the caller's thread") {

@@ -129,7 +129,7 @@ class Builder {
   Ref annotated(Ref x) {
     MeshSpec mesh;
     InlineVector<Placed, max_axes> placements;
-    
+
     const bool moves = features_.sub_meshes && below(2) == 0;
     const bool elsewhere = moves && below(3) == 0;
     for (int axis = 0; axis < (elsewhere ? 1 : features_.axes); ++axis) {
