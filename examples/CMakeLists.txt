@@ -47,5 +47,9 @@ set_target_properties(embed_support PROPERTIES UNITY_BUILD ${TGRAPH_UNITY})
 target_compile_options(embed_support PRIVATE $<$<CONFIG:Release>:-O2>)
 tgraph_program(embed SOURCES embed/main.cpp embed/run.cpp LINK embed_support CLI11::CLI11)
 
+tgraph_program(propagate SOURCES propagate/main.cpp)
+# Its graphs have a few nodes each, so optimizing would only slow the build.
+target_compile_options(propagate PRIVATE -O0)
+
 # Flags are parsed once, and optimizing CLI11 takes longer than the rest of its compilation.
 set_source_files_properties(gpt/flags.cpp evoformer/main.cpp embed/main.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -36,7 +36,7 @@ if(TARGET gpt)
   set_tests_properties(gpt_cli PROPERTIES ENVIRONMENT "${mpi_environment}" TIMEOUT 600)
 endif()
 
-foreach(example IN ITEMS embed evoformer)
+foreach(example IN ITEMS embed evoformer moe propagate)
   if(TARGET ${example})
     add_test(NAME ${example}_cli
       COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples/${example}_cli_test.py $<TARGET_FILE:${example}>)
