@@ -22,9 +22,9 @@ inline Index integer(const Json& value, std::string_view what) {
   return value.get<Index>();
 }
 
-inline const Json& list(const Json& value, std::string_view what) {
+inline const Json::array_t& list(const Json& value, std::string_view what) {
   if (!value.is_array()) fail(what, " must be a list.");
-  return value;
+  return value.get_ref<const Json::array_t&>();
 }
 
 inline Integers integers(const Json& values, std::string_view what) {
