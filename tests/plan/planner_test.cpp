@@ -57,7 +57,12 @@ TEST_CASE("random graphs keep their values under a budget, and the least budget 
   int met = 0;
   for (unsigned seed = 0; seed < 300; ++seed) {
     CAPTURE(seed);
-    const tg::detail::Graph graph = support::random_graph(seed, {.dropout = true, .regions = seed % 4 == 0});
+    tg::detail::Graph graph = support::random_graph(seed, {.dropout = true, .regions = seed % 4 == 0});
+    // Nested regions over one dimension would be refused, whatever the budget.
+    const auto nested = [](const tg::detail::ForcedRegion& region) {
+      return region.parent != tg::detail::none;
+    };
+    if (std::ranges::any_of(graph.regions, nested)) graph = support::random_graph(seed, {.dropout = true});
     tg::Plan plain;
     const support::Outputs expected = support::run(graph, {}, &plain);
     const Index least = least_named_by([&] { support::run(graph, {.budget = Budget::bytes(1)}); });

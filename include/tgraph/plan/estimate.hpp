@@ -2,6 +2,7 @@
 // The model's rates are fixed, so that every rank makes the same plan.
 #pragma once
 
+#include <cmath>
 #include <tgraph/lower/arena.hpp>
 
 namespace tgraph::detail {

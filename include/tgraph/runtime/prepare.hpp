@@ -30,11 +30,11 @@ class Preparation {
               const Options& options, int workers, int slots)
       : target_{std::move(fixed), topology.fullest(), kernels, workers} {
     const bool trains = slots != none;
+    apply_settings(graph, options.settings);
     GlobalSizes& sizes = target_.sizes;
     sizes.set(graph, options.sizes);
     sizes.solve(graph);
     for (Id dim = 0; dim < graph.dims.size(); ++dim) sizes.require(graph, dim);
-    apply_settings(graph, options.settings);
     const Index state_bytes = most_state_bytes(graph, topology, slots);
     graph = distributed(graph, topology.idle_axes());
     sizes.extend(graph);
