@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <memory>
+#include <numeric>
 #include <string>
 #include <tgraph/comm/communicator.hpp>
 #include <vector>
@@ -38,6 +41,8 @@ class CommunicatorSuite {
         suite.check_axis({stride, count});
       }
     }
+    suite.check_rank_lists();
+    suite.check_exchanges();
     suite.check_refusals();
     suite.check_many_calls();
     return suite.failures_;
@@ -54,14 +59,26 @@ class CommunicatorSuite {
     if (!holds) failures_ += detail::text("rank ", comm_.rank(), ": ", parts..., "\n");
   }
 
-  /// Found from the definition of a group, in rank order.
+  /// Found from the definition of a group, in the mesh's order. A rank that the mesh lacks is alone.
   [[nodiscard]] std::vector<int> members(Group group) const {
-    const auto elsewhere = [&](int rank) { return rank - rank / group.stride % group.count * group.stride; };
+    const std::vector<int> mesh =
+        group.ranks.empty() ? all_ranks() : std::vector(group.ranks.begin(), group.ranks.end());
+    const Index own = std::ranges::find(mesh, comm_.rank()) - mesh.begin();
+    if (own == std::ssize(mesh)) return {comm_.rank()};
+    const auto elsewhere = [&](Index place) {
+      return place - place / group.stride % group.count * group.stride;
+    };
     std::vector<int> found;
-    for (int rank = 0; rank < comm_.size(); ++rank) {
-      if (elsewhere(rank) == elsewhere(comm_.rank())) found.push_back(rank);
+    for (Index place = 0; place < std::ssize(mesh); ++place) {
+      if (elsewhere(place) == elsewhere(own)) found.push_back(mesh[static_cast<std::size_t>(place)]);
     }
     return found;
+  }
+
+  [[nodiscard]] std::vector<int> all_ranks() const {
+    std::vector<int> ranks(static_cast<std::size_t>(comm_.size()));
+    std::iota(ranks.begin(), ranks.end(), 0);
+    return ranks;
   }
 
   /// Floats are sevenths, whose sum depends on the order; i64s need all their bits.
@@ -74,6 +91,16 @@ class CommunicatorSuite {
       return static_cast<T>(mixed) / 7;
     } else {
       return static_cast<T>(sizeof(T) == 8 ? mixed * ((Index{1} << 44) + 1) : mixed);
+    }
+  }
+
+  /// Integers wrap.
+  template <class T>
+  static T times(T a, T b) {
+    if constexpr (std::floating_point<T>) {
+      return a * b;
+    } else {
+      return static_cast<T>(static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b));
     }
   }
 
@@ -94,12 +121,16 @@ class CommunicatorSuite {
         if (reduction == Reduction::sum) expected = static_cast<T>(expected + share);
         if (reduction == Reduction::max) expected = std::max(expected, share);
         if (reduction == Reduction::min) expected = std::min(expected, share);
+        if (reduction == Reduction::product) expected = times(expected, share);
+        if (reduction == Reduction::any) expected = static_cast<T>(expected != T{} || share != T{});
+        if (reduction == Reduction::all) expected = static_cast<T>(expected != T{} && share != T{});
       }
       wrong += values[i] != expected;
     }
     for (const Index i : {Index{-1}, count}) wrong += values[i] != sample<T>(comm_.rank(), i);
     expect(wrong == 0, wrong, " wrong of ", count, " ", detail::name_of(dtype_of<T>), ", reduction ",
-           static_cast<int>(reduction), ", stride ", group.stride, ", count ", group.count);
+           static_cast<int>(reduction), ", stride ", group.stride, ", count ", group.count, ", listed ranks ",
+           group.ranks.size());
   }
 
   template <class T>
@@ -118,11 +149,11 @@ class CommunicatorSuite {
     comm_.all_reduce(group, &zero, 1, dtype_of<T>, reduction);
     i32 negatives = std::signbit(zero) ? 1 : 0;
     comm_.all_reduce(group, &negatives, 1, DType::i32, Reduction::sum);
-    expect(negatives == 0 || negatives == group.count, "the ranks hold zeros of different signs");
+    expect(negatives == 0 || negatives == std::ssize(ranks), "the ranks hold zeros of different signs");
   }
 
   void check_axis(Group group) {
-    for (const Reduction reduction : {Reduction::sum, Reduction::max, Reduction::min}) {
+    for (const Reduction reduction : {Reduction::sum, Reduction::max, Reduction::min, Reduction::product}) {
       for (const Index count : {0, 1, 17, 5003}) {
         check_values<f32>(group, count, reduction);
         check_values<f64>(group, count, reduction);
@@ -133,6 +164,9 @@ class CommunicatorSuite {
       check_special_floats<f32>(group, reduction);
       check_special_floats<f64>(group, reduction);
     }
+    for (const Reduction reduction : {Reduction::any, Reduction::all}) {
+      for (const Index count : {0, 1, 17, 5003}) check_values<bool>(group, count, reduction);
+    }
     // Several pieces, the last one short.
     if (group.count > 1) check_values<f64>(group, 300'007, Reduction::sum);
     // Shards are uneven, so groups differ in their counts; the first group has nothing.
@@ -141,8 +175,87 @@ class CommunicatorSuite {
 
     i32 largest = std::numeric_limits<i32>::max();
     comm_.all_reduce(group, &largest, 1, DType::i32, Reduction::sum);
-    expect(largest == static_cast<i32>(Index{std::numeric_limits<i32>::max()} * group.count),
+    expect(largest == static_cast<i32>(Index{std::numeric_limits<i32>::max()} * std::ssize(members(group))),
            "a sum must wrap");
+  }
+
+  void check_rank_lists() {
+    std::vector<int> permuted = all_ranks();
+    std::ranges::reverse(permuted);
+    if (permuted.size() > 2) std::swap(permuted[0], permuted[1]);
+    check_mesh(permuted);
+    if (comm_.size() == 1) return;
+    // The two subsets differ in their lists alone, so neither may be taken for the other.
+    for (const int absent : {0, comm_.size() - 1}) {
+      std::vector<int> subset = permuted;
+      std::erase(subset, absent);
+      check_mesh(subset);
+    }
+  }
+
+  /// The mesh as one axis and, if its size is even, as two.
+  void check_mesh(const std::vector<int>& ranks) {
+    const auto check = [&](int stride, int count) {
+      const std::vector<int> copy = ranks;  // a group is known by its ranks, not by where they are stored
+      comm_.prepare({stride, count, copy});
+      check_axis({stride, count, ranks});
+    };
+    const int size = static_cast<int>(ranks.size());
+    check(1, size);
+    if (size > 2 && size % 2 == 0) {
+      check(1, 2);
+      check(2, size / 2);
+    }
+  }
+
+  /// `length(from, to)` is the number of bytes, or -1 for no transfer at all.
+  void check_exchange(const char* name, const auto& length) {
+    constexpr std::byte guard{0xFF};
+    const auto message = [&](int from, int to) {
+      std::vector<std::byte> bytes(static_cast<std::size_t>(length(from, to) + 2), guard);
+      for (Index i = 1; i + 1 < std::ssize(bytes); ++i) {
+        bytes[static_cast<std::size_t>(i)] = static_cast<std::byte>((i + from * 37 + to * 101) % 251);
+      }
+      return bytes;
+    };
+    const int self = comm_.rank();
+    std::vector<std::vector<std::byte>> outboxes(all_ranks().size()), inboxes(outboxes.size());
+    std::vector<detail::Transfer> sends, receives;
+    for (const int peer : all_ranks()) {
+      if (peer == self) continue;
+      const auto i = static_cast<std::size_t>(peer);
+      outboxes[i] = message(self, peer);
+      inboxes[i].assign(static_cast<std::size_t>(length(peer, self) + 2), guard);
+      const auto add = [&](auto& transfers, std::vector<std::byte>& box, Index bytes) {
+        if (bytes >= 0) transfers.push_back({peer, bytes == 0 ? nullptr : box.data() + 1, bytes});
+      };
+      add(sends, outboxes[i], length(self, peer));
+      add(receives, inboxes[i], length(peer, self));
+    }
+    std::ranges::reverse(receives);  // transfers pair up by peer, in any order
+    comm_.exchange(sends, receives);
+    for (const int peer : all_ranks()) {
+      if (peer == self) continue;
+      const auto i = static_cast<std::size_t>(peer);
+      expect(inboxes[i] == message(peer, self), name, " exchange: wrong bytes from rank ", peer);
+      expect(outboxes[i] == message(self, peer), name, " exchange: the bytes for rank ", peer, " changed");
+    }
+  }
+
+  void check_exchanges() {
+    const int ranks = comm_.size();
+    check_exchange("absent", [](int, int) { return -1; });
+    check_exchange("empty", [](int, int) { return 0; });
+    check_exchange("uneven", [](int from, int to) { return (from * 5 + to * 2) % 4 * (97 + from); });
+    check_exchange("one-way", [](int from, int to) { return from < to ? 33 + to : -1; });
+    // Too long for MPI to buffer, so ranks that all sent before receiving would hang.
+    check_exchange("ring", [&](int from, int to) { return to == (from + 1) % ranks ? 300'007 : -1; });
+    // Each rank in turn has nothing, and so may run ahead to the next call.
+    for (int round = 0; round < 24; ++round) {
+      const int idle = round % ranks;
+      check_exchange("partial",
+                     [&](int from, int to) { return from == idle || to == idle ? -1 : 1 + round + from; });
+    }
   }
 
   void check_refusals() {
@@ -155,7 +268,11 @@ class CommunicatorSuite {
     f32 value = 0;
     refuses("negative", all, &value, -1, Reduction::sum);
     refuses("null", all, nullptr, 1, Reduction::sum);
-    refuses("sum, max or min", all, &value, 1, Reduction::none);
+    for (const Reduction reduction : {Reduction::none, Reduction::mean}) {
+      refuses("sum, max, min, product, any or all", all, &value, 1, reduction);
+    }
+    const int lone[] = {0};
+    refuses("not an axis of a mesh of 1 ", {1, 2, lone}, &value, 1, Reduction::sum);
     for (const Group group : {Group{0, 1}, Group{1, 0}, Group{1, all.count + 1}, Group{1 << 16, 1 << 16}}) {
       refuses("not an axis", group, &value, 1, Reduction::sum);
       expect(!error_of([&] { comm_.prepare(group); }).empty(), "prepare took a bad group");

@@ -128,6 +128,27 @@ TEST_CASE("ranks that disagree all get the error, with their buffers untouched")
   }
 }
 
+TEST_CASE("an exchange whose sides differ is an error, and nothing is written") {
+  const Index sent = GENERATE(-1, 3, 5);
+  std::vector<std::byte> inbox(4);
+  const auto body = [&](Communicator& comm) {
+    std::vector<std::byte> outbox(5, std::byte{1});
+    std::vector<detail::Transfer> sends, receives;
+    if (comm.rank() == 0 && sent >= 0) sends.push_back({1, outbox.data(), sent});
+    if (comm.rank() == 1) receives.push_back({0, inbox.data(), 4});
+    comm.exchange(sends, receives);
+  };
+  CHECK_THAT(error_of([&] { run_ranks(2, body); }), ContainsSubstring("what rank 0 sends to rank 1"));
+  CHECK(inbox == std::vector<std::byte>(4));
+}
+
+TEST_CASE("an exchange that meets an all-reduce is an error") {
+  const auto body = [](Communicator& comm) {
+    comm.rank() == 0 ? sum_temporary(comm) : comm.exchange({}, {});
+  };
+  CHECK_THAT(error_of([&] { run_ranks(2, body); }), ContainsSubstring("rank 1 asks for an exchange"));
+}
+
 #ifdef __GLIBC__
 TEST_CASE("a thread that cannot start is an error, and no rank runs") {
   pthread_attr_t usual;
