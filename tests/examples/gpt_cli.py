@@ -15,6 +15,13 @@ from typing import Any, ClassVar
 CONFIG = {"vocab_size": 256, "n_positions": 32, "n_embd": 32, "n_head": 2, "n_layer": 2}
 TEXT = "".join(f"The quick brown fox jumps over {count} lazy dogs.\n" for count in range(12))
 HANG_SECONDS = 120
+# Threads that spin while they wait would starve the tests that run beside this one.
+ENVIRONMENT = {
+    "OMP_WAIT_POLICY": "passive",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    **os.environ,
+}
 
 Words = Sequence[object]
 
@@ -32,10 +39,10 @@ class GptCase(unittest.TestCase):
         self.make_model("model")
         (self.folder / "text.txt").write_text(TEXT)
 
-    def two_processes(self) -> Words:
+    def processes(self, count: int) -> Words:
         if self.mpirun is None:
             self.skipTest("this build has no MPI")
-        return [self.mpirun, "-np", 2]
+        return [self.mpirun, "-np", count]
 
     def make_model(self, name: str, **changes: object) -> str:
         """Writes the folder's config.json, and leaves its other files."""
@@ -62,13 +69,7 @@ class GptCase(unittest.TestCase):
         return subprocess.run(
             [str(word) for word in (*launch, self.program, *words)],
             cwd=self.folder,
-            # Threads that spin while they wait would starve the tests that run beside this one.
-            env={
-                "OMP_WAIT_POLICY": "passive",
-                "OMPI_MCA_mpi_yield_when_idle": "1",
-                "OMPI_MCA_odls_base_sigkill_timeout": "0",
-                **os.environ,
-            },
+            env=ENVIRONMENT,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="backslashreplace",
@@ -88,6 +89,12 @@ class GptCase(unittest.TestCase):
 
     def plan(self) -> Any:
         return json.loads((self.folder / "plan.json").read_text())
+
+    def assert_same_run(self, found: list[dict[str, float]], expected: list[dict[str, float]]) -> None:
+        self.assertEqual(len(found), len(expected))
+        for step, line in enumerate(expected):
+            for key in line.keys() - {"ms"}:
+                self.assertAlmostEqual(found[step][key], line[key], delta=2e-5 * line[key], msg=key)
 
     def refusal(self, cause: str, *words: object, launch: Words = ()) -> str:
         """Expects a failure with one message, which matches the pattern `cause`."""

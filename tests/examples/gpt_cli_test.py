@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 import shutil
+import signal
+import subprocess
 import sys
+import time
 import unittest
 from pathlib import Path
 
-from gpt_cli import TEXT, GptCase, Words, evaluate, generate, train
+from gpt_cli import ENVIRONMENT, HANG_SECONDS, TEXT, GptCase, Words, evaluate, generate, train
 
 
 class Results(GptCase):
-    def assert_same_run(self, found: list[dict[str, float]], expected: list[dict[str, float]]) -> None:
-        self.assertEqual(len(found), len(expected))
-        for step, line in enumerate(expected):
-            for key in line.keys() - {"ms"}:
-                self.assertAlmostEqual(found[step][key], line[key], delta=2e-5 * line[key], msg=key)
-
     def test_each_optimizer_lowers_the_loss(self) -> None:
         for optimizer, rate in {"adamw": 0.01, "adam": 0.01, "sgd": 0.3, "momentum": 0.1}.items():
             with self.subTest(optimizer):
@@ -59,7 +57,7 @@ class Results(GptCase):
         self.assert_same_run(self.log(*words, "--mesh", "dp=2", "--budget", "25%"), self.log(*words))
 
     def test_processes_give_the_results_of_one_rank(self) -> None:
-        launch = self.two_processes()
+        launch = self.processes(2)
         for words, flags in (
             (train("--batch", 1), ["--mesh", "dp=2"]),
             (train("--batch", 15, "--dropout", 0.1), ["--budget", "50%"]),
@@ -72,7 +70,7 @@ class Results(GptCase):
 
     def test_one_process_speaks(self) -> None:
         for words in (["--help"], generate()):
-            self.assertEqual(self.output(*words, launch=self.two_processes()), self.output(*words))
+            self.assertEqual(self.output(*words, launch=self.processes(2)), self.output(*words))
 
     def test_dropout_and_the_seed_change_the_loss(self) -> None:
         losses = {self.log(*train(*flags))[0]["loss"] for flags in ([], ["--dropout", 0.1], ["--seed", 1])}
@@ -109,6 +107,98 @@ class Results(GptCase):
     def test_tokens_are_bytes_without_tokenizer_files(self) -> None:
         ids = self.output("tokenize", "--model", "model", "--text", "text.txt").split()
         self.assertEqual(bytes(map(int, ids)), TEXT.encode())
+
+
+class TensorParallel(GptCase):
+    """Three ranks divide none of the model's 2 heads, 32 columns and 256 tokens."""
+
+    MESHES = (("tp=2", 2), ("tp=3", 3), ("dp=2,tp=2", 4))
+    SEQUENCE = ("--sequence-parallel",)
+    BUDGET = ("--budget", "50%")
+    DROPOUT = ("--dropout", 0.1)
+
+    def check_training(self, mesh: str, layouts: list[Words], *flags: object, launch: Words = ()) -> None:
+        """Compares each layout's steps, and the model that it saves, with those of one rank."""
+        words = train("--batch", 7, "--seq", 31, "--clip", 0.5, "--lr", 0.003, *flags)
+        expected = self.log(*words, "--save", "alone")
+        evaluation = self.log(*evaluate(model="alone"))
+        for layout in layouts:
+            with self.subTest(mesh=mesh, layout=layout, flags=flags):
+                found = self.log(*words, "--mesh", mesh, *layout, "--save", "split", launch=launch)
+                self.assert_same_run(found, expected)
+                plan = self.plan()
+                kinds = {entry["kind"] for entry in plan["collectives"] if entry["axis"] == "tp"}
+                self.assertIn("reduce_scatter" if "--sequence-parallel" in layout else "all_reduce", kinds)
+                if "--budget" in layout:
+                    self.assertLessEqual(plan["activation_bytes"], plan["unchunked_activation_bytes"] / 2)
+                self.assert_same_run(self.log(*evaluate(model="split")), evaluation)
+
+    def test_threads_give_the_results_of_one_rank(self) -> None:
+        for mesh, _ in self.MESHES:
+            for flags in ((), self.DROPOUT):
+                self.check_training(
+                    mesh, [(), self.SEQUENCE, self.BUDGET, self.SEQUENCE + self.BUDGET], *flags
+                )
+
+    def test_processes_give_the_results_of_one_rank(self) -> None:
+        for mesh, ranks in self.MESHES:
+            launch = self.processes(ranks)
+            self.check_training(mesh, [()], launch=launch)
+            self.check_training(mesh, [self.SEQUENCE, self.BUDGET], *self.DROPOUT, launch=launch)
+
+    def test_a_saved_model_evaluates_the_same_on_every_mesh(self) -> None:
+        self.output(*train("--lr", 0.01, "--save", "model"))
+        expected = self.log(*evaluate())
+        for mesh, _ in self.MESHES:
+            for layout in ((), self.SEQUENCE):
+                with self.subTest(mesh=mesh, layout=layout):
+                    self.assert_same_run(self.log(*evaluate("--mesh", mesh, *layout)), expected)
+
+    def test_a_dry_run_plans_for_1024_ranks(self) -> None:
+        words = train(
+            "--batch", 128, "--dry-run", "--plan", "plan.json", model=self.make_model("wide", n_head=8)
+        )
+        self.output(*words)
+        alone = self.plan()
+        printed = self.output(*words, "--mesh", "dp=128,tp=8")
+        self.assertRegex(printed, "activations: .* state: ")
+        self.assertNotIn("loss", printed)
+        for axis in ("dp", "tp"):
+            self.assertIn(f"all_reduce over {axis}", printed)
+        plan = self.plan()
+        self.assertEqual({entry["axis"] for entry in plan["collectives"] if entry["bytes"] > 0}, {"dp", "tp"})
+        self.assertLess(plan["state_bytes"], alone["state_bytes"] / 4)
+        self.assertLess(plan["activation_bytes"], alone["activation_bytes"] / 64)
+
+    def test_a_mesh_must_match_the_processes(self) -> None:
+        for mesh, ranks in (("tp=3", 3), ("dp=2,tp=2", 4)):
+            cause = f"the mesh .*{mesh} needs {ranks} ranks, but 2 are running"
+            self.refusal(cause, *train("--mesh", mesh), launch=self.processes(2))
+
+    def test_a_killed_process_ends_the_job(self) -> None:
+        # Each process leaves its id in a file, and keeps that id as it becomes the program.
+        launch = [*self.processes(2), "sh", "-c", 'echo $$ >>pids && exec "$@"', "sh"]
+        words = train("--mesh", "tp=2", "--log", "log", steps=10**6)
+        log = self.folder / "log"
+        with subprocess.Popen(
+            [str(word) for word in (*launch, self.program, *words)],
+            cwd=self.folder,
+            env=ENVIRONMENT,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+        ) as job:
+            try:
+                deadline = time.monotonic() + HANG_SECONDS
+                while not (log.exists() and log.stat().st_size > 0):
+                    self.assertIsNone(job.poll(), "the job ended before its first step")
+                    self.assertLess(time.monotonic(), deadline, "the job took no step")
+                    time.sleep(0.02)
+                os.kill(int((self.folder / "pids").read_text().split()[-1]), signal.SIGKILL)
+                job.communicate(timeout=20)
+            finally:
+                job.terminate()  # mpirun passes it on to any ranks that are left
+        self.assertNotEqual(job.returncode, 0)
 
 
 class Refusals(GptCase):
@@ -150,7 +240,7 @@ class Refusals(GptCase):
                     self.refusal(cause, *words, *mesh)
 
     def test_bad_input_on_processes(self) -> None:
-        launch = self.two_processes()
+        launch = self.processes(2)
         for cause, words in [*self.bad_inputs(), ("needs 3 ranks, but 2", train("--mesh", "dp=3"))]:
             with self.subTest(cause):
                 self.refusal(cause, *words, launch=launch)
@@ -173,7 +263,7 @@ class Refusals(GptCase):
         self.refusal("no command")
         self.refusal("'learn' is not a command", "learn")
         self.refusal("cannot read the budget 'lots'", *train("--budget", "lots"))
-        self.refusal("no axis 'tp'", *train("--mesh", "tp=2"))
+        self.refusal("no axis 'pp'. Its axes: dp, tp", *train("--mesh", "pp=2"))
         self.refusal("--temperature", *generate("--temperature", "nan"))
         self.refusal("--prompt: .* limit", "generate", "--model", "model", "--prompt", "x" * 33)
 
