@@ -1,7 +1,7 @@
 // What could lower a plan's peak: a loop around what is alive there, or making one of those values again.
 #pragma once
 
-#include <set>
+#include <map>
 #include <tgraph/autodiff/recompute.hpp>
 #include <tgraph/flow/chunk.hpp>
 #include <tgraph/plan/estimate.hpp>

@@ -1,6 +1,7 @@
 // A plan in figures and in words.
 #pragma once
 
+#include <set>
 #include <tgraph/plan/planner.hpp>
 #include <tgraph/runtime/plan.hpp>
 #include <tgraph/shard/collectives.hpp>

@@ -36,8 +36,9 @@ class Topology {
   /// A bit for each axis of size 1.
   [[nodiscard]] unsigned idle_axes() const {
     unsigned idle = 0;
-    for (int axis = 0; axis < max_axes; ++axis)
-      idle |= (fullest_.size[axis] == 1 ? 1U : 0U) << static_cast<unsigned>(axis);
+    for (int axis = 0; axis < max_axes; ++axis) {
+      if (fullest_.size[axis] == 1) idle |= 1U << static_cast<unsigned>(axis);
+    }
     return idle;
   }
 
