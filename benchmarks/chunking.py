@@ -89,7 +89,9 @@ def compare(case: Case, args: argparse.Namespace, folder: Path) -> list[list[str
         return Measurement(times(done.output), done.peak_bytes)
 
     contenders = {"no budget": tgraph("no budget")} if case.fits_unchunked else {}
-    contenders |= {case.budget: tgraph(case.budget, "--budget", case.budget), "PyTorch": pytorch}
+    contenders[case.budget] = tgraph(case.budget, "--budget", case.budget)
+    if not args.no_peer:
+        contenders["PyTorch"] = pytorch
     results = alternate(contenders, args.rounds)
     first = next(iter(results.values()))
     unchunked, state = (plans[case.budget][key] for key in ("unchunked_activation_bytes", "state_bytes"))
@@ -119,6 +121,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=positive, default=2, help="by default, 2")
     parser.add_argument("--runs", type=positive, default=2, help="timed in a round; by default, 2")
     parser.add_argument("--threads", type=positive, default=available_cores(), help="by default, one a core")
+    parser.add_argument("--no-peer", action="store_true", help="leave PyTorch out")
     args = parser.parse_args()
     for program in ("gpt", "evoformer"):
         if not (EXAMPLES / program).is_file():
