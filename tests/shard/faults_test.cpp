@@ -118,6 +118,23 @@ TEST_CASE("a global shape comes from all ranks, and all refuse a wrong one alike
         std::vector<std::string>(4, "tgraph: rank 0 has 1 of the 10 indices of row, but its shard has 3."));
 }
 
+constexpr auto from_one_side(Value<f64, tg::LocalOf<Row>> rows) {
+  return tg::dtensor_from_local<tg::SubMesh<Grid, X, 1>, R, S<Row>>(rows * 2);
+}
+
+constexpr auto flattened_locally(Value<f64, Row, Column> x) {
+  return tg::merge<Flat, tg::LocalOf<Row>, Column>(tg::dtensor_to_local<Line, S<Row>>(x));
+}
+
+TEST_CASE("a local dimension has its size only on the ranks of its mesh, and is no factor of another") {
+  const auto run = [](const tg::Options& options, int rank) {
+    return numbers(tg::bind<from_one_side>(options)(counting<tg::LocalOf<Row>>({rank < 2 ? 0 : 2})));
+  };
+  CHECK(on_ranks("x=2,y=2", {size<Row>(4)}, run) == std::vector<Numbers>(4, {0, 2, 0, 2}));
+  CHECK_THROWS_WITH(tg::bind<flattened_locally>({.sizes = {size<Row>(3), size<Column>(2), size<Flat>(4)}}),
+                    ContainsSubstring("row_local differs from rank to rank"));
+}
+
 struct Pair {
   BOOST_HANA_DEFINE_STRUCT(Pair, (Value<f64, Row>, split), (Value<f64>, whole));
 };

@@ -46,7 +46,15 @@ TEST_CASE("values may move between sub-meshes, and to a mesh of other ranks") {
     tg::MeshShape shape(graph.axes.size() == 3 ? "x=2,y=3,other=3" : "x=2,y=3");
     if (graph.axes.size() == 3) shape = shape.with_ranks("other", {4, 1, 2});
     if (seed % 2 == 0) shape = shape.with_ranks("x", {3, 5, 0, 2, 1, 4});
-    REQUIRE(on_mesh(graph, shape, run_eagerly(seed, features)) < rounding);
+    const Outputs expected = run_eagerly(seed, features);
+    REQUIRE(on_mesh(graph, shape, expected) < rounding);
+    if (seed % 8 != 0) continue;
+    try {
+      const double gap = on_mesh(graph, shape, expected, tg::Budget::percent(80));
+      REQUIRE(gap < rounding);
+    } catch (const tg::Error& error) {
+      REQUIRE(std::string(error.what()).find("is too small") != std::string::npos);
+    }
   }
 }
 

@@ -93,6 +93,13 @@ class GlobalSizes {
   }
 
   constexpr bool apply(const Graph& graph, const Relation& relation) {
+    const auto refuse_local = [&](Id dim) {
+      if (graph.dims[graph.dims[dim].extent].local_of == none) return;
+      fail("tgraph: ", graph.dims[dim].name,
+           " differs from rank to rank, so it cannot be split, merged, sliced or joined. Use dist_reshape.");
+    };
+    refuse_local(relation.whole);
+    for (const Id part : relation.parts) refuse_local(part);
     if (relation.kind == Relation::Kind::piece) return apply_piece(graph, relation);
     const bool product = relation.kind == Relation::Kind::product;
     Index known = product ? 1 : relation.margin;

@@ -92,6 +92,7 @@ struct DimRecord {
   Id parent = none;   // of a piece: the dimension that `cut` cuts
   Cut cut = {};
   Id local_of = none;  // of a local dimension: the shard whose size it has
+  int mesh = none;     // and the ranks that have one
 };
 
 /// What the ops require of sizes. Bind derives the sizes not given, and checks the rest.

@@ -41,8 +41,8 @@ class InputSizes {
     }
     for (int input = 0; input < graph.inputs.size(); ++input) {
       for (int p = 0; p < graph.inputs[input].shape.size(); ++p) {
-        const Id shard = graph.dims[graph.inputs[input].shape[p]].local_of;
-        if (shard != none) locals_.add({input, p, shard});
+        const DimRecord& dim = graph.dims[graph.inputs[input].shape[p]];
+        if (dim.local_of != none) locals_.add({input, p, dim.local_of, dim.mesh});
       }
     }
     reported_.assign(locals_.size() * topology.ranks(), 0);
@@ -84,6 +84,7 @@ class InputSizes {
     int input = 0;
     int position = 0;
     Id shard = none;
+    int mesh = 0;
   };
 
   Index& reported(int local, int rank) { return reported_[local * topology_.ranks() + rank]; }
@@ -102,22 +103,20 @@ class InputSizes {
   }
 
   [[nodiscard]] bool takes_part(int local, int rank) const {
-    const int axis = graph_.dims[locals_[local].shard].cut.axis;
-    return topology_.ranks_of(axis).empty() || std::ranges::count(topology_.ranks_of(axis), rank) > 0;
+    return topology_.holds(locals_[local].mesh, rank);
   }
 
   /// The sum over one rank for each shard.
   Index global_size(int local) {
-    const int first_axis = graph_.dims[locals_[local].shard].cut.axis;
+    const MeshRecord& mesh = graph_.meshes[locals_[local].mesh];
     Index total = 0;
     for (int rank = 0; rank < topology_.ranks(); ++rank) {
       MeshPosition rest = topology_.position(rank);
       for (Id dim = locals_[local].shard; graph_.dims[dim].parent != none; dim = graph_.dims[dim].parent) {
         rest.coordinate[graph_.dims[dim].cut.axis] = 0;
       }
-      const auto is_first = [&](int axis) { return rest.coordinate[axis] == 0; };
-      if (takes_part(local, rank) && std::ranges::all_of(topology_.axes_beside(first_axis), is_first))
-        total += reported(local, rank);
+      const auto is_first = [&](int axis) { return !mesh.spans(axis) || rest.coordinate[axis] == 0; };
+      if (takes_part(local, rank) && std::ranges::all_of(mesh.axes, is_first)) total += reported(local, rank);
     }
     return total;
   }

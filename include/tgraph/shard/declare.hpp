@@ -134,8 +134,9 @@ constexpr void tie_local_dims(Graph& graph, const Shape& global, const Shape& lo
   for (int p = 0; p < local.size(); ++p) {
     if (local[p] == global[p]) continue;
     Id& tied = graph.dims[local[p]].local_of;
-    if (tied != none && tied != shards[p]) {
-      fail("tgraph: ", graph.dims[local[p]].name, " stands for shards along two different mesh axes.");
+    const int before = std::exchange(graph.dims[local[p]].mesh, dist.mesh);
+    if (tied != none && (tied != shards[p] || before != dist.mesh)) {
+      fail("tgraph: ", graph.dims[local[p]].name, " stands for shards along two different axes or meshes.");
     }
     tied = shards[p];
   }

@@ -6,6 +6,28 @@
 
 namespace tgraph::detail {
 
+/// The first node that takes a local value for a global one, or meets a sharded one with it; or `none`.
+constexpr Id find_escaping_local(const Graph& recorded) {
+  const Marks local = local_values(recorded);
+  bool any = false;
+  for (Id id = 0; id < recorded.size(); ++id) {
+    const NodeRecord& node = recorded[id];
+    any = any || local[id];
+    const bool global =
+        node.op->role == Role::gradient || (node.op->role == Role::annotation && !is_op<Mirror>(node));
+    if (global && local[node.in[0]] && !is_op<FromLocal>(node)) return id;
+  }
+  for (int switched = 0; any && switched < 2; ++switched) {
+    Graph graph = recorded;
+    for (SettingRecord& setting : graph.settings) setting.value = switched;  // for `reshard_if`
+    propagate(graph);
+    for (Id id = 0; id < recorded.size(); ++id) {
+      if (local[id] && dist_of(graph.dims.begin(), graph[id]) != Dist{graph[id].mesh}) return id;
+    }
+  }
+  return none;
+}
+
 /// The first in a tidy, recorded graph.
 constexpr ShardingFault find_sharding_fault(const Graph& recorded) {
   if (recorded.axes.empty()) return {};
@@ -29,8 +51,9 @@ constexpr bool check_sharding() {
   static_assert(Fault != partial_read,
                 "tgraph: an op reads a Partial as if it were whole. Reshard it first.");
   static_assert(Fault != unasked_collective, "tgraph: an op needs a collective that no reshard asks for.");
-  static_assert(Fault != local_escapes,
-                "tgraph: a rank's local value, or its gradient, is taken for a global one.");
+  static_assert(
+      Fault != local_escapes,
+      "tgraph: a rank's local value, or its gradient, is taken for a global one or meets a sharded one.");
   return true;
 }
 

@@ -10,6 +10,12 @@ namespace tgraph::detail {
 /// Folds each `shard_tensor` on an input or a parameter, or on a layer of one, into its record. If there
 /// are several, the first counts, and the others are reshards.
 constexpr void fold_annotations(Graph& graph) {
+  // An input with a local dimension exists only on the ranks that have a shard.
+  for (Argument& input : graph.inputs) {
+    for (const Id dim : input.shape) {
+      if (graph.dims[dim].local_of != none) input.dist = graph.dists.add({graph.dims[dim].mesh});
+    }
+  }
   for (Id id = 0; id < graph.size(); ++id) {
     if (!is_op<Annotate>(graph[id]) || graph[id].attrs.index != none) continue;
     Dist dist = graph.dists[graph[id].attrs.to];
@@ -90,27 +96,23 @@ constexpr Id assign_meshes(Graph& graph) {
   return none;
 }
 
-/// The first node that takes a rank's local value for one that all ranks have alike, or `none`.
-constexpr Id find_escaping_local(const Graph& graph) {
+/// The values that differ from rank to rank, and are no piece or share of a global one.
+constexpr Marks local_values(const Graph& graph) {
   Marks local(graph.size());
   for (bool again = true; again;) {
     again = false;
     for (Id id = 0; id < graph.size(); ++id) {
       const NodeRecord& node = graph[id];
-      bool reads_local = false;
-      for (const Id operand : node.in) reads_local = reads_local || local[operand];
-      if (is_op<FromLocal>(node)) continue;
-      const bool global =
-          node.op->role == Role::gradient || (node.op->role == Role::annotation && !is_op<Mirror>(node));
-      if (reads_local && global) return id;
-      local[id] =
-          static_cast<char>(local[id] || reads_local || (is_op<ToLocal>(node) && node.attrs.value != 0));
+      bool varies = local[id] || (is_op<ToLocal>(node) && node.attrs.value != 0);
+      for (const Id dim : node.shape) varies = varies || graph.dims[dim].local_of != none;
+      for (const Id operand : node.in) varies = varies || local[operand];
+      local[id] = static_cast<char>(varies && !is_op<FromLocal>(node));
       if (!local[id] || node.op->role != Role::next || local[node.in[0]]) continue;
       local[node.in[0]] = true;
       again = true;
     }
   }
-  return none;
+  return local;
 }
 
 }  // namespace tgraph::detail

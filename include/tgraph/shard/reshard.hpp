@@ -16,8 +16,14 @@ struct SendReceive : Op {
   static constexpr std::string_view name = "send_receive";
   static constexpr Role role = Role::exchange;
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {
-    const Rule rule = rule_of_relabelling(graph, node);
-    return graph.dists[node.attrs.from].mesh == graph.dists[node.attrs.to].mesh ? rule : needing_whole(rule);
+    Rule rule = rule_of_relabelling(graph, node);
+    const Dist& from = graph.dists[node.attrs.from];
+    if (from.mesh == graph.dists[node.attrs.to].mesh) return rule;
+    // Between meshes, only a dimension that no axis cuts has the same chunks on all the ranks involved.
+    for (const int position : from.sharded.of) {
+      if (position != none) rule.factors[position].use = Use::whole;
+    }
+    return rule;
   }
 };
 struct AllGather : SendReceive {

@@ -54,11 +54,6 @@ class Topology {
   /// The ranks of the axis's mesh, by place; empty for all ranks in their order.
   [[nodiscard]] std::span<const int> ranks_of(int axis) const { return lists_[root_of(axis)]; }
 
-  /// All the axes of the axis's mesh.
-  [[nodiscard]] const InlineVector<int, max_axes>& axes_beside(int axis) const {
-    return meshes_[root_of(axis)].axes;
-  }
-
   /// How many places apart the neighbours along the axis are.
   [[nodiscard]] int stride(int axis) const {
     Index stride = 1;
