@@ -92,8 +92,7 @@ constexpr Ref join_sub_meshes(const Table<Ref>& parts, const Shape& shape, const
   const MeshCut cut(graph, spec, axis_name, whole, parts.size());
   const int axis = cut.axis();
   const bool copies = cut.position() == none && whole.partial[axis] == Reduction::none;
-  for (int other = 0; other < max_axes; ++other) {
-    const Reduction partial = whole.partial[other];
+  for (const Reduction partial : whole.partial) {
     if (partial != Reduction::none && partial != Reduction::sum)
       fail("tgraph::moe_global_mesh_tensor: a Partial must be a Sum.");
   }
