@@ -196,7 +196,8 @@ class CommunicatorSuite {
   /// The mesh as one axis and, if its size is even, as two.
   void check_mesh(const std::vector<int>& ranks) {
     const auto check = [&](int stride, int count) {
-      const std::vector<int> copy = ranks;  // a group is known by its ranks, not by where they are stored
+      // A group is known by its ranks, not by where they are stored.
+      const std::vector<int> copy(ranks.begin(), ranks.end());
       comm_.prepare({stride, count, copy});
       check_axis({stride, count, ranks});
     };
@@ -225,7 +226,7 @@ class CommunicatorSuite {
       if (peer == self) continue;
       const auto i = static_cast<std::size_t>(peer);
       outboxes[i] = message(self, peer);
-      inboxes[i].assign(static_cast<std::size_t>(length(peer, self) + 2), guard);
+      inboxes[i].assign(static_cast<std::size_t>(Index{length(peer, self)} + 2), guard);
       const auto add = [&](auto& transfers, std::vector<std::byte>& box, Index bytes) {
         if (bytes >= 0) transfers.push_back({peer, bytes == 0 ? nullptr : box.data() + 1, bytes});
       };
