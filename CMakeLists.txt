@@ -9,6 +9,7 @@ endif()
 tgraph_require_hana()
 tgraph_require(xsimd 14 xtensor-stack/xsimd 14.2.0 HEADERS xsimd)
 tgraph_require(nlohmann_json 3.11 nlohmann/json v3.12.0 HEADERS nlohmann_json::nlohmann_json)
+tgraph_require_xxhash()
 find_package(Threads REQUIRED)
 find_package(OpenMP COMPONENTS CXX)
 set(MPI_CXX_SKIP_MPICXX ON)
@@ -30,7 +31,7 @@ target_compile_options(tgraph INTERFACE
 
 add_library(tgraph_io INTERFACE)
 add_library(tgraph::io ALIAS tgraph_io)
-target_link_libraries(tgraph_io INTERFACE tgraph::tgraph nlohmann_json::nlohmann_json)
+target_link_libraries(tgraph_io INTERFACE tgraph::tgraph nlohmann_json::nlohmann_json tgraph_xxhash)
 
 if(MPI_CXX_FOUND)
   add_library(tgraph_mpi INTERFACE)

@@ -13,3 +13,4 @@ dependencies:
   - nlohmann_json=3.12.0
   - pcre2=10.47
   - xsimd=14.2.0
+  - xxhash=0.8.3

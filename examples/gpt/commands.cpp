@@ -8,7 +8,7 @@
 #include "data.hpp"
 #include "report.hpp"
 #include "tokenizer.hpp"
-#include "weights.hpp"
+#include "training.hpp"
 
 namespace gpt {
 namespace {
@@ -16,14 +16,6 @@ namespace {
 namespace tg = tgraph;
 using common::flush_output;
 using tg::detail::fail;
-using Tokens = tg::TensorView<const i64, model::Batch, model::Seq>;
-
-Weights load_weights(const Flags& flags, const Config& config, const tg::Options& options) {
-  Weights weights = tg::weights_for<model::loss>(options);
-  const auto file = find_weights(flags.model);
-  file ? read_weights(weights, *file, config) : randomize(weights, config, flags.seed);
-  return weights;
-}
 
 Batches load_batches(const Flags& flags, const Config& config) {
   if (flags.batches) return Batches::from_file(*flags.batches, config);
@@ -38,8 +30,13 @@ tg::Options options_for(const Flags& flags, const Config& config, Index rows, In
           .settings = {{"epsilon", config.epsilon},
                        {"dropout", flags.dropout},
                        {"sequence_parallel", flags.sequence_parallel ? 1 : 0}},
+          .dtype = flags.dtype == "f32"   ? tg::DType::f32
+                   : flags.dtype == "f16" ? tg::DType::f16
+                                          : tg::DType::bf16,
+          .zero = flags.zero,
           .clip = flags.clip,
           .no_decay = {factored_bias},
+          .frozen = flags.freeze,
           .seed = flags.seed};
 }
 
@@ -65,45 +62,16 @@ struct Run {
     if (speaks()) report.emplace(flags, program.plan(), steps);
     for (Index step = 0; step < steps; ++step) {
       const Batch batch = batches[step];
-      const Tokens::Shape shape = {batch.rows, batch.length};
-      const float loss = program({shape, batch.inputs}, {shape, batch.labels})();
-      if (report) report->step(batch, loss);
+      const float loss = program(inputs_of(batch), labels_of(batch))();
+      if (report) report->step({&batch, 1}, loss);
     }
     if (report) report->print_mean();
   }
 
-  template <class Rule>
-  void train(Rule rule) const {
-    rule.lr = flags.lr;
-    rule.weight_decay = flags.weight_decay.value_or(rule.weight_decay);
-    if (flags.dry_run) return print(tg::plan_for<model::loss>(rule, options));
-    Weights weights = load_weights(flags, config, options);
-    {
-      auto trainer = tg::bind<model::loss>(weights, rule, options);
-      const Index steps = flags.steps.value_or(batches.count());
-      std::optional<Report> report;
-      if (speaks()) report.emplace(flags, trainer.plan(), steps);
-      for (Index step = 0; step < steps; ++step) {
-        const Batch batch = batches.sample(step, flags.seed);
-        const Tokens::Shape shape = {batch.rows, batch.length};
-        const auto [loss, grad_norm] = trainer.step({shape, batch.inputs}, {shape, batch.labels});
-        if (report) report->step(batch, loss, grad_norm);
-        if (!std::isfinite(grad_norm)) {
-          fail("training diverged: the gradient is not finite at step ", step + 1, ". Try a lower --lr.");
-        }
-      }
-    }  // Saving takes memory, so the trainer gives its own back first.
-    if (!flags.save) return;
-    save_weights(weights, config, flags.model, *flags.save, *options.communicator);
-    if (speaks()) std::cout << "saved to " << *flags.save << '\n';
-  }
-
   void start() const {
     if (flags.command == "eval") return evaluate();
-    if (flags.optimizer == "sgd") return train(tg::Sgd{});
-    if (flags.optimizer == "momentum") return train(tg::Momentum{});
-    if (flags.optimizer == "adam") return train(tg::Adam{});
-    train(tg::AdamW{});
+    if (flags.dry_run) return print(tg::plan_for<model::loss>(optimizer_for(flags), options));
+    Training(flags, config, batches, options).run();
   }
 };
 

@@ -1,6 +1,7 @@
 // Batches of token ids for training and evaluation, from a text's tokens or from a prepared file.
 #pragma once
 
+#include <algorithm>
 #include <common/files.hpp>
 #include <cstdint>
 #include <filesystem>
@@ -23,6 +24,11 @@ struct Batch {
   Index length = 0;
   std::vector<i64> inputs;  // [rows, length]
   std::vector<i64> labels;  // [rows, length]: the token after each input, or `ignored_label`
+
+  /// How many labels are not ignored.
+  [[nodiscard]] Index counted() const {
+    return std::ssize(labels) - std::ranges::count(labels, ignored_label);
+  }
 };
 
 class Batches {

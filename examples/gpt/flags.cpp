@@ -45,16 +45,33 @@ void add_data_flags(CLI::App& command, Flags& flags) {
 }
 
 void add_training_flags(CLI::App& command, Flags& flags) {
-  command.add_option("--optimizer", flags.optimizer, "With PyTorch's arithmetic")
-      ->check(CLI::IsMember({"adamw", "adam", "sgd", "momentum"}));
+  command.add_option("--optimizer", flags.optimizer, "With the arithmetic of PyTorch, or else of its paper")
+      ->check(CLI::IsMember(
+          {"adamw", "adam", "amsgrad", "sgd", "momentum", "nesterov", "rmsprop", "adagrad", "lion", "lamb"}));
   command.add_option("--lr", flags.lr, "The learning rate")->check(number_below());
-  command.add_option("--weight-decay", flags.weight_decay, "On matrices only; 0.01 for adamw, otherwise 0")
+  command
+      .add_option("--weight-decay", flags.weight_decay,
+                  "On matrices only; 0.01 for adamw and lamb, otherwise 0")
       ->check(number_below());
   command.add_option("--clip", flags.clip, "The most that the gradient norm may be; 0 is off")
       ->check(number_below());
   command.add_option("--dropout", flags.dropout, "On embeddings, attention weights and residual branches")
       ->check(number_below(1));
-  add_word(command, "--save", flags.save, "DIR", "Gets the trained model");
+  command.add_option("--warmup", flags.warmup, "Steps over which the rate rises to --lr")
+      ->transform(integer_from(0));
+  command.add_option("--schedule", flags.schedule, "What the rate does after that, until --steps")
+      ->check(CLI::IsMember({"constant", "cosine"}));
+  command.add_option("--accumulate", flags.accumulate, "Batches in a step")->transform(integer_from(1));
+  command.add_option("--freeze", flags.freeze, "Parameters to leave alone, as wte,h.attn")->delimiter(',');
+  command
+      .add_option("--zero", flags.zero,
+                  "Shard over dp: 1 the optimizer's state, 2 gradients too, 3 weights too")
+      ->transform(integer_from(0, 3));
+  auto* save = add_word(command, "--save", flags.save, "DIR",
+                        "Gets the trained model and a checkpoint, after Ctrl-C too");
+  command.add_option("--save-every", flags.save_every, "Steps between saves on the way")
+      ->transform(integer_from(1))
+      ->needs(save);
 }
 
 }  // namespace
@@ -69,17 +86,22 @@ std::optional<Flags> parse_flags(int argc, char** argv, bool speaks) {
   auto* generate = app.add_subcommand("generate", "Continue a prompt");
   auto* tokenize = app.add_subcommand("tokenize", "Print the token ids of a text");
 
-  for (auto* command : {train, eval, generate, tokenize}) {
-    add_word(*command, "--model", flags.model, "DIR",
-             "A Hugging Face GPT-2 folder; config.json alone gives random weights")
-        ->required();
-  }
+  const char* const model_help = "A Hugging Face GPT-2 folder; config.json alone gives random weights";
+  for (auto* command : {eval, generate, tokenize})
+    add_word(*command, "--model", flags.model, "DIR", model_help)->required();
+  auto* start = train->add_option_group("Start");
+  add_word(*start, "--model", flags.model, "DIR", model_help);
+  const auto* resume =
+      add_word(*start, "--resume", flags.model, "DIR", "A folder from --save. Give the other flags again");
+  start->require_option(1);
   for (auto* command : {train, eval}) add_data_flags(*command, flags);
   add_training_flags(*train, flags);
   for (auto* command : {train, eval, generate}) {
     command->add_option("--seed", flags.seed, "Of random weights, batches, dropout and sampling")
         ->transform(integer_from(0, std::numeric_limits<std::uint64_t>::max()));
     add_word(*command, "--budget", flags.budget, "SIZE", "A rank's memory for activations, as 256MiB or 25%");
+    command->add_option("--dtype", flags.dtype, "How weights and activations are stored")
+        ->check(CLI::IsMember({"f32", "bf16", "f16"}));
     add_word(*command, "--plan", flags.plan, "FILE", "Gets the plan, as JSON");
   }
   generate->add_option("--prompt", flags.prompt, "The text to continue");
@@ -104,6 +126,7 @@ std::optional<Flags> parse_flags(int argc, char** argv, bool speaks) {
     fail(argc > 1 ? text("'", argv[1], "' is not a command") : "no command was given",
          ". The commands are train, eval, generate and tokenize; see --help.");
   }
+  flags.resume = resume->count() > 0;
   flags.command = app.get_subcommands().front()->get_name();
   return flags;
 }

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <tgraph/core/dtype.hpp>
+#include <vector>
 
 namespace gpt {
 
@@ -20,6 +21,14 @@ struct Flags {
   double lr = 3e-4;
   std::optional<double> weight_decay;
   double clip = 0;
+  tgraph::Index warmup = 0;
+  std::string schedule = "constant";
+  tgraph::Index accumulate = 1;
+  std::vector<std::string> freeze;
+  std::string dtype = "f32";
+  int zero = 0;
+  bool resume = false;  // `model` is the folder of --resume
+  tgraph::Index save_every = 0;
   double dropout = 0;
 
   std::string mesh;

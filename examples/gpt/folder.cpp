@@ -50,18 +50,15 @@ std::optional<fs::path> find_weights(const fs::path& folder) {
 }
 
 std::vector<fs::path> model_files(const fs::path& folder) {
-  std::vector<fs::path> files = {folder / "config.json", folder / "model.safetensors"};
+  std::vector<fs::path> files = {folder / "config.json", folder / "model.safetensors",
+                                 folder / "checkpoint.safetensors"};
   for (const char* name : companions) files.push_back(folder / name);
   return files;
 }
 
-void save_folder(const fs::path& destination, const fs::path& source, const Config& config,
-                 const tgraph::SafetensorsWriter& weights) {
-  std::error_code error;
-  fs::create_directories(destination, error);
-  if (error) fail("cannot save to ", destination.string(), ": ", error.message(), ".");
-
-  StagedFiles files;
+void stage_folder(StagedFiles& files, const fs::path& destination, const fs::path& source,
+                  const Config& config, const tgraph::SafetensorsWriter& weights) {
+  tgraph::detail::create_folder(destination);
   tgraph::detail::stage_safetensors(files, destination / "model.safetensors", weights, {{"format", "pt"}});
   stage_text(files, destination / "config.json", config_to_save(config));
   for (const char* name : companions) {
@@ -71,7 +68,6 @@ void save_folder(const fs::path& destination, const fs::path& source, const Conf
       files.remove(destination / name);
     }
   }
-  files.commit();
 }
 
 void check_writable(const fs::path& destination) {
@@ -85,6 +81,7 @@ void check_writable(const fs::path& destination) {
     StagedFiles probe;
     stage_text(probe, existing / "model.safetensors", "probe");
     probe.remove(destination / "config.json");
+    probe.remove(destination / "checkpoint.safetensors");
     for (const char* name : companions) probe.remove(destination / name);
   } catch (const std::runtime_error& error) {
     fail("cannot save to ", destination.string(), ": ", error.what());

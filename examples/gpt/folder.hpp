@@ -17,12 +17,13 @@ std::optional<std::filesystem::path> find_weights(const std::filesystem::path& f
 /// The files that loading a folder may read and saving it may replace, whether or not they exist.
 std::vector<std::filesystem::path> model_files(const std::filesystem::path& folder);
 
-/// Writes the weights and the config, and gives `destination` the tokenizer files of `source` and no
-/// others. The two may be one folder. After a failure, the files that were there are whole.
-void save_folder(const std::filesystem::path& destination, const std::filesystem::path& source,
-                 const Config& config, const tgraph::SafetensorsWriter& weights);
+/// Stages the weights and the config, and gives `destination` the tokenizer files of `source` and no others.
+/// The two may be one folder.
+void stage_folder(tgraph::detail::StagedFiles& files, const std::filesystem::path& destination,
+                  const std::filesystem::path& source, const Config& config,
+                  const tgraph::SafetensorsWriter& weights);
 
-/// Fails now if `save_folder` could not create its files later. It changes nothing on disk.
+/// Fails now if `stage_folder` could not create its files later. It changes nothing on disk.
 void check_writable(const std::filesystem::path& destination);
 
 }  // namespace gpt

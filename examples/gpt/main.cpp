@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "commands.hpp"
+#include "interrupt.hpp"
 
 #ifdef TGRAPH_WITH_MPI
 #include <tgraph/comm/mpi.hpp>
@@ -59,7 +60,7 @@ int run_under_mpi(int argc, char** argv) {
         MPI_Abort(MPI_COMM_WORLD, complain(*failure));
       }
     }
-    if (first_failed == world.rank()) status = complain(*failure);
+    status = first_failed == world.rank() ? complain(*failure) : gpt::status_after_signal();
   }
   MPI_Finalize();
   return status;
@@ -82,5 +83,5 @@ int main(int argc, char** argv) {
 #endif
   if (launched_by_mpi()) return run_under_mpi(argc, argv);
   const auto failure = attempt(argc, argv, nullptr);
-  return failure ? complain(*failure) : EXIT_SUCCESS;
+  return failure ? complain(*failure) : gpt::status_after_signal();
 }

@@ -38,7 +38,7 @@ void check_outputs(const Flags& flags) {
 }
 
 std::string random_weights_notice(const Flags& flags) {
-  if (find_weights(flags.model)) return "";
+  if (flags.resume || find_weights(flags.model)) return "";
   return tgraph::detail::text("weights: random, from seed ", flags.seed, " (", flags.model,
                               " has no model.safetensors)\n");
 }
@@ -47,33 +47,37 @@ void write_plan(const Flags& flags, const tgraph::Plan& plan) {
   if (flags.plan) common::write_plan(*flags.plan, plan);
 }
 
-Report::Report(const Flags& flags, const tgraph::Plan& plan, Index steps)
-    : log_path_(flags.log), steps_(steps) {
+Report::Report(const Flags& flags, const tgraph::Plan& plan, Index steps, Index done)
+    : log_path_(flags.log), steps_(steps), first_(done + 1), step_(done) {
   write_plan(flags, plan);
   if (log_path_) {
-    log_.open(*log_path_);
+    log_.open(*log_path_, flags.resume ? std::ios::app : std::ios::out);
     check_written(log_, *log_path_);
   }
   std::cout << random_weights_notice(flags) << plan.summary << std::flush;
   start_ = last_step_ = last_print_ = Clock::now();
 }
 
-void Report::step(const Batch& batch, double loss, std::optional<double> grad_norm) {
+void Report::step(std::span<const Batch> batches, double loss, std::optional<Update> update) {
   const Clock::time_point now = Clock::now();
-  const auto labels =
-      static_cast<double>(std::ssize(batch.labels) - std::ranges::count(batch.labels, ignored_label));
   ++step_;
-  tokens_ += static_cast<double>(batch.inputs.size());
-  labels_ += labels;
-  if (labels > 0) total_loss_ += loss * labels;
+  for (const Batch& batch : batches) {
+    const auto labels = static_cast<double>(batch.counted());
+    tokens_ += static_cast<double>(batch.inputs.size());
+    labels_ += labels;
+    if (labels > 0) total_loss_ += loss * labels;
+  }
+  if (update && update->skipped) std::cout << "step " << step_ << " skipped: the gradient is not finite\n";
   if (log_path_) {
     nlohmann::json line = {{"step", step_}, {"loss", loss}, {"ms", 1000 * seconds(now - last_step_)}};
-    if (grad_norm) line["grad_norm"] = *grad_norm;
+    if (update)
+      line.update({{"grad_norm", update->grad_norm}, {"lr", update->lr}, {"skipped", update->skipped}});
     check_written(log_ << line << '\n', *log_path_);
   }
-  if (step_ == 1 || step_ == steps_ || seconds(now - last_print_) >= 2) {
+  if (step_ == first_ || step_ == steps_ || seconds(now - last_print_) >= 2) {
     const double elapsed = seconds(now - start_);
-    const double left = elapsed / static_cast<double>(step_) * static_cast<double>(steps_ - step_);
+    const double left =
+        elapsed / static_cast<double>(step_ - first_ + 1) * static_cast<double>(steps_ - step_);
     std::cout << std::fixed << "step " << step_ << "/" << steps_ << "  loss " << std::setprecision(4) << loss
               << "  " << std::setprecision(0) << tokens_ / elapsed << " tokens/s  " << left << " s left\n"
               << std::flush;

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <fstream>
 #include <optional>
+#include <span>
 #include <tgraph/runtime/plan.hpp>
 
 #include "data.hpp"
@@ -22,11 +23,17 @@ void write_plan(const Flags& flags, const tgraph::Plan& plan);
 
 class Report {
  public:
-  /// Prints the plan, and starts the clock.
-  Report(const Flags& flags, const tgraph::Plan& plan, Index steps);
+  /// Prints the plan, and starts the clock. A resumed run has `done` some of the steps, and adds to its log.
+  Report(const Flags& flags, const tgraph::Plan& plan, Index steps, Index done = 0);
 
-  /// Call it after each step. `grad_norm` is for training.
-  void step(const Batch& batch, double loss, std::optional<double> grad_norm = {});
+  struct Update {
+    double grad_norm = 0;
+    double lr = 0;
+    bool skipped = false;
+  };
+
+  /// Call it after each step. `update` is for training.
+  void step(std::span<const Batch> batches, double loss, std::optional<Update> update = {});
 
   /// Prints the mean loss over all labels so far.
   void print_mean() const;
@@ -37,7 +44,8 @@ class Report {
   std::optional<std::string> log_path_;
   std::ofstream log_;
   Index steps_;
-  Index step_ = 0;
+  Index first_;  // of the steps that this run takes
+  Index step_;
   double tokens_ = 0;
   double labels_ = 0;
   double total_loss_ = 0;

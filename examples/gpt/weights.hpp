@@ -30,26 +30,36 @@ inline tgraph::Sizes sizes_for(const Config& config, Index rows, Index length) {
           size<Seq>(length)};
 }
 
+/// The weights, or the masters of a trainer: the parameters' names, and a view for each.
+struct Parameters {
+  Parameters(Weights& weights)
+      : names(weights.names()), at([&weights](const std::string& name) { return weights.at(name); }) {}
+
+  std::vector<std::string> names;
+  std::function<tgraph::ParameterView<float>(const std::string&)> at;
+};
+
 /// Calls `visit(name, shape, view)` for each tensor as a file has it: one layer, with heads not factored out.
-template <class AnyWeights, class Visit>
-void for_each_stored(AnyWeights& weights, const Config& config, const Visit& visit) {
+template <class Visit>
+void for_each_stored(const Parameters& weights, const Config& config, const Visit& visit) {
   const auto store = [&](const std::string& name, const auto& view) {
     std::vector<Index> shape = view.sizes();
     if (name.ends_with("bias")) shape = {view.count()};
     if (shape.size() > 2) shape = {config.embed, view.count() / config.embed};
     visit(name, shape, view);
   };
-  for (const std::string& name : weights.names()) {
-    if (!name.starts_with("h.")) store(name, weights.at(name));
+  for (const std::string& name : weights.names) {
+    const auto view = weights.at(name);
+    if (!name.starts_with("h.")) store(name, view);
     for (Index layer = 0; name.starts_with("h.") && layer < config.layers; ++layer) {
-      store("h." + std::to_string(layer) + name.substr(1), weights.at(name)[layer]);
+      store("h." + std::to_string(layer) + name.substr(1), view[layer]);
     }
   }
 }
 
 /// GPT-2's initialization: projections into the residual stream shrink with depth.
-inline void randomize(Weights& weights, const Config& config, std::uint64_t seed) {
-  for (const std::string& name : weights.names()) {
+inline void randomize(const Parameters& weights, const Config& config, std::uint64_t seed) {
+  for (const std::string& name : weights.names) {
     if (name.ends_with("bias")) continue;
     const double shrink =
         name.ends_with("c_proj.weight") ? std::sqrt(2 * static_cast<double>(config.layers)) : 1;
@@ -66,7 +76,7 @@ inline bool all_finite(std::span<const float> values) {
 }
 
 /// A rank reads only its own pieces.
-inline void read_weights(Weights& weights, const std::filesystem::path& path, const Config& config) {
+inline void read_weights(const Parameters& weights, const std::filesystem::path& path, const Config& config) {
   using tgraph::detail::fail;
   using tgraph::detail::shape_text;
   const tgraph::SafetensorsFile file(path);
@@ -106,8 +116,9 @@ inline void read_weights(Weights& weights, const std::filesystem::path& path, co
 }
 
 /// Collective. Rank 0 writes, and the ranks gather one tensor at a time for it.
-inline void save_weights(const Weights& weights, const Config& config, const std::filesystem::path& source,
-                         const std::filesystem::path& destination, tgraph::Communicator& ranks) {
+inline void stage_weights(tgraph::detail::StagedFiles& files, const Parameters& weights, const Config& config,
+                          const std::filesystem::path& source, const std::filesystem::path& destination,
+                          tgraph::Communicator& ranks) {
   tgraph::SafetensorsWriter writer;
   std::map<std::string, std::function<std::vector<float>()>> gathers;  // in the writer's order
   for_each_stored(weights, config, [&](const std::string& name, const auto& shape, const auto& view) {
@@ -120,7 +131,7 @@ inline void save_weights(const Weights& weights, const Config& config, const std
     };
     writer.add_lazily<float>("transformer." + name, shape, gathers[name]);
   });
-  if (ranks.rank() == 0) return save_folder(destination, source, config, writer);
+  if (ranks.rank() == 0) return stage_folder(files, destination, source, config, writer);
   for (const auto& [name, gather] : gathers) gather();
 }
 

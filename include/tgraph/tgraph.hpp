@@ -4,6 +4,7 @@
 #include <tgraph/comm/threads.hpp>
 #include <tgraph/flow/forced.hpp>
 #include <tgraph/nn/layers.hpp>
+#include <tgraph/optimizer.hpp>
 #include <tgraph/runtime/eager.hpp>
 #include <tgraph/runtime/flow.hpp>
 #include <tgraph/runtime/program.hpp>

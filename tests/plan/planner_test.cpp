@@ -88,7 +88,7 @@ TEST_CASE("training under a budget takes what it planned, and a step allocates n
   const auto train = [&](Budget budget) {
     tg::Weights<Net> weights;
     weights.randomize(1, 0.05);
-    std::optional<tg::Trainer<loss, tg::Sgd>> trainer;
+    std::optional<tg::Trainer<loss>> trainer;
     const tg::Options options{.sizes = {tg::size<Seq>(300)}, .budget = budget, .threads = 1};
     const auto bound = heap_use_of([&] { trainer.emplace(weights, tg::Sgd{.lr = 0.1}, options); });
     const tg::Plan& plan = trainer->plan();

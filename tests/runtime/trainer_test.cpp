@@ -64,7 +64,7 @@ TEST_CASE_METHOD(Training, "AdamW steps follow the formula, with clipping, no_de
       w[i] -= lr * mean[i] / (1 - std::pow(0.9, step)) /
               (std::sqrt(square[i] / (1 - std::pow(0.999, step))) + 1e-8);
     }
-    trainer.optimizer().lr = lr;
+    trainer.optimizer().rule<tg::AdamW>().lr = lr;
     const tg::StepResult result = trainer.step(rows);
     CHECK_THAT((Numbers{result.loss, result.grad_norm}), Near({loss, norm}, f32_rounding));
     CHECK_THAT(trained(), Near(w, f32_rounding));
@@ -78,10 +78,10 @@ TEST_CASE_METHOD(Training, "a step that fails changes neither the weights nor th
   auto trainer = tg::bind<mixed_loss>(weights, tg::AdamW{.lr = 0.1, .weight_decay = 0}, options);
   CHECK_THROWS_WITH(trainer.step(Tensor<i64, Flat>({2}, {0, 2})), ContainsSubstring("2 is out of range"));
   CHECK_THROWS_WITH(trainer.step(Tensor<i64, Flat>({4})), ContainsSubstring("flat has the size 4"));
-  trainer.optimizer().lr = -1;
+  trainer.optimizer().rule<tg::AdamW>().lr = -1;
   CHECK_THROWS_WITH(trainer.step(rows), ContainsSubstring("lr is -1"));
   CHECK(trained() == Numbers{1, -2, 3, 1});
-  trainer.optimizer().lr = 0.1;
+  trainer.optimizer().rule<tg::AdamW>().lr = 0.1;
   trainer.step(rows);  // Adam's first step moves each weight by the rate
   CHECK_THAT(trained(), Near({0.9, -1.9, 2.9, 0.9}, f32_rounding));
 }

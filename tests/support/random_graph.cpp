@@ -336,7 +336,8 @@ Outputs run(const Graph& graph, tg::Options options, tg::Plan* plan) {
   options.sizes = random_graph_sizes();
   options.threads = 1;
   const int results = graph.results.size();
-  Bound bound(graph, cpu::all_kernels(), std::make_shared<WeightStore>(), options, 0);
+  const tg::Optimizer turns_dropout_on = tg::Sgd{};
+  Bound bound(graph, cpu::all_kernels(), std::make_shared<WeightStore>(), options, &turns_dropout_on);
   // The second run finds the arena dirty.
   bound.run(views);
   bound.run(views);

@@ -22,6 +22,13 @@ constexpr Table<Id> backward_scans(const Graph& graph, Id first_scope = top_scop
   return backward;
 }
 
+/// Whether the node brings a parameter, or a layer of one, from other ranks.
+constexpr bool moves_weights(const Graph& graph, Id id) {
+  if (graph[id].op->role != Role::exchange) return false;
+  for (id = graph[id].in[0]; is_view(graph[id].op->role);) id = graph[id].in[0];
+  return graph[id].op->role == Role::parameter;
+}
+
 class Saver {
  public:
   /// Serves the backward scans from `first_scope` on.
@@ -102,7 +109,8 @@ class Saver {
   constexpr bool made_again(Id id) {
     const OpInfo& op = *graph_[id].op;
     if (is_view(op.role)) return op.role != Role::last && !ends_outermost_region(graph_[id]);
-    if (!is_pure(op.role)) return false;
+    // Keeping gathered weights would make them whole on every rank.
+    if (!is_pure(op.role)) return moves_weights(graph_, id);
     return level_ == Recompute::all || is_inside_region(id) || (op.work != Work::products && is_free(id));
   }
 

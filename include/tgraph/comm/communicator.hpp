@@ -62,7 +62,7 @@ inline void check_all_reduce(Group group, int ranks, const void* data, Index cou
 
 }  // namespace detail
 
-/// Get one from `run_ranks`, or make an `MpiCommunicator`. Users read `rank()` and `size()`; the rest, and
+/// Get one from `run_ranks`, or make an `MpiCommunicator`. Users call `rank`, `size` and `any`; the rest, and
 /// deriving from it, is for the library. All ranks call each collective at the same point, each for its own
 /// group.
 class Communicator {
@@ -73,6 +73,12 @@ class Communicator {
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
+
+  /// Whether `condition` holds on any rank. Collective.
+  [[nodiscard]] bool any(bool condition) {
+    all_reduce({1, size_}, &condition, 1, DType::boolean, Reduction::any);
+    return condition;
+  }
 
   /// How many ranks share this process's threads.
   [[nodiscard]] virtual int ranks_in_process() const { return 1; }

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstdint>
 #include <string_view>
+#include <tgraph/core/half.hpp>
 #include <type_traits>
 
 namespace tgraph {
@@ -16,7 +17,8 @@ using f64 = double;
 using i32 = std::int32_t;
 using i64 = std::int64_t;
 
-enum class DType : std::uint8_t { f32, f64, i32, i64, boolean };
+/// The last two only store values: no Value has them.
+enum class DType : std::uint8_t { f32, f64, i32, i64, boolean, bf16, f16 };
 
 /// How the shares of a value combine: along a reduced factor, across ranks or over a loop.
 enum class Reduction : std::uint8_t { none, sum, max, min, product, mean, any, all };
@@ -25,20 +27,30 @@ template <class T>
 concept Element = std::same_as<T, f32> || std::same_as<T, f64> || std::same_as<T, i32> ||
                   std::same_as<T, i64> || std::same_as<T, bool>;
 
-template <Element T>
-inline constexpr DType dtype_of = std::same_as<T, f32>   ? DType::f32
-                                  : std::same_as<T, f64> ? DType::f64
-                                  : std::same_as<T, i32> ? DType::i32
-                                  : std::same_as<T, i64> ? DType::i64
-                                                         : DType::boolean;
+template <class T>
+  requires Element<T> || std::same_as<T, bf16> || std::same_as<T, f16>
+inline constexpr DType dtype_of = std::same_as<T, f32>    ? DType::f32
+                                  : std::same_as<T, bf16> ? DType::bf16
+                                  : std::same_as<T, f16>  ? DType::f16
+                                  : std::same_as<T, f64>  ? DType::f64
+                                  : std::same_as<T, i32>  ? DType::i32
+                                  : std::same_as<T, i64>  ? DType::i64
+                                                          : DType::boolean;
 
 namespace detail {
 
-/// Calls `visit(T{})` with the C++ type of `dtype`.
+inline constexpr int dtype_count = static_cast<int>(DType::f16) + 1;
+
+constexpr bool is_narrow(DType dtype) { return dtype == DType::bf16 || dtype == DType::f16; }
+constexpr DType compute_type(DType stored) { return is_narrow(stored) ? DType::f32 : stored; }
+
+/// Calls `visit(T{})` with the C++ type in which `dtype` is computed.
 template <class Visit>
 constexpr decltype(auto) with_element(DType dtype, Visit&& visit) {
   switch (dtype) {
     case DType::f32:
+    case DType::bf16:
+    case DType::f16:
       return visit(f32{});
     case DType::f64:
       return visit(f64{});
@@ -60,13 +72,13 @@ using ElementOf = std::conditional_t<
         std::conditional_t<D == DType::i32, i32, std::conditional_t<D == DType::i64, i64, bool>>>>;
 
 constexpr Index size_of(DType dtype) {
-  return with_element(dtype, [](auto element) { return static_cast<Index>(sizeof(element)); });
+  return is_narrow(dtype) ? 2 : with_element(dtype, [](auto element) { return Index{sizeof(element)}; });
 }
 
 constexpr bool is_floating(DType dtype) { return dtype == DType::f32 || dtype == DType::f64; }
 
 constexpr std::string_view name_of(DType dtype) {
-  constexpr std::string_view names[] = {"f32", "f64", "i32", "i64", "bool"};
+  constexpr std::string_view names[] = {"f32", "f64", "i32", "i64", "bool", "bf16", "f16"};
   return names[static_cast<int>(dtype)];
 }
 

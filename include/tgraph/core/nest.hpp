@@ -29,6 +29,8 @@ struct Nest {
   InlineVector<Loop, max_factors> loops;  // in no particular order; any may be empty
   const void* in[max_operands] = {};
   void* out = nullptr;
+  // Of the operands, then of the result. It counts only where it is 16 bits wide, and stands for f32.
+  DType stored[max_operands + 1] = {};
   bool accumulate = false;  // add to what `out` holds, instead of overwriting it
 };
 

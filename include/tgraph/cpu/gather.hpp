@@ -7,6 +7,7 @@
 #include <concepts>
 #include <tgraph/core/error.hpp>
 #include <tgraph/cpu/axes.hpp>
+#include <tgraph/cpu/convert.hpp>
 #include <tgraph/cpu/move.hpp>
 #include <tgraph/cpu/simd.hpp>
 
@@ -51,6 +52,23 @@ class Lookup {
   const Loop& loop_;
   const i64* indices_;
 };
+
+/// One run of a look-up in a table that is stored in 16 bits.
+template <class Arch>
+void gather_widened(const Nest& nest, const Lookup& lookup, Index pitch, const Offsets& at,
+                    const Offsets& step, Index length) {
+  static constexpr std::uint16_t zero = 0;
+  const MoveTile move = nest.accumulate ? converter<Arch, true>(DType::f32, nest.stored[0])
+                                        : converter<Arch>(DType::f32, nest.stored[0]);
+  const Index line = step.in[1] == 0 ? length : 1;
+  for (Index i = 0; i < length; i += line) {
+    const Offsets here = at + step * i;
+    const Index row = lookup.row(here.in[1]);
+    const auto* from =
+        row < 0 ? &zero : static_cast<const std::uint16_t*>(nest.in[0]) + here.in[0] + row * pitch;
+    move(static_cast<f32*>(nest.out) + here.out, {0, step.out}, from, {0, row < 0 ? 0 : step.in[0]}, 1, line);
+  }
+}
 
 /// Scatters the points of `axes`, from `start` on, into the rows that `owned(row)` accepts.
 template <class T, class Arch, class Owned>
@@ -97,6 +115,8 @@ void gather(const Nest& nest, int indexed, Executor& executor) {
   strided::share_runs(axes, executor, [&](const strided::Offsets& at, Index length) {
     static constexpr T zero{};
     T* const out = static_cast<T*>(nest.out) + at.out;
+    if (is_narrow(nest.stored[0]))
+      return strided::gather_widened<Arch>(nest, lookup, pitch, at, step, length);
     if (step.in[1] == 0) {
       const Index row = lookup.row(at.in[1]);
       const T* const from = row < 0 ? &zero : table + at.in[0] + row * pitch;

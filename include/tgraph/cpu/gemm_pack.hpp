@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <tgraph/cpu/convert.hpp>
 #include <tgraph/cpu/gemm_product.hpp>
 #include <tgraph/cpu/shuffle.hpp>
 #include <tgraph/cpu/simd.hpp>
@@ -23,7 +24,7 @@ class Packer {
 
  public:
   /// Packs `span` of `depth` for the `count` lines at `source + line[i]`.
-  static void pack(const T* source, const Index* line, Index count, const Group& depth, Matrix matrix,
+  static void pack(Source<T> source, const Index* line, Index count, const Group& depth, Matrix matrix,
                    Span span, T* panels) {
     const Index pitch = panel_pitch(Width, span.count, sizeof(T));
     const Index step = depth.stride().*matrix;
@@ -32,11 +33,14 @@ class Packer {
     const Index limit = side_by_side && count > Width ? 8 : span.count;
     for (Index done = 0; done < span.count;) {
       const Index length = depth.run(span.first + done, std::min(limit, span.count - done));
-      const T* from = source + depth.offset(span.first + done).*matrix;
+      const Source<T> start = source + depth.offset(span.first + done).*matrix;
+      const T* from = start.values();
       T* to = panels + done * Width;
       for (Index first = 0; first < count; first += Width, to += pitch) {
         const Index present = std::min(Width, count - first);
-        if (step == 1 && length >= lanes) {
+        if (is_narrow(source.stored)) {
+          widen(start, line + first, present, step, length, to);
+        } else if (step == 1 && length >= lanes) {
           interleave(from, line + first, present, length, to);
         } else if (present == Width && (side_by_side || adjacent(line + first, Width))) {
           copy<Width>(from + line[first], step, length, to);
@@ -49,6 +53,30 @@ class Packer {
   }
 
  private:
+  [[gnu::noinline]] static void widen(Source<T> from, const Index* line, Index present, Index step,
+                                      Index length, T* to) {
+    if constexpr (std::same_as<T, f32>) {
+      const strided::MoveTile convert = strided::converter<Arch>(DType::f32, from.stored);
+      if (step == 1 && length >= lanes) {
+        constexpr Index room = 128;
+        T lines[static_cast<std::size_t>(Width * 2 * room)];
+        Index starts[static_cast<std::size_t>(Width)];
+        for (Index k = 0, size = 0; k < length; k += size) {
+          size = length - k < 2 * room ? length - k : room;
+          for (Index i = 0; i < present; ++i) {
+            starts[i] = i * size;
+            convert(lines + starts[i], {0, 1}, (from + (line[i] + k)).data, {0, 1}, 1, size);
+          }
+          interleave(lines, starts, present, size, to + k * Width);
+        }
+        return;
+      }
+      if (present < Width) std::fill_n(to, length * Width, T{0});
+      for (Index i = 0, run = adjacent(line, present) ? present : 1; i < present; i += run)
+        convert(to + i, {Width, 1}, (from + line[i]).data, {step, 1}, length, run);
+    }
+  }
+
   template <Index Lines>
   static void copy(const T* from, Index step, Index length, T* to) {
 #pragma GCC unroll 4

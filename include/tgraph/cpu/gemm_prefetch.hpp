@@ -17,9 +17,9 @@ class Prefetcher {
   /// Covers the block `across` x `along` of `matrix` in `turns` calls of advance(). Only the part before
   /// a jump in either group is fetched, and nothing if neither has adjacent elements.
   template <class T>
-  Prefetcher(const T* data, Matrix matrix, const Group& lines, Span across, const Group& depth, Span along,
+  Prefetcher(Source<T> data, Matrix matrix, const Group& lines, Span across, const Group& depth, Span along,
              Index turns) {
-    constexpr Index element = sizeof(T);
+    const Index element = data.bytes();
     Index pitch = lines.stride().*matrix, pieces = lines.run(across.first, across.count);
     Index step = depth.stride().*matrix, length = depth.run(along.first, along.count);
     if (step != 1) {
@@ -27,8 +27,8 @@ class Prefetcher {
       std::swap(pieces, length);
     }
     if (step != 1) return;
-    start_ = reinterpret_cast<const char*>(data +
-                                           (lines.offset(across.first) + depth.offset(along.first)).*matrix);
+    start_ = static_cast<const char*>(
+        (data + (lines.offset(across.first) + depth.offset(along.first)).*matrix).data);
     pitch_ = pitch * element;
     pieces_ = pieces;
     last_byte_ = length * element - 1;

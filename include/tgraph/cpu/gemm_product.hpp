@@ -135,11 +135,25 @@ inline bool prefers_transpose(const Nest& nest, const Sizes& sizes, Index unit, 
   return cost(sizes.columns, sizes.rows, Role::rows) < cost(sizes.rows, sizes.columns, Role::columns);
 }
 
+/// An operand: `T`s, or 16-bit values that stand for them.
+template <class T>
+struct Source {
+  const void* data;
+  DType stored;
+
+  [[nodiscard]] Index bytes() const { return is_narrow(stored) ? 2 : Index{sizeof(T)}; }
+  /// Only if it is not narrow.
+  [[nodiscard]] const T* values() const { return static_cast<const T*>(data); }
+  friend Source operator+(Source at, Index offset) {
+    return {static_cast<const std::byte*>(at.data) + offset * at.bytes(), at.stored};
+  }
+};
+
 template <class T>
 struct Product {
   Product(const Nest& nest, bool transpose)
-      : a(static_cast<const T*>(nest.in[transpose ? 1 : 0])),
-        b(static_cast<const T*>(nest.in[transpose ? 0 : 1])),
+      : a{nest.in[transpose ? 1 : 0], nest.stored[transpose ? 1 : 0]},
+        b{nest.in[transpose ? 0 : 1], nest.stored[transpose ? 0 : 1]},
         c(static_cast<T*>(nest.out)),
         accumulate(nest.accumulate) {
     for (const Loop& loop : nest.loops) {
@@ -160,8 +174,7 @@ struct Product {
 
   [[nodiscard]] Sizes sizes() const { return {batch.size(), rows.size(), columns.size(), depth.size()}; }
 
-  const T* a;
-  const T* b;
+  Source<T> a, b;
   T* c;
   bool accumulate;
   Group batch, rows, columns, depth;

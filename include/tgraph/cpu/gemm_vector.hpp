@@ -18,7 +18,8 @@ class VectorProduct {
  public:
   /// Whether a is one row, and b has long runs of adjacent elements in a direction that a kernel follows.
   static bool suits(const Product<T>& product) {
-    return product.rows.size() == 1 && (suits_dots(product) || suits_rows(product));
+    return product.rows.size() == 1 && !is_narrow(product.a.stored) && !is_narrow(product.b.stored) &&
+           (suits_dots(product) || suits_rows(product));
   }
 
   /// Computes `columns` of the batch entry at offsets `at`.
@@ -27,7 +28,7 @@ class VectorProduct {
       return sum_rows(product, at + product.columns.offset(columns.first), columns.count);
     for (Index j = columns.first; j < columns.end(); ++j) {
       const Steps column = at + product.columns.offset(j);
-      const T sum = dot(product.a + at.a, product.b + column.b, product.depth.size());
+      const T sum = dot(product.a.values() + at.a, product.b.values() + column.b, product.depth.size());
       product.c[column.c] = product.accumulate ? product.c[column.c] + sum : sum;
     }
   }
@@ -76,8 +77,8 @@ class VectorProduct {
     const T* row[Rows];
     for (std::size_t i = 0; i < Rows; ++i) {
       const Steps offset = at + product.depth.offset(first + static_cast<Index>(i));
-      weight[i] = product.a[offset.a];
-      row[i] = product.b + offset.b;
+      weight[i] = product.a.values()[offset.a];
+      row[i] = product.b.values() + offset.b;
     }
     T* const c = product.c + at.c;
     const bool add = product.accumulate || first > 0;

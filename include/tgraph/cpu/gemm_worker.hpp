@@ -51,7 +51,7 @@ class Worker {
   }
 
  private:
-  void multiply(const T* a, const T* b, T* c, Index rows, Span columns) {
+  void multiply(Source<T> a, Source<T> b, T* c, Index rows, Span columns) {
     const auto& block = blocking_.block;
     const Span depth{0, product_.depth.size()};
     for (Index k = 0; k < depth.end(); k += block.depth) {

@@ -99,19 +99,21 @@ inline Nest nest_over(const RawView& out, bool accumulate) {
   Nest nest;
   for (int p = 0; p < out.sizes.size(); ++p) nest.loops.push_back({{out.sizes[p]}, {}, out.strides[p]});
   nest.out = out.data;
+  nest.stored[the_result] = out.dtype;
   nest.accumulate = accumulate;
   return nest;
 }
 
-/// The views have the same sizes and element type.
+/// The views have the same sizes and compute type.
 inline void copy_view(const RawView& from, const RawView& to, bool accumulate, Executor& executor) {
   Nest nest = nest_over(to, accumulate);
   for (int p = 0; p < from.sizes.size(); ++p) nest.loops[p].in[0] = from.strides[p];
   nest.in[0] = from.data;
+  nest.stored[0] = from.dtype;
   with_element(to.dtype, [&]<class T>(T /*type*/) { copy<T>(nest, executor); });
 }
 
-inline void fill_view(const RawView& view, int value, Executor& executor) {
+inline void fill_view(const RawView& view, double value, Executor& executor) {
   with_element(view.dtype, [&]<class T>(T /*type*/) {
     fill<T>(nest_over(view, false), static_cast<T>(value), executor);
   });

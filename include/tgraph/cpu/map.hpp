@@ -103,6 +103,7 @@ inline constexpr MapKernel copy_kernel{nullptr,
 /// The nest with one input, `value`, the same at every point.
 inline Nest with_constant(Nest nest, const void* value) {
   nest.in[0] = value;
+  nest.stored[0] = {};
   for (Loop& loop : nest.loops) std::ranges::fill(loop.in, 0);
   return nest;
 }
@@ -125,7 +126,7 @@ template <class F, class Arch, class Out, class... In>
 void map(const Nest& nest, Executor& executor) {
   static_assert(sizeof...(In) >= 1 && sizeof...(In) <= max_operands);
   using Map = strided::Map<F, Arch, Out, std::index_sequence_for<In...>, In...>;
-  strided::MapDriver::run(Map::kernel, nest, executor);
+  strided::MapDriver::run(strided::for_storage<Arch>(Map::kernel, nest), nest, executor);
 }
 
 template <class T>
@@ -139,7 +140,7 @@ void copy_reference(const Nest& nest) {
 /// out (+)= in[0]. For bool, to accumulate is to take "or".
 template <class T, class Arch = xsimd::default_arch>
 void copy(const Nest& nest, Executor& executor) {
-  strided::MapDriver::run(strided::copy_kernel<T, Arch>, nest, executor);
+  strided::MapDriver::run(strided::for_storage<Arch>(strided::copy_kernel<T, Arch>, nest), nest, executor);
 }
 
 template <class T>

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <tgraph/cpu/axes.hpp>
-#include <tgraph/cpu/move.hpp>
+#include <tgraph/cpu/convert.hpp>
 
 namespace tgraph::detail::cpu::strided {
 
@@ -29,6 +29,7 @@ struct MapKernel {
   struct Operand {
     Index bytes;
     MoveTile copy;
+    bool converts = false;  // it is stored in 16 bits, so every tile passes through a buffer
   };
 
   void (*rows)(const Rows&);  // null for a plain copy
@@ -38,6 +39,21 @@ struct MapKernel {
   Operand out;
   Operand in[max_operands];
 };
+
+/// The kernel for the types in which the nest's tensors are stored.
+template <class Arch>
+MapKernel for_storage(MapKernel kernel, const Nest& nest) {
+  for (int k = 0; k < max_operands; ++k) {
+    if (is_narrow(nest.stored[k])) kernel.in[k] = {2, converter<Arch>(DType::f32, nest.stored[k]), true};
+  }
+  const DType to = nest.stored[max_operands];
+  const DType from = kernel.rows == nullptr ? nest.stored[0] : DType::f32;
+  if (is_narrow(to) || is_narrow(from)) {
+    kernel.out = {size_of(to), converter<Arch>(to, from), true};
+    kernel.add = converter<Arch, true>(to, from);
+  }
+  return kernel;
+}
 
 class MapDriver {
  public:
@@ -69,12 +85,13 @@ class MapDriver {
   /// Takes the columns out of `axes`, and leaves the rows of a tile as its axis 0.
   MapDriver(const MapKernel& kernel, const Nest& nest, Axes& axes)
       : kernel_(kernel), nest_(nest), rows_(axes), columns_(axes.take(0)) {
-    bool staged = nest.accumulate || columns_.stride.out != 1;
+    bool staged = nest.accumulate || columns_.stride.out != 1 || kernel.out.converts;
     Index widest = kernel.out.bytes;
     for (int k = 0; k < kernel.inputs; ++k) {
       widest = std::max(widest, kernel.in[k].bytes);
       const Index step = columns_.stride.in[k];
       repeats_ = repeats_ || step == 0;
+      staged = staged || kernel.in[k].converts;
       in_place_ = in_place_ || nest.in[k] == nest.out;
       if (step == 0 || step == 1) continue;
       staged = true;
@@ -138,11 +155,11 @@ class MapDriver {
     job.count = joined ? 1 : rows;
     job.length = joined ? std::max(count, lanes) : columns;
     for (int k = 0; k < kernel_.inputs; ++k) {
-      const auto [bytes, copy] = kernel_.in[k];
+      const auto [bytes, copy, converts] = kernel_.in[k];
       const Layout layout{pitch.in[k], step.in[k]};
       const void* const in = input(k, at);
       std::byte* const buffer = buffers[k];
-      if (usable(layout)) {
+      if (usable(layout) && !converts) {
         job.in[k] = {in, layout.pitch, -1};
       } else if (layout.step == 0 && (layout.pitch == 0 || !joined)) {
         copy(buffer, {lanes, 1}, in, layout, layout.pitch == 0 ? 1 : rows, lanes);
@@ -154,7 +171,8 @@ class MapDriver {
         job.in[k] = {buffer, columns, -1};
       }
     }
-    const bool direct = !nest_.accumulate && usable({pitch.out, step.out}) && !rereads(job.length);
+    const bool direct =
+        !nest_.accumulate && !kernel_.out.converts && usable({pitch.out, step.out}) && !rereads(job.length);
     job.out = direct ? out : buffers[max_operands];
     job.out_pitch = direct ? pitch.out : columns;
     kernel_.rows(job);

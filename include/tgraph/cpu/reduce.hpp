@@ -6,6 +6,7 @@
 #include <concepts>
 #include <cstdlib>
 #include <tgraph/cpu/axes.hpp>
+#include <tgraph/cpu/convert.hpp>
 #include <tgraph/cpu/reduce_fold.hpp>
 #include <tgraph/cpu/simd.hpp>
 
@@ -37,7 +38,8 @@ class Reducer {
     by_rows_ = full_across == (along.size >= lanes) ? by_inputs(along.stride) <= by_inputs(across.stride)
                                                     : !full_across;
     const Offsets& step = by_rows_ ? along.stride : across.stride;
-    if (step.in[0] == 1 && step.in[second] == 1) {
+    widens_ = is_narrow(nest.stored[0]) || is_narrow(nest.stored[second]);
+    if (widens_ || (step.in[0] == 1 && step.in[second] == 1)) {
       fold_ = by_rows_ ? Fold<T, R, Arch, Product, true>::rows : Fold<T, R, Arch, Product, true>::columns;
     } else {
       fold_ = by_rows_ ? Fold<T, R, Arch, Product, false>::rows : Fold<T, R, Arch, Product, false>::columns;
@@ -81,6 +83,7 @@ class Reducer {
     const Offsets& along = reduced_[0].stride;
     std::fill_n(totals, count, Total{Op::identity});
     reduced_.for_each_run(begin, end, [&](const Offsets& at, Index depth) {
+      if (widens_) return fold_widened(tile + at, count, depth, totals);
       const auto start = [&](int k) { return static_cast<const T*>(nest_.in[k]) + tile.in[k] + at.in[k]; };
       fold_({{start(0), start(second)},
              count,
@@ -89,6 +92,36 @@ class Reducer {
              {along.in[0], along.in[second]}},
             totals);
     });
+  }
+
+  /// Passes the terms through f32 buffers, whose rows run in the direction that vectors take.
+  [[gnu::noinline]] void fold_widened(const Offsets& at, Index count, Index depth, Total* totals) const {
+    constexpr Index room = 2 * widest;
+    alignas(alignment) T buffers[2][room];
+    const Index outputs = by_rows_ ? std::max<Index>(1, room / depth) : count;
+    const Index terms = by_rows_ ? room : room / count;
+    for (Index j = 0; j < count; j += outputs) {
+      for (Index i = 0; i < depth; i += terms) {
+        const Axis across{std::min(outputs, count - j), kept_[0].stride};
+        const Axis along{std::min(terms, depth - i), reduced_[0].stride};
+        const auto& [rows, columns] = by_rows_ ? std::pair(across, along) : std::pair(along, across);
+        const Offsets from = at + across.stride * j + along.stride * i;
+        for (int k = 0; k <= second; ++k) {
+          converter<Arch>(DType::f32, nest_.stored[k])(
+              buffers[k], {columns.size, 1},
+              static_cast<const std::byte*>(nest_.in[k]) + from.in[k] * size_of(nest_.stored[k]),
+              {rows.stride.in[k], columns.stride.in[k]}, rows.size, columns.size);
+        }
+        const Index next_output = by_rows_ ? columns.size : 1;
+        const Index next_term = by_rows_ ? 1 : columns.size;
+        fold_({{buffers[0], buffers[second]},
+               across.size,
+               along.size,
+               {next_output, next_output},
+               {next_term, next_term}},
+              totals + j);
+      }
+    }
   }
 
   void write(const Offsets& tile, Index count, const Total* totals) const {
@@ -145,6 +178,7 @@ class Reducer {
   Axes kept_;
   Axes reduced_;
   bool by_rows_;
+  bool widens_;
   void (*fold_)(const Terms<T>&, Total*);
 };
 

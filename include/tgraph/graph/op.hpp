@@ -26,10 +26,12 @@ enum class Role : std::uint8_t {
   exchange,    // its operand, moved between ranks into another placement
   share,       // its operand on some ranks or in a window, and elsewhere what leaves a reduction unchanged
   reshape,     // its operand's elements in their order, under another shape
+  seed,        // what a trainer multiplies the loss by
   gradient,    // its operand's value in a parameter's part of the gradient buffer
   bucket,      // the gradients of a group of parameters, as one value
   norm,        // the sum of squares of a group's gradients
   update,      // the optimizer's sweep over a group, in place
+  refresh,     // after an update: a parameter, filled in place from the pieces that the ranks updated
 };
 
 constexpr bool is_view(Role role) {
@@ -94,10 +96,11 @@ struct Op {
   static constexpr Role role = Role::compute;
   static constexpr Linear linear = Linear::no;
   static constexpr Work work = Work::stream;
-  static constexpr bool elementwise = false;  // may write over an operand of the result's shape
-  static constexpr bool sparse = false;       // adds into part of a result that starts as zeros
-  static constexpr bool neutral_one = false;  // an operand of ones leaves the other unchanged
-  static constexpr bool is_constant = false;  // a scalar, given by its attributes
+  static constexpr bool elementwise = false;   // may write over an operand of the result's shape
+  static constexpr bool sparse = false;        // adds into part of a result that starts as zeros
+  static constexpr bool neutral_one = false;   // an operand of ones leaves the other unchanged
+  static constexpr bool reads_narrow = false;  // its kernel takes operands that are stored in 16 bits
+  static constexpr bool is_constant = false;   // a scalar, given by its attributes
 
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) { return rule_by_name(graph, node); }
   static constexpr Ref gradient(const Backward& /*unused*/) { return {}; }  // none flows
@@ -114,15 +117,15 @@ struct OpInfo {
   Role role;
   Linear linear;
   Work work;
-  bool elementwise, sparse, neutral_one, is_constant;
+  bool elementwise, sparse, neutral_one, reads_narrow, is_constant;
   Rule (*rule)(const Graph&, const NodeRecord&);
   Ref (*gradient)(const Backward&);
 };
 
 template <class O>
-inline constexpr OpInfo op_info{O::name,        key_of(O::name), O::role,     O::linear,
-                                O::work,        O::elementwise,  O::sparse,   O::neutral_one,
-                                O::is_constant, &O::rule,        &O::gradient};
+inline constexpr OpInfo op_info{O::name,         key_of(O::name), O::role,   O::linear,
+                                O::work,         O::elementwise,  O::sparse, O::neutral_one,
+                                O::reads_narrow, O::is_constant,  &O::rule,  &O::gradient};
 
 /// Whether the node is the view through which a value leaves a `chunked` call.
 constexpr bool ends_region(const NodeRecord& node) {

@@ -65,6 +65,7 @@ inline std::string attribute_text(const Graph& graph, const NodeRecord& node) {
       return text(" ", attrs.index);
     case Role::parameter:
     case Role::gradient:
+    case Role::refresh:
       return text(" ", path_text(graph.parameters[attrs.index].path));
     case Role::collective:
     case Role::exchange:

@@ -200,7 +200,10 @@ struct Argument {
   InlineVector<std::uint64_t, max_rank> stacks = {};  // a key for each Stacked member around a parameter
   int group = none;                                   // of a trained parameter: the sweep that updates it
   int dist = none;                                    // from the annotation that marks it
-  unsigned shards = 0;  // of a trained parameter: a bit for each axis that cuts it
+  int gradient_dist = none;                           // where it differs from `dist`
+  int state_dist = none;                              // of its master and its optimizer state, likewise
+  int rule = 0;                                       // which of the optimizer's
+  unsigned shards = 0;  // of a trained parameter: a bit for each axis that cuts its gradient
 };
 
 struct SettingRecord {

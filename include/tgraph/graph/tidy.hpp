@@ -17,11 +17,13 @@ constexpr Table<Id> nexts_of(const Graph& graph) {
   return nexts;
 }
 
+constexpr bool writes_weights(Role role) { return role == Role::update || role == Role::refresh; }
+
 /// The results and the updates.
 constexpr Table<Id> roots_of(const Graph& graph) {
   Table<Id> roots = graph.results;
   for (Id id = 0; id < graph.size(); ++id) {
-    if (graph[id].op->role == Role::update) roots.add(id);
+    if (writes_weights(graph[id].op->role)) roots.add(id);
   }
   return roots;
 }
@@ -70,7 +72,7 @@ class Ordering {
   // These overwrite memory that other nodes of their scope read, so they go last.
   [[nodiscard]] constexpr bool overwrites(Id id, Id scope) const {
     const Role role = graph_[id].op->role;
-    return graph_[id].scope == scope && (role == Role::next || role == Role::update);
+    return graph_[id].scope == scope && (role == Role::next || writes_weights(role));
   }
 
   constexpr void place_scope(Id scope) {

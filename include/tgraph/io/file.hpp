@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -31,6 +32,11 @@ class File {
   /// Creates `path`, which must not exist. Errors speak of `name`, the file that it stands in for.
   static File create(const std::filesystem::path& path, const std::filesystem::path& name) {
     return {path, name, "write", O_WRONLY | O_CREAT | O_EXCL};
+  }
+
+  /// To flush its entries, or to lock it.
+  static File open_folder(const std::filesystem::path& path) {
+    return {path.empty() ? "." : path, path, "write in", O_RDONLY | O_DIRECTORY};
   }
 
   File(File&& other) noexcept
@@ -70,6 +76,13 @@ class File {
     }
   }
   void write(std::string_view characters) { write(std::as_bytes(std::span(characters))); }
+
+  /// An advisory lock, held until the file closes. Some file systems have none.
+  [[nodiscard]] bool try_lock_alone() const { return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0; }
+  void lock_shared() const {
+    while (::flock(descriptor_, LOCK_SH) != 0 && errno == EINTR) {
+    }
+  }
 
   /// Flushes to disk and closes. Some file systems report a full disk only now.
   void finish() {

@@ -43,6 +43,50 @@ inline std::optional<Index> element_count(const std::vector<Index>& shape) {
 
 inline std::string shape_text(const std::vector<Index>& shape) { return nlohmann::json(shape).dump(); }
 
+struct HeaderEntry {
+  std::string name;
+  DType dtype;
+  std::vector<Index> shape;
+  [[nodiscard]] Index bytes() const { return *element_count(shape) * size_of(dtype); }
+};
+
+/// All that comes before the bytes of these tensors, padded to a multiple of 8. Errors speak of `file`.
+inline std::string safetensors_header(const File& file, const std::vector<HeaderEntry>& entries,
+                                      const Metadata& metadata) {
+  auto header = nlohmann::json::object();
+  if (!metadata.empty()) header["__metadata__"] = metadata;
+  Index offset = 0;
+  for (const HeaderEntry& entry : entries) {
+    header[entry.name] = {{"dtype", stored_name_of(entry.dtype)},
+                          {"shape", entry.shape},
+                          {"data_offsets", {offset, offset + entry.bytes()}}};
+    offset += entry.bytes();
+  }
+  std::string characters;
+  try {
+    characters = header.dump();
+  } catch (const nlohmann::json::type_error&) {
+    file.refuse("a tensor's name or the metadata is not UTF-8");
+  }
+  characters.append((8 - characters.size() % 8) % 8, ' ');
+  const std::uint64_t length = characters.size();
+  if (length > max_safetensors_header)
+    file.refuse("its header would take ", length, " bytes, and the limit is ", max_safetensors_header);
+  return characters.insert(0, reinterpret_cast<const char*>(&length), sizeof length);
+}
+
+/// An open file's inside, for the library alone.
+struct SafetensorsAccess {
+  static const File& file(const auto& tensors) { return tensors.file_; }
+  static Index data_start(const auto& tensors) { return tensors.data_start_; }
+  static Index start_of(const auto& tensors, std::string_view name) {
+    return tensors.data_start_ + tensors.find(name).begin;
+  }
+  static std::string_view dtype(const auto& tensors, std::string_view name) {
+    return tensors.find(name).dtype;
+  }
+};
+
 /// `SafetensorsWriter::save`, as one of several files that are replaced together.
 inline void stage_safetensors(StagedFiles& files, const std::filesystem::path& path,
                               const SafetensorsWriter& writer, const Metadata& metadata);
@@ -59,7 +103,14 @@ class SafetensorsFile {
       if (name != "__metadata__") entries_.emplace(name, parse_entry(name, fields));
     }
     check_layout();
+    const auto found = header.find("__metadata__");
+    if (found == header.end() || !found->is_object()) return;
+    for (const auto& [key, value] : found->items()) {
+      if (value.is_string()) metadata_[key] = value.get<std::string>();
+    }
   }
+
+  [[nodiscard]] const std::map<std::string, std::string>& metadata() const { return metadata_; }
 
   /// In alphabetical order.
   [[nodiscard]] std::vector<std::string> names() const {
@@ -95,6 +146,8 @@ class SafetensorsFile {
   }
 
  private:
+  friend struct detail::SafetensorsAccess;
+
   struct Entry {
     std::string dtype;
     std::vector<Index> shape;
@@ -210,6 +263,7 @@ class SafetensorsFile {
 
   detail::File file_;
   Index data_start_ = 0;
+  detail::Metadata metadata_;
   std::map<std::string, Entry, std::less<>> entries_;
 };
 
@@ -269,36 +323,17 @@ class SafetensorsWriter {
   }
 
   void write(detail::File& file, const detail::Metadata& metadata) const {
-    auto header = nlohmann::json::object();
-    if (!metadata.empty()) header["__metadata__"] = metadata;
-    // Widest elements first, after a header padded to 8 bytes: each tensor is aligned in a mapping.
+    // Widest elements first, so that each tensor is aligned in a mapping.
     std::vector<const Tensor*> pieces;
-    Index offset = 0;
+    std::vector<detail::HeaderEntry> entries;
     for (const Index width : {8, 4, 1}) {
       for (const auto& [name, tensor] : tensors_) {
         if (detail::size_of(tensor.dtype) != width) continue;
-        const Index bytes = *detail::element_count(tensor.shape) * width;
-        header[name] = {{"dtype", detail::stored_name_of(tensor.dtype)},
-                        {"shape", tensor.shape},
-                        {"data_offsets", {offset, offset + bytes}}};
-        offset += bytes;
+        entries.push_back({name, tensor.dtype, tensor.shape});
         pieces.push_back(&tensor);
       }
     }
-    std::string characters;
-    try {
-      characters = header.dump();
-    } catch (const nlohmann::json::type_error&) {
-      file.refuse("a tensor's name or the metadata is not UTF-8");
-    }
-    characters.append((8 - characters.size() % 8) % 8, ' ');
-    const std::uint64_t length = characters.size();
-    if (length > detail::max_safetensors_header) {
-      file.refuse("its header would take ", length, " bytes, and the limit is ",
-                  detail::max_safetensors_header);
-    }
-    file.write(std::as_bytes(std::span(&length, 1)));
-    file.write(characters);
+    file.write(detail::safetensors_header(file, entries, metadata));
     for (const Tensor* piece : pieces) piece->write(file);
   }
 

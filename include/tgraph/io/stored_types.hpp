@@ -10,27 +10,12 @@ namespace tgraph::detail {
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
-struct StoredHalf {
-  std::uint16_t bits;
-};
-struct StoredBFloat {
-  std::uint16_t bits;
-};
 struct StoredBool {
   std::uint8_t bits;
 };
 
-constexpr f32 stored_value(StoredHalf half) {
-  const std::uint32_t exponent = (half.bits >> 10U) & 0x1FU;
-  const std::uint32_t fraction = half.bits & 0x3FFU;
-  const std::uint32_t rebiased = exponent == 0x1FU ? 0xFFU : exponent + (127U - 15U);
-  const f32 magnitude = exponent == 0 ? static_cast<f32>(fraction) * 0x1p-24F
-                                      : std::bit_cast<f32>((rebiased << 23U) | (fraction << 13U));
-  return (half.bits & 0x8000U) != 0 ? -magnitude : magnitude;
-}
-constexpr f32 stored_value(StoredBFloat value) {
-  return std::bit_cast<f32>(std::uint32_t{value.bits} << 16U);
-}
+constexpr f32 stored_value(f16 value) { return value; }
+constexpr f32 stored_value(bf16 value) { return value; }
 constexpr bool stored_value(StoredBool value) { return value.bits != 0; }
 template <class Number>
 constexpr Number stored_value(Number value) {
@@ -44,14 +29,14 @@ bool with_stored_type(std::string_view name, const Visit& visit) {
     if (name == candidate) visit(stored);
     return name == candidate;
   };
-  return is("F32", f32{}) || is("F64", f64{}) || is("F16", StoredHalf{}) || is("BF16", StoredBFloat{}) ||
-         is("I64", i64{}) || is("I32", i32{}) || is("I16", std::int16_t{}) || is("I8", std::int8_t{}) ||
+  return is("F32", f32{}) || is("F64", f64{}) || is("F16", f16{}) || is("BF16", bf16{}) || is("I64", i64{}) ||
+         is("I32", i32{}) || is("I16", std::int16_t{}) || is("I8", std::int8_t{}) ||
          is("U64", std::uint64_t{}) || is("U32", std::uint32_t{}) || is("U16", std::uint16_t{}) ||
          is("U8", std::uint8_t{}) || is("BOOL", StoredBool{});
 }
 
 constexpr std::string_view stored_name_of(DType dtype) {
-  constexpr std::string_view names[] = {"F32", "F64", "I32", "I64", "BOOL"};
+  constexpr std::string_view names[] = {"F32", "F64", "I32", "I64", "BOOL", "BF16", "F16"};
   return names[static_cast<int>(dtype)];
 }
 

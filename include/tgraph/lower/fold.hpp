@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <tgraph/autodiff/recompute.hpp>
 #include <tgraph/graph/ranges.hpp>
 #include <tgraph/graph/tidy.hpp>
 #include <tgraph/graph/value.hpp>
@@ -26,7 +27,7 @@ inline void apply_settings(Graph& graph, const SettingValues& given) {
 }
 
 inline bool is_all_ones(const Graph& graph, Id id) {
-  while (graph[id].op->role == Role::view) id = graph[id].in[0];
+  id = viewed(graph, id);
   const Attributes& attrs = graph[id].attrs;
   return graph[id].op->is_constant && attrs.index == none && attrs.dim == none && attrs.axis == none &&
          attrs.value == 1;

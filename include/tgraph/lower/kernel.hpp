@@ -39,7 +39,8 @@ constexpr bool has_kernel(Role role) { return role == Role::compute || role == R
 
 constexpr KernelKey kernel_key(const NodeRecord* nodes, Id id) {
   const NodeRecord& node = nodes[id];
-  return {node.op->key, node.dtype, node.in.empty() ? node.dtype : nodes[node.in[0]].dtype};
+  return {node.op->key, compute_type(node.dtype),
+          compute_type(node.in.empty() ? node.dtype : nodes[node.in[0]].dtype)};
 }
 
 inline const Kernel& find_kernel(Kernels kernels, const Graph& graph, Id id) {

@@ -67,11 +67,16 @@ class SinkPlacement {
            graph_[node.in[0]].shape.size() == node.shape.size();
   }
 
+  /// Only some kernels can write 16 bits, and no sum may be taken in them.
+  [[nodiscard]] bool stores_alike(const NodeRecord& node, Id operand) const {
+    return is_view(node.op->role) || graph_[facts_[operand].viewed].dtype == node.dtype;
+  }
+
   /// The operand must have every element of what it would write, and run as often as that is written.
   [[nodiscard]] bool goes_into(const NodeRecord& node, Id operand) const {
     if (!facts_[operand].movable || facts_[operand].users != 1) return false;
     const NodeRecord& source = graph_[operand];
-    if (source.mesh != node.mesh) return false;
+    if (source.mesh != node.mesh || !stores_alike(node, operand)) return false;
     if (leaves_loop(node.op->role)) return true;
     if (node.op->role == Role::carry) return source.scope == graph_.scopes[node.scope].parent;
     if (node.op->role == Role::next) return facts_[node.in[0]].last_read < facts_[operand].begins;
@@ -113,7 +118,7 @@ class SinkPlacement {
       const Id operand = node.in[i];
       // The operand's other users can read it in its window.
       const bool shared = keeps && facts_[operand].movable && homes_[operand].sink == none &&
-                          graph_[operand].mesh == node.mesh;
+                          graph_[operand].mesh == node.mesh && stores_alike(node, operand);
       if (shared || goes_into(node, operand)) placed.push_back(i);
     }
     if (placed.size() == 2) {

@@ -38,7 +38,7 @@ class Storage {
     const Role role = graph[id].op->role;
     if (borrows(role)) return homes_[graph[id].in[0]].buffer;
     const bool elsewhere = role == Role::input || role == Role::parameter || role == Role::gradient ||
-                           role == Role::bucket || role == Role::update;
+                           role == Role::bucket || writes_weights(role);
     if (!elsewhere && homes_[id].buffer == none) homes_[id].buffer = buffers_.add({id, graph.size(), none});
     return homes_[id].buffer;
   }

@@ -9,6 +9,7 @@ namespace tgraph::detail {
 template <int Arity>
 struct Elementwise : Op {
   static constexpr bool elementwise = true;
+  static constexpr bool reads_narrow = true;
   static constexpr int arity = Arity;
 
   /// The element type of the operands after the first.

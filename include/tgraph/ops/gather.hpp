@@ -21,6 +21,7 @@ constexpr Rule indexed_rule(const Graph& graph, const NodeRecord& node, int tens
 
 struct Gather : Op {
   static constexpr std::string_view name = "gather";
+  static constexpr bool reads_narrow = true;
   static constexpr Linear linear = Linear::first;
   static constexpr Work work = Work::lookup;
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {

@@ -8,6 +8,7 @@ namespace detail {
 
 struct SumOver : Op {
   static constexpr std::string_view name = "sum";
+  static constexpr bool reads_narrow = true;
   static constexpr Linear linear = Linear::first;
   static constexpr Reduction reduction = Reduction::sum;
   template <class Out, class In>
@@ -53,6 +54,7 @@ struct Mul : OnNumbers<2> {
 /// A product of matrices: each element of one operand meets many of the other.
 struct Contract : Op {
   static constexpr std::string_view name = "contract";
+  static constexpr bool reads_narrow = true;
   static constexpr Linear linear = Linear::each;
   static constexpr Work work = Work::products;
   template <class Out, class In>

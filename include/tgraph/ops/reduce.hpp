@@ -9,6 +9,7 @@ namespace detail {
 template <Reduction R>
 struct Extreme : Op {
   static constexpr Reduction reduction = R;
+  static constexpr bool reads_narrow = true;
   template <class Out, class In>
   static constexpr bool accepts = OnNumbers<1>::accepts<Out, In>;
 

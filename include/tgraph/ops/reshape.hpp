@@ -33,6 +33,7 @@ constexpr Rule factored_rule(const Graph& graph, const Shape& fine, int fine_ten
 /// A copy, since the operand's strides need not allow a view.
 struct Merge : Op {
   static constexpr std::string_view name = "merge";
+  static constexpr bool reads_narrow = true;
   static constexpr Linear linear = Linear::first;
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {
     return factored_rule(graph, graph[node.in[0]].shape, 0, node.shape, node.attrs.position);

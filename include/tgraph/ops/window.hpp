@@ -27,6 +27,7 @@ struct Piece : Slice {
 /// The operand in a window, and zeros around it.
 struct Pad : Op {
   static constexpr std::string_view name = "pad";
+  static constexpr bool reads_narrow = true;
   static constexpr Linear linear = Linear::first;
   static constexpr bool sparse = true;
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <tgraph/autodiff/grad.hpp>
+#include <tgraph/graph/print.hpp>
 #include <tgraph/shard/reshard.hpp>
 
 namespace tgraph::detail {
@@ -18,6 +19,18 @@ struct Gradient : Op {
   static constexpr std::string_view name = "gradient";
   static constexpr Role role = Role::gradient;
   static constexpr Linear linear = Linear::first;
+};
+
+struct LossWeight : Op {
+  static constexpr std::string_view name = "loss_weight";
+  static constexpr Role role = Role::seed;
+};
+
+/// Of the rank's piece of the parameter `attrs.index`, and of the update that changed it.
+struct Refresh : Op {
+  static constexpr std::string_view name = "all_gather";
+  static constexpr Role role = Role::refresh;
+  static constexpr Rule rule(const Graph& /*graph*/, const NodeRecord& /*node*/) { return {}; }
 };
 
 // In these three, `attrs.index` is the group, and `none` before fusion.
@@ -48,7 +61,8 @@ constexpr void add_training(Context& context) {
   for (Id id = 0; id < graph.size(); ++id) {
     if (graph[id].op->role == Role::parameter && is_floating(graph[id].dtype)) parameters.add(id);
   }
-  const Table<Id> found = gradients(context[graph.results[0]], parameters);
+  const Ref loss = context[graph.results[0]];
+  const Table<Id> found = gradients(loss * emit_leaf<LossWeight>(context, loss.dtype(), {}), parameters);
   Table<Id> stored;
   for (int i = 0; i < found.size(); ++i) {
     if (found[i] == none) continue;
@@ -65,19 +79,27 @@ constexpr void add_training(Context& context) {
   graph.results.add(squares.id);
 }
 
+/// Takes the `frozen` parameters out of a training step, with all the work that only their gradients need.
+constexpr void freeze(Graph& graph, const Marks& frozen) {
+  for (NodeRecord& node : graph.nodes) {
+    const bool optimizes = node.op->role == Role::norm || node.op->role == Role::update;
+    if (!optimizes || !frozen[graph[node.in[0]].attrs.index]) continue;
+    node.op = &op_info<Constant>;
+    node.in = {};
+  }
+  tidy(graph);
+}
+
 /// The squared norm of all buckets, on every rank. The shards of a gradient add up, and its copies count
 /// once.
 constexpr Id add_fused_norm(Context& context, const Table<Id>& buckets) {
   Graph& graph = context.graph;
   Ref squares;
-  for (int i = 0; i < graph.parameters.size(); ++i) {
-    const Argument parameter = graph.parameters[i];
-    bool is_new = parameter.group != none;
-    for (int j = 0; j < i; ++j) {
-      is_new = is_new && (graph.parameters[j].group != parameter.group ||
-                          graph.parameters[j].shards != parameter.shards);
-    }
-    if (!is_new) continue;
+  Table<std::uint64_t> done(buckets.size());  // a bit for each set of axes
+  for (const Argument& parameter : graph.parameters) {
+    const std::uint64_t bit = std::uint64_t{1} << parameter.shards;
+    if (parameter.group == none || (done[parameter.group] & bit) != 0) continue;
+    done[parameter.group] |= bit;
     const Id bucket = buckets[parameter.group];
     const Id square =
         append_after<SquareNorm>(graph, bucket, {.index = parameter.group, .value = 1.0 * parameter.shards});
@@ -92,9 +114,47 @@ constexpr Id add_fused_norm(Context& context, const Table<Id>& buckets) {
   return squares.id;
 }
 
-/// Groups the per-parameter updates by element type, by mesh and by the axes over which their gradients are
-/// partial. It leaves a graph with none alone. The graph needs a `tidy` afterwards.
-constexpr void fuse_updates(Context& context) {
+/// A rank that has updated only a piece of the weight that it stores gets the rest from its peers.
+constexpr void add_refreshes(Graph& graph, const Table<Id>& updates) {
+  for (int i = 0; i < graph.parameters.size(); ++i) {
+    const Argument& parameter = graph.parameters[i];
+    if (parameter.group == none || parameter.state_dist == none || parameter.state_dist == parameter.dist)
+      continue;
+    const Dist from = graph.dists[parameter.state_dist];
+    Dist to = parameter.dist == none ? Dist{} : graph.dists[parameter.dist];
+    to.mesh = from.mesh;
+    int axis = 0;
+    while (from.sharded[axis] == to.sharded[axis]) ++axis;
+    const Id piece = graph.nodes.add(
+        {&op_info<Parameter>, parameter.dtype, parameter.shape, {}, {.index = i}, top_scope, {}});
+    set_dist(graph, piece, from);
+    const Id whole = append_after<Refresh>(
+        graph, piece, {.index = i, .axis = axis, .from = parameter.state_dist, .to = graph.dists.add(to)});
+    graph[whole].in.push_back(updates[parameter.group]);
+    graph[whole].site.backward = true;
+    set_dist(graph, whole, to);
+  }
+}
+
+/// The parameter that an unfused update is for. It must have that one's type and shape, and no other update.
+constexpr Argument& updated_parameter(Graph& graph, Id update) {
+  const NodeRecord& gradient = graph[graph[update].in[0]];
+  const int index = gradient.op->role == Role::gradient ? gradient.attrs.index : none;
+  if (index < 0 || index >= graph.parameters.size()) fail("tgraph: an update has no parameter's gradient.");
+  Argument& parameter = graph.parameters[index];
+  Shape shape = gradient.shape;
+  for (Id& dim : shape) dim = graph.named(dim);
+  if (parameter.group != none)
+    fail("tgraph: the parameter ", path_text(parameter.path), " is updated twice.");
+  if (shape != parameter.shape || gradient.dtype != parameter.dtype)
+    fail("tgraph: the parameter ", path_text(parameter.path), " and its gradient differ in type or shape.");
+  return parameter;
+}
+
+/// Groups the per-parameter updates by rule, by element type, by mesh and by the axes over which their
+/// gradients are partial. Without `joins`, each stays a group of its own. It leaves a graph with none, or
+/// with fused ones, alone. The graph needs a `tidy` afterwards.
+constexpr void fuse_updates(Context& context, bool joins = true) {
   Graph& graph = context.graph;
   const auto same_group = [&](Id a, Id b) {
     for (int axis = 0; axis < max_axes; ++axis) {
@@ -104,19 +164,22 @@ constexpr void fuse_updates(Context& context) {
   };
   context.site = {};
   Table<Id> buckets;
+  Table<int> rules;
   Id old_norm = none;
   for (Id id = 0, end = graph.size(); id < end; ++id) {
     if (graph[id].op->role != Role::update || graph[id].attrs.index != none) continue;
     old_norm = graph[id].in[1];
     graph[id].op = &op_info<Own>;  // no longer a root, and so dead
     const Id gradient = graph[id].in[0];
-    int group = 0;
-    while (group < buckets.size() && !same_group(buckets[group], gradient)) ++group;
-    Argument& parameter = graph.parameters[graph[gradient].attrs.index];
+    Argument& parameter = updated_parameter(graph, id);
+    int group = joins ? 0 : buckets.size();
+    while (group < buckets.size() &&
+           !(rules[group] == parameter.rule && same_group(buckets[group], gradient)))
+      ++group;
     parameter.group = group;
-    for (int axis = 0; axis < max_axes && parameter.dist != none; ++axis) {
-      if (graph.dists[parameter.dist].sharded[axis] != none)
-        parameter.shards |= 1U << static_cast<unsigned>(axis);
+    const Dist dist = dist_of(graph.dims.begin(), graph[gradient]);
+    for (int axis = 0; axis < max_axes; ++axis) {
+      if (dist.sharded[axis] != none) parameter.shards |= 1U << static_cast<unsigned>(axis);
     }
     if (group < buckets.size() && graph[buckets[group]].in.size() < max_operands) {
       graph[buckets[group]].in.push_back(gradient);
@@ -127,6 +190,7 @@ constexpr void fuse_updates(Context& context) {
     graph[bucket].site = {};
     if (group == buckets.size()) {
       buckets.add(bucket);
+      rules.add(parameter.rule);
     } else {
       graph[bucket].in.insert(0, std::exchange(buckets[group], bucket));
     }
@@ -140,9 +204,12 @@ constexpr void fuse_updates(Context& context) {
     }
   }
   const Id norm = add_fused_norm(context, buckets);
+  Table<Id> updates;
   for (int group = 0; group < buckets.size(); ++group) {
-    graph[append_after<Update>(graph, buckets[group], {.index = group})].in.push_back(norm);
+    updates.add(append_after<Update>(graph, buckets[group], {.index = group}));
+    graph[updates[group]].in.push_back(norm);
   }
+  add_refreshes(graph, updates);
   for (Id& result : graph.results) result = result == old_norm ? norm : result;
 }
 

@@ -1,16 +1,16 @@
-// Where each parameter lies in the coalesced buffer of its element type. Gradients and optimizer state
-// mirror it. Storage is layer-major: a layer's parameters are adjacent, and a stacked one is a strided view.
+// Where each parameter lies in the coalesced buffer of its element type. Weights, gradients and optimizer
+// state share one order: that in which a backward pass finishes the gradients. So a layer's parameters are
+// adjacent, the last layer comes first, and a stacked parameter is a strided view.
 #pragma once
 
 #include <array>
+#include <numeric>
 #include <tgraph/graph/print.hpp>
 #include <tgraph/graph/ranges.hpp>
-#include <tgraph/optim/segment.hpp>
+#include <tgraph/optim/names.hpp>
 #include <tgraph/shard/topology.hpp>
 
 namespace tgraph::detail {
-
-inline constexpr int dtype_count = static_cast<int>(DType::boolean) + 1;
 
 /// A value for each element type.
 template <class T>
@@ -19,6 +19,49 @@ struct PerDType : std::array<T, dtype_count> {
   const T& operator[](DType dtype) const { return this->at(static_cast<std::size_t>(dtype)); }
 };
 
+inline Names parameter_names(const Graph& graph) {
+  Names names;
+  for (const Argument& parameter : graph.parameters) names.push_back(path_text(parameter.path));
+  return names;
+}
+
+/// The parameters, from the last that the model comes to use to the first, with the members of a Stacked kept
+/// together. In a graph with no nodes, their declarations stand for their uses.
+inline Table<int> backward_order(const Graph& graph) {
+  const int count = graph.parameters.size();
+  Table<Id> first_use(count, graph.size());
+  Table<int> shown(graph.size(), none);
+  for (Id id = 0; id < graph.size(); ++id) {
+    const NodeRecord& node = graph[id];
+    if (node.op->role == Role::parameter) shown[id] = node.attrs.index;
+    if (is_view(node.op->role)) shown[id] = shown[node.in[0]];
+    for (const Id operand : node.in) {
+      if (shown[id] == none && shown[operand] != none)
+        first_use[shown[operand]] = std::min(first_use[shown[operand]], id);
+    }
+  }
+  using Use = std::pair<Id, int>;
+  std::map<std::pair<int, std::uint64_t>, Use> of_stack;
+  for (int i = 0; i < count; ++i) {
+    for (int depth = 0; depth < graph.parameters[i].stacks.size(); ++depth) {
+      Use& use =
+          of_stack.try_emplace({depth, graph.parameters[i].stacks[depth]}, first_use[i], i).first->second;
+      use = std::min(use, {first_use[i], i});
+    }
+  }
+  std::map<std::vector<Use>, int, std::greater<>> sorted;
+  for (int i = 0; i < count; ++i) {
+    std::vector<Use> key;
+    for (const std::uint64_t stack : graph.parameters[i].stacks)
+      key.push_back(of_stack[{std::ssize(key), stack}]);
+    key.emplace_back(first_use[i], i);
+    sorted.emplace(key, i);
+  }
+  Table<int> order;
+  for (const auto& entry : sorted) order.add(entry.second);
+  return order;
+}
+
 struct Slot {
   DType dtype = DType::f32;
   Index offset = 0;  // in elements, like the strides
@@ -26,76 +69,91 @@ struct Slot {
   Extents strides;
   Extents offsets;  // of this rank's piece, in the whole
   Extents global;
-  bool held = true;           // false on a rank outside its mesh
+  bool held = true;           // false on a rank outside its mesh, and if the layout leaves it out
   bool is_first_copy = true;  // of its piece
   bool is_everywhere = true;  // whole, on every rank
-  Index order = 0;            // its offset if every parameter had one element a layer
-  Extents order_strides;
-  int layers = 0;  // how many of its first dimensions are those of Stacked members
+  int layers = 0;             // how many of its first dimensions are those of Stacked members
 
   /// Whether one layer of it has two dimensions or more.
   [[nodiscard]] bool is_matrix() const { return sizes.size() - layers >= 2; }
+
+  /// The product of the sizes from `position` on.
+  [[nodiscard]] Index count_from(int position) const {
+    return std::accumulate(sizes.begin() + position, sizes.end(), Index{held}, std::multiplies{});
+  }
+  /// Of one layer, up to a cache line even in 16 bits, so that masters and their weights have equal gaps.
+  [[nodiscard]] Index padded_count() const {
+    return round_up(count_from(layers), alignment / std::min<Index>(size_of(dtype), 2));
+  }
 
   [[nodiscard]] RawView view(std::byte* buffer) const {
     return {buffer + offset * size_of(dtype), dtype, sizes, strides};
   }
 };
 
+/// What a layout holds.
+struct Contents {
+  Table<int> order;                        // all the parameters
+  int Argument::* dist = &Argument::dist;  // which of their placements
+  DType storage = DType::f32;              // of the f32 ones
+  Marks left_out = {};                     // empty for none
+};
+
 class ParameterLayout {
  public:
+  /// One layer of one parameter.
+  struct Entry {
+    int parameter = 0;
+    Index offset = 0;
+  };
+
   ParameterLayout() = default;
 
   /// The pieces of one rank.
-  ParameterLayout(const Graph& graph, const GlobalSizes& sizes, const Topology& topology, int rank) {
-    for (const Argument& parameter : graph.parameters)
-      slots_.add(piece_for(graph, parameter, sizes, topology, rank));
-    place(graph, 0, slots_.size(), 0, [](const Slot& /*slot*/) { return Index{1}; });
-    for (Slot& slot : slots_) {
-      slot.order = slot.offset;
-      slot.order_strides = slot.strides;
+  ParameterLayout(const Graph& graph, const GlobalSizes& sizes, const Topology& topology, int rank,
+                  Contents contents)
+      : contents_(std::move(contents)) {
+    Index tensors = 0;
+    for (int i = 0; i < graph.parameters.size(); ++i) {
+      const Slot& slot = slots_[slots_.add(piece_for(graph, i, sizes, topology, rank))];
+      tensors +=
+          std::accumulate(slot.sizes.begin(), slot.sizes.begin() + slot.layers, Index{1}, std::multiplies{});
     }
-    elements_ = place(graph, 0, slots_.size(), 0, padded_count);
+    if (tensors > most_tensors)
+      fail("tgraph: the parameters have ", tensors, " layers in all, and the limit is ", most_tensors, ".");
+    place(graph, 0, slots_.size(), {});
+    for (Slot& slot : slots_) {
+      for (int p = 0; p < slot.layers; ++p) slot.strides[p] -= slot.sizes[p] > 1 ? slot.offset : 0;
+    }
   }
 
+  [[nodiscard]] const Contents& contents() const { return contents_; }
   [[nodiscard]] const Table<Slot>& slots() const { return slots_; }
+  /// In their order. The list has the same parameters on every rank, and in every layout with this order.
+  [[nodiscard]] const Table<Entry>& entries() const { return entries_; }
   [[nodiscard]] Index elements(DType dtype) const { return elements_[dtype]; }
 
-  /// The runs of the `chosen` parameters, in order. Each takes in its padding, so that neighbours join.
-  /// Their number does not depend on the rank, and some may be empty.
-  [[nodiscard]] std::vector<Segment> segments(const Marks& chosen, const Marks& decays) const {
-    std::map<Index, Segment> pieces;
-    for (int i = 0; i < slots_.size(); ++i) {
-      const Slot& slot = slots_[i];
-      if (!chosen[i]) continue;
-      RawView layers = slot.view(nullptr);
-      while (layers.sizes.size() > slot.layers) layers.sizes.pop_back();
-      std::vector<Index> offsets;
-      layers.for_each_offset([&](Index offset) { offsets.push_back(slot.offset + offset); });
-      layers.strides = slot.order_strides;
-      auto offset = offsets.begin();
-      layers.for_each_offset(
-          [&](Index order) { pieces[slot.order + order] = {*offset++, padded_count(slot), decays[i] != 0}; });
-    }
-    std::vector<Segment> runs;
-    for (const auto& [order, piece] : pieces) {
-      if (pieces.contains(order - 1) && runs.back().decay == piece.decay) {
-        runs.back().count += piece.count;
-      } else {
-        runs.push_back(piece);
-      }
-    }
-    return runs;
+  [[nodiscard]] Index bytes() const {
+    Index total = 0;
+    for (int dtype = 0; dtype < dtype_count; ++dtype)
+      total += elements(static_cast<DType>(dtype)) * size_of(static_cast<DType>(dtype));
+    return total;
   }
 
  private:
-  static Slot piece_for(const Graph& graph, const Argument& parameter, const GlobalSizes& sizes,
-                        const Topology& topology, int rank) {
-    const Dist dist = parameter.dist == none ? Dist{} : graph.dists[parameter.dist];
+  static constexpr Index most_tensors = Index{1} << 24;
+
+  [[nodiscard]] Slot piece_for(const Graph& graph, int index, const GlobalSizes& sizes,
+                               const Topology& topology, int rank) const {
+    const Argument& parameter = graph.parameters[index];
+    const int placed = parameter.*contents_.dist == none ? parameter.dist : parameter.*contents_.dist;
+    const Dist dist = placed == none ? Dist{} : graph.dists[placed];
     const MeshPosition& mesh = topology.position(rank);
     Slot slot;
-    slot.dtype = parameter.dtype;
+    slot.dtype = parameter.dtype == DType::f32 ? contents_.storage : parameter.dtype;
     slot.layers = parameter.stacks.size();
-    slot.is_first_copy = slot.held = topology.holds(dist.mesh, rank);
+    const bool left_out = !contents_.left_out.empty() && contents_.left_out[index];
+    slot.is_first_copy = slot.held = !left_out && topology.holds(dist.mesh, rank);
     Index count = 1;
     for (int p = 0; p < parameter.shape.size(); ++p) {
       const Id dim = parameter.shape[p];
@@ -113,52 +171,45 @@ class ParameterLayout {
       slot.sizes.push_back(slot.held || p < slot.layers ? piece.size : 0);
       slot.offsets.push_back(piece.offset);
     }
-    for (int axis = 0; axis < max_axes && dist.mesh != none; ++axis) {
-      const bool is_copy =
-          graph.meshes[dist.mesh].spans(axis) && dist.sharded[axis] == none && mesh.coordinate[axis] > 0;
-      slot.is_first_copy = slot.is_first_copy && !is_copy;
+    for (int axis = 0; axis < max_axes; ++axis) {
+      const bool spanned = !graph.meshes.empty() && graph.meshes[std::max(dist.mesh, 0)].spans(axis);
+      if (spanned && dist.sharded[axis] == none && mesh.coordinate[axis] > 0) slot.is_first_copy = false;
     }
     slot.is_everywhere = slot.is_everywhere && dist.mesh <= 0;
     slot.strides = dense_view(nullptr, slot.dtype, slot.sizes).strides;
     return slot;
   }
 
-  /// Of one layer, up to the next cache line.
-  static Index padded_count(const Slot& slot) {
-    Index count = 1;
-    for (int p = slot.layers; p < slot.sizes.size(); ++p) count *= slot.sizes[p];
-    return round_up(count, alignment / size_of(slot.dtype));
-  }
-
-  /// Lays out one layer of the slots in [first, end), which lie `depth` Stacked members deep.
-  PerDType<Index> place(const Graph& graph, int first, int end, int depth, Index (*count)(const Slot&)) {
-    PerDType<Index> used{};
+  /// Lays out the parameters at [first, end) of the order, at one index of each Stacked member around them.
+  void place(const Graph& graph, int first, int end, const Extents& layer) {
+    const int depth = layer.size();
+    const auto stacks = [&](int at) -> const auto& { return graph.parameters[contents_.order[at]].stacks; };
     while (first < end) {
-      const auto& stacks = graph.parameters[first].stacks;
-      if (stacks.size() == depth || depth >= max_rank) {
-        Slot& slot = slots_[first++];
-        slot.offset = used[slot.dtype];
-        used[slot.dtype] += count(slot);
+      if (stacks(first).size() == depth || depth >= max_rank) {
+        add_entry(contents_.order[first++], layer);
         continue;
       }
       int last = first;
-      while (last < end && graph.parameters[last].stacks.size() > depth &&
-             graph.parameters[last].stacks[depth] == stacks[depth]) {
-        ++last;
-      }
-      const PerDType<Index> layer = place(graph, first, last, depth + 1, count);
-      const PerDType<Index> before = used;
-      for (; first < last; ++first) {
-        Slot& slot = slots_[first];
-        slot.offset += before[slot.dtype];
-        slot.strides[depth] = layer[slot.dtype];
-        used[slot.dtype] = before[slot.dtype] + checked_product(layer[slot.dtype], slot.sizes[depth]);
-      }
+      while (last < end && stacks(last).size() > depth && stacks(last)[depth] == stacks(first)[depth]) ++last;
+      Extents inner = layer;
+      inner.push_back(slots_[contents_.order[first]].sizes[depth]);
+      while (inner.back()-- > 0) place(graph, first, last, inner);
+      first = last;
     }
-    return used;
   }
 
+  // The stride along a layer dimension holds the offset of its index 1 until the constructor ends.
+  void add_entry(int parameter, const Extents& layer) {
+    Slot& slot = slots_[parameter];
+    slot.offset = elements_[slot.dtype];
+    elements_[slot.dtype] = checked_product(slot.offset + slot.padded_count(), 1);
+    entries_.add({parameter, slot.offset});
+    if (std::accumulate(layer.begin(), layer.end(), Index{0}) == 1) slot.strides[layer.find(1)] = slot.offset;
+  }
+
+  Contents contents_;
   Table<Slot> slots_;
+  Table<Entry> entries_;
   PerDType<Index> elements_{};
 };
 

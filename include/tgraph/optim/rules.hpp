@@ -1,37 +1,10 @@
-// The optimizers' update rules, with PyTorch's defaults and arithmetic. Each is one small function of one
-// element, whose lines serve scalars and SIMD batches alike.
+// The built-in update rules, with the defaults and the arithmetic of PyTorch, or else of their papers.
 #pragma once
 
-#include <cmath>
-#include <concepts>
-#include <limits>
-#include <tgraph/core/dtype.hpp>
-#include <tgraph/core/error.hpp>
+#include <tgraph/optim/rule.hpp>
 
 namespace tgraph {
-
-/// What an optimizer needs of a rule:
-///  - `slots`: how many state values an element has. They start at zero.
-///  - `validate()`: throws an `Error` that names a setting out of range.
-///  - `at_step<T>(step, decay)`: works out in double what all elements share at `step`, counted from 1, and
-///    returns the update as plain data of type `T`. Without `decay`, weight decay is left out.
-///  - `update(weight, gradient, state)`: changes `weight` and `state[0 .. slots)`. They are `T`s or batches
-///    of `T`, so it must not branch on them.
-template <class Rule>
-concept UpdateRule = std::copyable<Rule> && requires(const Rule& rule, Index step, f32& single, f64& wide) {
-  requires Rule::slots >= 0;
-  rule.validate();
-  rule.template at_step<f32>(step, true)(single, f32{}, &single);
-  rule.template at_step<f64>(step, true)(wide, f64{}, &wide);
-};
-
 namespace detail {
-
-inline void check_non_negative(const char* rule, const char* setting, double value) {
-  if (!(value >= 0 && value <= std::numeric_limits<double>::max())) {
-    fail("tgraph::", rule, ": ", setting, " is ", value, "; it must be finite and not negative.");
-  }
-}
 
 inline void check_beta(const char* rule, const char* setting, double value) {
   if (!(value >= 0 && value < 1)) {
@@ -39,116 +12,105 @@ inline void check_beta(const char* rule, const char* setting, double value) {
   }
 }
 
-template <class Rule>
-void check_adam(const char* name, const Rule& rule) {
+/// Checks those of the usual settings that the rule has.
+void check_settings(const char* name, const auto& rule) {
   check_non_negative(name, "lr", rule.lr);
-  check_beta(name, "beta1", rule.beta1);
-  check_beta(name, "beta2", rule.beta2);
-  check_non_negative(name, "eps", rule.eps);
   check_non_negative(name, "weight_decay", rule.weight_decay);
+  if constexpr (requires { rule.eps; }) check_non_negative(name, "eps", rule.eps);
+  if constexpr (requires { rule.momentum; }) check_non_negative(name, "momentum", rule.momentum);
+  if constexpr (requires { rule.lr_decay; }) check_non_negative(name, "lr_decay", rule.lr_decay);
+  if constexpr (requires { rule.alpha; }) check_beta(name, "alpha", rule.alpha);
+  if constexpr (requires { rule.beta1; }) check_beta(name, "beta1", rule.beta1);
+  if constexpr (requires { rule.beta2; }) check_beta(name, "beta2", rule.beta2);
 }
 
-/// Coupled decay. Zero is skipped rather than multiplied, so that an infinite weight does not turn NaN.
-template <class V, class T>
-constexpr V with_decay(V gradient, V weight, T decay) {
-  return decay == 0 ? gradient : gradient + decay * weight;
-}
-
+/// Adds weight decay. Zero is skipped rather than multiplied, so that an infinite weight does not turn NaN.
 template <class T>
-struct SgdUpdate {
-  T lr, decay;
+struct Decay {
+  Decay(double rate, bool applies) : rate_(static_cast<T>(applies ? rate : 0)) {}
 
   template <class V>
-  constexpr void operator()(V& weight, V gradient, V* /*state*/) const {
-    weight -= lr * with_decay(gradient, weight, decay);
+  constexpr V operator()(V gradient, V weight) const {
+    return rate_ == 0 ? gradient : gradient + rate_ * weight;
   }
+
+ private:
+  T rate_;
 };
 
+/// A running mean that keeps `beta` of itself.
 template <class T>
-struct MomentumUpdate {
-  T lr, momentum, decay;
+struct Average {
+  explicit Average(double beta) : kept_(static_cast<T>(beta)), rest_(static_cast<T>(1 - beta)) {}
 
+  // Interpolating from the nearer end keeps a small value after a large one when beta is near 0.
   template <class V>
-  constexpr void operator()(V& weight, V gradient, V* state) const {
-    V& velocity = state[0];
-    velocity = momentum * velocity + with_decay(gradient, weight, decay);
-    weight -= lr * velocity;
+  constexpr V operator()(V mean, V x) const {
+    return rest_ < kept_ ? mean + rest_ * (x - mean) : x - kept_ * (x - mean);
   }
+  template <class V>
+  [[nodiscard]] constexpr V of_squares(V mean, V x) const {
+    return kept_ * mean + rest_ * x * x;
+  }
+
+ private:
+  T kept_, rest_;
 };
 
-/// Adam's decay joins the gradient; AdamW's shrinks the weight, to `kept` times its value.
-template <class T>
-struct AdamUpdate {
-  T step_size, beta1, rest1, beta2, rest2, root_correction, eps, decay, kept;
-
-  template <class V>
-  constexpr void operator()(V& weight, V gradient, V* state) const {
-    using std::sqrt;
-    V& mean = state[0];
-    V& square = state[1];
-    gradient = with_decay(gradient, weight, decay);
-    // Interpolating from the nearer end keeps a small gradient after a large one when beta1 is near 0.
-    mean = rest1 < beta1 ? mean + rest1 * (gradient - mean) : gradient - beta1 * (gradient - mean);
-    square = beta2 * square + rest2 * gradient * gradient;
-    weight = kept * weight - step_size * mean / (sqrt(square) / root_correction + eps);
-  }
-};
-
-template <class T, class Rule>
-AdamUpdate<T> adam_update(const Rule& rule, Index step, double decay, double kept) {
+/// Takes a gradient into Adam's moments, and returns `rate` times their corrected quotient.
+template <class T, bool KeepsMaximum = false>
+auto adam_direction(const auto& rule, Index step, double rate) {
   const auto correction = [step](double beta) { return 1 - std::pow(beta, static_cast<double>(step)); };
-  return {.step_size = static_cast<T>(rule.lr / correction(rule.beta1)),
-          .beta1 = static_cast<T>(rule.beta1),
-          .rest1 = static_cast<T>(1 - rule.beta1),
-          .beta2 = static_cast<T>(rule.beta2),
-          .rest2 = static_cast<T>(1 - rule.beta2),
-          .root_correction = static_cast<T>(std::sqrt(correction(rule.beta2))),
-          .eps = static_cast<T>(rule.eps),
-          .decay = static_cast<T>(decay),
-          .kept = static_cast<T>(kept)};
+  return [first = Average<T>(rule.beta1), second = Average<T>(rule.beta2), eps = T(rule.eps),
+          size = T(rate / correction(rule.beta1)),
+          root = T(1 / std::sqrt(correction(rule.beta2)))](auto gradient, auto* state) {
+    state[0] = first(state[0], gradient);
+    state[1] = second.of_squares(state[1], gradient);
+    if constexpr (KeepsMaximum) state[2] = math::max(state[2], state[1]);
+    return size * state[0] / (math::sqrt(state[KeepsMaximum ? 2 : 1]) * root + eps);
+  };
 }
 
 }  // namespace detail
 
-/// Plain gradient descent. Weight decay is added to the gradient.
+// Weight decay is added to the gradient, unless a rule calls it decoupled: then each step first scales the
+// weight by `1 - lr * weight_decay`.
+
 struct Sgd {
   double lr = 1e-3;
   double weight_decay = 0;
 
-  static constexpr int slots = 0;
-
-  void validate() const {
-    detail::check_non_negative("Sgd", "lr", lr);
-    detail::check_non_negative("Sgd", "weight_decay", weight_decay);
-  }
+  static constexpr auto state = state_names();
+  void validate() const { detail::check_settings("Sgd", *this); }
 
   template <class T>
-  [[nodiscard]] detail::SgdUpdate<T> at_step(Index /*step*/, bool decay) const {
-    return {static_cast<T>(lr), static_cast<T>(decay ? weight_decay : 0)};
+  [[nodiscard]] auto at_step(Index /*step*/, bool decay) const {
+    return [rate = T(lr), decayed = detail::Decay<T>(weight_decay, decay)](
+               auto& weight, auto gradient, auto* /*kept*/) { weight -= rate * decayed(gradient, weight); };
   }
 };
 
-/// Gradient descent with momentum and no dampening. Weight decay is added to the gradient.
+/// With no dampening.
 struct Momentum {
   double lr = 1e-3;
   double momentum = 0.9;
   double weight_decay = 0;
+  bool nesterov = false;
 
-  static constexpr int slots = 1;  // the velocity
-
-  void validate() const {
-    detail::check_non_negative("Momentum", "lr", lr);
-    detail::check_non_negative("Momentum", "momentum", momentum);
-    detail::check_non_negative("Momentum", "weight_decay", weight_decay);
-  }
+  static constexpr auto state = state_names("momentum_buffer");
+  void validate() const { detail::check_settings("Momentum", *this); }
 
   template <class T>
-  [[nodiscard]] detail::MomentumUpdate<T> at_step(Index /*step*/, bool decay) const {
-    return {static_cast<T>(lr), static_cast<T>(momentum), static_cast<T>(decay ? weight_decay : 0)};
+  [[nodiscard]] auto at_step(Index /*step*/, bool decay) const {
+    return [rate = T(lr), mu = T(momentum), ahead = nesterov,
+            decayed = detail::Decay<T>(weight_decay, decay)](auto& weight, auto gradient, auto* velocity) {
+      gradient = decayed(gradient, weight);
+      *velocity = mu * *velocity + gradient;
+      weight -= rate * (ahead ? gradient + mu * *velocity : *velocity);
+    };
   }
 };
 
-/// Adam. Weight decay is added to the gradient, and so passes through the moments.
 struct Adam {
   double lr = 1e-3;
   double beta1 = 0.9;
@@ -156,17 +118,19 @@ struct Adam {
   double eps = 1e-8;
   double weight_decay = 0;
 
-  static constexpr int slots = 2;  // running means of the gradient and of its square
-
-  void validate() const { detail::check_adam("Adam", *this); }
+  static constexpr auto state = state_names("exp_avg", "exp_avg_sq");
+  void validate() const { detail::check_settings("Adam", *this); }
 
   template <class T>
-  [[nodiscard]] detail::AdamUpdate<T> at_step(Index step, bool decay) const {
-    return detail::adam_update<T>(*this, step, decay ? weight_decay : 0, 1);
+  [[nodiscard]] auto at_step(Index step, bool decay) const {
+    return [move = detail::adam_direction<T>(*this, step, lr),
+            decayed = detail::Decay<T>(weight_decay, decay)](auto& weight, auto gradient, auto* moments) {
+      weight -= move(decayed(gradient, weight), moments);
+    };
   }
 };
 
-/// Adam with decoupled weight decay: each step first scales the weight by `1 - lr * weight_decay`.
+/// Adam with decoupled weight decay.
 struct AdamW {
   double lr = 1e-3;
   double beta1 = 0.9;
@@ -174,13 +138,120 @@ struct AdamW {
   double eps = 1e-8;
   double weight_decay = 1e-2;
 
-  static constexpr int slots = 2;  // running means of the gradient and of its square
-
-  void validate() const { detail::check_adam("AdamW", *this); }
+  static constexpr auto state = Adam::state;
+  void validate() const { detail::check_settings("AdamW", *this); }
 
   template <class T>
-  [[nodiscard]] detail::AdamUpdate<T> at_step(Index step, bool decay) const {
-    return detail::adam_update<T>(*this, step, 0, decay ? 1 - lr * weight_decay : 1);
+  [[nodiscard]] auto at_step(Index step, bool decay) const {
+    return
+        [move = detail::adam_direction<T>(*this, step, lr), kept = T(decay ? 1 - lr * weight_decay : 1)](
+            auto& weight, auto gradient, auto* moments) { weight = kept * weight - move(gradient, moments); };
+  }
+};
+
+/// Adam that divides by the largest second moment so far.
+struct AmsGrad {
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 0;
+
+  static constexpr auto state = state_names("exp_avg", "exp_avg_sq", "max_exp_avg_sq");
+  void validate() const { detail::check_settings("AmsGrad", *this); }
+
+  template <class T>
+  [[nodiscard]] auto at_step(Index step, bool decay) const {
+    return [move = detail::adam_direction<T, true>(*this, step, lr),
+            decayed = detail::Decay<T>(weight_decay, decay)](auto& weight, auto gradient, auto* moments) {
+      weight -= move(decayed(gradient, weight), moments);
+    };
+  }
+};
+
+/// Not centered, and with no momentum.
+struct RmsProp {
+  double lr = 1e-2;
+  double alpha = 0.99;
+  double eps = 1e-8;
+  double weight_decay = 0;
+
+  static constexpr auto state = state_names("square_avg");
+  void validate() const { detail::check_settings("RmsProp", *this); }
+
+  template <class T>
+  [[nodiscard]] auto at_step(Index /*step*/, bool decay) const {
+    return [rate = T(lr), mean = detail::Average<T>(alpha), floor = T(eps),
+            decayed = detail::Decay<T>(weight_decay, decay)](auto& weight, auto gradient, auto* square) {
+      gradient = decayed(gradient, weight);
+      *square = mean.of_squares(*square, gradient);
+      weight -= rate * gradient / (math::sqrt(*square) + floor);
+    };
+  }
+};
+
+struct Adagrad {
+  double lr = 1e-2;
+  double lr_decay = 0;
+  double eps = 1e-10;
+  double weight_decay = 0;
+
+  static constexpr auto state = state_names("sum");
+  void validate() const { detail::check_settings("Adagrad", *this); }
+
+  template <class T>
+  [[nodiscard]] auto at_step(Index step, bool decay) const {
+    return [rate = T(lr / (1 + static_cast<double>(step - 1) * lr_decay)), floor = T(eps),
+            decayed = detail::Decay<T>(weight_decay, decay)](auto& weight, auto gradient, auto* sum) {
+      gradient = decayed(gradient, weight);
+      *sum += gradient * gradient;
+      weight -= rate * gradient / (math::sqrt(*sum) + floor);
+    };
+  }
+};
+
+/// Chen et al. 2023 (arXiv 2302.06675). Weight decay is decoupled.
+struct Lion {
+  double lr = 1e-4;
+  double beta1 = 0.9;
+  double beta2 = 0.99;
+  double weight_decay = 0;
+
+  static constexpr auto state = state_names("exp_avg");
+  void validate() const { detail::check_settings("Lion", *this); }
+
+  template <class T>
+  [[nodiscard]] auto at_step(Index /*step*/, bool decay) const {
+    return [rate = T(lr), fast = detail::Average<T>(beta1), slow = detail::Average<T>(beta2),
+            kept = T(decay ? 1 - lr * weight_decay : 1)](auto& weight, auto gradient, auto* mean) {
+      weight = kept * weight - rate * math::sign(fast(*mean, gradient));
+      *mean = slow(*mean, gradient);
+    };
+  }
+};
+
+/// You et al. 2019 (arXiv 1904.00962). Weight decay joins Adam's direction, and each tensor then moves by
+/// `lr` times its own norm. One layer of a stacked parameter is a tensor.
+struct Lamb {
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-6;
+  double weight_decay = 1e-2;
+
+  static constexpr auto state = Adam::state;
+  void validate() const { detail::check_settings("Lamb", *this); }
+
+  template <class T>
+  [[nodiscard]] auto at_step(Index step, bool decay) const {
+    return [direction = detail::adam_direction<T>(*this, step, 1),
+            decayed = detail::Decay<T>(weight_decay, decay)](auto weight, auto gradient, auto* moments) {
+      return decayed(direction(gradient, moments), weight);
+    };
+  }
+
+  [[nodiscard]] double rate(double weight_norm, double direction_norm) const {
+    return weight_norm > 0 && direction_norm > 0 ? lr * weight_norm / direction_norm : lr;
   }
 };
 

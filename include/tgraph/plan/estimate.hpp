@@ -13,6 +13,7 @@ struct Target {
   MeshPosition mesh;  // of the fullest rank
   Kernels kernels;
   int workers = 1;
+  int ranks = 1;
 };
 
 class Lowered {
@@ -34,6 +35,12 @@ class Lowered {
   [[nodiscard]] const Storage& storage() const { return storage_; }
   [[nodiscard]] const Ranges& ranges() const { return ranges_; }
   [[nodiscard]] const Kernel* kernel(Id id) const { return kernels_[id]; }
+
+  /// In how many parts an exchange moves its blocks, so that its staging stays small and in cache.
+  [[nodiscard]] Index rounds(Id id) const {
+    constexpr Index most_staged = Index{4} << 20;
+    return std::max<Index>(1, ceil_div(staging_bytes(graph_[id]), most_staged));
+  }
 
   /// The chunk loops that hold any node, outer ones first.
   [[nodiscard]] std::vector<Id> loops() const {
@@ -129,7 +136,11 @@ class Lowered {
       blocks_.add({id, id, scratch_bytes(*kernels_[id], rule, ranges_, target_->workers)});
     }
     for (Id id = 0; id < graph_.size(); ++id) {
-      if (graph_[id].op->role == Role::exchange) blocks_.add({id, id, staging_bytes(graph_[id])});
+      const Role role = graph_[id].op->role;
+      if (role != Role::exchange && role != Role::refresh) continue;
+      // In rounds, each block to or from a rank may take one element more than its share.
+      const Index spare = rounds(id) == 1 ? 0 : 2 * target_->ranks * size_of(graph_[id].dtype);
+      blocks_.add({id, id, round_up(ceil_div(staging_bytes(graph_[id]), rounds(id)) + spare, alignment)});
     }
     live_ = live_bytes(blocks_, graph_.size());
   }
@@ -141,7 +152,8 @@ class Lowered {
       if (graph_.dists[node.attrs.from].partial[axis] != graph_.dists[node.attrs.to].partial[axis])
         shares *= target_->mesh.size[axis];
     }
-    return checked_bytes(ranges_, graph_[node.in[0]]) + shares * checked_bytes(ranges_, node);
+    const Index packed = ranges_.elements(graph_[node.in[0]].shape) * size_of(node.dtype);
+    return round_up(packed, alignment) + shares * checked_bytes(ranges_, node);
   }
 
   [[nodiscard]] double bytes(Id id) const {

@@ -18,25 +18,57 @@ inline int threads_for(const Options& options) {
       1, available_threads() / (options.communicator ? options.communicator->ranks_in_process() : 1));
 }
 
+/// `graph` is as it was recorded.
+inline std::shared_ptr<WeightStore> make_weights(Graph graph, const Options& options) {
+  const Topology topology(graph, options.mesh, ranks_of(options));
+  GlobalSizes sizes = sizes_of_launch(graph, topology);
+  place_for_launch(graph, sizes, topology, options);
+  return std::make_shared<WeightStore>(graph, sizes, topology, rank_of(options), options.dtype);
+}
+
+inline Plan plan_without_ranks(const Graph& graph, Kernels kernels, const Options& options,
+                               const Rules* rules) {
+  int ranks = 1;
+  for (int axis = 0; !graph.axes.empty() && axis < graph.meshes[0].axes.size(); ++axis) {
+    const auto size = options.mesh.axes().find(std::string(graph.axes[axis]));
+    if (size != options.mesh.axes().end()) ranks *= static_cast<int>(size->second);
+  }
+  const Topology topology(graph, options.mesh, ranks);
+  const Target target{sizes_of_launch(graph, topology), topology.fullest(), kernels, threads_for(options),
+                      ranks};
+  return Preparation(graph, target, topology, options, options.dtype, rules).plan();
+}
+
+/// Where a program's random numbers stand.
+struct RandomState {
+  std::uint64_t seed = 0;
+  std::uint64_t runs = 0;
+};
+
 class Bound {
  public:
-  /// `graph` is as it was recorded. `slots` is the optimizer's, or `none` for a program that does not train.
+  /// `graph` is as it was recorded. `optimizer` is null for a program that does not train.
   Bound(const Graph& graph, Kernels kernels, std::shared_ptr<const WeightStore> weights,
-        const Options& options, int slots = none)
+        const Options& options, const Optimizer* optimizer = nullptr)
       : weights_(std::move(weights)),
+        ranks_(options.communicator),
+        rules_(optimizer == nullptr ? nullptr : std::make_unique<Rules>(*optimizer)),
         executor_(threads_for(options)),
         topology_(graph, options.mesh, ranks_of(options)),
-        prepared_(graph, kernels, topology_, fixed_sizes(graph), options,
-                  connect(graph, options.communicator), slots),
-        interpreter_(prepared_.lowered(),
-                     {*weights_, topology_, options.communicator, executor_, options.seed}),
-        sizes_(this->graph(), fixed_sizes(graph), prepared_.bounds(), options.sizes, topology_,
-               options.communicator) {
+        fixed_(fixed_sizes(graph)),
+        prepared_(graph, {fixed_, topology_.fullest(), kernels, connect(graph), topology_.ranks()}, topology_,
+                  options, storage_for(options), rules_.get()),
+        interpreter_(prepared_.lowered(), {*weights_, topology_, ranks_, executor_}),
+        sizes_(this->graph(), fixed_, prepared_.bounds(), options.sizes, topology_, ranks_),
+        random_{options.seed} {
     Verdict verdict;
-    verdict.start(options.communicator);
+    verdict.start(ranks_);
     verdict.attempt([&] {
-      check_pieces(graph, rank_of(options), slots != none);
-      if (slots != none) updater_.emplace(this->graph(), *weights_, slots, options.clip, options.no_decay);
+      check_pieces(rank_of(options));
+      if (rules_ == nullptr) return;
+      TrainingLayouts layouts(this->graph(), prepared_.bounds(), topology_, rank_of(options),
+                              weights_->layout.contents(), *rules_);
+      updater_.emplace(this->graph(), *weights_, std::move(layouts), *rules_, options);
     });
     verdict.reach();
   }
@@ -50,7 +82,25 @@ class Bound {
   [[nodiscard]] const std::string& explanation() const { return prepared_.explanation(); }
   [[nodiscard]] RawView result(int number) const { return interpreter_.result(number); }
 
-  void run(std::span<const RawView> inputs, AnyRule rule = {}) {
+  [[nodiscard]] const WeightStore& weights() const { return *weights_; }
+  /// Null for one rank.
+  [[nodiscard]] Communicator* ranks() const { return ranks_; }
+  [[nodiscard]] RandomState& random_state() { return random_; }
+
+  // Of a program that trains:
+  [[nodiscard]] Rules& rules() { return *rules_; }
+  [[nodiscard]] Updater& updater() { return *updater_; }
+
+  /// One micro-batch, and the update if it is the last of its step. The loss is the first result.
+  StepResult train(std::span<const RawView> inputs, double weight = 1, bool is_last = true) {
+    updater_->begin(weight, is_last);
+    run(inputs);
+    const RawView loss = result(0);
+    return updater_->end(loss.dtype == DType::f32 ? *reinterpret_cast<f32*>(loss.data)
+                                                  : *reinterpret_cast<f64*>(loss.data));
+  }
+
+  void run(std::span<const RawView> inputs) {
     const Memory& arena = interpreter_.arena();
     for (const RawView& input : inputs) {
       if (std::less{}(input.data, arena.data()) || !std::less{}(input.data, arena.data() + arena.size()))
@@ -58,19 +108,30 @@ class Bound {
       fail("tgraph: input ", &input - inputs.data(),
            " is a result of the same program, which this run overwrites. Copy it to a Tensor.");
     }
-    interpreter_.run(sizes_.of(inputs), {inputs, updater_ ? &*updater_ : nullptr, rule, step_});
-    ++step_;
+    interpreter_.run(sizes_.of(inputs),
+                     {inputs, updater_ ? &*updater_ : nullptr, random_bits(random_.seed, random_.runs + 1)});
+    ++random_.runs;
   }
 
  private:
   /// Returns the number of threads to plan for. Scratch depends on it, and ranks whose plans differed
   /// could wait for each other forever.
-  int connect(const Graph& graph, Communicator* ranks) const {
+  [[nodiscard]] int connect(const Graph& graph) const {
     int workers = executor_.workers();
-    if (ranks == nullptr) return workers;
-    for (int axis = 0; axis < graph.axes.size(); ++axis) ranks->prepare(group_along(topology_, axis));
-    ranks->all_reduce({1, ranks->size()}, &workers, 1, DType::i32, Reduction::max);
+    if (ranks_ == nullptr) return workers;
+    for (int axis = 0; axis < graph.axes.size(); ++axis) ranks_->prepare(group_along(topology_, axis));
+    ranks_->all_reduce({1, ranks_->size()}, &workers, 1, DType::i32, Reduction::max);
     return workers;
+  }
+
+  [[nodiscard]] DType storage_for(const Options& options) const {
+    if (weights_->names.empty()) return options.dtype;
+    const DType stored = weights_->layout.contents().storage;
+    if (options.dtype != DType::f32 && options.dtype != stored) {
+      fail("tgraph::bind: dtype is ", name_of(options.dtype), ", but the weights are stored as ",
+           name_of(stored), ". Make them with tgraph::weights_for.");
+    }
+    return stored;
   }
 
   [[nodiscard]] GlobalSizes fixed_sizes(const Graph& graph) const {
@@ -84,26 +145,30 @@ class Bound {
   }
 
   // A program can read its piece of whole weights, but a trainer would leave the rest of them stale.
-  void check_pieces(const Graph& graph, int rank, bool trains) const {
-    const ParameterLayout needed(graph, prepared_.bounds(), topology_, rank);
-    for (int i = 0; i < graph.parameters.size(); ++i) {
+  void check_pieces(int rank) const {
+    const ParameterLayout needed(graph(), prepared_.bounds(), topology_, rank, weights_->layout.contents());
+    for (int i = 0; i < graph().parameters.size(); ++i) {
       const Slot& wanted = needed.slots()[i];
       const Slot& stored = weights_->layout.slots()[i];
       if (stored.sizes == wanted.sizes && stored.offsets == wanted.offsets) continue;
-      if (!trains && stored.sizes == stored.global) continue;
-      fail("tgraph::bind: the weights do not hold the piece of ", path_text(graph.parameters[i].path),
-           " that rank ", rank, " has in this model and mesh. Make them with tgraph::weights_for.");
+      if (rules_ == nullptr && stored.sizes == stored.global) continue;
+      fail("tgraph::bind: the weights do not hold the piece of ", path_text(graph().parameters[i].path),
+           " that rank ", rank,
+           " has in this model, mesh and ZeRO stage. Make them with tgraph::weights_for.");
     }
   }
 
   std::shared_ptr<const WeightStore> weights_;
+  Communicator* ranks_;
+  std::unique_ptr<Rules> rules_;
   TeamExecutor executor_;
   Topology topology_;
+  GlobalSizes fixed_;
   Preparation prepared_;
   Interpreter interpreter_;
   InputSizes sizes_;
   std::optional<Updater> updater_;
-  Index step_ = 1;
+  RandomState random_;
 };
 
 }  // namespace tgraph::detail

@@ -31,7 +31,7 @@ class EagerContext : public Context {
     sizes.set(graph, given_);
     sizes.solve(graph);
     sizes_ = std::move(sizes);
-    const Ref ref = emit<O>(view.dtype, shape, {}, {.index = index});
+    const Ref ref = emit<O>(compute_type(view.dtype), shape, {}, {.index = index});
     views_[ref.id] = view;
     return ref;
   }

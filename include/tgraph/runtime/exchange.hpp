@@ -24,25 +24,33 @@ class Exchanger {
     for (auto* list : {&packed_, &arrivals_}) list->reserve(most);
   }
 
-  /// `source` and `target` count only on the ranks of their meshes. `scratch` has room for the source, and
-  /// for the target once for each share of it.
+  /// `source` and `target` count only on the ranks of their meshes. `scratch` has room for one of `rounds`
+  /// equal parts of the source, and of the target once for each share of it.
   void run(const NodeRecord& node, const RawView& source, const RawView& target, bool accumulate,
-           std::byte* scratch) {
+           std::byte* scratch, Index rounds) {
     node_ = &node;
-    free_ = scratch;
-    for (auto* list : {&sends_, &receives_}) list->clear();
-    for (auto* list : {&packed_, &arrivals_}) list->clear();
-    for (int peer = 0; peer < topology_.ranks(); ++peer) {
-      if (peer != rank_) pack(source, peer);
+    rounds_ = rounds;
+    for (round_ = 0; round_ < rounds; ++round_) {
+      free_ = scratch;
+      for (auto* list : {&sends_, &receives_}) list->clear();
+      for (auto* list : {&packed_, &arrivals_}) list->clear();
+      for (int peer = 0; peer < topology_.ranks(); ++peer) {
+        if (peer != rank_) pack(source, peer);
+      }
+      // By coordinate, not by rank, so that shares combine in the order of an all-reduce.
+      const std::span<const int> order =
+          node.attrs.axis == none ? std::span<const int>() : topology_.ranks_of(node.attrs.axis);
+      for (int place = 0; place < (order.empty() ? topology_.ranks() : std::ssize(order)); ++place) {
+        const int sender = order.empty() ? place : order[static_cast<std::size_t>(place)];
+        if (sender != rank_ || node.attrs.reduction != Reduction::none) expect(source, sender);
+      }
+      if (ranks_ != nullptr) ranks_->exchange(sends_, receives_);
+      unpack(target, accumulate);
     }
-    // By coordinate, not by rank, so that shares combine in the order of an all-reduce.
-    const std::span<const int> order =
-        node.attrs.axis == none ? std::span<const int>() : topology_.ranks_of(node.attrs.axis);
-    for (int place = 0; place < (order.empty() ? topology_.ranks() : std::ssize(order)); ++place) {
-      expect(source, order.empty() ? place : order[static_cast<std::size_t>(place)]);
-    }
-    if (ranks_ != nullptr) ranks_->exchange(sends_, receives_);
-    unpack(target, accumulate);
+    const Box own = overlap(rank_, rank_);
+    if (own.count == 0 || node.attrs.reduction != Reduction::none || node.op->role == Role::refresh) return;
+    cpu::copy_view(part_of(source, source_shape(), own), part_of(target, node.shape, own), accumulate,
+                   executor_);
   }
 
  private:
@@ -55,7 +63,7 @@ class Exchanger {
 
   struct Parcel {
     Box box;
-    RawView view;
+    std::byte* staged;
   };
 
   [[nodiscard]] const Shape& source_shape() const { return graph_[node_->in[0]].shape; }
@@ -93,45 +101,71 @@ class Exchanger {
     return view;
   }
 
-  [[nodiscard]] Index bytes(const Box& box) const { return box.count * size_of(node_->dtype); }
+  /// The box's elements that move in this round, in row-major order.
+  [[nodiscard]] Range now(const Box& box) const {
+    return piece_of({box.count}, 1, ceil_div(box.count, rounds_), round_);
+  }
+  [[nodiscard]] Index bytes(const Box& box) const { return now(box).size * size_of(node_->dtype); }
+  Parcel stage(const Box& box) { return {box, std::exchange(free_, free_ + bytes(box))}; }
 
-  RawView staged(const Box& box) {
-    return dense_view(std::exchange(free_, free_ + bytes(box)), node_->dtype, box.sizes);
+  /// Calls `copy(part, staged)` with views that together hold this round's elements of the parcel's box.
+  void for_each_part(const RawView& tensor, const Shape& shape, const Parcel& parcel,
+                     const auto& copy) const {
+    const RawView whole = part_of(tensor, shape, parcel.box);
+    const Extents units = dense_view(nullptr, whole.dtype, whole.sizes).strides;
+    const Range range = now(parcel.box);
+    for (Index at = range.offset, end = at + range.size; at < end;) {
+      RawView part = whole;
+      for (int p = 0; p < units.size(); ++p) {
+        const Index index = at / units[p] % whole.sizes[p];
+        part.advance(p, index);
+        const bool fits = at % units[p] == 0 && end - at >= units[p];
+        part.sizes[p] = fits ? std::min(whole.sizes[p] - index, (end - at) / units[p]) : 1;
+        if (fits) break;
+      }
+      copy(part,
+           dense_view(parcel.staged + (at - range.offset) * size_of(node_->dtype), node_->dtype, part.sizes));
+      at += part.count();
+    }
+  }
+
+  void fill(const Parcel& parcel, const RawView& source) const {
+    for_each_part(source, source_shape(), parcel, [&](const RawView& part, const RawView& staged) {
+      cpu::copy_view(part, staged, false, executor_);
+    });
   }
 
   // Two receivers want the same block or disjoint ones, so each element is packed at most once.
   void pack(const RawView& source, int receiver) {
     const Box box = overlap(rank_, receiver);
-    if (box.count == 0) return;
+    if (bytes(box) == 0) return;
     auto parcel = std::ranges::find(packed_, box, &Parcel::box);
     if (parcel == packed_.end()) {
-      parcel = packed_.insert(parcel, {box, staged(box)});
-      cpu::copy_view(part_of(source, source_shape(), box), parcel->view, false, executor_);
+      parcel = packed_.insert(parcel, stage(box));
+      fill(*parcel, source);
     }
-    sends_.push_back({receiver, parcel->view.data, bytes(box)});
+    sends_.push_back({receiver, parcel->staged, bytes(box)});
   }
 
   void expect(const RawView& source, int sender) {
     const Box box = overlap(sender, rank_);
-    if (box.count == 0) return;
-    const bool reduces = node_->attrs.reduction != Reduction::none;
-    if (sender == rank_ && !reduces) return arrivals_.push_back({box, part_of(source, source_shape(), box)});
-    const RawView view = arrivals_.emplace_back(Parcel{box, staged(box)}).view;
-    if (sender == rank_) return cpu::copy_view(part_of(source, source_shape(), box), view, false, executor_);
-    receives_.push_back({sender, view.data, bytes(box)});
+    if (bytes(box) == 0) return;
+    const Parcel& parcel = arrivals_.emplace_back(stage(box));
+    sender == rank_ ? fill(parcel, source) : receives_.push_back({sender, parcel.staged, bytes(box)});
   }
 
   void unpack(const RawView& target, bool accumulate) {
+    const Reduction reduction = node_->attrs.reduction;
     for (auto first = arrivals_.begin(); first != arrivals_.end(); ++first) {
       if (first->box.count == 0) continue;
-      for (auto share = first + 1; share != arrivals_.end() && node_->attrs.reduction != Reduction::none;
-           ++share) {
+      for (auto share = first + 1; share != arrivals_.end() && reduction != Reduction::none; ++share) {
         if (share->box != first->box) continue;
-        comm::combiner(node_->dtype, node_->attrs.reduction)(first->view.data, share->view.data,
-                                                             bytes(first->box));
+        comm::combiner(node_->dtype, reduction)(first->staged, share->staged, bytes(first->box));
         share->box.count = 0;
       }
-      cpu::copy_view(first->view, part_of(target, node_->shape, first->box), accumulate, executor_);
+      for_each_part(target, node_->shape, *first, [&](const RawView& part, const RawView& staged) {
+        cpu::copy_view(staged, part, accumulate, executor_);
+      });
     }
   }
 
@@ -142,6 +176,7 @@ class Exchanger {
   Executor& executor_;
   int rank_;
   const NodeRecord* node_ = nullptr;
+  Index rounds_ = 1, round_ = 0;
   std::byte* free_ = nullptr;
   std::vector<Transfer> sends_, receives_;
   std::vector<Parcel> packed_, arrivals_;

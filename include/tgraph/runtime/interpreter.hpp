@@ -13,19 +13,17 @@ namespace tgraph::detail {
 
 /// What a program is bound to.
 struct Surroundings {
-  const WeightStore& weights;
+  const Store& weights;
   const Topology& topology;
   Communicator* communicator;
   Executor& executor;
-  std::uint64_t seed;
 };
 
 /// What one run is given.
 struct Run {
   std::span<const RawView> inputs;
-  const Updater* updater = nullptr;
-  AnyRule rule;
-  Index step = 1;
+  Updater* updater = nullptr;
+  std::uint64_t key = 0;  // of its random numbers
 };
 
 class Interpreter {
@@ -47,6 +45,7 @@ class Interpreter {
       steps_[id].here = around.topology.holds(graph_[id].mesh, rank_);
       may_fail_ = may_fail_ || steps_[id].rule.indexed != none;
       const Role role = graph_[id].op->role;
+      if (role == Role::exchange || role == Role::refresh) steps_[id].rounds = plan.rounds(id);
       const bool copies = (role == Role::stack || role == Role::total) && !storage_[id].hosts;
       if (copies && steps_[id].here) steps_[graph_[id].in[0]].exits.add(id);
     }
@@ -74,7 +73,8 @@ class Interpreter {
     const Kernel* kernel = nullptr;
     bool here = true;  // whether this rank is in the node's mesh
     Block scratch;
-    Table<Id> exits;  // the stacks and totals that take a copy of this node in each pass
+    Index rounds = 1;  // of an exchange
+    Table<Id> exits;   // the stacks and totals that take a copy of this node in each pass
   };
 
   void run_scope(Id scope) {
@@ -103,10 +103,11 @@ class Interpreter {
       case Role::input:
         return piece_in(run_.inputs[static_cast<std::size_t>(node.attrs.index)], {}, node);
       case Role::parameter:
+      case Role::refresh:
         return piece_in(around_.weights.view(node.attrs.index),
                         around_.weights.layout.slots()[node.attrs.index].offsets, node);
       case Role::gradient:
-        return run_.updater->gradient(node.attrs.index);
+        return run_.updater->state().gradients().view(node.attrs.index);
       default:
         break;
     }
@@ -133,6 +134,7 @@ class Interpreter {
 
   /// Whether the node's value is to be added to what its memory holds.
   [[nodiscard]] bool adds(Id id) const {
+    if (graph_[id].op->role == Role::gradient) return run_.updater->adds();
     const Home& home = storage_[id];
     return home.sink != none && (home.adds || adds_into(home.sink));
   }
@@ -157,7 +159,8 @@ class Interpreter {
     const NodeRecord& node = graph_[id];
     if (node.op->role == Role::collective) return all_reduce(id);
     if (node.op->role == Role::exchange) return exchange(id);
-    if (node.op->role == Role::update) verdict_.reach();
+    if (node.op->role == Role::refresh) return run_.updater->has_updated() ? exchange(id) : void();
+    if (node.op->role == Role::update) return update(id);
     if (!steps_[id].here) return;
     switch (node.op->role) {
       case Role::compute:
@@ -184,13 +187,14 @@ class Interpreter {
         return cpu::copy_view(from, dense_view(view_of(id).data, node.dtype, from.sizes), false,
                               around_.executor);
       }
+      case Role::seed:
+        return cpu::fill_view(view_of(id), run_.updater->seed(), around_.executor);
       case Role::norm:
-        scalar(id) = run_.updater->square_norm(node.attrs.index, static_cast<unsigned>(node.attrs.value),
-                                               around_.executor);
+        scalar(id) = !run_.updater->is_last()
+                         ? 0
+                         : run_.updater->square_norm(
+                               node.attrs.index, static_cast<unsigned>(node.attrs.value), around_.executor);
         return;
-      case Role::update:
-        return run_.updater->update(node.attrs.index, run_.rule, run_.step, scalar(node.in[1]),
-                                    around_.executor);
       default:
         return;  // views, and memory that others fill
     }
@@ -198,11 +202,16 @@ class Interpreter {
 
   [[nodiscard]] double& scalar(Id id) const { return *reinterpret_cast<double*>(view_of(id).data); }
 
+  void update(Id id) {
+    verdict_.reach();
+    run_.updater->update(graph_[id].attrs.index, scalar(graph_[id].in[1]), around_.executor);
+  }
+
   void compute(Id id) const {
     const Step& step = steps_[id];
     Call call;
     call.nest.accumulate = adds(id);
-    call.key = random_bits(around_.seed, static_cast<std::uint64_t>(run_.step));
+    call.key = run_.key;
     call.executor = &around_.executor;
     call.scratch = arena_.data() + step.scratch.offset;
     call.scratch_bytes = step.scratch.bytes;
@@ -225,8 +234,9 @@ class Interpreter {
     const NodeRecord& node = graph_[id];
     const bool here = steps_[id].here;
     if (const int group = bucket_group(graph_, id); group != none) {
-      return run_.updater->all_reduce(group, *around_.communicator,
-                                      group_along(around_.topology, node.attrs.axis), here);
+      if (run_.updater->is_last())
+        run_.updater->all_reduce(group, group_along(around_.topology, node.attrs.axis), here);
+      return;
     }
     if (here && !storage_[id].hosts) hand_over(id, 0, false);
     const RawView view = view_of(id);
@@ -237,7 +247,7 @@ class Interpreter {
     const NodeRecord& node = graph_[id];
     const bool sends = around_.topology.holds(graph_.dists[node.attrs.from].mesh, rank_);
     exchanger_.run(node, sends ? view_of(node.in[0]) : RawView{}, steps_[id].here ? view_of(id) : RawView{},
-                   adds(id), arena_.data() + steps_[id].scratch.offset);
+                   adds(id), arena_.data() + steps_[id].scratch.offset, steps_[id].rounds);
   }
 
   const Graph& graph_;

@@ -27,9 +27,11 @@ void launch(const Kernel& kernel, Call call, const Graph& graph, const Ranges& r
   for (int i = 0; i < node.in.size(); ++i) {
     const RawView operand = view_of(node.in[i]);
     call.nest.in[i] = operand.data;
+    call.nest.stored[i] = operand.dtype;
     strides[i] = operand.strides;
   }
   call.nest.out = at_window(out, graph, ranges, node).data;
+  call.nest.stored[the_result] = out.dtype;
   strides[the_result] = out.strides;
   fill_loops(call.nest, rule, ranges, strides);
   call.indexed = rule.indexed;

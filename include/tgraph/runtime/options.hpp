@@ -22,6 +22,13 @@ struct Options {
   int threads = 0;
   /// Values for the model's Settings, by name.
   std::map<std::string, double, std::less<>> settings = {};
+  /// bf16 or f16 stores the f32 weights, and most of what a backward pass needs, in 16 bits. `weights_for`
+  /// and `plan_for` read it; `bind` goes by the weights.
+  DType dtype = DType::f32;
+  /// The ZeRO stage: 1 shards the optimizer's state, 2 the gradients too, and 3 the weights as well.
+  int zero = 0;
+  /// The mesh axis to shard them along. By default, the first.
+  std::string zero_axis = {};
 
   // For a trainer:
 
@@ -29,6 +36,11 @@ struct Options {
   double clip = 0;
   /// Weight decay applies to parameters of two dimensions or more, not counting layers, except these.
   std::vector<std::string> no_decay = {};
+  /// Parameters that get no gradient, state or update. Here and above, a struct's name stands for its
+  /// members.
+  std::vector<std::string> frozen = {};
+  /// Without it, each parameter has its own reduction, norm and update. The results are the same.
+  bool fuse_optimizer = true;
   /// Of dropout.
   std::uint64_t seed = 0;
 };

@@ -3,9 +3,8 @@
 
 #include <numbers>
 #include <span>
-#include <tgraph/comm/communicator.hpp>
 #include <tgraph/core/random.hpp>
-#include <tgraph/optim/layout.hpp>
+#include <tgraph/runtime/piece.hpp>
 
 namespace tgraph {
 namespace detail {
@@ -18,75 +17,66 @@ inline double random_normal(std::uint64_t key, std::uint64_t counter) {
 
 }  // namespace detail
 
-template <class Parameters>
-class Weights;
-
 /// Valid while its Weights or a program bound to them lives. `T` is const for a view that only reads. Its
 /// order is row-major, with the layers first if it is stacked. Sizes and indices are those of the whole
-/// parameter; a rank that holds a piece of it touches only that.
+/// parameter; a rank that holds a piece of it touches only that. 16-bit weights read and write as f32.
 template <class T>
 class ParameterView {
   using Plain = std::remove_const_t<T>;
 
  public:
-  [[nodiscard]] std::vector<Index> sizes() const { return {whole_.sizes.begin(), whole_.sizes.end()}; }
-  [[nodiscard]] Index count() const { return whole_.count(); }
+  /// For the library; get one from `Weights::at`.
+  ParameterView(const detail::HeldPiece& piece, std::string_view name) : piece_(piece), name_(name) {
+    if (piece.dtype() == dtype_of<Plain>) return;
+    detail::fail("tgraph: the parameter ", name, " holds ", detail::name_of(piece.dtype()), ", not ",
+                 detail::name_of(dtype_of<Plain>), ".");
+  }
 
+  [[nodiscard]] std::vector<Index> sizes() const { return piece_.sizes(); }
+  [[nodiscard]] Index count() const { return piece_.count(); }
   /// Those of this rank's piece.
-  [[nodiscard]] std::vector<Index> local_sizes() const { return {piece_.sizes.begin(), piece_.sizes.end()}; }
+  [[nodiscard]] std::vector<Index> local_sizes() const { return piece_.local_sizes(); }
 
   /// The part at `index` of its first dimension: one layer of a stacked parameter.
   ParameterView operator[](Index index) const {
-    if (whole_.sizes.empty() || index < 0 || index >= whole_.sizes[0]) {
+    if (sizes().empty() || index < 0 || index >= sizes()[0]) {
       detail::fail("tgraph: the index ", index, " is out of range for the parameter ", name_, ".");
     }
-    ParameterView part = *this;
-    part.held_ = held_ && index >= offsets_[0] && index < offsets_[0] + piece_.sizes[0];
-    part.piece_ = piece_.at(0, part.held_ ? index - offsets_[0] : 0);
-    part.offsets_.erase(0);
-    part.whole_ = whole_.at(0, 0);
-    part.first_ += index * whole_.strides[0];
+    ParameterView part(piece_.at(index), name_);
+    part.first_ = first_ + index * part.count();
     return part;
   }
 
   /// Throws if the rank lacks some of them.
   [[nodiscard]] std::vector<Plain> values() const {
-    if (!held_ || piece_.sizes != whole_.sizes)
-      detail::fail("tgraph: the parameter ", name_, " is sharded. Use gathered().");
-    return among_zeros<Plain>();
+    if (!piece_.is_whole()) detail::fail("tgraph: the parameter ", name_, " is sharded. Use gathered().");
+    return copied(nullptr);
   }
 
   /// All the values, from the ranks that hold them. Collective.
-  [[nodiscard]] std::vector<Plain> gathered(Communicator& ranks) const {
-    // As integers, zeros add nothing even to a negative zero.
-    using Bits = std::conditional_t<sizeof(T) == 8, i64, i32>;
-    using Wide = std::conditional_t<std::same_as<Plain, bool>, i32, Plain>;
-    if (is_everywhere_) return values();
-    std::vector<Wide> values =
-        is_first_copy_ ? among_zeros<Wide>() : std::vector<Wide>(static_cast<std::size_t>(count()));
-    ranks.all_reduce({1, ranks.size()}, values.data(), count(), dtype_of<Bits>, Reduction::sum);
-    if constexpr (std::same_as<Wide, Plain>) {
-      return values;
-    } else {
-      return {values.begin(), values.end()};
-    }
-  }
+  [[nodiscard]] std::vector<Plain> gathered(Communicator& ranks) const { return copied(&ranks); }
 
   /// Has `read(first, run)` fill each run of adjacent elements that the rank holds.
-  void load(const std::invocable<Index, std::span<T>> auto& read) const { for_each_run(read); }
+  void load(const std::invocable<Index, std::span<T>> auto& read) const
+    requires(!std::is_const_v<T>)
+  {
+    piece_.load([&](Index first, std::byte* values, Index size) {
+      read(first, std::span<T>(reinterpret_cast<T*>(values), static_cast<std::size_t>(size)));
+    });
+  }
 
   void assign(std::span<const T> values) const {
     if (std::ssize(values) != count()) {
       detail::fail("tgraph: the parameter ", name_, " has ", count(), " elements, but was given ",
                    values.size(), ".");
     }
-    for_each_run(
+    load(
         [&](Index first, std::span<T> run) { std::copy_n(values.begin() + first, run.size(), run.begin()); });
   }
   void assign(std::initializer_list<T> values) const { assign(std::span<const T>(values)); }
 
   void fill(T value) const {
-    for_each_run([&](Index /*first*/, std::span<T> run) { std::ranges::fill(run, value); });
+    load([&](Index /*first*/, std::span<T> run) { std::ranges::fill(run, value); });
   }
 
   /// Normal values with mean 0. They depend on the seed, the parameter's name and the element's index in
@@ -95,60 +85,27 @@ class ParameterView {
     requires std::floating_point<T>
   {
     const std::uint64_t key = detail::random_bits(seed, detail::key_of(name_));
-    for_each_run([&](Index first, std::span<T> run) {
+    load([&](Index first, std::span<T> run) {
       auto index = static_cast<std::uint64_t>(first_ + first);
       for (T& element : run) element = static_cast<T>(deviation * detail::random_normal(key, index++));
     });
   }
 
  private:
-  template <class Parameters>
-  friend class Weights;
-
-  ParameterView(const detail::Slot& slot, const detail::RawView& piece, std::string name)
-      : whole_(detail::dense_view(nullptr, slot.dtype, slot.global)),
-        piece_(piece),
-        offsets_(slot.offsets),
-        name_(std::move(name)),
-        held_(slot.held),
-        is_first_copy_(slot.is_first_copy),
-        is_everywhere_(slot.is_everywhere) {}
-
-  template <class Element>
-  [[nodiscard]] std::vector<Element> among_zeros() const {
-    std::vector<Element> values(static_cast<std::size_t>(count()));
-    for_each_run([&](Index first, std::span<T> run) { std::ranges::copy(run, values.begin() + first); });
-    return values;
-  }
-
-  /// The longest runs that are adjacent both in memory and in the whole.
-  void for_each_run(const auto& visit) const {
-    if (!held_ || piece_.count() == 0) return;
-    int outer = piece_.sizes.size();
-    Index length = 1;
-    while (outer > 0 && piece_.strides[outer - 1] == length && whole_.strides[outer - 1] == length) {
-      length *= piece_.sizes[--outer];
-    }
-    for (Index run = 0; run < piece_.count() / length; ++run) {
-      Index stored = 0;
-      Index first = 0;
-      Index rest = run;
-      for (int p = piece_.sizes.size() - 1; p >= 0; --p) {
-        const Index at = p < outer ? std::exchange(rest, rest / piece_.sizes[p]) % piece_.sizes[p] : 0;
-        stored += at * piece_.strides[p];
-        first += (offsets_[p] + at) * whole_.strides[p];
-      }
-      visit(first,
-            std::span<T>(reinterpret_cast<T*>(piece_.data) + stored, static_cast<std::size_t>(length)));
+  [[nodiscard]] std::vector<Plain> copied(Communicator* ranks) const {
+    constexpr bool packs = std::same_as<Plain, bool>;  // as std::vector does
+    std::vector<std::conditional_t<packs, char, Plain>> values(static_cast<std::size_t>(count()));
+    piece_.copy_to(reinterpret_cast<std::byte*>(values.data()), 0, count(), ranks);
+    if constexpr (packs) {
+      return {values.begin(), values.end()};
+    } else {
+      return values;
     }
   }
 
-  detail::RawView whole_;  // has no data
-  detail::RawView piece_;
-  detail::Extents offsets_;
+  detail::HeldPiece piece_;
   std::string name_;
   Index first_ = 0;  // the index of its first element, if it is a part of a parameter
-  bool held_, is_first_copy_, is_everywhere_;
 };
 
 }  // namespace tgraph

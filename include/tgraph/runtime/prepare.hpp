@@ -2,7 +2,11 @@
 #pragma once
 
 #include <tgraph/lower/fold.hpp>
-#include <tgraph/optim/layout.hpp>
+#include <tgraph/lower/precision.hpp>
+#include <tgraph/optim/zero.hpp>
+#include <tgraph/runtime/training_state.hpp>
+#include <tgraph/runtime/weights.hpp>
+
 #include <tgraph/runtime/input_sizes.hpp>
 #include <tgraph/runtime/options.hpp>
 #include <tgraph/runtime/record.hpp>
@@ -23,36 +27,60 @@ inline GlobalSizes sizes_of_launch(const Graph& graph, const Topology& topology)
   return sizes;
 }
 
+/// Adds the options' sizes to `sizes`, and ZeRO's placements to a recorded graph.
+inline void place_for_launch(Graph& graph, GlobalSizes& sizes, const Topology& topology,
+                             const Options& options) {
+  sizes.set(graph, options.sizes);
+  sizes.solve(graph);
+  place_zero(graph, sizes, topology, options.zero, options.zero_axis);
+}
+
+/// Tells each parameter of a training graph its rule, and takes the frozen ones out.
+inline void assign_rules(Graph& graph, const Rules& rules, const Names& frozen_names) {
+  const Names names = parameter_names(graph);
+  const std::vector<int> assigned = rules.assign(names);
+  for (int i = 0; i < graph.parameters.size(); ++i)
+    graph.parameters[i].rule = assigned[static_cast<std::size_t>(i)];
+  if (frozen_names.empty()) return;
+  Marks frozen;
+  for (const bool chosen : chosen_by(frozen_names, names)) frozen.add(static_cast<char>(chosen));
+  freeze(graph, frozen);
+  if (std::ranges::none_of(graph.nodes, [](const NodeRecord& node) { return node.op->role == Role::update; }))
+    fail("tgraph::bind: every parameter that the loss depends on is frozen, so there is nothing to train.");
+}
+
 class Preparation {
  public:
-  /// `fixed` has the sizes that no run can change. `slots` is the optimizer's, or `none` with no training.
-  Preparation(Graph graph, Kernels kernels, const Topology& topology, GlobalSizes fixed,
-              const Options& options, int workers, int slots)
-      : target_{std::move(fixed), topology.fullest(), kernels, workers} {
-    const bool trains = slots != none;
+  /// The target's sizes are those that no run can change. `rules` is null with no training.
+  Preparation(Graph graph, Target target, const Topology& topology, const Options& options, DType storage,
+              const Rules* rules)
+      : target_(std::move(target)) {
+    const bool trains = rules != nullptr;
     apply_settings(graph, options.settings);
+    if (trains) assign_rules(graph, *rules, options.frozen);
+    const Contents weights = weight_contents(graph, storage);
     GlobalSizes& sizes = target_.sizes;
-    sizes.set(graph, options.sizes);
-    sizes.solve(graph);
+    place_for_launch(graph, sizes, topology, options);
     for (Id dim = 0; dim < graph.dims.size(); ++dim) sizes.require(graph, dim);
-    const Index state_bytes = most_state_bytes(graph, topology, slots);
-    graph = distributed(graph, topology.idle_axes());
+    graph = distributed(graph, topology.idle_axes(), options.fuse_optimizer);
     sizes.extend(graph);
     fold(graph, trains);
-
+    narrow_storage(graph, storage);
     const Lowered plain(graph, target_);
     check_local_reshapes(graph, plain.ranges(), topology);
     const Index unchunked = unchunked_bytes(plain);
+    std::optional<Lowered> by_hand;
     if (!graph.regions.empty()) {
       apply_forced_regions(graph, sizes);
       fold(graph, trains);
+      by_hand.emplace(std::move(graph), target_);
     }
-    const Lowered by_hand(std::move(graph), target_);
-    const Lowered& chosen = lowered_.emplace(Planner(by_hand).within(options.budget.limit(unchunked)));
+    const Lowered& chosen =
+        lowered_.emplace(Planner(by_hand ? *by_hand : plain).within(options.budget.limit(unchunked)));
     verify(chosen.graph());
     plan_ = {.activation_bytes = chosen.arena_bytes(),
              .unchunked_activation_bytes = unchunked,
-             .state_bytes = state_bytes,
+             .state_bytes = most_state_bytes(plain.graph(), topology, weights, rules),
              .extra_work = plain.seconds() > 0 ? std::max(chosen.seconds() / plain.seconds() - 1, 0.0) : 0,
              .collectives = collectives_of(chosen.graph(), chosen.ranges()),
              .summary = {}};
@@ -72,22 +100,16 @@ class Preparation {
 
  private:
   // With sub-meshes, any rank may be the fullest.
-  [[nodiscard]] Index most_state_bytes(const Graph& graph, const Topology& topology, int slots) const {
+  [[nodiscard]] Index most_state_bytes(const Graph& graph, const Topology& topology, const Contents& weights,
+                                       const Rules* rules) const {
     const std::span<const int> order = graph.axes.empty() ? std::span<const int>() : topology.ranks_of(0);
     const int first = order.empty() ? 0 : order[0];
     Index most = 0;
     for (int rank = 0; rank < topology.ranks(); ++rank) {
       if (graph.meshes.size() <= 1 && rank != first) continue;
-      const ParameterLayout layout(graph, target_.sizes, topology, rank);
-      PerDType<Index> copies{};
-      for (const Slot& slot : layout.slots()) copies[slot.dtype] = 1;
-      for (const NodeRecord& node : graph.nodes) {
-        if (node.op->role == Role::gradient) copies[node.dtype] = 2 + slots;
-      }
-      Index bytes = 0;
-      for (const DType dtype : {DType::f32, DType::f64, DType::i32, DType::i64, DType::boolean}) {
-        bytes += copies[dtype] * layout.elements(dtype) * size_of(dtype);
-      }
+      Index bytes = ParameterLayout(graph, target_.sizes, topology, rank, weights).bytes();
+      if (rules != nullptr)
+        bytes += TrainingLayouts(graph, target_.sizes, topology, rank, weights, *rules).bytes;
       most = std::max(most, bytes);
     }
     return most;

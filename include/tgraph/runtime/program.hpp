@@ -26,16 +26,21 @@ class BoundModel {
  protected:
   using Source = FrozenModel<Model, Trains>;
 
-  BoundModel(std::shared_ptr<const WeightStore> weights, const Options& options, int slots)
+  BoundModel(std::shared_ptr<const WeightStore> weights, const Options& options, const Optimizer* optimizer)
       : bound_(std::make_unique<Bound>(Source::graph.thaw(), KernelTable<Source>::kernels(),
-                                       std::move(weights), options, slots)) {}
+                                       std::move(weights), options, optimizer)) {}
 
   template <class... Views>
-  void run(AnyRule rule, const Views&... inputs) {
-    bound_->run(std::array<RawView, sizeof...(Views)>{raw_view(inputs)...}, rule);
+  static std::array<RawView, sizeof...(Views)> raw_views(const Views&... inputs) {
+    return {raw_view(inputs)...};
   }
 
+  friend struct BoundAccess;
   std::unique_ptr<Bound> bound_;
+};
+
+struct BoundAccess {
+  static Bound& of(auto& program) { return *program.bound_; }
 };
 
 template <class V>
@@ -60,94 +65,79 @@ template <auto Model, class... Inputs>
 class Program<Model, std::tuple<Inputs...>> : public detail::BoundModel<Model, false> {
  public:
   Program(const detail::WeightsOf<Model>& weights, const Options& options)
-      : Program::BoundModel(detail::WeightAccess::store(weights), options, detail::none) {}
+      : Program::BoundModel(detail::WeightAccess::store(weights), options, nullptr) {}
 
   explicit Program(const Options& options)
     requires std::same_as<typename detail::Signature<Model>::Parameters, detail::NoParameters>
-      : Program::BoundModel(std::make_shared<detail::WeightStore>(), options, detail::none) {}
+      : Program::BoundModel(std::make_shared<detail::WeightStore>(), options, nullptr) {}
 
   /// Returns a TensorView, or a tuple of them, which is valid until the next call. Every rank takes the
   /// whole of the inputs, and gets the whole of the results.
   auto operator()(typename detail::TensorsOf<Inputs>::View... inputs) {
-    this->run({}, inputs...);
+    this->bound_->run(this->raw_views(inputs...));
     return results_as(*this->bound_, std::type_identity<typename detail::Signature<Model>::Result>{});
   }
 };
 
-struct StepResult {
-  double loss = 0;       // before the update
-  double grad_norm = 0;  // before clipping
-};
-
-template <auto Loss, UpdateRule Rule, class Inputs = typename detail::Signature<Loss>::Inputs>
+template <auto Loss, class Inputs = typename detail::Signature<Loss>::Inputs>
 class Trainer;
 
-template <auto Loss, UpdateRule Rule, class... Inputs>
-class Trainer<Loss, Rule, std::tuple<Inputs...>> : public detail::BoundModel<Loss, true> {
-  using Result = typename detail::Signature<Loss>::Result;
-  // After the error, a scalar stands in, so that `step` adds no other.
-  using Scalar = std::conditional_t<detail::check_scalar<Result>(), Result, Value<f32>>;
+template <auto Loss, class... Inputs>
+class Trainer<Loss, std::tuple<Inputs...>> : public detail::BoundModel<Loss, true> {
+  static_assert(detail::check_scalar<typename detail::Signature<Loss>::Result>() || true);
 
  public:
-  Trainer(detail::WeightsOf<Loss>& weights, const Rule& rule, const Options& options)
-      : Trainer::BoundModel((rule.validate(), detail::WeightAccess::store(weights)), options, Rule::slots),
-        rule_(rule) {}
+  Trainer(detail::WeightsOf<Loss>& weights, const Optimizer& optimizer, const Options& options)
+      : Trainer::BoundModel(detail::WeightAccess::store(weights), options, &optimizer) {}
 
-  /// Computes the loss and its gradients, and updates the weights. After an Error, they are unchanged.
-  StepResult step(typename detail::TensorsOf<Inputs>::View... inputs) {
-    rule_.validate();
-    this->run({&rule_, &detail::sweep_with<Rule>}, inputs...);
-    const detail::Bound& bound = *this->bound_;
-    return {detail::TensorsOf<Scalar>::view(bound.result(0))(),
-            std::sqrt(detail::TensorsOf<Value<f64>>::view(bound.result(1))())};
+  /// Computes the loss and its gradients, and updates the weights. After an Error they are unchanged, and
+  /// what `accumulate` had gathered is dropped.
+  StepResult step(typename detail::TensorsOf<Inputs>::View... inputs, double weight = 1) {
+    return this->bound_->train(this->raw_views(inputs...), weight);
   }
 
-  /// Its settings may change between steps, as a schedule changes the rate.
-  Rule& optimizer() { return rule_; }
+  /// Adds a micro-batch to the next `step`, whose loss and gradient are then the means over all its batches,
+  /// by their weights. Returns this one's loss.
+  double accumulate(typename detail::TensorsOf<Inputs>::View... inputs, double weight = 1) {
+    return this->bound_->train(this->raw_views(inputs...), weight, false).loss;
+  }
 
- private:
-  Rule rule_;
+  /// The settings of its rules may change between steps, on all ranks alike.
+  Optimizer& optimizer() { return this->bound_->rules().optimizer(); }
+
+  /// The values that the optimizer updates: the f32 master of a 16-bit weight, and otherwise the weight. A
+  /// master counts for as long as it rounds to its weight, so set the weight first.
+  template <Element T = f32>
+  [[nodiscard]] ParameterView<T> master(std::string_view name) {
+    const int parameter = this->bound_->weights().find(name);
+    return {this->bound_->updater().master(parameter), name};
+  }
+
+  /// What the loss is multiplied by, so that small gradients survive in f16. Otherwise 1.
+  [[nodiscard]] double loss_scale() const { return this->bound_->updater().progress().loss_scale; }
 };
 
 /// Zero weights, of which each rank stores only the pieces that `Model`'s annotations give it on the mesh.
-/// It reads the options' sizes, mesh and communicator.
+/// It reads the options' sizes, mesh, communicator, dtype and ZeRO stage.
 template <auto Model>
 detail::WeightsOf<Model> weights_for(const Options& options) {
   using namespace detail;
-  const Graph graph = FrozenModel<Model, false>::graph.thaw();
-  const Topology topology(graph, options.mesh, ranks_of(options));
-  return WeightAccess::make<WeightsOf<Model>>(std::make_shared<WeightStore>(
-      graph, sizes_of_launch(graph, topology), options.sizes, topology, rank_of(options)));
+  return WeightAccess::make<WeightsOf<Model>>(make_weights(FrozenModel<Model, false>::graph.thaw(), options));
 }
-
-namespace detail {
-
-template <class Source>
-Plan plan_without_ranks(const Options& options, int slots) {
-  const Graph graph = Source::graph.thaw();
-  Index ranks = 1;
-  for (int axis = 0; !graph.axes.empty() && axis < graph.meshes[0].axes.size(); ++axis) {
-    const auto size = options.mesh.axes().find(std::string(graph.axes[axis]));
-    if (size != options.mesh.axes().end()) ranks *= size->second;
-  }
-  const Topology topology(graph, options.mesh, static_cast<int>(ranks));
-  return Preparation(graph, KernelTable<Source>::kernels(), topology, sizes_of_launch(graph, topology),
-                     options, threads_for(options), slots)
-      .plan();
-}
-
-}  // namespace detail
 
 /// The plan that `bind` would make on the options' mesh, however large, with no weights, memory or ranks.
 /// The options' sizes must include those of the parameters.
 template <auto Model>
 Plan plan_for(const Options& options) {
-  return detail::plan_without_ranks<detail::FrozenModel<Model, false>>(options, detail::none);
+  using Source = detail::FrozenModel<Model, false>;
+  return plan_without_ranks(Source::graph.thaw(), detail::KernelTable<Source>::kernels(), options, nullptr);
 }
 
-template <auto Loss, UpdateRule Rule>
-Plan plan_for(const Rule& /*optimizer*/, const Options& options) {
-  return detail::plan_without_ranks<detail::FrozenModel<Loss, true>>(options, Rule::slots);
+template <auto Loss>
+Plan plan_for(const Optimizer& optimizer, const Options& options) {
+  using Source = detail::FrozenModel<Loss, true>;
+  const detail::Rules rules(optimizer);
+  return plan_without_ranks(Source::graph.thaw(), detail::KernelTable<Source>::kernels(), options, &rules);
 }
 
 /// Plans a model for the given sizes, mesh and budget, and takes all the memory that it will use.
@@ -163,9 +153,9 @@ Program<Model> bind(const Options& options = {}) {
 }
 
 /// Plans the training of `weights` on a loss function.
-template <auto Loss, UpdateRule Rule>
-Trainer<Loss, Rule> bind(detail::WeightsOf<Loss>& weights, const Rule& optimizer,
-                         const Options& options = {}) {
+template <auto Loss>
+Trainer<Loss> bind(detail::WeightsOf<Loss>& weights, const Optimizer& optimizer,
+                   const Options& options = {}) {
   return {weights, optimizer, options};
 }
 

@@ -79,11 +79,11 @@ constexpr Graph finish_graph(Context& context, bool training) {
 }
 
 /// The program that each rank runs. Placements along the axes that have a bit in `idle` are dropped.
-constexpr Graph distributed(const Graph& recorded, unsigned idle = 0) {
+constexpr Graph distributed(const Graph& recorded, unsigned idle = 0, bool fuses = true) {
   Context context{recorded};
   Graph& graph = context.graph;
   propagate(graph, idle);
-  fuse_updates(context);
+  fuse_updates(context, fuses);
   deliver_results(graph);
   tidy(graph);
   verify_distributed(graph);

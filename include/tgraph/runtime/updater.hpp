@@ -1,125 +1,219 @@
-// A trainer's gradients and optimizer state, and the passes over them: reduce, norm and update.
+// A trainer's side of a step: micro-batches, loss scaling, and the passes over each group's buffers.
 #pragma once
 
-#include <functional>
-#include <tgraph/comm/communicator.hpp>
-#include <tgraph/cpu/sweep.hpp>
-#include <tgraph/runtime/weights.hpp>
+#include <tgraph/runtime/options.hpp>
+#include <tgraph/runtime/training_state.hpp>
 
-namespace tgraph::detail {
+namespace tgraph {
 
-/// What one sweep works on.
-struct SweepCall {
-  DType dtype = DType::f32;
-  Index step = 1;
-  double gradient_scale = 1;
-  std::byte* weights = nullptr;
-  const std::byte* gradients = nullptr;
-  std::byte* state = nullptr;
-  Index state_stride = 0;
-  std::span<const Segment> segments;
-  Executor* executor = nullptr;
+struct StepResult {
+  double loss = 0;       // before the update
+  double grad_norm = 0;  // before clipping
+  /// The gradient was not finite, so every rank has left the weights and the optimizer's state alone.
+  bool skipped = false;
 };
 
-template <UpdateRule Rule>
-void sweep_with(const void* rule, const SweepCall& call) {
-  const auto sweep = [&]<class T>(T /*type*/) {
-    cpu::sweep(*static_cast<const Rule*>(rule), call.step, call.gradient_scale,
-               reinterpret_cast<T*>(call.weights), reinterpret_cast<const T*>(call.gradients),
-               reinterpret_cast<T*>(call.state), call.state_stride, call.segments, *call.executor);
-  };
-  call.dtype == DType::f32 ? sweep(f32{}) : sweep(f64{});
-}
+namespace detail {
 
-/// An update rule whose type is erased, so that one program serves every optimizer.
-struct AnyRule {
-  const void* rule = nullptr;
-  void (*sweep)(const void* rule, const SweepCall&) = nullptr;
+/// Where training stands, apart from its tensors.
+struct Progress {
+  Index updates = 0;
+  Table<Index> missed;  // of those, by each parameter
+  double loss_scale = 1;
+  Index steady_steps = 0;  // since the scale last changed
 };
 
 class Updater {
  public:
-  Updater(const Graph& graph, const WeightStore& weights, int slots, double clip,
-          const std::vector<std::string>& no_decay)
-      : weights_(weights), clip_(clip) {
-    check_non_negative("bind", "clip", clip);
-    const ParameterLayout& layout = weights.layout;
-    Marks decays(graph.parameters.size());
-    for (int i = 0; i < decays.size(); ++i) decays[i] = static_cast<char>(layout.slots()[i].is_matrix());
-    for (const std::string& name : no_decay) decays[weights.find(name)] = false;
-    const Marks never(decays.size());
-    for (const Argument& parameter : graph.parameters) {
-      if (parameter.group == none) continue;
-      while (groups_.size() <= parameter.group) groups_.add({});
-      const auto peers = [&](bool cut_alike) {
-        Marks chosen;
-        for (const Argument& other : graph.parameters) {
-          chosen.add(static_cast<char>(other.group == parameter.group &&
-                                       (!cut_alike || other.shards == parameter.shards)));
-        }
-        return chosen;
-      };
-      Members& group = groups_[parameter.group];
-      if (!group.runs_by_shards.contains(parameter.shards))
-        group.runs_by_shards[parameter.shards] = layout.segments(peers(true), never);
-      if (!group.runs.empty()) continue;
-      const DType dtype = group.dtype = parameter.dtype;
-      group.runs = layout.segments(peers(false), never);
-      group.segments = layout.segments(peers(false), decays);
-      if (gradients_[dtype].data() != nullptr) continue;
-      // Padding stays zero, so the passes can run across it.
-      gradients_[dtype] = Memory::zeros(weights.buffers[dtype].size(), "the gradients");
-      state_[dtype] = Memory::zeros(slots * weights.buffers[dtype].size(), "the optimizer's state");
+  Updater(const Graph& graph, const Store& weights, TrainingLayouts layouts, const Rules& rules,
+          const Options& options)
+      : graph_(graph),
+        rules_(rules),
+        state_(weights, std::move(layouts), rules),
+        ranks_(options.communicator),
+        clip_(options.clip),
+        scales_loss_(weights.layout.contents().storage == DType::f16),
+        exempt_(chosen_by(options.no_decay, parameter_names(graph))) {
+    check_non_negative("bind", "clip", clip_);
+    resume({.missed = Table<Index>(graph.parameters.size()), .loss_scale = scales_loss_ ? first_scale : 1});
+  }
+
+  [[nodiscard]] const TrainingState& state() const { return state_; }
+  [[nodiscard]] const Progress& progress() const { return progress_; }
+  [[nodiscard]] bool is_accumulating() const { return batches_.weight > 0; }
+  [[nodiscard]] bool scales_loss() const { return scales_loss_; }
+
+  void resume(Progress progress) {
+    progress_ = std::move(progress);
+    batches_ = {};
+    list_groups();
+  }
+
+  /// In line with a weight that was changed from outside.
+  [[nodiscard]] HeldPiece master(int parameter) const {
+    if (state_.has_master(parameter)) {
+      Segments segments(state_.weights().slot(parameter).dtype);
+      const auto& entries = state_.weights().layout.entries();
+      for (int entry = 0; entry < entries.size(); ++entry) {
+        if (entries[entry].parameter == parameter)
+          state_.add_runs(segments, entry, graph_.parameters[parameter].rule, {});
+      }
+      cpu::reconcile(segments);
+    }
+    return state_.master(parameter);
+  }
+
+  // A run is `begin`, what the graph asks for, and `end`.
+
+  void begin(double weight, bool is_last) {
+    // Until `end` puts them back, the earlier micro-batches are lost: a run that throws may have added to
+    // them.
+    run_ = {std::exchange(batches_, {}), weight, is_last};
+    rules_.validate();
+    if (!(weight > 0 && std::isfinite(weight)))
+      fail("tgraph::Trainer: a batch has the weight ", weight, "; it must be finite and above 0.");
+    if (run_.before.weight == 0) run_.before.unit = weight;
+  }
+
+  /// What the loss is multiplied by before its gradient is taken.
+  [[nodiscard]] double seed() const { return progress_.loss_scale * run_.weight / run_.before.unit; }
+  [[nodiscard]] bool adds() const { return run_.before.weight > 0; }
+  [[nodiscard]] bool is_last() const { return run_.is_last; }
+  [[nodiscard]] bool has_updated() const { return run_.is_last && std::isfinite(run_.norm); }
+
+  void all_reduce(int group, Group along, bool takes_part) const {
+    const DType dtype = groups_[group].cohort.segments.dtype();
+    for (const auto& [offset, count] : groups_[group].runs) {
+      ranks_->all_reduce(along, state_.gradients().buffers[dtype].data() + offset * size_of(dtype),
+                         takes_part ? count : 0, dtype, Reduction::sum);
     }
   }
 
-  [[nodiscard]] RawView gradient(int parameter) const {
-    const Slot& slot = weights_.layout.slots()[parameter];
-    return slot.view(gradients_[slot.dtype].data());
-  }
-
-  void all_reduce(int group, Communicator& communicator, Group ranks, bool takes_part) const {
-    const DType dtype = groups_[group].dtype;
-    for (const Segment& run : groups_[group].runs) {
-      communicator.all_reduce(ranks, gradients_[dtype].data() + run.offset * size_of(dtype),
-                              takes_part ? run.count : 0, dtype, Reduction::sum);
-    }
-  }
-
-  /// Of the group's parameters that are cut by the axes in `shards`.
+  /// Of the group's gradients that are cut by the axes in `shards`.
   [[nodiscard]] double square_norm(int group, unsigned shards, Executor& executor) const {
-    const auto norm = [&]<class T>(T /*type*/) {
-      double sum = 0;
-      const auto* data = reinterpret_cast<const T*>(gradients_[dtype_of<T>].data());
-      for (const Segment& run : groups_[group].runs_by_shards.at(shards))
-        sum += cpu::square_norm(data + run.offset, run.count, executor);
-      return sum;
-    };
-    return groups_[group].dtype == DType::f32 ? norm(f32{}) : norm(f64{});
+    return cpu::square_norm(groups_[group].by_shards.at(shards), executor);
   }
 
-  /// `square_norm` is that of all groups together. Clipping is PyTorch's `clip_grad_norm_`.
-  void update(int group, AnyRule rule, Index step, double square_norm, Executor& executor) const {
-    const DType dtype = groups_[group].dtype;
-    const double scale = clip_ > 0 ? std::min(clip_ / (std::sqrt(square_norm) + 1e-6), 1.0) : 1.0;
-    rule.sweep(rule.rule,
-               {dtype, step, scale, weights_.buffers[dtype].data(), gradients_[dtype].data(),
-                state_[dtype].data(), weights_.layout.elements(dtype), groups_[group].segments, &executor});
+  /// `square_norm` is that of all groups together. Every rank calls it, whether or not it holds any of this
+  /// one.
+  void update(int group, double square_norm, Executor& executor) {
+    const double unscale = run_.before.unit / (progress_.loss_scale * (run_.before.weight + run_.weight));
+    run_.norm = std::sqrt(square_norm) * unscale;
+    if (!has_updated()) return;
+    Members& members = groups_[group];
+    const auto complete = [&](std::span<Norms> totals) {
+      if (members.is_everywhere) return;
+      for (const int tensor : members.copies) totals[static_cast<std::size_t>(tensor)] = {};
+      ranks_->all_reduce({1, ranks_->size()}, totals.data(), 2 * std::ssize(totals), DType::f64,
+                         Reduction::sum);
+    };
+    rules_.apply(members.cohort, progress_.updates + 1, unscale * clip_factor(run_.norm, clip_), executor,
+                 complete);
+  }
+
+  StepResult end(double loss) {
+    Batches all = run_.before;
+    all.weight += run_.weight;
+    all.loss = adds() ? all.loss + (loss - all.loss) * run_.weight / all.weight : loss;
+    if (!is_last()) {
+      batches_ = all;
+      return {loss};
+    }
+    progress_.updates += has_updated() ? 1 : 0;
+    if (scales_loss_) adapt_scale();
+    return {all.loss, run_.norm, !has_updated()};
   }
 
  private:
-  struct Members {
-    DType dtype = DType::f32;
-    std::vector<Segment> runs;      // as long as they can be
-    std::vector<Segment> segments;  // the same elements, cut where decay changes
-    std::map<unsigned, std::vector<Segment>> runs_by_shards;
+  // As in PyTorch's GradScaler.
+  static constexpr double first_scale = 0x1p16;
+  static constexpr Index growth_interval = 2000;
+  static constexpr double least_scale = 0x1p-16;
+
+  /// The micro-batches of a step so far.
+  struct Batches {
+    double weight = 0;
+    double unit = 1;  // the first one's weight; dividing by it keeps gradients at their usual size
+    double loss = 0;
   };
 
-  const WeightStore& weights_;
+  struct Run {
+    Batches before;
+    double weight = 1;
+    bool is_last = true;
+    double norm = 0;
+  };
+
+  struct Members {
+    Cohort cohort;
+    std::vector<std::pair<Index, Index>> runs;  // of gradients, as many on every rank
+    std::map<unsigned, Segments> by_shards;
+    std::vector<int> copies;  // the tensors whose piece another rank counts in a norm
+    bool is_everywhere = true;
+  };
+
+  void adapt_scale() {
+    if (has_updated() && ++progress_.steady_steps < growth_interval) return;
+    progress_.loss_scale = std::max(progress_.loss_scale * (has_updated() ? 2 : 0.5), least_scale);
+    progress_.steady_steps = 0;
+  }
+
+  void list_groups() {
+    groups_ = {};
+    const Store& gradients = state_.gradients();
+    PerDType<int> previous;  // the group of the last gradient in each buffer
+    previous.fill(none);
+    for (int entry = 0; entry < gradients.layout.entries().size(); ++entry) {
+      const auto [index, offset] = gradients.layout.entries()[entry];
+      const Argument& parameter = graph_.parameters[index];
+      if (parameter.group == none) continue;
+      while (groups_.size() <= parameter.group) groups_.add(Members());
+      Members& group = groups_[parameter.group];
+      if (std::exchange(previous[parameter.dtype], parameter.group) != parameter.group)
+        group.runs.emplace_back(offset, 0);
+      const Index count = gradients.slot(index).padded_count();
+      group.runs.back().second += count;
+      group.by_shards.try_emplace(parameter.shards, parameter.dtype)
+          .first->second.add(
+              {.gradients = gradients.buffers[parameter.dtype].data() + offset * size_of(parameter.dtype),
+               .count = count});
+      add_to_sweep(group, entry, index);
+    }
+    for (Members& group : groups_) group.cohort.measured.resize(group.cohort.segments.all().size());
+  }
+
+  void add_to_sweep(Members& group, int entry, int index) const {
+    const Argument& parameter = graph_.parameters[index];
+    const RuleKind& kind = rules_.kind(parameter.rule);
+    const Store& state = state_.of_rule(parameter.rule);
+    Cohort& cohort = group.cohort;
+    if (cohort.segments.all().empty()) {
+      cohort.rule = parameter.rule;
+      cohort.segments = Segments(state_.weights().slot(index).dtype,
+                                 kind.state.empty() ? 0 : state.layout.elements(parameter.dtype));
+    }
+    const Slot& slot = state.slot(index);
+    const int tensor = kind.is_layerwise ? static_cast<int>(cohort.totals.size()) : none;
+    if (kind.is_layerwise) cohort.totals.emplace_back();
+    if (kind.is_layerwise && !slot.is_first_copy) group.copies.push_back(tensor);
+    group.is_everywhere = group.is_everywhere && slot.is_everywhere;
+    const bool decay = slot.is_matrix() && !exempt_[static_cast<std::size_t>(index)];
+    state_.add_runs(cohort.segments, entry, parameter.rule,
+                    {.lag = progress_.missed[index], .tensor = tensor, .decay = decay});
+  }
+
+  const Graph& graph_;
+  const Rules& rules_;
+  TrainingState state_;
+  Communicator* ranks_;
   double clip_;
+  bool scales_loss_;
+  std::vector<bool> exempt_;  // from weight decay
+  Progress progress_;
   Table<Members> groups_;
-  PerDType<Memory> gradients_;
-  PerDType<Memory> state_;
+  Batches batches_;
+  Run run_;
 };
 
-}  // namespace tgraph::detail
+}  // namespace detail
+}  // namespace tgraph

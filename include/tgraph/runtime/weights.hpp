@@ -8,45 +8,33 @@
 namespace tgraph {
 namespace detail {
 
-struct WeightStore {
+inline Contents weight_contents(const Graph& graph, DType storage) {
+  if (compute_type(storage) != DType::f32)
+    fail("tgraph: weights are stored as f32, bf16 or f16, and not as ", name_of(storage), ".");
+  return {.order = backward_order(graph), .storage = storage};
+}
+
+struct WeightStore : Store {
   WeightStore() = default;
 
-  /// Only the parameters' table of `described` counts. `known` has the sizes that a launch gives.
-  WeightStore(Graph described, GlobalSizes known, const Sizes& given, const Topology& topology, int rank)
-      : graph(std::move(described)) {
-    known.set(graph, given);
-    known.solve(graph);
-    layout = ParameterLayout(graph, known, topology, rank);
-    for (const Slot& slot : layout.slots()) {
-      if (buffers[slot.dtype].data() != nullptr) continue;
-      buffers[slot.dtype] = Memory::zeros(layout.elements(slot.dtype) * size_of(slot.dtype), "the weights");
-    }
-  }
-
-  [[nodiscard]] RawView view(int parameter) const {
-    const Slot& slot = layout.slots()[parameter];
-    return slot.view(buffers[slot.dtype].data());
-  }
+  /// The pieces of one rank. `sizes` has those of the parameters.
+  WeightStore(const Graph& graph, const GlobalSizes& sizes, const Topology& topology, int rank, DType storage)
+      : Store({graph, sizes, topology, rank, weight_contents(graph, storage)}, 1, "the weights"),
+        names(parameter_names(graph)) {}
 
   [[nodiscard]] int find(std::string_view name) const {
-    std::string known;
-    for (int i = 0; i < graph.parameters.size(); ++i) {
-      const std::string path = path_text(graph.parameters[i].path);
-      if (path == name) return i;
-      known += text(i == 0 ? "" : ", ", path);
-    }
-    fail("tgraph: there is no parameter '", name, "'. There are: ", known, ".");
+    const auto found = std::ranges::find(names, name);
+    if (found == names.end()) refuse_name(name, names);
+    return static_cast<int>(found - names.begin());
   }
 
-  Graph graph;
-  ParameterLayout layout;
-  PerDType<Memory> buffers;
+  Names names;
 };
 
 struct WeightAccess {
   template <class W>
   static W make(std::shared_ptr<WeightStore> store) {
-    return W(std::move(store), 0);
+    return W(0, std::move(store));
   }
   static const auto& store(const auto& weights) {
     if (weights.store_ == nullptr) fail("tgraph: these Weights were moved from.");
@@ -61,13 +49,15 @@ struct WeightAccess {
 template <class Parameters>
 class Weights {
  public:
-  /// `sizes` has those of the parameters' dimensions that are not static. Others are ignored.
-  explicit Weights(const Sizes& sizes = {}) {
+  /// `sizes` has those of the parameters' dimensions that are not static. Others are ignored. `storage` is as
+  /// `Options::dtype`.
+  explicit Weights(const Sizes& sizes = {}, DType storage = DType::f32) {
     detail::Graph graph;
     detail::declare_parameters<Parameters>(graph, [](int /*index*/) { return detail::Ref{}; });
     detail::GlobalSizes known;
     known.reset(graph);
-    store_ = std::make_shared<detail::WeightStore>(graph, known, sizes, detail::Topology(graph, {}, 1), 0);
+    known.set(graph, sizes);
+    store_ = std::make_shared<detail::WeightStore>(graph, known, detail::Topology(graph, {}, 1), 0, storage);
   }
 
   // No copies: one would have to choose between sharing the values and duplicating them.
@@ -76,28 +66,24 @@ class Weights {
   ~Weights() = default;
 
   /// In the order of declaration.
-  [[nodiscard]] std::vector<std::string> names() const {
-    std::vector<std::string> names;
-    for (const detail::Argument& parameter : store().graph.parameters)
-      names.push_back(path_text(parameter.path));
-    return names;
-  }
+  [[nodiscard]] std::vector<std::string> names() const { return store().names; }
 
   template <Element T = f32>
   [[nodiscard]] ParameterView<T> at(std::string_view name) {
-    return {store().layout.slots()[store().find(name)], view_of<T>(name), std::string(name)};
+    return {store().piece(store().find(name)), name};
   }
 
   template <Element T = f32>
   [[nodiscard]] ParameterView<const T> at(std::string_view name) const {
-    return {store().layout.slots()[store().find(name)], view_of<T>(name), std::string(name)};
+    return {store().piece(store().find(name)), name};
   }
 
   /// Gives the floating parameters of two dimensions or more, not counting layers, normal values with mean 0.
   void randomize(std::uint64_t seed, double deviation) {
     for (const std::string& name : names()) {
       const detail::Slot& slot = store().layout.slots()[store().find(name)];
-      if (slot.is_matrix() && slot.dtype == DType::f32) at<f32>(name).randomize(seed, deviation);
+      if (slot.is_matrix() && detail::compute_type(slot.dtype) == DType::f32)
+        at<f32>(name).randomize(seed, deviation);
       if (slot.is_matrix() && slot.dtype == DType::f64) at<f64>(name).randomize(seed, deviation);
     }
   }
@@ -105,19 +91,9 @@ class Weights {
  private:
   friend struct detail::WeightAccess;
 
-  Weights(std::shared_ptr<detail::WeightStore> store, int /*tag*/) : store_(std::move(store)) {}
+  Weights(int /*tag*/, std::shared_ptr<detail::WeightStore> store) : store_(std::move(store)) {}
 
   [[nodiscard]] const detail::WeightStore& store() const { return *detail::WeightAccess::store(*this); }
-
-  template <class T>
-  [[nodiscard]] detail::RawView view_of(std::string_view name) const {
-    const detail::RawView view = store().view(store().find(name));
-    if (view.dtype != dtype_of<T>) {
-      detail::fail("tgraph: the parameter ", name, " holds ", detail::name_of(view.dtype), ", not ",
-                   detail::name_of(dtype_of<T>), ".");
-    }
-    return view;
-  }
 
   std::shared_ptr<detail::WeightStore> store_;
 };

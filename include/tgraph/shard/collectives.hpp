@@ -1,6 +1,7 @@
 // The collectives of a distributed graph, and their bytes.
 #pragma once
 
+#include <tgraph/autodiff/saver.hpp>
 #include <tgraph/core/collective.hpp>
 #include <tgraph/graph/ranges.hpp>
 #include <tgraph/shard/reshard.hpp>
@@ -35,7 +36,9 @@ constexpr std::vector<Collective> collectives_of(const Graph& graph, const Range
     const int group = bucket_group(graph, id);
     Collective collective{.kind = node.op->name, .node = id, .backward = node.site.backward || group != none};
     if (node.attrs.axis != none) collective.axis = graph.axes[node.attrs.axis];
-    collective.of = group != none ? "gradients" : node.shape.empty() ? "a scalar" : "a tensor";
+    collective.of = node.shape.empty() ? "a scalar" : "a tensor";
+    if (node.op->role == Role::refresh || moves_weights(graph, id)) collective.of = "weights";
+    if (group != none) collective.of = "gradients";
     collective.bytes = group == none ? std::max(ranges.bytes(node), ranges.bytes(graph[node.in[0]]))
                                      : bucket_bytes(graph, ranges, group);
     for (Id loop = node.scope; loop != top_scope; loop = graph.scopes[loop].parent) {

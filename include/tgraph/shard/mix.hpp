@@ -35,8 +35,10 @@ constexpr int fixed_dist(const Graph& graph, const NodeRecord& node) {
   switch (node.op->role) {
     case Role::input:
       return graph.inputs[node.attrs.index].dist;
-    case Role::parameter:
     case Role::gradient:
+      if (const int own = graph.parameters[node.attrs.index].gradient_dist; own != none) return own;
+      [[fallthrough]];
+    case Role::parameter:
       return graph.parameters[node.attrs.index].dist;
     case Role::annotation:
       return node.attrs.to;

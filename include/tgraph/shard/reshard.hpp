@@ -179,6 +179,14 @@ class Resharding {
     append<AllReduce>({.axis = axis, .reduction = std::exchange(now_.partial[axis], Reduction::none)});
   }
 
+  /// Equal exchanges get equal attributes, so that one can stand for the other.
+  constexpr int number_of(const Dist& dist) {
+    for (int id = 0; id < graph_.dists.size(); ++id) {
+      if (graph_.dists[id] == dist) return id;
+    }
+    return graph_.dists.add(dist);
+  }
+
   constexpr void exchange(Dist target) {
     now_.mesh = std::max(now_.mesh, 0);
     target.mesh = std::max(target.mesh, 0);
@@ -190,7 +198,7 @@ class Resharding {
     }
     const int scattered = scattered_axis(target);
     const Dist before = std::exchange(now_, target);
-    Attributes attrs{.from = graph_.dists.add(before), .to = graph_.dists.add(target)};
+    Attributes attrs{.from = number_of(before), .to = number_of(target)};
     if (before.mesh != target.mesh) return append<SendReceive>(attrs);
     attrs.axis = scattered != none ? scattered : moved != none ? moved : gathered;
     if (scattered != none) attrs.reduction = before.partial[scattered];
@@ -215,6 +223,8 @@ class Resharding {
 
 constexpr Id resharded(Graph& graph, Id x, const Dist& goal) { return Resharding(graph, x, goal).run(); }
 
-constexpr bool communicates(Role role) { return role == Role::collective || role == Role::exchange; }
+constexpr bool communicates(Role role) {
+  return role == Role::collective || role == Role::exchange || role == Role::refresh;
+}
 
 }  // namespace tgraph::detail

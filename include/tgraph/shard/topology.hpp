@@ -61,12 +61,6 @@ class Topology {
     return static_cast<int>(stride);
   }
 
- private:
-  struct Place {
-    MeshPosition position;
-    InlineVector<int, max_axes + 1> roots;  // the meshes that have the rank
-  };
-
   static int axis_named(const Graph& graph, const std::string& name) {
     std::string known;
     for (int axis = 0; axis < graph.axes.size(); ++axis) {
@@ -76,6 +70,12 @@ class Topology {
     fail("tgraph::bind: the model's mesh has no axis '", name,
          "'. Its axes: ", known.empty() ? "none" : known, ".");
   }
+
+ private:
+  struct Place {
+    MeshPosition position;
+    InlineVector<int, max_axes + 1> roots;  // the meshes that have the rank
+  };
 
   [[nodiscard]] int root_of(int axis) const {
     int mesh = 0;

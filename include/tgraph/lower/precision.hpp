@@ -1,0 +1,116 @@
+// Mixed precision. Every op still computes in f32; this pass chooses the values that are stored in 16 bits:
+//
+//  - the weights;
+//  - what the forward pass keeps for the backward one;
+//  - what an elementwise op makes for a matrix product, in either pass.
+//
+// Sums, shares, carries, gradients of parameters and per-row statistics stay in f32. Only a node that owns
+// memory changes its type: a view shows whatever its operand holds.
+#pragma once
+
+#include <tgraph/graph/tidy.hpp>
+#include <tgraph/ops/loop.hpp>
+
+namespace tgraph::detail {
+
+class Narrowing {
+ public:
+  Narrowing(Graph& graph, DType storage) : graph_(graph), storage_(storage), facts_(graph.size()) {}
+
+  void run() && {
+    const Id end = graph_.size();
+    for (Id id = 0; id < end; ++id) study(id);
+    for (Id id = 0; id < end; ++id) {
+      if (graph_[id].dtype == DType::f32 && narrows(id)) graph_[id].dtype = storage_;
+    }
+    for (Id id = 0; id < end; ++id) widen_weights_for(id);
+    tidy(graph_);
+  }
+
+ private:
+  struct Facts {
+    Id owner = none;            // of the memory that it shows
+    bool is_weight = false;     // a parameter, or one that ranks have moved
+    bool is_statistic = false;  // made of nothing but reductions and scalars
+    bool needs_wide = false;
+    bool is_multiplied = false;
+    bool is_kept = false;
+    int products_before = 0;  // its latest reader so far
+  };
+
+  static bool reads_narrow(const NodeRecord& node) {
+    return node.op->reads_narrow || (node.op->role != Role::compute && node.op->role != Role::sum);
+  }
+
+  void study(Id id) {
+    const NodeRecord& node = graph_[id];
+    const Role role = node.op->role;
+    Facts& facts = facts_[id];
+    facts.owner = is_view(role) ? facts_[node.in[0]].owner : id;
+    facts.products_before = products_;
+    if (is_view(role)) return;
+    const auto of = [&](Id operand) -> Facts& { return facts_[facts_[operand].owner]; };
+    facts.is_weight =
+        role == Role::parameter || role == Role::refresh ||
+        (role == Role::exchange && node.attrs.reduction == Reduction::none && of(node.in[0]).is_weight);
+    facts.is_statistic = node.shape.empty() || (role == Role::compute && node.op->work == Work::stream &&
+                                                rule_of(graph_, id).factors.size() > node.shape.size());
+    if (!facts.is_statistic && !node.in.empty() && node.op->work == Work::stream)
+      facts.is_statistic = std::ranges::all_of(node.in, [&](Id operand) { return of(operand).is_statistic; });
+    for (const Id operand : node.in) {
+      Facts& read = of(operand);
+      const bool by_backward = node.site.backward && !graph_[read.owner].site.backward;
+      read.needs_wide = read.needs_wide || !reads_narrow(node) || role == Role::gradient;
+      read.is_multiplied = read.is_multiplied || node.op->work == Work::products;
+      read.is_kept = read.is_kept || (by_backward && products_ > read.products_before);
+      read.products_before = products_ + (node.op->work == Work::products ? 1 : 0);
+    }
+    if (node.op->work == Work::products) ++products_;
+  }
+
+  /// Whether the node is a forward scan's stack that only its backward scan reads.
+  [[nodiscard]] bool saves(Id id) const {
+    const NodeRecord& node = graph_[id];
+    if (node.op->role != Role::stack || facts_[id].needs_wide || facts_[facts_[node.in[0]].owner].needs_wide)
+      return false;
+    return std::ranges::any_of(graph_.scopes,
+                               [&](const Scope& scope) { return scope.forward == node.attrs.loop; });
+  }
+
+  [[nodiscard]] bool narrows(Id id) const {
+    const NodeRecord& node = graph_[id];
+    const Facts& facts = facts_[id];
+    if (facts.is_weight) return true;
+    if (facts.is_statistic || facts.needs_wide ||
+        std::ranges::count(node.partial, Reduction::none) < max_axes)
+      return false;
+    if (saves(id)) return true;
+    if (node.op->role != Role::compute || !node.op->elementwise) return false;
+    for (Id user = id + 1; user < graph_.size() && node.scope != top_scope; ++user) {
+      if (saves(user) && facts_[graph_[user].in[0]].owner == id) return true;
+    }
+    return facts.is_multiplied || facts.is_kept;
+  }
+
+  void widen_weights_for(Id id) {
+    for (int i = 0; !reads_narrow(graph_[id]) && i < graph_[id].in.size(); ++i) {
+      const Id operand = graph_[id].in[i];
+      if (!is_narrow(graph_[facts_[operand].owner].dtype)) continue;
+      const Id copy = append_after<Own>(graph_, operand);
+      graph_[copy].dtype = DType::f32;
+      graph_[copy].scope = graph_[id].scope;
+      graph_[id].in[i] = copy;
+    }
+  }
+
+  Graph& graph_;
+  DType storage_;
+  Table<Facts> facts_;
+  int products_ = 0;
+};
+
+inline void narrow_storage(Graph& graph, DType storage) {
+  if (is_narrow(storage)) Narrowing(graph, storage).run();
+}
+
+}  // namespace tgraph::detail

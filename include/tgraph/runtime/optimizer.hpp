@@ -1,0 +1,156 @@
+// Which rule updates which parameters. The rules' types are erased here, so one program serves them all.
+#pragma once
+
+#include <any>
+#include <tgraph/cpu/sweep.hpp>
+#include <tgraph/optim/names.hpp>
+#include <tgraph/optim/rules.hpp>
+#include <tgraph/optim/schedule.hpp>
+
+namespace tgraph {
+namespace detail {
+
+/// All that a rule's type says.
+struct RuleKind {
+  std::span<const std::string_view> state;
+  bool is_layerwise;
+  void (*validate)(const std::any& rule);
+  void (*sweep)(const std::any& rule, double rate_scale, const SweepCall&);
+};
+
+template <UpdateRule Rule, class Arch>
+inline constexpr RuleKind rule_kind{Rule::state, LayerwiseRule<Rule>,
+                                    []([[maybe_unused]] const std::any& erased) {
+                                      if constexpr (requires(const Rule& rule) { rule.validate(); })
+                                        std::any_cast<const Rule&>(erased).validate();
+                                    },
+                                    [](const std::any& erased, double rate_scale, const SweepCall& call) {
+                                      Rule rule = std::any_cast<const Rule&>(erased);
+                                      rule.lr *= rate_scale;
+                                      call.segments->dtype() == DType::f32
+                                          ? cpu::sweep<f32, Rule, Arch>(rule, call)
+                                          : cpu::sweep<f64, Rule, Arch>(rule, call);
+                                    }};
+
+class Rules;
+
+}  // namespace detail
+
+/// An update rule, and any groups of parameters that have one of their own. A rule converts to it.
+class Optimizer {
+ public:
+  template <UpdateRule Rule, class Arch = xsimd::default_arch>
+  Optimizer(const Rule& rule) : groups_{{{}, rule, &detail::rule_kind<Rule, Arch>}} {}
+
+  /// With one more group. A name is a parameter's, or that of a struct of them. No parameter may be in two.
+  [[nodiscard]] Optimizer with(const std::vector<std::string>& names, const UpdateRule auto& rule) const {
+    Optimizer more = *this;
+    more.groups_.emplace_back(Optimizer(rule).groups_[0]).names = names;
+    return more;
+  }
+
+  /// The settings of group 0, which has the parameters that no other names, or of those from `with`, in their
+  /// order. They may change between steps.
+  template <UpdateRule Rule>
+  [[nodiscard]] Rule& rule(std::size_t group = 0) {
+    Rule* found = group < groups_.size() ? std::any_cast<Rule>(&groups_[group].rule) : nullptr;
+    if (found == nullptr)
+      detail::fail("tgraph::Optimizer: there is no group ", group, " with a rule of this type.");
+    return *found;
+  }
+
+  /// From the next step on, every group's rate is its `lr` times `factor`.
+  void scale_rates(double factor) {
+    detail::check_non_negative("Optimizer::scale_rates", "the factor", factor);
+    rate_scale_ = factor;
+  }
+
+ private:
+  friend class detail::Rules;
+  struct Group {
+    std::vector<std::string> names;
+    std::any rule;
+    const detail::RuleKind* kind;
+  };
+  std::vector<Group> groups_;
+  double rate_scale_ = 1;
+};
+
+namespace detail {
+
+/// The elements that one sweep updates.
+struct Cohort {
+  int rule = 0;
+  Segments segments = Segments();
+  std::vector<Norms> measured = {};  // for a layerwise rule: of each segment
+  std::vector<Norms> totals = {};    // and of each tensor
+};
+
+/// An Optimizer, once state has been made for its rules.
+class Rules {
+ public:
+  explicit Rules(const Optimizer& optimizer) : optimizer_(optimizer), original_(optimizer.groups_) {
+    validate();
+  }
+
+  [[nodiscard]] Optimizer& optimizer() { return optimizer_; }
+  [[nodiscard]] int count() const { return static_cast<int>(original_.size()); }
+  [[nodiscard]] const RuleKind& kind(int rule) const {
+    return *original_[static_cast<std::size_t>(rule)].kind;
+  }
+
+  void validate() const {
+    const auto same = [](const auto& a, const auto& b) { return a.kind == b.kind && a.names == b.names; };
+    if (!std::ranges::equal(optimizer_.groups_, original_, same))
+      fail(
+          "tgraph::Optimizer: the settings of its rules may change between steps, but not their types or "
+          "groups.");
+    for (const auto& group : optimizer_.groups_) group.kind->validate(group.rule);
+  }
+
+  /// The rule of each parameter.
+  [[nodiscard]] std::vector<int> assign(const Names& names) const {
+    std::vector<int> rules(names.size());
+    for (std::size_t group = 1; group < original_.size(); ++group) {
+      const std::vector<bool> chosen = chosen_by(original_[group].names, names);
+      for (std::size_t i = 0; i < names.size(); ++i) {
+        if (chosen[i] && std::exchange(rules[i], static_cast<int>(group)) != 0)
+          fail("tgraph::Optimizer: the parameter ", names[i], " is in two groups.");
+      }
+    }
+    return rules;
+  }
+
+  /// `complete(totals)` adds in the norms of the pieces that other ranks hold.
+  void apply(Cohort& cohort, Index step, double gradient_scale, Executor& executor,
+             const auto& complete) const {
+    const auto& group = optimizer_.groups_[static_cast<std::size_t>(cohort.rule)];
+    SweepCall call{&cohort.segments, step, gradient_scale, &executor};
+    if (group.kind->is_layerwise) {
+      call.measured = cohort.measured.data();
+      group.kind->sweep(group.rule, optimizer_.rate_scale_, call);
+      std::ranges::fill(cohort.totals, Norms{});
+      for (const Segment& segment : cohort.segments.all()) {
+        Norms& total = cohort.totals[static_cast<std::size_t>(segment.tensor)];
+        total.weight += call.measured->weight;
+        total.direction += call.measured++->direction;
+      }
+      complete(std::span(cohort.totals));
+      call.measured = nullptr;
+      call.totals = cohort.totals.data();
+    }
+    group.kind->sweep(group.rule, optimizer_.rate_scale_, call);
+  }
+
+ private:
+  Optimizer optimizer_;
+  std::vector<Optimizer::Group> original_;
+};
+
+/// What PyTorch's `clip_grad_norm_` multiplies gradients by. A `limit` of 0 is none.
+inline double clip_factor(double norm, double limit) {
+  return limit > 0 ? std::min(limit / (norm + 1e-6), 1.0) : 1.0;
+}
+
+}  // namespace detail
+}  // namespace tgraph
