@@ -21,6 +21,7 @@ LAYERS = [
     "comm",
     "cpu",
     "runtime",
+    "eager",
     "nn",
     "io",
 ]

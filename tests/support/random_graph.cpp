@@ -316,11 +316,18 @@ Graph random_graph(unsigned seed, const Features& features) {
   return finish_graph(context, false);
 }
 
-Outputs run_eagerly(unsigned seed, const Features& features) {
-  EagerContext context(cpu::all_kernels(), random_graph_sizes());
+Outputs run_eagerly(unsigned seed, const Features& features, tg::Options options) {
+  options.sizes = random_graph_sizes();
+  EagerContext context(cpu::all_kernels(), options);
   Inputs inputs;
   const auto input = [&](const Shape& shape) {
-    return context.adopt<Input>(inputs.add(context.graph, shape), shape);
+    InlineVector<DimSpec, max_rank> dims;
+    for (const Id dim : shape) {
+      const DimRecord& extent = context.graph.dims[context.graph.dims[dim].extent];
+      dims.push_back(
+          {context.graph.dims[dim].name, context.graph.dims[dim].key, extent.name, extent.key, extent.fixed});
+    }
+    return context.adopt(inputs.add(context.graph, shape), dims);
   };
   Outputs outputs;
   for (const Ref result : Builder(context, seed, features, input).build()) {

@@ -22,8 +22,9 @@ using Outputs = std::vector<std::vector<double>>;
 /// The finished graph: f64 inputs, a few results, then the gradient for each input.
 tg::detail::Graph random_graph(unsigned seed, const Features& features);
 
-/// The same model with every op computed at once, scans unrolled and annotations ignored.
-Outputs run_eagerly(unsigned seed, const Features& features);
+/// The same model with every op computed at once, scans unrolled. Annotations count if there is a
+/// communicator.
+Outputs run_eagerly(unsigned seed, const Features& features, tg::Options options = {});
 
 tg::Sizes random_graph_sizes();
 

@@ -22,9 +22,9 @@ class Verdict {
     if (!message_.empty()) return;
     try {
       work();
-    } catch (const Error& error) {
+    } catch (const std::exception& error) {
       if (ranks_ == nullptr) throw;
-      message_ = error.what();
+      message_ = *error.what() == 0 ? "an exception with no message" : error.what();
     }
   }
 

@@ -16,6 +16,7 @@ struct Range {
   Index size = 1;
   Index offset = 0;
   Index global = 1;
+  friend constexpr bool operator==(Range, Range) = default;
 };
 
 struct Loop {

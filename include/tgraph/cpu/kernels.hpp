@@ -53,11 +53,57 @@ void run_op(const Call& call) {
   }
 }
 
+/// Setting up vectors would take longer than this.
+template <class O, class T>
+void run_few(const Call& call) {
+  const auto in = [&](int k) { return static_cast<const T*>(call.nest.in[k]); };
+  T* const out = static_cast<T*>(call.nest.out);
+  Index count = 1;
+  for (const Loop& loop : call.nest.loops) count *= loop.range.size;
+  for (Index i = 0; i < count; ++i) {
+    if constexpr (O::arity == 1) {
+      out[i] = O::template apply<T>(in(0)[i]);
+    } else {
+      out[i] = O::template apply<T>(in(0)[i], in(1)[i]);
+    }
+  }
+}
+
+template <int Arity>
+std::string_view refuses_many(const Call& call) {
+  const Nest& nest = call.nest;
+  Index count = 1;
+  for (int f = nest.loops.size() - 1; f >= 0; count *= nest.loops[f--].range.size) {
+    const Loop& loop = nest.loops[f];
+    if (loop.range.size > 1 && (loop.out != count || loop.in[0] != count || loop.in[Arity - 1] != count))
+      return "its tensors must be dense, and laid out alike";
+  }
+  if (nest.accumulate || std::ranges::any_of(nest.stored, is_narrow))
+    return "it neither accumulates nor converts";
+  return count <= 32 ? "" : "it takes at most 32 elements";
+}
+
+/// The candidates for one op and its element types.
 template <class O, class Out, class In, class Arch = xsimd::default_arch>
-constexpr Kernel kernel_of() {
-  Kernel kernel{{op_info<O>.key, dtype_of<Out>, dtype_of<In>}, &run_op<O, Arch, Out, In>};
-  if constexpr (std::same_as<O, Contract>) kernel.scratch = &contract_scratch<Out, Arch>;
-  return kernel;
+constexpr InlineVector<Kernel, 2> kernels_of() {
+  Kernel kernel{.key = {op_info<O>.key, dtype_of<Out>, dtype_of<In>},
+                .run = &run_op<O, Arch, Out, In>,
+                .in_place = O::elementwise};
+  if constexpr (std::same_as<O, Contract>) {
+    kernel.scratch = [](const Call& call, int workers) {
+      return contract_scratch<Out, Arch>(call.nest, workers);
+    };
+  }
+  if constexpr (O::is_exact && std::floating_point<Out>) {
+    return {kernel,
+            {.key = kernel.key,
+             .run = &run_few<O, Out>,
+             .name = "few",
+             .priority = 1,
+             .refuses = &refuses_many<O::arity>,
+             .in_place = true}};
+  }
+  return {kernel};
 }
 
 template <class... Ops>
@@ -66,11 +112,11 @@ constexpr std::size_t op_number(boost::hana::tuple<Ops...> /*ops*/, std::uint64_
   return static_cast<std::size_t>(std::ranges::find(keys, key) - keys);
 }
 
-/// The kernel for a key that is known at compile time. Only those that a program names are compiled.
+/// The kernels for a key that is known at compile time. Only those that a program names are compiled.
 template <std::uint64_t OpKey, DType Out, DType In>
-constexpr Kernel kernel_for() {
+constexpr InlineVector<Kernel, 2> kernels_for() {
   using O = typename decltype(+boost::hana::at_c<op_number(computed_ops, OpKey)>(computed_ops))::type;
-  return kernel_of<O, ElementOf<Out>, ElementOf<In>>();
+  return kernels_of<O, ElementOf<Out>, ElementOf<In>>();
 }
 
 /// Every kernel, for graphs that exist only at run time. A template, so that only its users compile them.
@@ -82,7 +128,8 @@ Kernels all_kernels() {
     const auto add = [&]<class O, class Out, class... In>(hana::basic_type<O>, Out, In...) {
       (
           [&] {
-            if constexpr (O::template accepts<Out, In>) all.push_back(kernel_of<O, Out, In, Arch>());
+            if constexpr (O::template accepts<Out, In>)
+              std::ranges::copy(kernels_of<O, Out, In, Arch>(), std::back_inserter(all));
           }(),
           ...);
     };

@@ -69,6 +69,7 @@ enum class Work : std::uint8_t {
 };
 
 struct Context;
+struct CustomInfo;
 
 /// An untyped handle: a context and a node in it.
 struct Ref {
@@ -100,7 +101,10 @@ struct Op {
   static constexpr bool sparse = false;        // adds into part of a result that starts as zeros
   static constexpr bool neutral_one = false;   // an operand of ones leaves the other unchanged
   static constexpr bool reads_narrow = false;  // its kernel takes operands that are stored in 16 bits
-  static constexpr bool is_constant = false;   // a scalar, given by its attributes
+  static constexpr bool is_exact = false;      // scalars and vectors give the same bits
+  static constexpr bool is_custom = false;     // defined outside the library. Then `custom` is set
+  static constexpr const CustomInfo* custom = nullptr;
+  static constexpr bool is_constant = false;  // a scalar, given by its attributes
 
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) { return rule_by_name(graph, node); }
   static constexpr Ref gradient(const Backward& /*unused*/) { return {}; }  // none flows
@@ -117,15 +121,16 @@ struct OpInfo {
   Role role;
   Linear linear;
   Work work;
-  bool elementwise, sparse, neutral_one, reads_narrow, is_constant;
+  bool elementwise, sparse, neutral_one, reads_narrow, is_constant, is_custom;
+  const CustomInfo* custom;
   Rule (*rule)(const Graph&, const NodeRecord&);
   Ref (*gradient)(const Backward&);
 };
 
 template <class O>
-inline constexpr OpInfo op_info{O::name,         key_of(O::name), O::role,   O::linear,
-                                O::work,         O::elementwise,  O::sparse, O::neutral_one,
-                                O::reads_narrow, O::is_constant,  &O::rule,  &O::gradient};
+inline constexpr OpInfo op_info{
+    O::name,        key_of(O::name), O::role,        O::linear,    O::work,   O::elementwise, O::sparse,
+    O::neutral_one, O::reads_narrow, O::is_constant, O::is_custom, O::custom, &O::rule,       &O::gradient};
 
 /// Whether the node is the view through which a value leaves a `chunked` call.
 constexpr bool ends_region(const NodeRecord& node) {

@@ -31,6 +31,9 @@ class Ranges {
 
   [[nodiscard]] constexpr const MeshPosition& mesh() const { return mesh_; }
 
+  /// For a dimension that has no global size.
+  constexpr void set(Id dim, Range range) { ranges_[dim] = range; }
+
   /// The range of `dim` on another rank.
   [[nodiscard]] constexpr Range at(const Graph& graph, Id dim, const MeshPosition& mesh) const {
     const DimRecord& record = graph.dims[dim];

@@ -245,8 +245,10 @@ struct Graph {
   Table<Dist> dists;
   Table<std::string_view> labels;
   Table<ForcedRegion> regions;
+  Table<int> attributes;  // of custom ops: the setting that holds each
   Table<Id> results;
-  bool strict = false;  // whether a collective that the model did not ask for is a fault
+  bool is_eager = false;  // its tensors exist, so their pieces can no longer change
+  bool strict = false;    // whether a collective that the model did not ask for is a fault
   ShardingFault fault;
 
   constexpr NodeRecord& operator[](Id id) { return nodes[id]; }
@@ -265,6 +267,14 @@ struct Graph {
       if (dims[id].parent == parent && dims[id].cut == cut) return id;
     }
     return dims.add({.name = dims[parent].name, .extent = dims[parent].extent, .parent = parent, .cut = cut});
+  }
+
+  /// The number of `wanted`, added on first use.
+  constexpr int dist(const Dist& wanted) {
+    for (int id = 0; id < dists.size(); ++id) {
+      if (dists[id] == wanted) return id;
+    }
+    return dists.add(wanted);
   }
 
   /// The extent in whose elements `dim` is cut: a merged dimension breaks only where its leading factor does.

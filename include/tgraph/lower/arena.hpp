@@ -33,16 +33,54 @@ inline Table<Block> buffer_blocks(const Graph& graph, const Storage& storage, co
   return blocks;
 }
 
-inline Index scratch_bytes(const Kernel& kernel, const Rule& rule, const Ranges& ranges, int workers) {
-  if (kernel.scratch == nullptr) return 0;
-  Nest nest;
+/// Enough for any strides, and for smaller sizes.
+inline Index scratch_bytes(const Candidates& candidates, const Graph& graph, Id id, const Rule& rule,
+                           const Ranges& ranges, int workers) {
+  if (!candidates.needs_scratch()) return 0;
+  Call call;
+  if (graph[id].op->is_custom) {
+    const auto view_of = [&](Id of) {
+      return dense_view(nullptr, compute_type(graph[of].dtype), ranges.extents(graph[of].shape));
+    };
+    NodeCall named(graph, ranges, graph[id], view_of, view_of(id));
+    call.named = &named;
+    return candidates.scratch_bytes(call, workers);
+  }
   for (const Factor& factor : rule.factors) {
     Loop loop{ranges[factor.dim]};
     for (int i = 0; i < max_operands; ++i) loop.in[i] = factor.at[i] == none ? 0 : 1;
     loop.out = factor.at[the_result] == none ? 0 : 1;
-    nest.loops.push_back(loop);
+    call.nest.loops.push_back(loop);
   }
-  return round_up(kernel.scratch(nest, workers), alignment);
+  return candidates.scratch_bytes(call, workers);
+}
+
+/// An exchange packs its operand, and receives its result once for each share of it. It moves them in as many
+/// rounds as keep that small and in cache.
+struct Staging {
+  Index rounds = 1;
+  Index bytes = 0;
+};
+
+/// The same on every rank.
+inline Staging staging_for(const Graph& graph, const Ranges& ranges, const NodeRecord& node,
+                           const MeshPosition& fullest, int ranks) {
+  constexpr Index most_staged = Index{4} << 20;
+  const auto bytes = [&](const Shape& shape) {
+    Index count = 1;
+    for (const Id dim : shape) count = checked_product(count, ranges.at(graph, dim, fullest).size);
+    return round_up(count * size_of(node.dtype), alignment);
+  };
+  Index shares = 1;
+  for (int axis = 0; axis < max_axes; ++axis) {
+    if (graph.dists[node.attrs.from].partial[axis] != graph.dists[node.attrs.to].partial[axis])
+      shares *= fullest.size[axis];
+  }
+  const Index whole = bytes(graph[node.in[0]].shape) + shares * bytes(node.shape);
+  const Index rounds = std::max<Index>(1, ceil_div(whole, most_staged));
+  // In rounds, each block to or from a rank may take one element more than its share.
+  const Index spare = rounds == 1 ? 0 : 2 * ranks * size_of(node.dtype);
+  return {rounds, round_up(ceil_div(whole, rounds) + spare, alignment)};
 }
 
 /// The bytes that are alive at each of `nodes` nodes.

@@ -88,9 +88,10 @@ class SinkPlacement {
     const Role role = node.op->role;
     Facts& facts = facts_[id];
     const bool through = is_transparent(node) && goes_into(node, node.in[0]);
-    facts.movable = through || role == Role::compute || role == Role::sum || role == Role::own ||
-                    role == Role::stack || role == Role::total || role == Role::exchange ||
-                    role == Role::share;
+    // A custom kernel only overwrites, and may count on an output that nothing else shares.
+    facts.movable = through || (role == Role::compute && !node.op->is_custom) || role == Role::sum ||
+                    role == Role::own || role == Role::stack || role == Role::total ||
+                    role == Role::exchange || role == Role::share;
     facts.begins = leaves_loop(role) ? spans_.first[node.attrs.loop] : id;
     facts.viewed = is_view(role) && role != Role::last ? facts_[node.in[0]].viewed : id;
     facts.last_read = id;

@@ -7,6 +7,7 @@ namespace tgraph::detail {
 
 struct Add : OnNumbers<2> {
   static constexpr std::string_view name = "add";
+  static constexpr bool is_exact = true;
   static constexpr Role role = Role::sum;
   static constexpr Linear linear = Linear::all;
   template <class Out, class V>
@@ -18,6 +19,7 @@ struct Add : OnNumbers<2> {
 
 struct Neg : OnNumbers<1> {
   static constexpr std::string_view name = "neg";
+  static constexpr bool is_exact = true;
   static constexpr Linear linear = Linear::first;
   template <class Out, class V>
   static constexpr V apply(V x) {
@@ -28,6 +30,7 @@ struct Neg : OnNumbers<1> {
 
 struct Sub : OnNumbers<2> {
   static constexpr std::string_view name = "sub";
+  static constexpr bool is_exact = true;
   static constexpr Linear linear = Linear::all;
   template <class Out, class V>
   static constexpr V apply(V a, V b) {
@@ -40,6 +43,7 @@ struct Sub : OnNumbers<2> {
 
 struct Div : OnFloats<2> {
   static constexpr std::string_view name = "div";
+  static constexpr bool is_exact = true;
   static constexpr Linear linear = Linear::first;
   template <class Out, class V>
   static constexpr V apply(V a, V b) {

@@ -42,6 +42,7 @@ struct Bilinear {
 
 struct Mul : OnNumbers<2> {
   static constexpr std::string_view name = "mul";
+  static constexpr bool is_exact = true;
   static constexpr Linear linear = Linear::each;
   static constexpr bool neutral_one = true;
   template <class Out, class V>

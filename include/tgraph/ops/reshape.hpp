@@ -61,6 +61,9 @@ constexpr Ref Merge::gradient(const Backward& b) {
 constexpr void factorize(Graph& graph, Id whole, const Shape& parts) {
   graph.relations.add({Relation::Kind::product, whole, parts});
   const Id extent = graph.dims[whole].extent;
+  for (Id dim = 0; graph.is_eager && dim < graph.dims.size(); ++dim) {
+    if (graph.dims[dim].parent != none && graph.grain(dim) == extent) return;
+  }
   if (graph.dims[extent].leading == none && graph.grain(parts[0]) != extent) {
     graph.dims[extent].leading = graph.dims[parts[0]].extent;
   }

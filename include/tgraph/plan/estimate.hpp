@@ -14,16 +14,17 @@ struct Target {
   Kernels kernels;
   int workers = 1;
   int ranks = 1;
+  Device device = Device::cpu;
 };
 
 class Lowered {
  public:
   Lowered(Graph graph, const Target& target)
-      : graph_(std::move(graph)), target_(&target), storage_(graph_), kernels_(graph_.size(), nullptr) {
+      : graph_(std::move(graph)), target_(&target), storage_(graph_), kernels_(graph_.size()) {
     for (Id id = 0; id < graph_.size(); ++id) {
       if (!has_kernel(graph_[id].op->role)) continue;
-      kernels_[id] = &find_kernel(target.kernels, graph_, id);
-      if (kernels_[id]->scratch != nullptr || graph_[id].op->work == Work::products) {
+      kernels_[id] = {target.kernels, graph_, id, target.device};
+      if (kernels_[id].needs_scratch() || graph_[id].op->work == Work::products) {
         heavy_.push_back({id, rule_of(graph_, id)});
       }
     }
@@ -34,12 +35,11 @@ class Lowered {
   [[nodiscard]] const Target& target() const { return *target_; }
   [[nodiscard]] const Storage& storage() const { return storage_; }
   [[nodiscard]] const Ranges& ranges() const { return ranges_; }
-  [[nodiscard]] const Kernel* kernel(Id id) const { return kernels_[id]; }
+  [[nodiscard]] const Candidates& kernels(Id id) const { return kernels_[id]; }
 
-  /// In how many parts an exchange moves its blocks, so that its staging stays small and in cache.
-  [[nodiscard]] Index rounds(Id id) const {
-    constexpr Index most_staged = Index{4} << 20;
-    return std::max<Index>(1, ceil_div(staging_bytes(graph_[id]), most_staged));
+  /// Of an exchange.
+  [[nodiscard]] Staging staging(Id id) const {
+    return staging_for(graph_, ranges_, graph_[id], target_->mesh, target_->ranks);
   }
 
   /// The chunk loops that hold any node, outer ones first.
@@ -87,7 +87,7 @@ class Lowered {
     double sum = 0;
     for (Id id = 0; id < graph_.size(); ++id) {
       const Role role = graph_[id].op->role;
-      if ((kernels_[id] != nullptr || role == Role::collective || role == Role::exchange) &&
+      if ((!kernels_[id].empty() || role == Role::collective || role == Role::exchange) &&
           !graph_[id].repeats)
         sum += above(id);
     }
@@ -106,11 +106,12 @@ class Lowered {
         in_scope[node.attrs.loop] += call + 2 * per_byte * bytes(node.in[0]);
       } else if (node.op->role == Role::collective || node.op->role == Role::exchange) {
         in_scope[node.scope] += 20 * call + 4 * per_byte * bytes(id);
-      } else if (kernels_[id] != nullptr) {
+      } else if (!kernels_[id].empty()) {
         in_scope[node.scope] += call + per_byte * traffic(id);
       }
     }
     for (const auto& [id, rule] : heavy_) {
+      if (graph_[id].op->work != Work::products) continue;
       double products = 1;
       for (const Factor& factor : rule.factors) products *= static_cast<double>(ranges_[factor.dim].size);
       in_scope[graph_[id].scope] += per_product * products;
@@ -133,27 +134,13 @@ class Lowered {
     ranges_.reset(graph_, sizes_, target_->mesh);
     blocks_ = buffer_blocks(graph_, storage_, ranges_);
     for (const auto& [id, rule] : heavy_) {
-      blocks_.add({id, id, scratch_bytes(*kernels_[id], rule, ranges_, target_->workers)});
+      blocks_.add({id, id, scratch_bytes(kernels_[id], graph_, id, rule, ranges_, target_->workers)});
     }
     for (Id id = 0; id < graph_.size(); ++id) {
       const Role role = graph_[id].op->role;
-      if (role != Role::exchange && role != Role::refresh) continue;
-      // In rounds, each block to or from a rank may take one element more than its share.
-      const Index spare = rounds(id) == 1 ? 0 : 2 * target_->ranks * size_of(graph_[id].dtype);
-      blocks_.add({id, id, round_up(ceil_div(staging_bytes(graph_[id]), rounds(id)) + spare, alignment)});
+      if (role == Role::exchange || role == Role::refresh) blocks_.add({id, id, staging(id).bytes});
     }
     live_ = live_bytes(blocks_, graph_.size());
-  }
-
-  /// An exchange packs its operand, and receives its result once for each share of it.
-  [[nodiscard]] Index staging_bytes(const NodeRecord& node) const {
-    Index shares = 1;
-    for (int axis = 0; axis < max_axes; ++axis) {
-      if (graph_.dists[node.attrs.from].partial[axis] != graph_.dists[node.attrs.to].partial[axis])
-        shares *= target_->mesh.size[axis];
-    }
-    const Index packed = ranges_.elements(graph_[node.in[0]].shape) * size_of(node.dtype);
-    return round_up(packed, alignment) + shares * checked_bytes(ranges_, node);
   }
 
   [[nodiscard]] double bytes(Id id) const {
@@ -173,7 +160,7 @@ class Lowered {
   Graph graph_;
   const Target* target_;
   Storage storage_;
-  Table<const Kernel*> kernels_;
+  Table<Candidates> kernels_;
   std::vector<std::pair<Id, Rule>> heavy_;  // the nodes whose memory or time follows their factors
   GlobalSizes sizes_;
   Ranges ranges_;

@@ -48,11 +48,11 @@ void for_each_recomputation(const Lowered& plan, const Visit& visit) {
   Marks waiting(graph.size());
   Marks sliced(graph.size());
   for (Id id = 0; id < graph.size(); ++id) {
-    const bool holds = plan.kernel(id) != nullptr && plan.storage()[id].sink == none;
+    const bool holds = !plan.kernels(id).empty() && plan.storage()[id].sink == none;
     waiting[id] =
         static_cast<char>(holds && id < peak && last_use[id] > peak && !graph[peak].in.contains(id));
     const Id source = source_of_chunk(graph, id);
-    if (source != none && plan.kernel(source) != nullptr) sliced[source] = true;
+    if (source != none && !plan.kernels(source).empty()) sliced[source] = true;
   }
   // What is alive then anyway, or is too small to matter.
   const auto at_hand = [&](Id value, Id time) {

@@ -87,6 +87,8 @@ class Bound {
   [[nodiscard]] Communicator* ranks() const { return ranks_; }
   [[nodiscard]] RandomState& random_state() { return random_; }
 
+  void reset_state() { interpreter_.reset_state(); }
+
   // Of a program that trains:
   [[nodiscard]] Rules& rules() { return *rules_; }
   [[nodiscard]] Updater& updater() { return *updater_; }

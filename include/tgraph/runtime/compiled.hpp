@@ -105,19 +105,24 @@ struct KernelTable {
   static constexpr auto kernel_keys = [] {
     InlineVector<KernelKey, graph.nodes.size()> keys;
     for (Id id = 0; id < graph.nodes.size(); ++id) {
-      if (!has_kernel(graph.nodes[id].op->role)) continue;
+      if (!has_kernel(graph.nodes[id].op->role) || graph.nodes[id].op->is_custom) continue;
       const KernelKey key = kernel_key(graph.nodes.items, id);
-      if (!keys.contains(key)) keys.push_back(key);
+      if (!keys.contains(key))
+        keys.insert(static_cast<int>(std::ranges::find(keys, key.op, &KernelKey::op) - keys.begin()), key);
     }
     return keys;
   }();
 
   static Kernels kernels() {
     static constexpr auto table = []<int... K>(std::integer_sequence<int, K...>) {
-      return std::array<Kernel, sizeof...(K)>{
-          cpu::kernel_for<kernel_keys[K].op, kernel_keys[K].out, kernel_keys[K].in>()...};
+      InlineVector<Kernel, 2 * sizeof...(K) + 1> all;
+      [[maybe_unused]] const auto add = [&](const auto& kernels) {
+        for (const Kernel& kernel : kernels) all.push_back(kernel);
+      };
+      (add(cpu::kernels_for<kernel_keys[K].op, kernel_keys[K].out, kernel_keys[K].in>()), ...);
+      return all;
     }(std::make_integer_sequence<int, kernel_keys.size()>{});
-    return table;
+    return {table.begin(), table.end()};
   }
 };
 

@@ -34,6 +34,7 @@ constexpr void zip_side_tables(A& a, B& b, const Visit& visit) {
   visit(a.dists, b.dists);
   visit(a.labels, b.labels);
   visit(a.regions, b.regions);
+  visit(a.attributes, b.attributes);
   visit(a.results, b.results);
 }
 
@@ -51,6 +52,7 @@ struct Frozen {
   FrozenTable<Dist, Others> dists;
   FrozenTable<std::string_view, Others> labels;
   FrozenTable<ForcedRegion, Others> regions;
+  FrozenTable<int, Others> attributes;
   FrozenTable<Id, Others> results;
   ShardingFault fault;
   int longest_other = 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tgraph/runtime/exchange.hpp>
+#include <tgraph/shard/collectives.hpp>
 
 namespace tgraph::detail {
 
@@ -21,16 +22,77 @@ inline void check_local_reshapes(const Graph& graph, const Ranges& ranges, const
   }
 }
 
+/// Gives each `Along` dimension the size of its axis.
+inline void set_mesh_sizes(GlobalSizes& sizes, const Graph& graph, const Topology& topology) {
+  for (Id dim = 0; dim < graph.dims.size(); ++dim) {
+    for (int axis = 0; axis < graph.axes.size(); ++axis) {
+      if (is_along(graph.dims[dim].name, graph.axes[axis]))
+        sizes.set(graph, dim, topology.fullest().size[axis]);
+    }
+  }
+}
+
+/// The sizes that the ranks give one local dimension. No rank can tell the global size from its own, and all
+/// must refuse a wrong one alike.
+class ShardSizes {
+ public:
+  ShardSizes(const Graph& graph, const Topology& topology, Communicator* ranks, const DimRecord& local)
+      : graph_(graph),
+        topology_(topology),
+        ranks_(ranks),
+        shard_(local.local_of),
+        mesh_(local.mesh),
+        reported_(topology.ranks()) {}
+
+  [[nodiscard]] Id shard() const { return shard_; }
+
+  /// Collective.
+  void gather(Index own) {
+    std::ranges::fill(reported_, 0);
+    reported_[ranks_ == nullptr ? 0 : ranks_->rank()] = own;
+    if (ranks_ != nullptr)
+      ranks_->all_reduce({1, ranks_->size()}, reported_.begin(), reported_.size(), DType::i64,
+                         Reduction::sum);
+  }
+
+  /// The sum over one rank for each shard.
+  [[nodiscard]] Index global_size() const {
+    const MeshRecord& mesh = graph_.meshes[mesh_];
+    Index total = 0;
+    for (int rank = 0; rank < topology_.ranks(); ++rank) {
+      MeshPosition rest = topology_.position(rank);
+      for (Id dim = shard_; graph_.dims[dim].parent != none; dim = graph_.dims[dim].parent)
+        rest.coordinate[graph_.dims[dim].cut.axis] = 0;
+      const auto is_first = [&](int axis) { return !mesh.spans(axis) || rest.coordinate[axis] == 0; };
+      if (topology_.holds(mesh_, rank) && std::ranges::all_of(mesh.axes, is_first)) total += reported_[rank];
+    }
+    return total;
+  }
+
+  void check(const Ranges& ranges) const {
+    for (int rank = 0; rank < topology_.ranks(); ++rank) {
+      const Range shard = ranges.at(graph_, shard_, topology_.position(rank));
+      if (!topology_.holds(mesh_, rank) || shard.size == reported_[rank]) continue;
+      fail("tgraph: rank ", rank, " has ", reported_[rank], " of the ", shard.global, " indices of ",
+           graph_.dims[shard_].name, ", but its shard has ", shard.size, ".");
+    }
+  }
+
+ private:
+  const Graph& graph_;
+  const Topology& topology_;
+  Communicator* ranks_;
+  Id shard_;
+  int mesh_;
+  Table<Index> reported_;
+};
+
 class InputSizes {
  public:
   /// `fixed` has the sizes that no run can change. `given` are those of the options.
   InputSizes(const Graph& graph, GlobalSizes fixed, GlobalSizes bounds, const Sizes& given,
              const Topology& topology, Communicator* ranks)
-      : graph_(graph),
-        topology_(topology),
-        ranks_(ranks),
-        fixed_(std::move(fixed)),
-        bounds_(std::move(bounds)) {
+      : graph_(graph), topology_(topology), fixed_(std::move(fixed)), bounds_(std::move(bounds)) {
     fixed_.extend(graph);
     bounds_.extend(graph);
     sizes_ = bounds_;
@@ -42,16 +104,16 @@ class InputSizes {
     for (int input = 0; input < graph.inputs.size(); ++input) {
       for (int p = 0; p < graph.inputs[input].shape.size(); ++p) {
         const DimRecord& dim = graph.dims[graph.inputs[input].shape[p]];
-        if (dim.local_of != none) locals_.add({input, p, dim.local_of, dim.mesh});
+        if (dim.local_of != none) locals_.push_back({input, p, {graph, topology, ranks, dim}});
       }
     }
-    reported_.assign(locals_.size() * topology.ranks(), 0);
   }
 
   /// What the inputs and the weights leave open is as bind was told, and the rest follows from that.
   /// Collective if an input has a local dimension. Allocates nothing.
   const GlobalSizes& of(std::span<const RawView> inputs) {
-    gather_local_sizes(inputs);
+    for (Local& local : locals_)
+      local.sizes.gather(inputs[static_cast<std::size_t>(local.input)].sizes[local.position]);
     sizes_.assign(fixed_);
     for (int i = 0; i < graph_.inputs.size(); ++i) {
       const Shape& shape = graph_.inputs[i].shape;
@@ -60,8 +122,7 @@ class InputSizes {
           sizes_.set(graph_, shape[p], inputs[static_cast<std::size_t>(i)].sizes[p]);
       }
     }
-    for (int local = 0; local < locals_.size(); ++local)
-      sizes_.set(graph_, locals_[local].shard, global_size(local));
+    for (const Local& local : locals_) sizes_.set(graph_, local.sizes.shard(), local.sizes.global_size());
     sizes_.solve(graph_);
     for (const Id dim : given_) {
       if (sizes_.of(graph_, dim) != 0 || bounds_.of(graph_, dim) == 0) continue;
@@ -74,7 +135,7 @@ class InputSizes {
            ", but the program was bound for at most ", bounds_.of(graph_, dim), ".");
     }
     ranges_.reset(graph_, sizes_, topology_.fullest());
-    check_local_sizes();
+    for (const Local& local : locals_) local.sizes.check(ranges_);
     check_local_reshapes(graph_, ranges_, topology_);
     return sizes_;
   }
@@ -83,63 +144,15 @@ class InputSizes {
   struct Local {
     int input = 0;
     int position = 0;
-    Id shard = none;
-    int mesh = 0;
+    ShardSizes sizes;
   };
-
-  Index& reported(int local, int rank) { return reported_[local * topology_.ranks() + rank]; }
-
-  // No rank can tell the global size from its own, and all must refuse a wrong one alike.
-  void gather_local_sizes(std::span<const RawView> inputs) {
-    if (locals_.empty()) return;
-    std::ranges::fill(reported_, 0);
-    for (int local = 0; local < locals_.size(); ++local) {
-      reported(local, ranks_ == nullptr ? 0 : ranks_->rank()) =
-          inputs[static_cast<std::size_t>(locals_[local].input)].sizes[locals_[local].position];
-    }
-    if (ranks_ != nullptr)
-      ranks_->all_reduce({1, ranks_->size()}, reported_.begin(), reported_.size(), DType::i64,
-                         Reduction::sum);
-  }
-
-  [[nodiscard]] bool takes_part(int local, int rank) const {
-    return topology_.holds(locals_[local].mesh, rank);
-  }
-
-  /// The sum over one rank for each shard.
-  Index global_size(int local) {
-    const MeshRecord& mesh = graph_.meshes[locals_[local].mesh];
-    Index total = 0;
-    for (int rank = 0; rank < topology_.ranks(); ++rank) {
-      MeshPosition rest = topology_.position(rank);
-      for (Id dim = locals_[local].shard; graph_.dims[dim].parent != none; dim = graph_.dims[dim].parent) {
-        rest.coordinate[graph_.dims[dim].cut.axis] = 0;
-      }
-      const auto is_first = [&](int axis) { return !mesh.spans(axis) || rest.coordinate[axis] == 0; };
-      if (takes_part(local, rank) && std::ranges::all_of(mesh.axes, is_first)) total += reported(local, rank);
-    }
-    return total;
-  }
-
-  void check_local_sizes() {
-    for (int local = 0; local < locals_.size(); ++local) {
-      for (int rank = 0; rank < topology_.ranks(); ++rank) {
-        const Range shard = ranges_.at(graph_, locals_[local].shard, topology_.position(rank));
-        if (!takes_part(local, rank) || shard.size == reported(local, rank)) continue;
-        fail("tgraph: rank ", rank, " has ", reported(local, rank), " of the ", shard.global, " indices of ",
-             graph_.dims[locals_[local].shard].name, ", but its shard has ", shard.size, ".");
-      }
-    }
-  }
 
   const Graph& graph_;
   const Topology& topology_;
-  Communicator* ranks_;
   GlobalSizes fixed_, bounds_, sizes_;
   Ranges ranges_;
   Table<Id> given_;
-  Table<Local> locals_;
-  Table<Index> reported_;
+  std::vector<Local> locals_;
 };
 
 }  // namespace tgraph::detail

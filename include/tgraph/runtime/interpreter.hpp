@@ -41,11 +41,11 @@ class Interpreter {
     arena_ = Memory(lay_out(blocks_), "the activations");
     for (Id id = 0; id < graph_.size(); ++id) {
       steps_[id].rule = rule_of(graph_, id);
-      steps_[id].kernel = plan.kernel(id);
+      steps_[id].kernels = plan.kernels(id);
       steps_[id].here = around.topology.holds(graph_[id].mesh, rank_);
-      may_fail_ = may_fail_ || steps_[id].rule.indexed != none;
+      may_fail_ = may_fail_ || may_fail(graph_[id], steps_[id].rule);
       const Role role = graph_[id].op->role;
-      if (role == Role::exchange || role == Role::refresh) steps_[id].rounds = plan.rounds(id);
+      if (role == Role::exchange || role == Role::refresh) steps_[id].rounds = plan.staging(id).rounds;
       const bool copies = (role == Role::stack || role == Role::total) && !storage_[id].hosts;
       if (copies && steps_[id].here) steps_[graph_[id].in[0]].exits.add(id);
     }
@@ -64,13 +64,15 @@ class Interpreter {
     verdict_.reach();
   }
 
+  void reset_state() { states_.clear(); }
+
   /// Of the last run.
   [[nodiscard]] RawView result(int number) const { return view_of(graph_.results[number]); }
 
  private:
   struct Step {
     Rule rule;
-    const Kernel* kernel = nullptr;
+    Candidates kernels;
     bool here = true;  // whether this rank is in the node's mesh
     Block scratch;
     Index rounds = 1;  // of an exchange
@@ -207,7 +209,8 @@ class Interpreter {
     run_.updater->update(graph_[id].attrs.index, scalar(graph_[id].in[1]), around_.executor);
   }
 
-  void compute(Id id) const {
+  void compute(Id id) {
+    const NodeRecord& node = graph_[id];
     const Step& step = steps_[id];
     Call call;
     call.nest.accumulate = adds(id);
@@ -215,17 +218,38 @@ class Interpreter {
     call.executor = &around_.executor;
     call.scratch = arena_.data() + step.scratch.offset;
     call.scratch_bytes = step.scratch.bytes;
-    launch(
-        *step.kernel, call, graph_, ranges_, graph_[id], step.rule, [this](Id of) { return view_of(of); },
-        view_of(id));
+    if (node.op->is_custom) return compute_custom(id, call);
+    const RawView out = view_of(id);
+    if (node.op->sparse && !std::exchange(call.nest.accumulate, true))
+      cpu::fill_view(out, 0, around_.executor);
+    describe_call(
+        call, graph_, ranges_, node, step.rule, [this](Id of) { return view_of(of); },
+        at_window(out, graph_, ranges_, node));
+    run_kernel(step.kernels.choose(call), call, states_, {id, 0});
+  }
+
+  [[gnu::noinline]] void compute_custom(Id id, Call& call) {
+    const NodeRecord& node = graph_[id];
+    NodeCall named(graph_, ranges_, node, [this](Id of) { return view_of(of); }, view_of(id));
+    named.rank = rank_;
+    for (int i = 0; i < node.in.size(); ++i) {
+      Id source = node.in[i];
+      while (is_view(graph_[source].op->role)) source = graph_[source].in[0];
+      if (graph_[source].op->role == Role::parameter) named.tensors[i].stamp = around_.weights.stamp();
+    }
+    Index layer = 0;
+    for (Id scan = node.scope; scan != top_scope; scan = graph_.scopes[scan].parent) {
+      if (graph_.scopes[scan].chunk == 0) layer = layer * ranges_.passes(graph_, scan) + ranges_.pass(scan);
+    }
+    call.named = &named;
+    run_kernel(steps_[id].kernels.choose(call), call, states_, {id, layer});
   }
 
   void share(Id id) const {
     const Attributes& attrs = graph_[id].attrs;
-    const bool mine =
-        attrs.axis == none || static_cast<double>(ranges_.mesh().coordinate[attrs.axis]) == attrs.value;
+    const bool mine = keeps_share(attrs, ranges_);
     if (!adds(id) && (!mine || attrs.position != none)) {
-      cpu::fill_view(view_of(id), attrs.reduction == Reduction::product ? 1 : 0, around_.executor);
+      cpu::fill_view(view_of(id), neutral_of(attrs.reduction), around_.executor);
     }
     if (mine) cpu::copy_view(view_of(graph_[id].in[0]), place_in(id, 0), adds(id), around_.executor);
   }
@@ -260,7 +284,8 @@ class Interpreter {
   Ranges ranges_;
   Ranges fullest_;
   Exchanger exchanger_;
-  bool may_fail_ = false;  // only a look-up can, on an index out of range
+  KernelStates states_;
+  bool may_fail_ = false;
   Verdict verdict_;
   Run run_;
 };

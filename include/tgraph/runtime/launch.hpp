@@ -1,14 +1,20 @@
-// One node's work, given the views of its operands. Compiled programs and eager calls share it.
+// From a node and the views of its tensors to a call. Compiled programs and eager calls share it.
 #pragma once
 
 #include <tgraph/cpu/kernels.hpp>
+#include <tgraph/runtime/kernel_state.hpp>
 
 namespace tgraph::detail {
 
-/// Moves `view` to the start of the node's window, if it has one.
-inline RawView at_window(RawView view, const Graph& graph, const Ranges& ranges, const NodeRecord& node) {
+/// From the start of `view` to that of the node's window, if it has one.
+inline Index window_bytes(const RawView& view, const Graph& graph, const Ranges& ranges,
+                          const NodeRecord& node) {
   const Index start = ranges.start(graph, node.attrs.start);
-  if (start != 0) view.advance(node.attrs.position, start);
+  return start == 0 ? 0 : start * view.strides[node.attrs.position] * size_of(view.dtype);
+}
+
+inline RawView at_window(RawView view, const Graph& graph, const Ranges& ranges, const NodeRecord& node) {
+  view.data += window_bytes(view, graph, ranges, node);
   return view;
 }
 
@@ -18,11 +24,11 @@ inline RawView viewed(const RawView& operand, const Graph& graph, const Ranges& 
   return view_through(rule, ranges, at_window(operand, graph, ranges, node), 0, the_result, node.shape);
 }
 
-/// `call` brings the executor, the scratch, the step's random key and whether to accumulate.
+/// Fills in the nest and the constants of a built-in op. `call.key` is the step's, and `out` starts at its
+/// window.
 template <class ViewOf>
-void launch(const Kernel& kernel, Call call, const Graph& graph, const Ranges& ranges, const NodeRecord& node,
-            const Rule& rule, const ViewOf& view_of, const RawView& out) {
-  if (node.op->sparse && !std::exchange(call.nest.accumulate, true)) cpu::fill_view(out, 0, *call.executor);
+void describe_call(Call& call, const Graph& graph, const Ranges& ranges, const NodeRecord& node,
+                   const Rule& rule, const ViewOf& view_of, const RawView& out) {
   Extents strides[max_operands + 1];
   for (int i = 0; i < node.in.size(); ++i) {
     const RawView operand = view_of(node.in[i]);
@@ -30,7 +36,7 @@ void launch(const Kernel& kernel, Call call, const Graph& graph, const Ranges& r
     call.nest.stored[i] = operand.dtype;
     strides[i] = operand.strides;
   }
-  call.nest.out = at_window(out, graph, ranges, node).data;
+  call.nest.out = out.data;
   call.nest.stored[the_result] = out.dtype;
   strides[the_result] = out.strides;
   fill_loops(call.nest, rule, ranges, strides);
@@ -42,7 +48,18 @@ void launch(const Kernel& kernel, Call call, const Graph& graph, const Ranges& r
                  : node.attrs.index != none ? graph.settings[node.attrs.index].value
                                             : node.attrs.value;
   }
-  kernel.run(call);
+}
+
+/// Whether this rank's share is the operand, rather than what leaves the reduction unchanged.
+inline bool keeps_share(const Attributes& attrs, const Ranges& ranges) {
+  return attrs.axis == none || static_cast<double>(ranges.mesh().coordinate[attrs.axis]) == attrs.value;
+}
+
+inline double neutral_of(Reduction reduction) { return reduction == Reduction::product ? 1 : 0; }
+
+/// Only a look-up, on an index out of range, and a custom kernel can fail on one rank's data.
+inline bool may_fail(const NodeRecord& node, const Rule& rule) {
+  return rule.indexed != none || node.op->is_custom;
 }
 
 }  // namespace tgraph::detail

@@ -1,6 +1,7 @@
 // A rank's piece of a tensor that is laid out like a parameter, addressed by row-major indices of the whole.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <tgraph/comm/communicator.hpp>
 #include <tgraph/cpu/convert.hpp>
@@ -9,13 +10,28 @@
 
 namespace tgraph::detail {
 
+/// A number that changes whenever some memory is written, and that no other memory ever has.
+class Stamp {
+ public:
+  [[nodiscard]] std::uint64_t value() const { return value_.load(std::memory_order_relaxed); }
+  void renew() { value_.store(next(), std::memory_order_relaxed); }
+
+ private:
+  static std::uint64_t next() {
+    static std::atomic<std::uint64_t> last = 0;
+    return ++last;
+  }
+  std::atomic<std::uint64_t> value_ = next();
+};
+
 /// Values go in and out in the compute type, whatever type stores them.
 class HeldPiece {
  public:
   using Reader = std::function<void(Index first, std::byte* values, Index count)>;
 
-  HeldPiece(const Slot& slot, std::byte* buffer)
-      : whole_(dense_view(nullptr, compute_type(slot.dtype), slot.global)),
+  HeldPiece(const Slot& slot, std::byte* buffer, Stamp& stamp)
+      : stamp_(&stamp),
+        whole_(dense_view(nullptr, compute_type(slot.dtype), slot.global)),
         piece_(slot.view(buffer)),
         offsets_(slot.offsets),
         held_(slot.held),
@@ -41,6 +57,7 @@ class HeldPiece {
   /// Has `read` fill each run of adjacent elements that the rank holds.
   void load(const Reader& read) const {
     constexpr Index block = Index{1} << 16;
+    stamp_->renew();
     std::vector<f32> wide(static_cast<std::size_t>(is_narrow(piece_.dtype) ? std::min(block, count()) : 0));
     for_each_run(0, count(), [&](Index first, std::byte* stored, Index length) {
       if (wide.empty()) return read(first, stored, length);
@@ -96,6 +113,7 @@ class HeldPiece {
     }
   }
 
+  Stamp* stamp_;
   RawView whole_;  // has no data
   RawView piece_;
   Extents offsets_;
@@ -121,11 +139,15 @@ struct Store {
 
   [[nodiscard]] HeldPiece piece(int parameter, Index copy = 0) const {
     const DType dtype = slot(parameter).dtype;
-    return {slot(parameter), buffers[dtype].data() + copy * layout.elements(dtype) * size_of(dtype)};
+    return {slot(parameter), buffers[dtype].data() + copy * layout.elements(dtype) * size_of(dtype),
+            *written};
   }
+
+  [[nodiscard]] std::uint64_t stamp() const { return written->value(); }
 
   ParameterLayout layout;
   PerDType<Memory> buffers;
+  std::unique_ptr<Stamp> written = std::make_unique<Stamp>();
 };
 
 }  // namespace tgraph::detail

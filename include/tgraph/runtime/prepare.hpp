@@ -18,12 +18,7 @@ namespace tgraph::detail {
 inline GlobalSizes sizes_of_launch(const Graph& graph, const Topology& topology) {
   GlobalSizes sizes;
   sizes.reset(graph);
-  for (Id dim = 0; dim < graph.dims.size(); ++dim) {
-    for (int axis = 0; axis < graph.axes.size(); ++axis) {
-      if (is_along(graph.dims[dim].name, graph.axes[axis]))
-        sizes.set(graph, dim, topology.fullest().size[axis]);
-    }
-  }
+  set_mesh_sizes(sizes, graph, topology);
   return sizes;
 }
 

@@ -23,6 +23,9 @@ class BoundModel {
   /// The graph as it runs, with its chunk loops and recomputation.
   [[nodiscard]] std::string text() const { return to_text(bound_->graph()); }
 
+  /// Drops the state of custom kernels, which the next run makes anew.
+  void reset_state() { bound_->reset_state(); }
+
  protected:
   using Source = FrozenModel<Model, Trains>;
 

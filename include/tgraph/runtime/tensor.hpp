@@ -10,14 +10,29 @@
 namespace tgraph {
 namespace detail {
 
+template <std::size_t Rank>
+std::array<Index, Rank> to_array(const Extents& extents) {
+  std::array<Index, Rank> sizes{};
+  std::copy_n(extents.begin(), Rank, sizes.begin());
+  return sizes;
+}
+
+inline Extents to_extents(std::span<const Index> sizes) {
+  Extents extents;
+  for (const Index size : sizes) extents.push_back(size);
+  return extents;
+}
+
+auto span_of(auto& values) { return std::span(values.size() == 0 ? nullptr : &values[0], values.size()); }
+
 template <class... Ds>
 Index checked_count(const std::array<Index, sizeof...(Ds)>& sizes) {
   constexpr std::array<DimSpec, sizeof...(Ds)> dims = {Ds::spec...};
   Index count = 1;
   for (std::size_t p = 0; p < dims.size(); ++p) {
-    if (sizes[p] < (dims[p].is_local ? 0 : 1) || (dims[p].fixed != 0 && dims[p].fixed != sizes[p])) {
+    if (sizes[p] < 0 || (dims[p].fixed != 0 && dims[p].fixed != sizes[p])) {
       fail("tgraph: a tensor gives ", dims[p].name, " the size ", sizes[p], "; it must be ",
-           dims[p].fixed == 0 ? "at least 1" : text(dims[p].fixed), ".");
+           dims[p].fixed == 0 ? "at least 0" : text(dims[p].fixed), ".");
     }
     count = checked_product(count, sizes[p]);
   }
@@ -78,15 +93,18 @@ class Tensor {
   explicit Tensor(const Shape& sizes)
       : sizes_(sizes), values_(static_cast<std::size_t>(detail::checked_count<Ds...>(sizes))) {}
 
-  Tensor(TensorView<const T, Ds...> view)
-      : sizes_(view.sizes()), values_(view.values().data(), view.values().size()) {}
+  Tensor(TensorView<const T, Ds...> view) : sizes_(view.sizes()), values_(view.values().size()) {
+    std::ranges::copy(view.values(), values().begin());
+  }
   Tensor(const Shape& sizes, std::initializer_list<T> values)
       : Tensor(TensorView<const T, Ds...>(sizes, std::span(values))) {}
 
   [[nodiscard]] const Shape& sizes() const { return sizes_; }
-  [[nodiscard]] std::span<T> values() { return {std::begin(values_), values_.size()}; }
-  [[nodiscard]] std::span<const T> values() const { return {std::begin(values_), values_.size()}; }
+  [[nodiscard]] std::span<T> values() { return detail::span_of(values_); }
+  [[nodiscard]] std::span<const T> values() const { return detail::span_of(values_); }
 
+  [[nodiscard]] TensorView<T, Ds...> view() { return {sizes_, values()}; }
+  [[nodiscard]] TensorView<const T, Ds...> view() const { return *this; }
   operator TensorView<const T, Ds...>() const { return {sizes_, values()}; }
 
   T& operator()(std::integral auto... indices) { return TensorView<T, Ds...>(sizes_, values())(indices...); }
@@ -103,9 +121,7 @@ namespace detail {
 
 template <class T, class... Ds>
 RawView raw_view(const TensorView<const T, Ds...>& view) {
-  Extents sizes;
-  for (const Index size : view.sizes()) sizes.push_back(size);
-  return dense_view(const_cast<T*>(view.values().data()), dtype_of<T>, sizes);
+  return dense_view(const_cast<T*>(view.values().data()), dtype_of<T>, to_extents(view.sizes()));
 }
 
 /// The tensor types that go with a Value type.
@@ -118,9 +134,8 @@ struct TensorsOf<Value<T, Ds...>> {
 
   /// `dense` is row-major.
   static View view(const RawView& dense) {
-    typename View::Shape sizes{};
-    std::ranges::copy(dense.sizes, sizes.begin());
-    return {sizes, {reinterpret_cast<const T*>(dense.data), static_cast<std::size_t>(dense.count())}};
+    return {to_array<sizeof...(Ds)>(dense.sizes),
+            {reinterpret_cast<const T*>(dense.data), static_cast<std::size_t>(dense.count())}};
   }
 };
 

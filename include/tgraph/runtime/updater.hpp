@@ -100,6 +100,7 @@ class Updater {
     const double unscale = run_.before.unit / (progress_.loss_scale * (run_.before.weight + run_.weight));
     run_.norm = std::sqrt(square_norm) * unscale;
     if (!has_updated()) return;
+    state_.weights().written->renew();
     Members& members = groups_[group];
     const auto complete = [&](std::span<Norms> totals) {
       if (members.is_everywhere) return;

@@ -20,7 +20,10 @@ struct WeightStore : Store {
   /// The pieces of one rank. `sizes` has those of the parameters.
   WeightStore(const Graph& graph, const GlobalSizes& sizes, const Topology& topology, int rank, DType storage)
       : Store({graph, sizes, topology, rank, weight_contents(graph, storage)}, 1, "the weights"),
-        names(parameter_names(graph)) {}
+        names(parameter_names(graph)) {
+    for (const Argument& parameter : graph.parameters)
+      dists.push_back(portable(graph, parameter.dist == none ? Dist{} : graph.dists[parameter.dist]));
+  }
 
   [[nodiscard]] int find(std::string_view name) const {
     const auto found = std::ranges::find(names, name);
@@ -29,6 +32,7 @@ struct WeightStore : Store {
   }
 
   Names names;
+  std::vector<PortableDist> dists;
 };
 
 struct WeightAccess {

@@ -16,8 +16,6 @@ constexpr Dist without_partials(Dist dist) {
 /// `attrs.value` is 1 if the result is a local value that differs from rank to rank.
 template <class O>
 constexpr Ref declare(Ref x, const Shape& shape, const Dist& from, const Dist& to, Attributes attrs = {}) {
-  if (x.context->eager)
-    fail("tgraph::Eager: ", O::name, " needs a mesh, so it works only in a bound program.");
   attrs.from = x.context->graph.dists.add(from);
   attrs.to = x.context->graph.dists.add(to);
   return emit_from<O>(x, shape, attrs);

@@ -66,6 +66,7 @@ using AxisNames = InlineVector<std::string_view, max_axes>;
 struct MeshSpec {
   AxisNames axes;
   PerAxis fixed = {};  // by place in `axes`
+  friend constexpr bool operator==(const MeshSpec&, const MeshSpec&) = default;
 };
 
 template <class M>
@@ -115,6 +116,7 @@ constexpr int mesh_in(Graph& graph, const MeshSpec& spec) {
 struct Placed {
   int sharded = none;
   Reduction partial = Reduction::none;
+  friend constexpr bool operator==(Placed, Placed) = default;
 };
 
 constexpr Dist dist_in(Graph& graph, const MeshSpec& spec, const InlineVector<Placed, max_axes>& placements) {
@@ -127,6 +129,30 @@ constexpr Dist dist_in(Graph& graph, const MeshSpec& spec, const InlineVector<Pl
     dist.partial[axis] = placements[place].partial;
   }
   return dist;
+}
+
+/// A Dist that means the same in every graph. With no axes, the tensor is on no mesh.
+struct PortableDist {
+  MeshSpec mesh;
+  InlineVector<Placed, max_axes> placements;
+  friend constexpr bool operator==(const PortableDist&, const PortableDist&) = default;
+};
+
+constexpr PortableDist portable(const Graph& graph, const Dist& dist) {
+  PortableDist out;
+  for (int place = 0;
+       dist.mesh != none && !graph.meshes.empty() && place < graph.meshes[dist.mesh].axes.size(); ++place) {
+    const int axis = graph.meshes[dist.mesh].axes[place];
+    out.mesh.axes.push_back(graph.axes[axis]);
+    out.mesh.fixed[place] = graph.meshes[dist.mesh].fixed[axis];
+    out.placements.push_back({dist.sharded[axis], dist.partial[axis]});
+  }
+  return out;
+}
+
+constexpr Dist dist_in(Graph& graph, const PortableDist& dist) {
+  if (dist.placements.empty()) return {};
+  return dist_in(graph, dist.mesh, dist.placements);
 }
 
 template <class P>

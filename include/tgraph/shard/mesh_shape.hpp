@@ -1,6 +1,7 @@
 // The sizes and the ranks that a launch gives the meshes of a model.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <sstream>
 #include <tgraph/core/dtype.hpp>
@@ -40,6 +41,18 @@ class MeshShape {
   [[nodiscard]] MeshShape with_ranks(const std::string& axis, std::vector<int> ranks) const {
     MeshShape shape = *this;
     shape.ranks_[axis] = std::move(ranks);
+    return shape;
+  }
+
+  /// Without the axes that are not among `names`. For the library.
+  [[nodiscard]] MeshShape within(const auto& names) const {
+    MeshShape shape = *this;
+    const auto is_other = [&](const auto& axis) {
+      return std::ranges::find(names, axis.first) == names.end();
+    };
+    std::erase_if(shape.sizes_, is_other);
+    std::erase_if(shape.ranks_, is_other);
+    if (shape.sizes_.empty() && !sizes_.empty()) return *this;  // a misspelt axis is then refused by name
     return shape;
   }
 

@@ -179,14 +179,6 @@ class Resharding {
     append<AllReduce>({.axis = axis, .reduction = std::exchange(now_.partial[axis], Reduction::none)});
   }
 
-  /// Equal exchanges get equal attributes, so that one can stand for the other.
-  constexpr int number_of(const Dist& dist) {
-    for (int id = 0; id < graph_.dists.size(); ++id) {
-      if (graph_.dists[id] == dist) return id;
-    }
-    return graph_.dists.add(dist);
-  }
-
   constexpr void exchange(Dist target) {
     now_.mesh = std::max(now_.mesh, 0);
     target.mesh = std::max(target.mesh, 0);
@@ -198,7 +190,8 @@ class Resharding {
     }
     const int scattered = scattered_axis(target);
     const Dist before = std::exchange(now_, target);
-    Attributes attrs{.from = number_of(before), .to = number_of(target)};
+    // Equal exchanges get equal attributes, so that one can stand for the other.
+    Attributes attrs{.from = graph_.dist(before), .to = graph_.dist(target)};
     if (before.mesh != target.mesh) return append<SendReceive>(attrs);
     attrs.axis = scattered != none ? scattered : moved != none ? moved : gathered;
     if (scattered != none) attrs.reduction = before.partial[scattered];

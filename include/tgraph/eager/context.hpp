@@ -1,0 +1,223 @@
+// The context that computes each op as it is emitted. It puts the op in a graph of its own, with its operands
+// as inputs, propagates their placements through that as a compiled program would, and runs the result.
+#pragma once
+
+#include <tgraph/eager/dist_tensor.hpp>
+#include <tgraph/eager/plan.hpp>
+#include <tgraph/eager/sizes.hpp>
+#include <tgraph/runtime/bound.hpp>
+
+namespace tgraph::detail {
+
+class EagerContext : public Context {
+ public:
+  /// What a rank has of a node.
+  struct Held {
+    RawView view;
+    Dist dist = {};
+    const Store* weights = nullptr;  // if it shows those
+  };
+
+  EagerContext(Kernels kernels, Options options,
+               std::shared_ptr<KernelStates> states = std::make_shared<KernelStates>())
+      : kernels_(kernels),
+        options_(std::move(options)),
+        executor_(threads_for(options_)),
+        setting_{Device::cpu, options_.communicator, &executor_},
+        topology_(graph, {}, ranks_of(options_)),
+        sizes_(options_.sizes),
+        states_(std::move(states)) {
+    eager = graph.is_eager = true;
+    graph.inputs.assign(max_operands, {});
+    compute = [](Context& context, Id id) { static_cast<EagerContext&>(context).run(id); };
+    measure = [](Context& context, Id dim) {
+      auto& self = static_cast<EagerContext&>(context);
+      self.settle({dim});
+      return self.ranges_[dim].size;
+    };
+  }
+
+  /// The same, with no values. Kernels keep their state.
+  [[nodiscard]] std::unique_ptr<EagerContext> successor() const {
+    return std::make_unique<EagerContext>(kernels_, options_, states_);
+  }
+
+  [[nodiscard]] const EagerSetting& setting() const { return setting_; }
+  [[nodiscard]] Kernels kernels() const { return kernels_; }
+  [[nodiscard]] const GlobalSizes& sizes() const { return sizes_.global(); }
+  [[nodiscard]] const Held& held(Id id) const { return held_[id]; }
+
+  /// A node for memory that the caller keeps alive: all of a tensor, or with a `sharding` this rank's piece.
+  Ref adopt(const RawView& view, const InlineVector<DimSpec, max_rank>& dims,
+            const Sharding* sharding = nullptr, const Store* weights = nullptr) {
+    Shape shape;
+    for (const DimSpec& dim : dims) shape.push_back(graph.dim(dim));
+    const Dist dist = sharding == nullptr ? Dist{} : dist_in(graph, sharding->dist);
+    if (dist.mesh != none && setting_.ranks == nullptr)
+      fail("tgraph::Eager: this tensor is distributed, so the options need its mesh and communicator.");
+    seat_ranks();
+    // A tensor that is refused must leave none of its sizes behind.
+    EagerSizes sizes = sizes_;
+    for (int p = 0; p < shape.size(); ++p)
+      sizes.set(graph, shape[p], (sharding == nullptr ? view.sizes : sharding->global)[p], dims[p].is_local);
+    sizes.solve(graph, topology_);
+    sizes_ = std::move(sizes);
+    const Shape cut = sharded_shape(graph, shape, dist);
+    const Ref ref = emit<Input>(compute_type(view.dtype), shape, {});
+    if (sharding != nullptr && topology_.holds(dist.mesh, setting_.rank()))
+      check_piece(graph, ranges_, cut, view.sizes, sharding->offsets);
+    held_[ref.id] = {view, dist, weights};
+    return ref;
+  }
+
+  void keep(std::shared_ptr<const void> owner) { kept_.push_back(std::move(owner)); }
+
+  /// The whole of it, dense, and valid for as long as the context. Collective if it is distributed.
+  RawView dense(Ref ref) {
+    check(ref);
+    if (held_[ref.id].dist.mesh != none) ref = annotate<Reshard>(ref, {0});
+    return piece(ref).first;
+  }
+
+  /// This rank's piece, dense, and where it lies.
+  std::pair<RawView, Sharding> piece(Ref ref) {
+    check(ref);
+    const Held own = held_[ref.id];
+
+    const Shape cut = sharded_shape(graph, ref.shape(), own.dist);
+    settle({});
+    Extents sizes = ranges_.extents(cut);
+
+    const bool is_here = topology_.holds(own.dist.mesh, setting_.rank());
+    if (!is_here) std::ranges::fill(sizes, 0);
+    RawView copy = dense_view(nullptr, ref.dtype(), sizes);
+    copy.data =
+        memory_.emplace_back(Memory::zeros(copy.count() * size_of(copy.dtype), "an eager result")).data();
+    if (is_here) cpu::copy_view(own.view, copy, false, executor_);
+    return {copy, sharding_of(graph, ranges_, cut, own.dist)};
+  }
+
+ private:
+  /// Sets the graph's own nodes aside, for as long as it lives.
+  struct Aside {
+    explicit Aside(Graph& of) : graph(of), nodes(std::exchange(of.nodes, {})) {}
+    Aside(const Aside&) = delete;
+    Aside& operator=(const Aside&) = delete;
+    ~Aside() {
+      graph.nodes = std::move(nodes);
+      graph.results = {};
+    }
+    Graph& graph;
+    Table<NodeRecord> nodes;
+  };
+
+  void check(Ref ref) const {
+    if (ref.id == none) fail("tgraph::Eager: a Value was read before anything was assigned to it.");
+    if (ref.context != this) fail("tgraph::Eager: this Value belongs to another context.");
+  }
+
+  /// Takes in the meshes that have been named since the last time.
+  void seat_ranks() {
+    if (setting_.ranks == nullptr || graph.axes.empty()) return;
+    topology_ = Topology(graph, options_.mesh.within(graph.axes), setting_.ranks->size());
+    for (int axis = 0; axis < graph.axes.size(); ++axis)
+      setting_.ranks->prepare(group_along(topology_, axis));
+  }
+
+  void settle(const Shape& needed) {
+    sizes_.solve(graph, topology_);
+    for (const Id dim : needed) sizes_.require(graph, dim);
+    sizes_.cut(ranges_, graph, topology_.position(setting_.rank()));
+  }
+
+  /// A local dimension that a tensor has given a size tells the global one, once it is tied to a shard.
+  void gather_local_sizes(const Shape& shape) {
+    for (const Id dim : shape) {
+      const DimRecord record = graph.dims[dim];
+      const std::optional<Index> own = sizes_.own(dim);
+      if (record.local_of == none || !own) continue;
+      ShardSizes shards(graph, topology_, setting_.ranks, record);
+      shards.gather(*own);
+      sizes_.set(graph, record.local_of, shards.global_size());
+      settle({});
+      shards.check(ranges_);
+    }
+  }
+
+  void run(Id id) {
+    NodeRecord node = graph[id];
+    while (held_.size() <= id) held_.add({});
+    for (; settled_settings_ < graph.settings.size(); ++settled_settings_) {
+      const auto given = options_.settings.find(graph.settings[settled_settings_].name);
+      if (given != options_.settings.end()) graph.settings[settled_settings_].value = given->second;
+    }
+    const bool annotates = node.op->role == Role::annotation;
+    if (annotates && setting_.ranks == nullptr && node.attrs.from != none && node.attrs.to != none)
+      fail("tgraph::Eager: ", node.op->name, " needs a communicator in the options.");
+    if (annotates) seat_ranks();
+    if (is_op<FromLocal>(node)) gather_local_sizes(graph[node.in[0]].shape);
+    if (is_op<ToLocal>(node) || node.op->role == Role::input) gather_local_sizes(node.shape);
+    settle(node.attrs.dim == none ? node.shape : Shape{node.attrs.dim});
+    if (node.op->role == Role::input) return;
+
+    const Aside aside(graph);
+    Held operands[max_operands];
+    for (int i = 0; i < node.in.size(); ++i) {
+      operands[i] = held_[node.in[i]];
+      const NodeRecord& operand = aside.nodes[node.in[i]];
+      Id input =
+          graph.nodes.add({&op_info<Input>, operand.dtype, operand.shape, {}, {.index = i}, top_scope, {}});
+      input = declare_input(graph, input, operands[i].dist);
+      if (is_narrow(operands[i].view.dtype) && node.op->is_custom) input = append_after<Own>(graph, input);
+      node.in[i] = input;
+    }
+    graph.results.add(graph.nodes.add(node));
+    if (setting_.ranks != nullptr && !graph.axes.empty()) {
+      propagate(graph);
+      tidy(graph);
+      sizes_.cut(ranges_, graph, topology_.position(setting_.rank()));
+      check_local_reshapes(graph, ranges_, topology_);
+    }
+    held_[id] = run_alone({operands, static_cast<std::size_t>(node.in.size())},
+                          node.op->is_custom ? ++custom_calls_ : 0);
+  }
+
+  Held run_alone(std::span<const Held> operands, Index place) {
+    RawView views[max_operands];
+    std::byte* arguments[max_operands + 2] = {};
+    std::uint64_t stamps[max_operands] = {};
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      views[i] = operands[i].view;
+      arguments[i] = views[i].data;
+      stamps[i] = operands[i].weights == nullptr ? 0 : operands[i].weights->stamp();
+    }
+    EagerPlan plan(graph, ranges_, topology_, kernels_, setting_, {views, operands.size()});
+    const auto slot = static_cast<std::size_t>(plan.result().slot);
+    if (slot == operands.size())
+      arguments[slot] = memory_.emplace_back(plan.output_bytes(), "an eager result").data();
+    if (scratch_.size() < plan.scratch_bytes()) scratch_ = Memory(plan.scratch_bytes(), "a kernel's scratch");
+    arguments[operands.size() + 1] = scratch_.data();
+    plan.run({arguments, stamps, states_.get(), place});
+    Held result{plan.result().view, dist_of(graph.dims.begin(), graph[graph.results[0]]),
+                slot < operands.size() ? operands[slot].weights : nullptr};
+    if (plan.is_here(graph[graph.results[0]])) result.view.data = arguments[slot] + plan.result().offset;
+    return result;
+  }
+
+  Kernels kernels_;
+  Options options_;
+  TeamExecutor executor_;
+  EagerSetting setting_;
+  Topology topology_;
+  EagerSizes sizes_;
+  Ranges ranges_;
+  Table<Held> held_;
+  std::vector<Memory> memory_;
+  Memory scratch_;
+  std::vector<std::shared_ptr<const void>> kept_;
+  std::shared_ptr<KernelStates> states_;
+  Index custom_calls_ = 0;
+  int settled_settings_ = 0;
+};
+
+}  // namespace tgraph::detail

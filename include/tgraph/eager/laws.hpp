@@ -1,0 +1,123 @@
+// Tests what ops declare against what their kernels do.
+#pragma once
+
+#include <tgraph/eager/node_laws.hpp>
+#include <tgraph/runtime/tensor.hpp>
+
+namespace tgraph {
+
+struct LawReport {
+  /// The names of the ops whose kernels ran, those of the gradient too.
+  std::set<std::string> checked;
+  /// A sentence for each law that failed. It is empty if all is well.
+  std::set<std::string> broken;
+};
+
+namespace detail {
+
+/// Makes the function's result from these inputs, in that context.
+using LawSubject = std::function<Ref(std::span<const Ref>)>;
+
+class LawCheck {
+ public:
+  struct Sample {
+    RawView view;
+    InlineVector<DimSpec, max_rank> dims;
+  };
+
+  LawCheck(Kernels kernels, Sizes sizes, LawSubject subject, std::vector<Sample> samples)
+      : kernels_(kernels),
+        options_{.sizes = std::move(sizes), .threads = 1},
+        subject_(std::move(subject)),
+        samples_(std::move(samples)) {}
+
+  LawReport run() && {
+    EagerContext context(kernels_, options_);
+    std::vector<Ref> inputs;
+    const Ref loss = weighted_sum(context, inputs);
+    Table<Id> wanted;
+    std::vector<std::size_t> numbers;
+    for (std::size_t i = 0; i < inputs.size() && loss.id != none; ++i) {
+      if (inputs[i].dtype() != DType::f64) continue;
+      wanted.add(inputs[i].id);
+      numbers.push_back(i);
+    }
+    const Table<Id> found = wanted.empty() ? wanted : gradients(loss, wanted);
+    for (int k = 0; k < found.size(); ++k) {
+      const std::size_t i = numbers[static_cast<std::size_t>(k)];
+      const Ref gradient = found[k] == none ? zeros_like(inputs[i]) : context[found[k]];
+      if (!agree(differences(i), numbers_of(context.held(gradient.id).view), 1e-6))
+        report_.broken.insert(text("the gradient of input ", i, " differs from finite differences"));
+    }
+    for (Id id = 0; id < context.graph.size(); ++id) {
+      if (!has_kernel(context.graph[id].op->role)) continue;
+      report_.checked.emplace(context.graph[id].op->name);
+      NodeLaws(context, id, report_.broken).check();
+    }
+    return std::move(report_);
+  }
+
+ private:
+  /// Of the result, with random weights, so that no error in a gradient cancels. None unless that is f64.
+  Ref weighted_sum(EagerContext& context, std::vector<Ref>& inputs) const {
+    for (const Sample& sample : samples_) inputs.push_back(context.adopt(sample.view, sample.dims));
+    const Ref result = subject_(inputs);
+    if (result.dtype() != DType::f64) return {};
+    return product(result, 0.5 + uniform_like(result), {});
+  }
+
+  /// Central differences.
+  [[nodiscard]] Numbers differences(std::size_t input) const {
+    constexpr double step = 1e-6;
+    const RawView& view = samples_[input].view;
+    Numbers slopes;
+    for (double& x :
+         std::span(reinterpret_cast<double*>(view.data), static_cast<std::size_t>(view.count()))) {
+      const auto loss_at = [&, was = x](double shift) {
+        x = was + shift;
+        EagerContext context(kernels_, options_);
+        std::vector<Ref> inputs;
+        const double loss = numbers_of(context.held(weighted_sum(context, inputs).id).view)[0];
+        x = was;
+        return loss;
+      };
+      slopes.push_back((loss_at(step) - loss_at(-step)) / (2 * step));
+    }
+    return slopes;
+  }
+
+  Kernels kernels_;
+  Options options_;
+  LawSubject subject_;
+  std::vector<Sample> samples_;
+  LawReport report_;
+};
+
+template <class T, class... Ds>
+LawCheck::Sample sample_of(Tensor<T, Ds...>& tensor) {
+  return {raw_view(std::as_const(tensor).view()), {Ds::spec...}};
+}
+
+template <class T, class... Ds>
+Value<T, Ds...> value_like(const Tensor<T, Ds...>& /*tensor*/, Ref ref) {
+  return Access::wrap<Value<T, Ds...>>(ref);
+}
+
+}  // namespace detail
+
+/// Calls `function` on Values of these small tensors, and tests every op in it and in its gradient: that
+/// pieces along each dimension which it does not need whole give the whole result, that strides do not
+/// matter, and that it is as linear as it declares. If the result is f64, it also compares the gradient of
+/// each f64 input with finite differences. `sizes` has those that no tensor gives.
+template <class Arch = xsimd::default_arch, class... Tensors>
+LawReport check_laws(const Sizes& sizes, const auto& function, Tensors... tensors) {
+  const auto subject = [&](std::span<const detail::Ref> inputs) {
+    return [&]<std::size_t... I>(std::index_sequence<I...>) {
+      return detail::ref_of(function(detail::value_like(tensors, inputs[I])...));
+    }(std::index_sequence_for<Tensors...>{});
+  };
+  return detail::LawCheck(detail::cpu::all_kernels<Arch>(), sizes, subject, {detail::sample_of(tensors)...})
+      .run();
+}
+
+}  // namespace tgraph

@@ -1,0 +1,83 @@
+// A call of a custom op as its kernel sees it: tensors whose dimensions are in the declared order,
+// attributes, and the rank's place in the mesh.
+#pragma once
+
+#include <tgraph/graph/ranges.hpp>
+#include <tgraph/lower/registry.hpp>
+#include <tgraph/shard/reshard.hpp>
+
+namespace tgraph::detail {
+
+inline constexpr int max_attributes = 8;
+
+struct NamedTensor {
+  RawView view;   // first the dimensions that the op does not declare, then those that it does
+  Shape dims;     // likewise
+  int batch = 0;  // how many it does not declare
+  Dist dist;
+  std::uint64_t stamp = 0;  // of weights: it changes whenever they do. 0 for other memory
+};
+
+struct NamedCall {
+  const Graph* graph = nullptr;
+  const Ranges* ranges = nullptr;
+  const CustomInfo* op = nullptr;
+  std::span<NamedTensor> inputs = {};
+  NamedTensor* output = nullptr;
+  InlineVector<double, max_attributes> attributes = {};
+  Shape batch = {};  // the undeclared dimensions of all inputs
+  int rank = 0;
+  // Of an op whose kernel sizes the output: gives `owner` these sizes, and returns its memory.
+  std::byte* (*resize)(void* owner, const Extents&) = nullptr;
+  void* owner = nullptr;
+
+  [[nodiscard]] std::uint64_t key_of(Id dim) const { return graph->dims[graph->named(dim)].key; }
+
+  /// `view` has the dimensions of `node`, in that order.
+  NamedTensor describe(const NodeRecord& node, const RawView& view,
+                       const InlineVector<DimSpec, max_rank>& declared) {
+    NamedTensor tensor{{view.data, view.dtype, {}, {}}, {}, 0, {}};
+    const auto take = [&](int p) {
+      tensor.view.sizes.push_back(view.sizes[p]);
+      tensor.view.strides.push_back(view.strides[p]);
+      tensor.dims.push_back(node.shape[p]);
+    };
+    for (int p = 0; p < node.shape.size(); ++p) {
+      if (std::ranges::count(declared, key_of(node.shape[p]), &DimSpec::key) > 0) continue;
+      take(p);
+      ++tensor.batch;
+      if (!batch.contains(node.shape[p])) batch.push_back(node.shape[p]);
+    }
+    for (const DimSpec& dim : declared) {
+      for (int p = 0; p < node.shape.size(); ++p) {
+        if (key_of(node.shape[p]) == dim.key) take(p);
+      }
+    }
+    NodeRecord reordered = node;
+    reordered.shape = tensor.dims;
+    tensor.dist = dist_of(graph->dims.begin(), reordered);
+    return tensor;
+  }
+};
+
+/// The NamedCall of a node, with room for its tensors.
+struct NodeCall : NamedCall {
+  NodeCall(const Graph& of, const Ranges& at, const NodeRecord& node, const auto& view_of, const RawView& out)
+      : NamedCall{&of, &at, node.op->custom} {
+    for (int i = 0; i < node.in.size(); ++i)
+      tensors[i] =
+          describe(of[node.in[i]], view_of(node.in[i]), op->input_at(static_cast<std::size_t>(i)).dims);
+    tensors[the_result] = describe(node, out, op->output);
+    inputs = {tensors, static_cast<std::size_t>(node.in.size())};
+    output = &tensors[the_result];
+    for (int a = 0; a < std::ssize(op->attributes); ++a)
+      attributes.push_back(of.settings[of.attributes[node.attrs.index + a]].value);
+  }
+  NodeCall(const NodeCall&) = delete;
+  NodeCall& operator=(const NodeCall&) = delete;
+  ~NodeCall() = default;
+
+  NamedTensor tensors[max_operands + 1];
+};
+
+}  // namespace tgraph::detail

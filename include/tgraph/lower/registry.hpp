@@ -1,0 +1,172 @@
+// The one kernel mechanism. An op has candidates; the device and the element types narrow them down before
+// any call, and predicates and priorities settle the rest.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <tgraph/core/device.hpp>
+#include <tgraph/core/executor.hpp>
+#include <tgraph/graph/op.hpp>
+
+namespace tgraph {
+
+class StateSource;
+
+namespace detail {
+
+struct NamedCall;
+
+struct Call {
+  Nest nest;                   // of a built-in op
+  NamedCall* named = nullptr;  // of a custom op
+  int indexed = none;          // the loop that an index operand selects along
+  double value = 0;            // of a constant
+  std::uint64_t key = 0;       // of the node's random stream in this step
+  Executor* executor = nullptr;
+  std::byte* scratch = nullptr;
+  Index scratch_bytes = 0;
+  void* state = nullptr;
+};
+
+/// What the types say of a call. Nodes that agree in it share one instantiation.
+struct KernelKey {
+  std::uint64_t op = 0;
+  DType out = DType::f32;
+  DType in = DType::f32;  // of operand 0; the result's if there is none
+  friend constexpr bool operator==(KernelKey, KernelKey) = default;
+};
+
+/// The optional functions are null if the kernel lacks them.
+struct Kernel {
+  KernelKey key;
+  void (*run)(const Call&) = nullptr;
+  /// Reads only sizes and which strides are 0, and is enough for smaller sizes too.
+  Index (*scratch)(const Call&, int workers) = nullptr;
+  std::string_view name = "strided";
+  Device device = Device::cpu;
+  int priority = 0;
+  /// Why it cannot take the call, or nothing. Reads no elements.
+  std::string_view (*refuses)(const Call&) = nullptr;
+  std::shared_ptr<void> (*make_state)(StateSource&) = nullptr;
+  bool changes_state = false;  // so the state cannot be shared, or dropped and made again
+  bool in_place = false;       // the result may be the very memory of an operand
+};
+
+using Kernels = std::span<const Kernel>;
+
+/// One input of a custom op.
+struct InputInfo {
+  std::string_view name;
+  InlineVector<DimSpec, max_rank> dims;
+  bool is_mutable = false;
+  bool is_variadic = false;
+};
+
+/// What a custom op's type declares.
+struct CustomInfo {
+  std::string_view name;
+  std::span<const InputInfo> inputs;
+  InlineVector<DimSpec, max_rank> output;
+  std::span<const std::string_view> attributes;
+  Kernels kernels;
+
+  /// A variadic input is the last, and takes all the arguments that remain.
+  [[nodiscard]] constexpr const InputInfo& input_at(std::size_t argument) const {
+    return inputs[std::min(argument, inputs.size() - 1)];
+  }
+};
+
+constexpr bool has_kernel(Role role) { return role == Role::compute || role == Role::sum; }
+
+constexpr KernelKey kernel_key(const NodeRecord* nodes, Id id) {
+  const NodeRecord& node = nodes[id];
+  return {node.op->key, compute_type(node.dtype),
+          compute_type(node.in.empty() ? node.dtype : nodes[node.in[0]].dtype)};
+}
+
+/// The kernels of one op, and what is known of a call before it is made.
+class Candidates {
+ public:
+  Candidates() = default;
+
+  /// `all` has each op's kernels next to each other. Throws if the device and the types rule them all out.
+  Candidates(Kernels all, std::string_view op, KernelKey key, Device device)
+      : op_(op), key_(key), device_(device) {
+    const auto is_ours = [&](const Kernel& kernel) { return kernel.key.op == key.op; };
+    const auto first = std::ranges::find_if(all, is_ours);
+    kernels_ = {first, std::find_if_not(first, all.end(), is_ours)};
+    const auto count =
+        std::ranges::count_if(kernels_, [&](const Kernel& kernel) { return is_possible(kernel); });
+    if (count == 0) refuse(nullptr);
+    for (const Kernel& kernel : kernels_) {
+      if (is_possible(kernel) && count == 1 && kernel.refuses == nullptr) decided_ = &kernel;
+      needs_scratch_ = needs_scratch_ || (is_possible(kernel) && kernel.scratch != nullptr);
+    }
+  }
+
+  /// Of a node with a kernel. `built_in` has those of the built-in ops.
+  Candidates(Kernels built_in, const Graph& graph, Id id, Device device)
+      : Candidates(graph[id].op->is_custom ? graph[id].op->custom->kernels : built_in, graph[id].op->name,
+                   kernel_key(graph.nodes.begin(), id), device) {}
+
+  [[nodiscard]] bool empty() const { return kernels_.empty(); }
+  [[nodiscard]] bool needs_scratch() const { return needs_scratch_; }
+
+  /// Enough for whichever is chosen.
+  [[nodiscard]] Index scratch_bytes(const Call& call, int workers) const {
+    Index most = 0;
+    for (const Kernel& kernel : kernels_) {
+      if (is_possible(kernel) && kernel.scratch != nullptr)
+        most = std::max(most, kernel.scratch(call, workers));
+    }
+    return round_up(most, alignment);
+  }
+
+  /// The one of the highest priority that takes the call.
+  [[nodiscard]] const Kernel& choose(const Call& call) const {
+    if (decided_ != nullptr) return *decided_;
+    const Kernel* best = nullptr;
+    bool is_tied = false;
+    for (const Kernel& kernel : kernels_) {
+      if (!is_possible(kernel) || (best != nullptr && kernel.priority < best->priority)) continue;
+      if (kernel.refuses != nullptr && !kernel.refuses(call).empty()) continue;
+      is_tied = best != nullptr && kernel.priority == best->priority;
+      best = &kernel;
+    }
+    if (best == nullptr || is_tied) refuse(&call, is_tied);
+    return *best;
+  }
+
+ private:
+  [[nodiscard]] bool is_possible(const Kernel& kernel) const {
+    return kernel.key == key_ && kernel.device == device_;
+  }
+
+  [[noreturn]] void refuse(const Call* call, bool is_tied = false) const {
+    const auto types = [](KernelKey key) {
+      return text(name_of(key.in), key.in == key.out ? "" : text(" to ", name_of(key.out)));
+    };
+    std::string reasons;
+    for (const Kernel& kernel : kernels_) {
+      const bool asks = is_possible(kernel) && kernel.refuses != nullptr;
+      const std::string_view own = asks ? kernel.refuses(*call) : "";
+      reasons += text("\n  ", kernel.name, ": ",
+                      kernel.device != device_ ? text("it is for ", name_of(kernel.device))
+                      : kernel.key != key_     ? text("it is for ", types(kernel.key))
+                      : own.empty()            ? text("it fits, with priority ", kernel.priority)
+                                               : std::string(own));
+    }
+    fail("tgraph: ", is_tied ? "several kernels of the same priority fit " : "no kernel fits ", op_, " of ",
+         types(key_), " on ", name_of(device_), ". The candidates:", reasons.empty() ? " none" : reasons);
+  }
+
+  Kernels kernels_;
+  std::string_view op_;
+  KernelKey key_;
+  Device device_ = Device::cpu;
+  const Kernel* decided_ = nullptr;  // by the device and the types alone
+  bool needs_scratch_ = false;
+};
+
+}  // namespace detail
+}  // namespace tgraph
