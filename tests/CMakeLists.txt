@@ -31,12 +31,14 @@ if(TARGET tgraph::mpi)
 endif()
 
 if(TARGET gpt)
-  add_test(NAME gpt_cli
-    COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples/gpt_cli_test.py $<TARGET_FILE:gpt> ${mpirun})
-  set_tests_properties(gpt_cli PROPERTIES ENVIRONMENT "${mpi_environment}" TIMEOUT 600)
+  foreach(name IN ITEMS gpt_cli gpt_resume)
+    add_test(NAME ${name}
+      COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples/${name}_test.py $<TARGET_FILE:gpt> ${mpirun})
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT "${mpi_environment}" TIMEOUT 600)
+  endforeach()
 endif()
 
-foreach(example IN ITEMS embed evoformer moe propagate)
+foreach(example IN ITEMS embed evoformer moe optimizer propagate)
   if(TARGET ${example})
     add_test(NAME ${example}_cli
       COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples/${example}_cli_test.py $<TARGET_FILE:${example}>)

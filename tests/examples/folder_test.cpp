@@ -15,7 +15,9 @@ struct Saving {
     weights.add<float>("w", {1}, std::vector{2.0F});
   }
   void save(const std::filesystem::path& to) const {
-    save_folder(to, source.path(), read_config(source.path()), weights);
+    tgraph::detail::StagedFiles files;
+    stage_folder(files, to, source.path(), read_config(source.path()), weights);
+    files.commit();
   }
 
   ScratchFolder source;

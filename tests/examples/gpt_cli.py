@@ -50,13 +50,14 @@ class GptCase(unittest.TestCase):
         (self.folder / name / "config.json").write_text(json.dumps({**CONFIG, **changes}))
         return name
 
-    def make_batches(self, name: str, inputs: list[list[int]], labels: list[list[int]]) -> str:
-        """One row a step."""
+    def make_batches(self, name: str, inputs: list[list[int]], labels: list[list[int]], batch: int = 1) -> str:
+        """A step has `batch` of the rows."""
         header, data = {}, b""
         for key, rows in {"input_ids": inputs, "labels": labels}.items():
             values = b"".join(struct.pack(f"<{len(row)}q", *row) for row in rows)
             offsets = [len(data), len(data) + len(values)]
-            header[key] = {"dtype": "I64", "shape": [len(rows), 1, len(rows[0])], "data_offsets": offsets}
+            shape = [len(rows) // batch, batch, len(rows[0])]
+            header[key] = {"dtype": "I64", "shape": shape, "data_offsets": offsets}
             data += values
         encoded = json.dumps(header).encode()
         (self.folder / name).write_bytes(struct.pack("<Q", len(encoded)) + encoded + data)

@@ -17,18 +17,11 @@ from gpt_cli import ENVIRONMENT, HANG_SECONDS, TEXT, GptCase, Words, evaluate, g
 
 
 class Results(GptCase):
-    def test_each_optimizer_lowers_the_loss(self) -> None:
-        for optimizer, rate in {"adamw": 0.01, "adam": 0.01, "sgd": 0.3, "momentum": 0.1}.items():
-            with self.subTest(optimizer):
-                log = self.log(*train("--optimizer", optimizer, "--lr", rate, "--clip", 1, steps=40))
-                self.assertAlmostEqual(log[0]["loss"], math.log(256), delta=0.1)
-                self.assertLess(log[-1]["loss"], 0.7 * log[0]["loss"])
-
     def test_log_and_plan_have_their_keys(self) -> None:
         sizes = {"activation_bytes", "unchunked_activation_bytes", "state_bytes"}
         log = self.log(*train())
         self.assertEqual([line["step"] for line in log], [1, 2, 3])
-        self.assertEqual(set(log[0]), {"step", "loss", "ms", "grad_norm"})
+        self.assertEqual(set(log[0]), {"step", "loss", "ms", "grad_norm", "lr", "skipped"})
         self.assertEqual(set(self.plan()), {*sizes, "collectives"})
         self.assertTrue(all(self.plan()[size] > 0 for size in sizes))
         self.assertEqual(self.plan()["collectives"], [])
@@ -229,7 +222,7 @@ class Refusals(GptCase):
             ("token id 104 .* out of range", train(model=self.make_model("few", vocab_size=100))),
             ("33 tokens is past the model's limit of 32", train("--seq", 33)),
             ("budget of 1.0 KiB is too small", train("--budget", "1KiB")),
-            ("diverged", train("--lr", 1e38)),
+            ("diverged", train("--lr", 1e38, steps=50)),
             ("cannot write nowhere/log", train("--log", "nowhere/log")),  # on the first rank alone
         ]
 
@@ -253,7 +246,7 @@ class Refusals(GptCase):
             "--dropout": ["1"],
             "--seed": ["-1", str(2**64)],
             "--batch": ["0", "1.5", str(2**40)],
-            "--optimizer": ["lion"],
+            "--optimizer": ["tiger"],
             "--save": [""],
             "--unknown": ["1"],
         }.items():
