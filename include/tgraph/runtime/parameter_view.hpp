@@ -39,7 +39,8 @@ class ParameterView {
 
   /// The part at `index` of its first dimension: one layer of a stacked parameter.
   ParameterView operator[](Index index) const {
-    if (sizes().empty() || index < 0 || index >= sizes()[0]) {
+    const std::vector<Index> shape = sizes();
+    if (shape.empty() || index < 0 || index >= shape[0]) {
       detail::fail("tgraph: the index ", index, " is out of range for the parameter ", name_, ".");
     }
     ParameterView part(piece_.at(index), name_);
