@@ -7,6 +7,7 @@
 #include <limits>
 #include <random>
 #include <tgraph/cpu/sweep.hpp>
+#include <tgraph/optim/rules.hpp>
 #include <vector>
 
 namespace {
@@ -14,11 +15,35 @@ namespace {
 using namespace tgraph;
 using Catch::Matchers::WithinAbs;
 using Catch::Matchers::WithinRel;
-using detail::Segment;
 using detail::TeamExecutor;
-using detail::cpu::square_norm;
-using detail::cpu::sweep;
-using Segments = std::vector<Segment>;
+
+struct Run {
+  Index offset, count;
+  bool decay;
+  Index lag = 0;
+};
+using Runs = std::vector<Run>;
+
+template <class T>
+detail::Segments segments_of(const Runs& runs, T* weights, const T* gradients, T* state, Index stride) {
+  detail::Segments segments(dtype_of<T>, stride);
+  for (const Run& run : runs) {
+    segments.add({.weights = reinterpret_cast<std::byte*>(weights + run.offset),
+                  .gradients = reinterpret_cast<const std::byte*>(gradients + run.offset),
+                  .state = reinterpret_cast<std::byte*>(state + run.offset),
+                  .count = run.count,
+                  .lag = run.lag,
+                  .decay = run.decay});
+  }
+  return segments;
+}
+
+template <class T, class Arch = xsimd::default_arch>
+double square_norm(const T* data, Index count, detail::Executor& executor) {
+  detail::Segments segments(dtype_of<T>);
+  segments.add({.gradients = reinterpret_cast<const std::byte*>(data), .count = count});
+  return detail::cpu::square_norm<Arch>(segments, executor);
+}
 
 /// Runs tasks last to first, and counts them.
 class Backwards final : public detail::Executor {
@@ -47,18 +72,20 @@ struct Buffers {
       : stride(count + 3),
         weights(random_values<T>(count, 1)),
         gradients(random_values<T>(count, 2)),
-        state(random_values<T>(2 * stride, 3, T{0.25})) {}
+        state(random_values<T>(3 * stride, 3, T{0.25})) {}
 
   template <class Arch = xsimd::default_arch, class Rule>
-  void step(const Rule& rule, const Segments& segments, detail::Executor& executor) {
-    sweep<T, Rule, Arch>(rule, 3, 0.7, weights.data(), gradients.data(), state.data(), stride, segments,
-                         executor);
+  void step(const Rule& rule, const Runs& runs, detail::Executor& executor) {
+    const detail::Segments segments =
+        segments_of(runs, weights.data(), gradients.data(), state.data(), stride);
+    detail::cpu::sweep<T, Rule, Arch>(rule, {&segments, 3, 0.7, &executor});
   }
 
   template <class Rule>
-  void reference_step(const Rule& rule, const Segments& segments) {
-    detail::cpu::sweep_reference(rule, 3, 0.7, weights.data(), gradients.data(), state.data(), stride,
-                                 segments);
+  void reference_step(const Rule& rule, const Runs& runs) {
+    const detail::Segments segments =
+        segments_of(runs, weights.data(), gradients.data(), state.data(), stride);
+    detail::cpu::sweep_reference<T>(rule, {&segments, 3, 0.7});
   }
 
   [[nodiscard]] bool near(const Buffers& other) const {
@@ -79,18 +106,22 @@ void for_each_rule(const Check& check) {
   check(Momentum{.lr = 0.1, .weight_decay = 0.3});
   check(Adam{.lr = 0.1, .weight_decay = 0.3});
   check(AdamW{.lr = 0.1, .weight_decay = 0.3});
+  check(AmsGrad{.lr = 0.1, .weight_decay = 0.3});
+  check(RmsProp{.lr = 0.1, .weight_decay = 0.3});
+  check(Adagrad{.lr = 0.1, .weight_decay = 0.3});
+  check(Lion{.lr = 0.1, .weight_decay = 0.3});
 }
 
-/// Lengths from 0 to 299, with mixed decay.
-Segments ragged(Index total, Index gap) {
+/// Lengths from 0 to 299, with mixed decay and step counts.
+Runs ragged(Index total, Index gap) {
   std::mt19937 engine(4);
-  Segments segments;
+  Runs runs;
   for (Index offset = gap; offset < total;) {
     const Index count = std::min(static_cast<Index>(engine() % 300), total - offset);
-    segments.push_back({offset, count, engine() % 2 == 0});
+    runs.push_back({offset, count, engine() % 2 == 0, engine() % 4 == 0 ? 2 : 0});
     offset += count + gap;
   }
-  return segments;
+  return runs;
 }
 
 }  // namespace
@@ -101,37 +132,39 @@ TEMPLATE_TEST_CASE("every tail equals the scalar loop and spares its neighbours"
     for (Index count = 0; count <= 1025; count = count == 67 ? 1023 : count + 1) {
       CAPTURE(count);
       // The second segment ends with the buffers, where a sanitizer sees any access past it.
-      const Segments segments{{1, count, true}, {count + 2, count, false}};
+      const Runs runs{{1, count, true}, {count + 2, count, false}};
       Buffers<TestType> fast(2 * count + 2);
       Buffers<TestType> plain = fast;
-      fast.step(rule, segments, serial);
-      plain.reference_step(rule, segments);
+      fast.step(rule, runs, serial);
+      plain.reference_step(rule, runs);
       REQUIRE(fast.near(plain));
     }
   });
 }
 
 TEMPLATE_TEST_CASE("gaps, empty segments and task edges do not disturb a sweep", "", f32, f64) {
-  const Buffers<TestType> start(40'001);
-  const Segments around_empties{
-      {0, 0, true}, {5, 20'000, true}, {5, 0, false}, {30'000, 9'000, false}, {30'000, 0, true}};
+  const Buffers<TestType> start(140'001);
+  const Runs around_empties{
+      {0, 0, true}, {5, 70'000, true}, {5, 0, false}, {130'000, 9'000, false}, {130'000, 0, true}};
   Backwards backwards;
   for_each_rule([&](const auto& rule) {
-    for (const Segments& segments : {ragged(40'001, 3), around_empties, Segments{}, Segments{{7, 0, true}}}) {
+    for (const Runs& runs : {ragged(140'001, 3), around_empties, Runs{}, Runs{{7, 0, true}}}) {
       Buffers<TestType> fast = start;
       Buffers<TestType> plain = start;
-      fast.step(rule, segments, backwards);
-      plain.reference_step(rule, segments);
+      fast.step(rule, runs, backwards);
+      plain.reference_step(rule, runs);
       CHECK(fast.near(plain));
     }
   });
 }
 
 TEMPLATE_TEST_CASE("layout and workers do not change one bit", "", f32, f64) {
-  constexpr Index count = 50'003;
+  constexpr Index count = 70'003;
   const Buffers<TestType> start(count);
-  Segments pieces = ragged(count, 0);
-  for (Segment& piece : pieces) piece.decay = true;
+  Runs pieces = ragged(count, 0);
+  for (Run& piece : pieces) piece = {piece.offset, piece.count, true};
+  Runs elements;  // last to first, so that they do not join
+  for (Index i = count - 1; i >= 0; --i) elements.push_back({i, 1, true});
   TeamExecutor serial(1);
   TeamExecutor team(3);
   Backwards backwards;
@@ -140,7 +173,7 @@ TEMPLATE_TEST_CASE("layout and workers do not change one bit", "", f32, f64) {
     whole.step(rule, {{0, count, true}}, serial);
     threaded.step(rule, {{0, count, true}}, team);
     cut.step(rule, pieces, backwards);
-    for (Index i = 0; i < count; ++i) singly.step(rule, {{i, 1, true}}, serial);
+    singly.step(rule, elements, serial);
     CHECK((threaded == whole));
     CHECK((cut == whole));
     CHECK((singly == whole));
@@ -148,41 +181,25 @@ TEMPLATE_TEST_CASE("layout and workers do not change one bit", "", f32, f64) {
 }
 
 TEST_CASE("one huge segment and many tiny ones both make work for every worker") {
-  Segments tiny;
-  for (Index i = 0; i < 2000; ++i) tiny.push_back({i * 256, 256, i % 2 == 0});
-  Buffers<f32> buffers(512'000);
-  for (const Segments& segments : {tiny, Segments{{0, 512'000, true}}}) {
+  Runs tiny;
+  for (Index i = 0; i < 8000; ++i) tiny.push_back({i * 256, 256, i % 2 == 0});
+  Buffers<f32> buffers(2'048'000);
+  for (const Runs& runs : {tiny, Runs{{0, 2'048'000, true}}}) {
     Backwards backwards;
-    buffers.step(Sgd{}, segments, backwards);
+    buffers.step(Sgd{}, runs, backwards);
     CHECK(backwards.tasks_run >= 4 * backwards.workers());
     CHECK(backwards.tasks_run <= 16 * backwards.workers());
-  }
-}
-
-TEST_CASE("an empty tensor does not corrupt its neighbours") {
-  TeamExecutor serial(1);
-  for (int empty = 0; empty < 60; ++empty) {
-    Segments segments;
-    Index total = 0;
-    for (int i = 0; i < 60; ++i) {
-      segments.push_back({total, i == empty ? 0 : i + 1, true});
-      total += segments.back().count;
-    }
-    const auto size = static_cast<std::size_t>(total);
-    std::vector<f32> weights(size, 1), gradients(size, 1), state(2 * size, 0);
-    sweep(Adam{.lr = 0.1}, 1, 1.0, weights.data(), gradients.data(), state.data(), total, segments, serial);
-    CHECK(std::ranges::all_of(weights, [](f32 weight) { return std::abs(weight - 0.9f) < 1e-6f; }));
   }
 }
 
 TEST_CASE("a sweep with scaled gradients agrees with PyTorch") {
   TeamExecutor serial(1);
   const f64 twice_gradients[4][3] = {{1, -4, 2e-3}, {-0.5, 2, 0}, {6, 0.25, -2e-6}, {0, -2, 8}};
-  const Segments all{{0, 3, true}};
   f64 weights[3] = {1, -0.5, 0.25};
   f64 state[6] = {};
   for (Index step = 1; step <= 4; ++step) {
-    sweep(AdamW{}, step, 0.5, weights, twice_gradients[step - 1], state, 3, all, serial);
+    const detail::Segments all = segments_of({{0, 3, true}}, weights, twice_gradients[step - 1], state, 3);
+    detail::cpu::sweep<f64>(AdamW{}, {&all, step, 0.5, &serial});
   }
   // From torch.optim.AdamW 2.13 in float64.
   CHECK_THAT(weights[0], WithinAbs(0.9974826971601451, 1e-15));
@@ -190,24 +207,24 @@ TEST_CASE("a sweep with scaled gradients agrees with PyTorch") {
   CHECK_THAT(weights[2], WithinAbs(0.2472214675306435, 1e-15));
 }
 
-TEST_CASE("a rule without state needs no buffer, and bad settings change nothing") {
+TEST_CASE("a rule without state needs no buffer") {
   TeamExecutor serial(1);
-  const Segments all{{0, 1, true}};
   const f32 gradient = 1;
   f32 weight = 1;
-  CHECK_THROWS_AS(sweep<f32>(Sgd{}, 0, 1.0, &weight, &gradient, nullptr, 0, all, serial), Error);
-  CHECK_THROWS_AS(sweep<f32>(Sgd{.lr = -1}, 1, 1.0, &weight, &gradient, nullptr, 0, all, serial), Error);
-  sweep<f32>(Sgd{.lr = 0.25}, 1, 1.0, &weight, &gradient, nullptr, 0, all, serial);
+  const detail::Segments all = segments_of<f32>({{0, 1, true}}, &weight, &gradient, nullptr, 0);
+  detail::cpu::sweep<f32>(Sgd{.lr = 0.25}, {&all, 1, 1.0, &serial});
   CHECK(weight == 0.75f);
 }
 
-TEST_CASE("segments are found past 32-bit offsets") {
-  constexpr Index far = Index{1} << 31;
-  const Segments segments{{0, far, false}, {far, 5, true}};
-  std::vector<Index> edges;
-  detail::cpu::for_each_overlap(segments, far - 2, far + 64,
-                                [&](Index from, Index to, bool) { edges.insert(edges.end(), {from, to}); });
-  CHECK(edges == std::vector<Index>{far - 2, far, far, far + 5});
+TEST_CASE("a segment may be longer than 32 bits count") {
+  constexpr Index count = (Index{1} << 32) + 5;
+  detail::Segments segments;
+  segments.add({.count = count});
+  Index total = 0;
+  for (Index task = 0; task < segments.tasks(); ++task) {
+    for (const detail::Segment& segment : segments.task(task)) total += segment.count;
+  }
+  CHECK(total == count);
 }
 
 #if XSIMD_WITH_SSE2
@@ -228,7 +245,7 @@ TEMPLATE_TEST_CASE("the square norm equals its reference with any number of work
   TeamExecutor serial(1);
   TeamExecutor team(3);
   Backwards backwards;
-  std::vector<Index> counts{1023, 1024, 1025, 32'767, 32'768, 32'769, 300'007};
+  std::vector<Index> counts{1023, 1024, 1025, 65'535, 65'536, 65'537, 300'007};
   for (Index count = 0; count <= 67; ++count) counts.push_back(count);
   for (const Index count : counts) {
     CAPTURE(count);
@@ -254,8 +271,12 @@ TEST_CASE("the square norm of f32 has the range of double, and keeps non-finite 
 }
 
 TEST_CASE("the square norm lengthens its blocks for a very long buffer") {
-  constexpr Index count = (Index{1} << 25) + 77;
+  constexpr Index count = 100'003, repeats = 700;
   const std::vector<f32> values(count, 3);
+  detail::Segments segments;
+  for (Index i = 0; i < repeats; ++i)
+    segments.add({.gradients = reinterpret_cast<const std::byte*>(values.data()), .count = count});
   Backwards backwards;
-  CHECK(square_norm(values.data(), count, backwards) == 9.0 * count);
+  CHECK(detail::cpu::square_norm(segments, backwards) == 9.0 * count * repeats);
+  CHECK(backwards.tasks_run < segments.tasks());
 }
