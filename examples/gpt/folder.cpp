@@ -60,7 +60,6 @@ void stage_folder(StagedFiles& files, const fs::path& destination, const fs::pat
                   const Config& config, const tgraph::SafetensorsWriter& weights) {
   tgraph::detail::create_folder(destination);
   tgraph::detail::stage_safetensors(files, destination / "model.safetensors", weights, {{"format", "pt"}});
-  stage_text(files, destination / "config.json", config_to_save(config));
   for (const char* name : companions) {
     if (fs::exists(source / name)) {
       stage_text(files, destination / name, read_file(source / name));
@@ -68,6 +67,8 @@ void stage_folder(StagedFiles& files, const fs::path& destination, const fs::pat
       files.remove(destination / name);
     }
   }
+  // Last, so that a new folder that has a config has all the rest.
+  stage_text(files, destination / "config.json", config_to_save(config));
 }
 
 void check_writable(const fs::path& destination) {

@@ -135,10 +135,11 @@ class Training {
   }
 
   // The model's files are written before the checkpoint replaces the last one, and renamed after, so a full
-  // disk changes neither.
+  // disk changes neither. In a new folder they go first: without them, a checkpoint could not be resumed.
   void save() {
     tgraph::detail::StagedFiles files;
     stage_weights(files, masters_, config_, flags_.model, *flags_.save, ranks_);
+    if (!std::filesystem::exists(std::filesystem::path(*flags_.save) / "config.json")) files.commit();
     tgraph::save_checkpoint(*flags_.save, trainer_,
                             {{"step", std::to_string(step_)},
                              {"batches", std::to_string(drawn_)},

@@ -50,7 +50,9 @@ class GptCase(unittest.TestCase):
         (self.folder / name / "config.json").write_text(json.dumps({**CONFIG, **changes}))
         return name
 
-    def make_batches(self, name: str, inputs: list[list[int]], labels: list[list[int]], batch: int = 1) -> str:
+    def make_batches(
+        self, name: str, inputs: list[list[int]], labels: list[list[int]], batch: int = 1
+    ) -> str:
         """A step has `batch` of the rows."""
         header, data = {}, b""
         for key, rows in {"input_ids": inputs, "labels": labels}.items():

@@ -351,7 +351,9 @@ class Accidents(TrainingCase):
         moments = random.Random(0)
         in_a_save = 0
         for _ in range(2000):
-            with self.started(*resume(*flags, "--save", "saved", "--save-every", 1, steps=self.ENDLESS)) as job:
+            with self.started(
+                *resume(*flags, "--save", "saved", "--save-every", 1, steps=self.ENDLESS)
+            ) as job:
                 reported = int(self.wait_for("saved to", job).split()[-1])
                 time.sleep(moments.uniform(0, 0.02))
             self.assertEqual(job.returncode, -signal.SIGKILL)
@@ -381,7 +383,9 @@ class Accidents(TrainingCase):
         for name in ("model.safetensors", CHECKPOINT):
             with self.subTest(name):
                 launch = file_limit(len(before[name]) - 1)
-                self.refusal(f"saved/{name}: File too large", *resume(*flags, "--save", "saved"), launch=launch)
+                self.refusal(
+                    f"saved/{name}: File too large", *resume(*flags, "--save", "saved"), launch=launch
+                )
                 self.assertEqual(self.contents("saved"), before)
         self.check_goes_on(*flags)
 
