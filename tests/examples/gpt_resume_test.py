@@ -187,6 +187,14 @@ class Zero(TrainingCase):
                 found = self.log(*train(*STATEFUL, "--zero", stage), launch=self.processes(2))
                 self.assert_same_run(found, expected)
 
+    def test_a_tied_gradient_is_whole_only_once_at_a_time(self) -> None:
+        model = self.make_model("wordy", vocab_size=2**18)
+        embedding_bytes = 4 * 32 * 2**18
+        for stage in (2, 3):
+            flags = ("--batch", 2, "--seq", 2, "--mesh", "dp=2", "--zero", stage)
+            self.output(*train(*flags, "--dry-run", "--plan", "plan.json", model=model))
+            self.assertLess(self.plan()["activation_bytes"], 1.5 * embedding_bytes)
+
     def test_state_shrinks_as_in_the_paper(self) -> None:
         for mesh, ranks, rest in (("dp=2", 2, "dp=1"), ("dp=3", 3, "dp=1"), ("dp=2,tp=2", 2, "tp=2")):
             self.log(*train("--mesh", rest, "--save", "saved"))

@@ -109,9 +109,23 @@ class ZeroPlacement {
     NodeRecord node = graph_[id];
     const bool stacks = node.op->role == Role::stack;
     const bool adds = node.op->role == Role::sum && graph_[node.in[0]].shape == graph_[node.in[1]].shape;
-    if (entered == layers || !(stacks || adds)) return annotated(id, dist, entered);
-    for (Id& operand : node.in) operand = scattered(operand, dist, layers, entered + (stacks ? 1 : 0));
+    if (!adds && !(stacks && entered < layers)) return annotated(id, dist, entered);
+    for (Id& operand : node.in) {
+      const Id term = std::exchange(operand, scattered(operand, dist, layers, entered + (stacks ? 1 : 0)));
+      if (adds && node.scope == top_scope) operand = hoisted(operand, term);
+    }
     return graph_.nodes.add(node);
+  }
+
+  /// The annotation of a `term` takes its place in the order. Left to its first use, the first term of a tied
+  /// weight's gradient would stay whole until the last is made.
+  Id hoisted(Id annotation, Id term) {
+    const auto reads = [term](const NodeRecord& node) { return node.in.contains(term); };
+    // Its readers are the sum and the annotation, unless it is needed whole for something else.
+    if (!reads(graph_[annotation]) || std::ranges::count_if(graph_.nodes, reads) != 2) return annotation;
+    std::swap(graph_[term], graph_[annotation]);
+    graph_[term].in[0] = annotation;
+    return term;
   }
 
   Graph& graph_;
