@@ -37,10 +37,34 @@ class Builder {
       : context_(context), features_(features), make_input_(std::move(make_input)), random_(seed) {
     Dims<A, OtherA, B, C, D, BTimesC, APlusD>::shape(context.graph);
     Dims<Layer, Inner>::shape(context.graph);
-    if (features.sub_meshes) mesh_in(context.graph, {{"x", "y"}});  // the first holds every rank
+    if (features.sub_meshes && !features.ignores_annotations)
+      mesh_in(context.graph, {{"x", "y"}});  // the first holds every rank
   }
 
+  /// A few results, then the gradient for each input.
   std::vector<Ref> build() {
+    std::vector<Ref> results = forward();
+    if (!features_.gradients) return results;
+    const Table<Id> found = gradients(loss_of(results), inputs_);
+    for (int i = 0; i < found.size(); ++i) {
+      results.push_back(found[i] == none ? zeros_like(context_[inputs_[i]]) : context_[found[i]]);
+    }
+    return results;
+  }
+
+  /// For inputs that are parameters, whose layers may be annotated too.
+  Ref build_loss() {
+    annotates_layers_ = features_.axes > 0;
+    return loss_of(forward());
+  }
+
+ private:
+  static Ref loss_of(const std::vector<Ref>& results) {
+    const Ref first = sum_to(map<Tanh>(results[0]), {});
+    return first + sum_to(results[1], {});
+  }
+
+  std::vector<Ref> forward() {
     for (int i = 0; i < 3; ++i) {
       const Ref x = input(random_shape());
       pool_.push_back(features_.axes > 0 && below(3) == 0 ? annotated(x) : x);
@@ -52,17 +76,9 @@ class Builder {
       stacked_.push_back(input(shape));
     }
     grow(4 + below(12));
-    std::vector<Ref> results = {pool_.back(), any()};
-    if (!features_.gradients) return results;
-    const Ref first = sum_to(map<Tanh>(results[0]), {});
-    const Table<Id> found = gradients(first + sum_to(results[1], {}), inputs_);
-    for (int i = 0; i < found.size(); ++i) {
-      results.push_back(found[i] == none ? zeros_like(context_[inputs_[i]]) : context_[found[i]]);
-    }
-    return results;
+    return {pool_.back(), any()};
   }
 
- private:
   template <class Dim>
   Id dim() {
     return context_.graph.dim(Dim::spec);
@@ -141,8 +157,10 @@ class Builder {
       placements.push_back(below(6) == 0 ? Placed{none, kinds[below(5)]}
                                          : Placed{below(x.shape().size() + 1) - 1});
     }
+    const bool reshards = features_.sub_meshes || below(2) == 0;
+    if (features_.ignores_annotations) return x;
     const Dist dist = dist_in(context_.graph, mesh, placements);
-    return features_.sub_meshes || below(2) == 0 ? annotate<Reshard>(x, dist) : annotate<Annotate>(x, dist);
+    return reshards ? annotate<Reshard>(x, dist) : annotate<Annotate>(x, dist);
   }
 
   Ref computed(Ref x, Ref y) {
@@ -166,13 +184,13 @@ class Builder {
       case 6:
         return sum_to(x, some_of(x.shape()));
       case 7:
-        return emit_from<MaxOver>(x, some_of(x.shape()));
+        return features_.maxima ? emit_from<MaxOver>(x, some_of(x.shape())) : map<Sigmoid>(x);
       case 8: {
         const Ref powers = map<Exp>(map<Tanh>(x));
         return powers / sum_to(powers, some_of(x.shape()));
       }
       case 9: {
-        const Ref index = emit_leaf<Iota>(context_, DType::f64, {random_shape()[0]});
+        const Ref index = emit_leaf<Iota>(context_, x.dtype(), {random_shape()[0]});
         return choose(map<Less>(index, number(x, 2)), x, y);
       }
       case 10:
@@ -236,6 +254,7 @@ class Builder {
       stacked_ = {layer(outside.stacked_.back())};
       if (depth_ == 1) pool_.push_back(layer(outside.stacked_.front()));
       if (depth_ == 2) pool_.push_back(stacked_[0]);
+      if (annotates_layers_ && below(2) == 0) pool_.back() = annotated(pool_.back());
       pool_.insert(pool_.end(), {y, x});
       grow(1 + below(5));
       const auto fitted = [](Ref value, Ref like) {
@@ -273,6 +292,7 @@ class Builder {
   std::vector<Ref> pool_;
   std::vector<Ref> stacked_;  // inputs with the dimensions that scans run over
   int depth_ = 0;
+  bool annotates_layers_ = false;
 };
 
 /// Holds the values of inputs, and makes their views.
@@ -314,6 +334,68 @@ Graph random_graph(unsigned seed, const Features& features) {
   for (const Ref result : Builder(context, seed, features, input).build())
     context.graph.results.add(result.id);
   return finish_graph(context, false);
+}
+
+Graph random_training_graph(unsigned seed, const Features& features, DType dtype) {
+  static constexpr std::string_view names[] = {"p0", "p1", "p2", "p3", "p4"};
+  Context context;
+  Graph& graph = context.graph;
+  const auto parameter = [&](const Shape& shape) {
+    Argument declared{dtype, shape, {names[graph.parameters.size()]}};
+    for (const Id dim : shape) {
+      if (dim == graph.dim(Layer::spec) || dim == graph.dim(Inner::spec)) declared.stacks.push_back(1);
+    }
+    return context.emit<Parameter>(dtype, shape, {}, {.index = graph.parameters.add(declared)});
+  };
+  graph.results.add(Builder(context, seed, features, parameter).build_loss().id);
+  return finish_graph(context, true);
+}
+
+Trained train(const Graph& graph, const tg::Optimizer& optimizer, tg::Options options,
+              const std::vector<int>& batches) {
+  options.sizes = random_graph_sizes();
+  options.threads = 1;
+  const std::shared_ptr<WeightStore> store = make_weights(graph, options);
+  const auto with_view = [](const HeldPiece& piece, const auto& use) {
+    piece.dtype() == DType::f32 ? use(tg::ParameterView<float>(piece, ""))
+                                : use(tg::ParameterView<double>(piece, ""));
+  };
+  for (int i = 0; i < graph.parameters.size(); ++i) {
+    with_view(store->piece(i), [&]<class T>(const tg::ParameterView<T>& view) {
+      std::vector<T> values;  // that every storage type holds exactly
+      for (const double value : input_values(i, view.count()))
+        values.push_back(static_cast<T>(std::round(value * 256) / 256));
+      view.assign(values);
+    });
+  }
+  Bound bound(graph, cpu::all_kernels(), store, options, &optimizer);
+  // A loss scale would have f16 skip its first steps.
+  bound.updater().resume({.missed = Table<Index>(graph.parameters.size())});
+  Trained trained;
+  for (const int count : batches) {
+    for (int batch = 1; batch < count; ++batch) bound.train({}, batch + 1, false);
+    const tg::StepResult result = bound.train({});
+    trained.results.insert(trained.results.end(), {{result.loss}, {result.grad_norm}});
+  }
+  const auto append = [&](Outputs& outputs, const HeldPiece& piece) {
+    with_view(piece, [&](const auto& view) {
+      const auto values =
+          options.communicator == nullptr ? view.values() : view.gathered(*options.communicator);
+      outputs.emplace_back(values.begin(), values.end());
+    });
+  };
+  for (int i = 0; i < graph.parameters.size(); ++i) {
+    append(trained.weights, store->piece(i));
+    append(trained.masters, bound.updater().master(i));
+    // A copy that a rank holds whole must be as fresh as the one that the others gather.
+    if (store->piece(i).is_whole()) {
+      with_view(store->piece(i), [&](const auto& view) {
+        const auto values = view.values();
+        trained.weights.back().assign(values.begin(), values.end());
+      });
+    }
+  }
+  return trained;
 }
 
 Outputs run_eagerly(unsigned seed, const Features& features) {

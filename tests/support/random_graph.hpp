@@ -14,6 +14,8 @@ struct Features {
   bool regions = false;     // some ops go in `chunked` calls, legal or not
   int axes = 0;             // of the mesh; with any, some values are annotated
   bool sub_meshes = false;  // some go to coordinate 0 or 1 of an axis, or to a mesh with the one axis "other"
+  bool maxima = true;       // whose gradients jump where rounding makes or breaks a tie
+  bool ignores_annotations = false;  // the same model, with no mesh
 };
 
 /// Each result, dense.
@@ -29,6 +31,21 @@ tg::Sizes random_graph_sizes();
 
 /// Binds a graph whose inputs are f64, and runs it twice on fixed values. Dropout is on.
 Outputs run(const tg::detail::Graph& graph, tg::Options options = {}, tg::Plan* plan = nullptr);
+
+/// A training step on the loss of such a model, whose inputs are the parameters p0 to p4. p3 is stacked, and
+/// p4 is stacked twice.
+tg::detail::Graph random_training_graph(unsigned seed, const Features& features,
+                                        tg::DType dtype = tg::DType::f64);
+
+struct Trained {
+  Outputs results;  // each step's loss and gradient norm
+  Outputs weights;  // whole, at the end
+  Outputs masters;
+};
+
+/// From fixed weights, a step of each number of micro-batches.
+Trained train(const tg::detail::Graph& graph, const tg::Optimizer& optimizer, tg::Options options,
+              const std::vector<int>& batches);
 
 /// The largest difference, relative to the largest value of its result, or to 1.
 double difference(const Outputs& a, const Outputs& b);
