@@ -21,6 +21,8 @@ tgraph_program(tgraph_tests SOURCES ${sources} support/heap.cpp support/library.
   LINK embed_support gpt_support Catch2::Catch2WithMain)
 # Half the compile time. The examples' tests run the same kernels fully optimized.
 target_compile_options(tgraph_tests PRIVATE $<$<CONFIG:Release>:-O1>)
+set_property(SOURCE io/checkpoint_v1_test.cpp PROPERTY
+  COMPILE_DEFINITIONS TGRAPH_CHECKPOINT_V1="${CMAKE_CURRENT_SOURCE_DIR}/io/checkpoint_v1")
 catch_discover_tests(tgraph_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 
 if(TARGET tgraph::mpi)
