@@ -23,7 +23,7 @@ target_include_directories(examples_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(examples_common PUBLIC tgraph::io PRIVATE tgraph_own)
 
 # The parts of the gpt example that need no graph. Tests and benchmarks include them as <gpt/...>.
-set(json_sources gpt/config.cpp gpt/data.cpp gpt/folder.cpp gpt/report.cpp gpt/vocabulary.cpp)
+set(json_sources gpt/config.cpp gpt/data.cpp gpt/folder.cpp gpt/report.cpp gpt/sampling.cpp gpt/vocabulary.cpp)
 set(support_sources ${json_sources} gpt/tokenizer.cpp)
 add_library(gpt_support STATIC ${support_sources})
 target_link_libraries(gpt_support PUBLIC examples_common PRIVATE tgraph_own PCRE2::8BIT)

@@ -21,6 +21,8 @@ tgraph_program(tgraph_tests SOURCES ${sources} support/heap.cpp support/library.
   LINK embed_support gpt_support Catch2::Catch2WithMain)
 # Half the compile time. The examples' tests run the same kernels fully optimized.
 target_compile_options(tgraph_tests PRIVATE $<$<CONFIG:Release>:-O1>)
+set_property(SOURCE io/checkpoint_v1_test.cpp PROPERTY
+  COMPILE_DEFINITIONS TGRAPH_CHECKPOINT_V1="${CMAKE_CURRENT_SOURCE_DIR}/io/checkpoint_v1")
 catch_discover_tests(tgraph_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 
 if(TARGET tgraph::mpi)
@@ -31,18 +33,24 @@ if(TARGET tgraph::mpi)
 endif()
 
 if(TARGET gpt)
-  add_test(NAME gpt_cli
-    COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples/gpt_cli_test.py $<TARGET_FILE:gpt> ${mpirun})
-  set_tests_properties(gpt_cli PROPERTIES ENVIRONMENT "${mpi_environment}" TIMEOUT 600)
+  foreach(name IN ITEMS gpt_cli gpt_resume)
+    add_test(NAME ${name}
+      COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples/${name}_test.py $<TARGET_FILE:gpt> ${mpirun})
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT "${mpi_environment}" TIMEOUT 600)
+  endforeach()
 endif()
 
-foreach(example IN ITEMS embed evoformer moe propagate)
+foreach(example IN ITEMS embed evoformer moe optimizer propagate)
   if(TARGET ${example})
     add_test(NAME ${example}_cli
       COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples/${example}_cli_test.py $<TARGET_FILE:${example}>)
     set_tests_properties(${example}_cli PROPERTIES TIMEOUT 600)
   endif()
 endforeach()
+
+if(TARGET custom_op)
+  add_test(NAME custom_op_example COMMAND custom_op)
+endif()
 
 add_test(NAME layering
   COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_layering.py ${PROJECT_SOURCE_DIR}/include)

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "data.hpp"
+#include "decoding.hpp"
 #include "report.hpp"
 #include "tokenizer.hpp"
 #include "training.hpp"
@@ -90,15 +91,6 @@ void run_on_mesh(const Flags& flags, tg::Communicator* processes) {
   processes != nullptr ? rank(*processes) : tg::run_ranks(static_cast<int>(options.mesh.ranks()), rank);
 }
 
-i64 sample(std::span<const float> logits, double temperature, std::mt19937_64& random) {
-  if (!all_finite(logits)) fail("the model's logits are not finite.");
-  const auto top = std::ranges::max_element(logits);
-  if (temperature == 0) return top - logits.begin();
-  std::vector<double> odds;
-  for (const float logit : logits) odds.push_back(std::exp((logit - *top) / temperature));
-  return std::discrete_distribution<i64>(odds.begin(), odds.end())(random);
-}
-
 void generate(const Flags& flags) {
   const Config config = read_config(flags.model);
   const Tokenizer tokenizer(flags.model);
@@ -111,17 +103,17 @@ void generate(const Flags& flags) {
   check_ids(tokens, config, "the prompt", false);
 
   const Index window = std::min(std::ssize(tokens) + flags.tokens, config.positions);
-  const tg::Options options = options_for(flags, config, 1, window);
-  auto program = tg::bind<model::next_logits>(load_weights(flags, config, options), options);
-  write_plan(flags, program.plan());
+  const tg::Options options = options_for(flags, config, 1, std::min(window, Decoder::piece));
+  Decoder decoder(load_weights(flags, config, options), options, window);
+  write_plan(flags, decoder.plan());
+  TokenLog log(flags);
   // A vocabulary may be padded past the tokenizer's.
   const auto known = static_cast<std::size_t>(std::min(config.vocab, tokenizer.size()));
   std::mt19937_64 random(flags.seed);
   std::cout << flags.prompt << std::flush;
   for (Index added = 0; added < flags.tokens; ++added) {
-    const Index length = std::min(std::ssize(tokens), window);
-    const auto logits = program({{1, length}, std::span(tokens.end() - length, tokens.end())});
-    tokens.push_back(sample(logits.values().first(known), flags.temperature, random));
+    tokens.push_back(sample(decoder.next(tokens).first(known), flags.sampling, random));
+    log.add(tokens.back());
     if (tokens.back() == config.eos) break;
     std::cout << tokenizer.decode(tokens.back());
     flush_output();

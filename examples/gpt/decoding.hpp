@@ -26,3 +26,48 @@ constexpr Value<f32, Batch, Vocab> decode(Gpt w, Tokens tokens, Value<i64> start
 }
 
 }  // namespace gpt::model
+
+namespace gpt {
+
+/// Follows a sequence as it grows.
+class Decoder {
+ public:
+  /// The most tokens in one call, which bounds the activations of a long prompt.
+  static constexpr tg::Index piece = 256;
+
+  /// The model sees the latest `window` tokens. The options' sizes are for one sequence of up to `piece` of
+  /// them.
+  Decoder(const tg::Weights<model::Gpt>& weights, const tg::Options& options, tg::Index window)
+      : window_(window), program_(weights, with_capacity(options, window)) {}
+
+  [[nodiscard]] const tg::Plan& plan() const { return program_.plan(); }
+
+  /// The logits of the token after `tokens`, which are those of the last call and at least one more.
+  std::span<const float> next(std::span<const tg::i64> tokens) {
+    // Positions are absolute, so once the window slides, all that was cached is out of date.
+    if (std::ssize(tokens) > window_) {
+      tokens = tokens.last(static_cast<std::size_t>(window_));
+      cached_ = 0;
+    }
+    for (;;) {
+      const tg::Index count = std::min(piece, std::ssize(tokens) - cached_);
+      const auto logits = program_({{1, count}, {tokens.begin() + cached_, static_cast<std::size_t>(count)}},
+                                   {{}, {&cached_, 1}});
+      cached_ += count;
+      if (cached_ == std::ssize(tokens)) return logits.values();
+    }
+  }
+
+ private:
+  static tg::Options with_capacity(tg::Options options, tg::Index positions) {
+    options.settings.erase("dropout");
+    options.settings["capacity"] = static_cast<double>(positions);
+    return options;
+  }
+
+  tg::Index window_;
+  tg::Program<model::decode> program_;
+  tg::i64 cached_ = 0;
+};
+
+}  // namespace gpt

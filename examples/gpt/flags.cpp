@@ -109,8 +109,15 @@ std::optional<Flags> parse_flags(int argc, char** argv, bool speaks) {
       ->add_option("--tokens", flags.tokens,
                    "The most to add. Past the model's limit, it sees only the latest")
       ->transform(integer_from(0));
-  generate->add_option("--temperature", flags.temperature, "0 takes the likeliest token")
+  generate->add_option("--temperature", flags.sampling.temperature, "0 takes the likeliest token")
       ->check(number_below());
+  generate->add_option("--top-k", flags.sampling.top_k, "Sample among this many of the likeliest; 0 is all")
+      ->transform(integer_from(0));
+  generate
+      ->add_option("--top-p", flags.sampling.top_p,
+                   "Then among the fewest that have this share of the probability")
+      ->check(number_below() & CLI::Range(0.0, 1.0));
+  add_word(*generate, "--log", flags.log, "FILE", "Gets a line of JSON a token");
   auto* source = tokenize->add_option_group("Data");
   add_word(*source, "--text", flags.text, "FILE", "A text");
   source->add_option("--prompt", flags.prompt, "The text itself");

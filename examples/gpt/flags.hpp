@@ -7,6 +7,8 @@
 #include <tgraph/core/dtype.hpp>
 #include <vector>
 
+#include "sampling.hpp"
+
 namespace gpt {
 
 struct Flags {
@@ -38,7 +40,7 @@ struct Flags {
 
   std::string prompt;
   tgraph::Index tokens = 64;
-  double temperature = 0.8;
+  Sampling sampling;
 };
 
 /// Returns nothing if help was asked for, and prints it if this process `speaks`. Throws on a mistake.

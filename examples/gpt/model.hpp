@@ -115,10 +115,4 @@ constexpr Value<f32> loss(Gpt w, Tokens tokens, Tokens labels) {
   return tg::cross_entropy<Vocab>(tg::contract<Embed>(transformer(w, tokens), w.wte.weight), labels);
 }
 
-/// The logits of the token after the last.
-constexpr Value<f32, Batch, Vocab> next_logits(Gpt w, Tokens tokens) {
-  const auto last = tg::gather<Seq>(transformer(w, tokens), tg::extent<Seq>(tokens) - 1);
-  return tg::contract<Embed>(last, w.wte.weight);
-}
-
 }  // namespace gpt::model

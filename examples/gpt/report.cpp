@@ -47,6 +47,19 @@ void write_plan(const Flags& flags, const tgraph::Plan& plan) {
   if (flags.plan) common::write_plan(*flags.plan, plan);
 }
 
+TokenLog::TokenLog(const Flags& flags) : path_(flags.log) {
+  if (!path_) return;
+  file_.open(*path_);
+  check_written(file_, *path_);
+}
+
+void TokenLog::add(i64 token) {
+  const auto before = std::exchange(last_, std::chrono::steady_clock::now());
+  if (path_)
+    check_written(file_ << nlohmann::json{{"token", token}, {"ms", 1000 * seconds(last_ - before)}} << '\n',
+                  *path_);
+}
+
 Report::Report(const Flags& flags, const tgraph::Plan& plan, Index steps, Index done)
     : log_path_(flags.log), steps_(steps), first_(done + 1), step_(done) {
   write_plan(flags, plan);

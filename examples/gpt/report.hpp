@@ -21,6 +21,18 @@ std::string random_weights_notice(const Flags& flags);
 /// Writes the file of --plan, if there is one.
 void write_plan(const Flags& flags, const tgraph::Plan& plan);
 
+/// The file of `generate --log`: each token's id and the time since the one before.
+class TokenLog {
+ public:
+  explicit TokenLog(const Flags& flags);
+  void add(i64 token);
+
+ private:
+  std::optional<std::string> path_;
+  std::ofstream file_;
+  std::chrono::steady_clock::time_point last_ = std::chrono::steady_clock::now();
+};
+
 class Report {
  public:
   /// Prints the plan, and starts the clock. A resumed run has `done` some of the steps, and adds to its log.
