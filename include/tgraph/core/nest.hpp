@@ -9,7 +9,9 @@ namespace tgraph::detail {
 
 inline constexpr int max_rank = 8;
 inline constexpr int max_factors = 12;
-inline constexpr int max_operands = 3;
+inline constexpr int max_operands = 6;
+/// Of an elementwise op, a reduction or a product.
+inline constexpr int max_streams = 3;
 
 /// The part of a dimension that is at hand: `size` elements from `offset`, out of `global`.
 struct Range {

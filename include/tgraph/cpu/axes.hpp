@@ -13,7 +13,7 @@ namespace tgraph::detail::cpu::strided {
 /// A position, or a stride, in each tensor of a nest.
 struct Offsets {
   Index out;
-  Index in[max_operands];
+  Index in[max_streams];
 
   friend Offsets operator+(const Offsets& a, const Offsets& b) {
     return {a.out + b.out, {a.in[0] + b.in[0], a.in[1] + b.in[1], a.in[2] + b.in[2]}};

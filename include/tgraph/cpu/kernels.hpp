@@ -1,6 +1,7 @@
 // Which CPU kernel runs which op.
 #pragma once
 
+#include <tgraph/cpu/attention.hpp>
 #include <tgraph/cpu/contract.hpp>
 #include <tgraph/cpu/gather.hpp>
 #include <tgraph/cpu/generate.hpp>
@@ -33,6 +34,8 @@ void run_op(const Call& call) {
     reduce<Out, O::reduction, Arch>(nest, executor);
   } else if constexpr (std::same_as<O, Contract>) {
     contract<Out, Arch>(nest, executor, call.scratch, call.scratch_bytes);
+  } else if constexpr (O::work == Work::paired) {
+    attention<Out, Arch>(attention_of(call, O::sibling), O::is_forward, executor, call.scratch);
   } else if constexpr (std::same_as<O, Dot>) {
     dot<Out, Arch>(nest, executor);
   } else if constexpr (std::same_as<O, Gather>) {
@@ -92,6 +95,11 @@ constexpr InlineVector<Kernel, 2> kernels_of() {
   if constexpr (std::same_as<O, Contract>) {
     kernel.scratch = [](const Call& call, int workers) {
       return contract_scratch<Out, Arch>(call.nest, workers);
+    };
+  }
+  if constexpr (O::work == Work::paired) {
+    kernel.scratch = [](const Call& call, int workers) {
+      return attention_scratch<Out, Arch>(attention_of(call, O::sibling), O::is_forward, workers);
     };
   }
   if constexpr (O::is_exact && std::floating_point<Out>) {

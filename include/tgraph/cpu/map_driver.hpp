@@ -22,7 +22,7 @@ struct Rows {
   Index length;
   void* out;
   Index out_pitch;
-  Input in[max_operands];
+  Input in[max_streams];
 };
 
 struct MapKernel {
@@ -37,13 +37,13 @@ struct MapKernel {
   int inputs;
   MoveTile add;  // for the output's type
   Operand out;
-  Operand in[max_operands];
+  Operand in[max_streams];
 };
 
 /// The kernel for the types in which the nest's tensors are stored.
 template <class Arch>
 MapKernel for_storage(MapKernel kernel, const Nest& nest) {
-  for (int k = 0; k < max_operands; ++k) {
+  for (int k = 0; k < max_streams; ++k) {
     if (is_narrow(nest.stored[k])) kernel.in[k] = {2, converter<Arch>(DType::f32, nest.stored[k]), true};
   }
   const DType to = nest.stored[max_operands];
@@ -150,7 +150,7 @@ class MapDriver {
     const auto usable = [&](Layout layout) {
       return layout.step == 1 && (!joined || (layout.pitch == columns && count >= lanes));
     };
-    alignas(alignment) std::byte buffers[max_operands + 1][buffer_bytes];
+    alignas(alignment) std::byte buffers[max_streams + 1][buffer_bytes];
     Rows job;
     job.count = joined ? 1 : rows;
     job.length = joined ? std::max(count, lanes) : columns;
@@ -173,7 +173,7 @@ class MapDriver {
     }
     const bool direct =
         !nest_.accumulate && !kernel_.out.converts && usable({pitch.out, step.out}) && !rereads(job.length);
-    job.out = direct ? out : buffers[max_operands];
+    job.out = direct ? out : buffers[max_streams];
     job.out_pitch = direct ? pitch.out : columns;
     kernel_.rows(job);
     if (!direct) deliver(out, {pitch.out, step.out}, job.out, {columns, 1}, rows, columns);

@@ -63,7 +63,7 @@ class LawCheck {
     for (const Sample& sample : samples_) inputs.push_back(context.adopt(sample.view, sample.dims));
     const Ref result = subject_(inputs);
     if (result.dtype() != DType::f64) return {};
-    return product(result, 0.5 + uniform_like(result), {});
+    return product(result, 0.5 + uniform_like(result, random_key(context)), {});
   }
 
   /// Central differences.

@@ -65,6 +65,7 @@ enum class Linear : std::uint8_t {
 enum class Work : std::uint8_t {
   stream,    // the sizes of its tensors
   products,  // the product of its factors
+  paired,    // two products, which share all its factors but the last two
   lookup,    // the sizes of its tensors, but for the one that is indexed
 };
 
@@ -101,8 +102,14 @@ struct Op {
   static constexpr bool sparse = false;        // adds into part of a result that starts as zeros
   static constexpr bool neutral_one = false;   // an operand of ones leaves the other unchanged
   static constexpr bool reads_narrow = false;  // its kernel takes operands that are stored in 16 bits
-  static constexpr bool is_exact = false;      // scalars and vectors give the same bits
-  static constexpr bool is_custom = false;     // defined outside the library. Then `custom` is set
+  static constexpr bool drops = false;         // `attrs.index` is a dropout rate, or `none`
+  /// Ops with different numbers here, the same operands and the same kernel run as one call where they are
+  /// neighbours.
+  static constexpr int sibling = none;
+  static constexpr bool is_composite = false;  // then `expand` emits the ops that it equals
+  static constexpr Ref expand(Context& /*context*/, const NodeRecord& /*node*/) { return {}; }
+  static constexpr bool is_exact = false;   // scalars and vectors give the same bits
+  static constexpr bool is_custom = false;  // defined outside the library. Then `custom` is set
   static constexpr const CustomInfo* custom = nullptr;
   static constexpr bool is_constant = false;  // a scalar, given by its attributes
 
@@ -123,14 +130,18 @@ struct OpInfo {
   Work work;
   bool elementwise, sparse, neutral_one, reads_narrow, is_constant, is_custom;
   const CustomInfo* custom;
+  bool drops, is_composite;
+  int sibling;
+  Ref (*expand)(Context&, const NodeRecord&);
   Rule (*rule)(const Graph&, const NodeRecord&);
   Ref (*gradient)(const Backward&);
 };
 
 template <class O>
 inline constexpr OpInfo op_info{
-    O::name,        key_of(O::name), O::role,        O::linear,    O::work,   O::elementwise, O::sparse,
-    O::neutral_one, O::reads_narrow, O::is_constant, O::is_custom, O::custom, &O::rule,       &O::gradient};
+    O::name,   key_of(O::name), O::role,         O::linear,      O::work,      O::elementwise,
+    O::sparse, O::neutral_one,  O::reads_narrow, O::is_constant, O::is_custom, O::custom,
+    O::drops,  O::is_composite, O::sibling,      &O::expand,     &O::rule,     &O::gradient};
 
 /// Whether the node is the view through which a value leaves a `chunked` call.
 constexpr bool ends_region(const NodeRecord& node) {

@@ -15,11 +15,24 @@ enum class Use : std::uint8_t {
   whole,    // cannot be split
 };
 
+/// A position in each operand, and in the result.
+struct Positions {
+  struct Leading {
+    int first = none, second = none, third = none;
+  };
+  int of[max_operands + 1] = {none, none, none, none, none, none, none};
+
+  constexpr Positions() = default;
+  constexpr Positions(Leading in, int out = none)
+      : of{in.first, in.second, in.third, none, none, none, out} {}
+  constexpr int& operator[](int tensor) { return of[tensor]; }
+  constexpr int operator[](int tensor) const { return of[tensor]; }
+};
+
 struct Factor {
   Id dim = none;  // gives the factor its size and offset
   Use use = Use::pass;
-  // Its position in each operand and in the result. Factors that share one are listed leading first.
-  int at[max_operands + 1] = {none, none, none, none};
+  Positions at = {};  // factors that share one are listed leading first
 };
 
 struct Rule {
@@ -52,7 +65,7 @@ constexpr Rule rule_by_name(const Graph& graph, const NodeRecord& node, int tens
   Rule rule;
   for (int p = 0; p < node.shape.size(); ++p) {
     if (tensor == the_result && p == position) continue;
-    rule.factors.push_back({node.shape[p], Use::pass, {none, none, none, p}});
+    rule.factors.push_back({node.shape[p], Use::pass, {{}, p}});
   }
   for (int i = 0; i < node.in.size(); ++i) {
     const Shape& shape = graph[node.in[i]].shape;
@@ -88,7 +101,7 @@ constexpr Rule rule_of_relabelling(const Graph& graph, const NodeRecord& node) {
   Rule rule;
   for (int p = 0; p < node.shape.size(); ++p) {
     const Use use = graph[node.in[0]].shape[p] == node.shape[p] ? Use::pass : Use::whole;
-    rule.factors.push_back({node.shape[p], use, {p, none, none, p}});
+    rule.factors.push_back({node.shape[p], use, {{p}, p}});
   }
   return rule;
 }

@@ -48,6 +48,7 @@ inline void fold(Graph& graph, bool training) {
   Table<Id> replacement(graph.size(), none);
   for (Id id = 0; id < graph.size(); ++id) {
     NodeRecord& node = graph[id];
+    if (node.op->drops && !training) node.attrs.index = none;
     const Id same = same_value_as(graph, node, training);
     if (same == none) continue;
     if (graph[same].shape == node.shape && graph[same].scope == node.scope) replacement[id] = same;

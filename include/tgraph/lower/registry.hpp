@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <span>
+#include <tgraph/core/attention.hpp>
 #include <tgraph/core/device.hpp>
 #include <tgraph/core/executor.hpp>
 #include <tgraph/graph/op.hpp>
@@ -17,16 +18,24 @@ namespace detail {
 struct NamedCall;
 
 struct Call {
-  Nest nest;                   // of a built-in op
-  NamedCall* named = nullptr;  // of a custom op
-  int indexed = none;          // the loop that an index operand selects along
-  double value = 0;            // of a constant
-  std::uint64_t key = 0;       // of the node's random stream in this step
+  Nest nest;                     // of a built-in op
+  NamedCall* named = nullptr;    // of a custom op
+  int indexed = none;            // the loop that an index operand selects along
+  const Nest* siblings[3] = {};  // by their numbers, if they run as one call
+  double value = 0;              // of a constant, or the rate of an op that drops
+  std::uint64_t key = 0;         // of the node's random stream in this step
   Executor* executor = nullptr;
   std::byte* scratch = nullptr;
   Index scratch_bytes = 0;
   void* state = nullptr;
 };
+
+/// The attention that a call asks for, if its op has the number `sibling`.
+inline AttentionProblem attention_of(const Call& call, int sibling) {
+  const Nest* nests[3] = {call.siblings[0], call.siblings[1], call.siblings[2]};
+  nests[std::max(sibling, 0)] = &call.nest;
+  return {nests, sibling == none, call.value};
+}
 
 /// What the types say of a call. Nodes that agree in it share one instantiation.
 struct KernelKey {

@@ -88,8 +88,9 @@ class SinkPlacement {
     const Role role = node.op->role;
     Facts& facts = facts_[id];
     const bool through = is_transparent(node) && goes_into(node, node.in[0]);
-    // A custom kernel only overwrites, and may count on an output that nothing else shares.
-    facts.movable = through || (role == Role::compute && !node.op->is_custom) || role == Role::sum ||
+    // These kernels only overwrite, and count on a result that nothing else shares.
+    const bool needs_own = node.op->is_custom || node.op->is_composite;
+    facts.movable = through || (role == Role::compute && !needs_own) || role == Role::sum ||
                     role == Role::own || role == Role::stack || role == Role::total ||
                     role == Role::exchange || role == Role::share;
     facts.begins = leaves_loop(role) ? spans_.first[node.attrs.loop] : id;

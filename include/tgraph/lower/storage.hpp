@@ -12,6 +12,17 @@ struct Buffer {
   Id last = none;
 };
 
+/// The first of the siblings that run as one call with `id`: itself, if it has none before it.
+inline Id first_sibling(const Graph& graph, Id id) {
+  const NodeRecord& node = graph[id];
+  if (node.op->sibling == none || id == 0) return id;
+  const NodeRecord& before = graph[id - 1];
+  const bool joins = before.op->sibling != none && before.op->sibling < node.op->sibling &&
+                     before.in == node.in && before.attrs == node.attrs && before.scope == node.scope &&
+                     before.mesh == node.mesh;
+  return joins ? first_sibling(graph, id - 1) : id;
+}
+
 class Storage {
  public:
   explicit Storage(const Graph& graph, bool in_place = true)
@@ -63,6 +74,7 @@ class Storage {
       if (is_view(node.op->role)) continue;
       const Id time = leaves_loop(node.op->role) ? node.in[0] : id;
       touch(id, time);
+      if (node.op->sibling != none) touch(id, first_sibling(graph, id));
       for (const Id operand : node.in) touch(operand, time);
     }
     for (const Id result : graph.results) buffers_[homes_[result].buffer].last = graph.size() - 1;

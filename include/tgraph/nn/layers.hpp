@@ -88,13 +88,16 @@ constexpr auto attention(Q q, K k, V v, Value<bool, Ms...> mask, Rate rate = 0,
     // The dimensions that queries and keys share go first, so that each head's scores are one matrix.
     using Own = Without<Queries, typename K::dims>;
     using Scores = decltype(Without<Queries, Own>{} + Own{} + Dims<Feature>{});
-    const auto scaled = q * rsqrt(extent<Feature, T>(q));
-    const auto scores = contract<Feature>(typed<T, Scores>(ref_of(scaled)), k);
-    const auto weights = softmax<Key>(tgraph::where(mask, scores, -std::numeric_limits<T>::infinity()));
-    if constexpr (check_operands<Q, V>() && check_in_operand<Dims<Key>, typename V::dims>() &&
-                  check_attention<Without<Without<typename decltype(weights)::dims, Dims<Key>>, Result>>()) {
-      const Ref kept = ref_of(dropout(weights, rate));
-      return typed<T, Result>(product(kept, ref_of(v), Result::shape(kept.context->graph)));
+    using Others = Without<Without<Union<typename K::dims, Dims<Ms...>>, Dims<Key, Feature>>, Result>;
+    if constexpr (!check_contraction<Dims<Feature>, typename Q::dims, typename K::dims>() ||
+                  !check_operands<Q, K>()) {
+      return stand_in<T, Result>(ref_of(q));
+    } else if constexpr (check_operands<Q, V>() && check_in_operand<Dims<Key>, typename K::dims>() &&
+                         check_in_operand<Dims<Key>, typename V::dims>() && check_attention<Others>() &&
+                         check_element_type<std::floating_point<T>, T>()) {
+      Graph& graph = ref_of(q).context->graph;
+      return typed<T, Result>(attend(ref_of(typed<T, Scores>(ref_of(q))), ref_of(k), ref_of(v), ref_of(mask),
+                                     graph.dim(Key::spec), as_setting(rate), Result::shape(graph)));
     } else {
       return stand_in<T, Result>(ref_of(q));
     }

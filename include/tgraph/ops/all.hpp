@@ -5,6 +5,7 @@
 #include <boost/hana/type.hpp>
 #include <tgraph/graph/value.hpp>
 #include <tgraph/ops/arithmetic.hpp>
+#include <tgraph/ops/attention.hpp>
 #include <tgraph/ops/gather.hpp>
 #include <tgraph/ops/leaves.hpp>
 #include <tgraph/ops/logic.hpp>
@@ -22,6 +23,7 @@ inline constexpr auto computed_ops =
     boost::hana::tuple_t<Constant, Iota, Key, Mix, Uniform, Add, Sub, Mul, Div, Neg, Contract, Dot, SumOver,
                          MaxOver, MinOver, Less, LessEqual, Greater, GreaterEqual, Equal, NotEqual, And, Or,
                          Not, Select, Cast, Exp, Log, Tanh, Sigmoid, Erf, Sqrt, Rsqrt, Relu, Maximum, Minimum,
-                         GeluTanh, GeluTanhSlope, Merge, Pad, Gather, Scatter>;
+                         GeluTanh, GeluTanhSlope, Merge, Pad, Gather, Scatter, Attention, AttentionOfQueries,
+                         AttentionOfKeys, AttentionOfValues>;
 
 }  // namespace tgraph::detail

@@ -38,31 +38,43 @@ struct Choice : Op {
   static constexpr Role role = Role::choice;
 };
 
-/// Values in [0, 1), of the type and shape of `like`.
-constexpr Ref uniform_like(Ref like) {
-  Context& context = *like.context;
+/// Of a new stream, in the current pass of each scan.
+constexpr Ref random_key(Context& context) {
   Ref key = emit_leaf<Key>(context, DType::i64, {}, {.index = context.streams++});
   for (Id scan = context.scope; scan != top_scope; scan = context.graph.scopes[scan].parent) {
     key = map<Mix>(key, each(emit_leaf<Iota>(context, DType::i64, {context.graph.scopes[scan].dim}), scan));
   }
-  return context.emit<Uniform>(like.dtype(), like.shape(), {key.id});
+  return key;
 }
 
-constexpr Ref drop(Ref x, Setting rate) {
-  Context& context = *x.context;
+/// Values in [0, 1), of the type and shape of `like`.
+constexpr Ref uniform_like(Ref like, Ref key) {
+  return like.context->emit<Uniform>(like.dtype(), like.shape(), {key.id});
+}
+
+constexpr int rate_index(Graph& graph, Setting rate) {
   if (!(rate.value >= 0 && rate.value < 1)) {
     fail("tgraph::dropout: the rate is ", rate.value, "; it must be at least 0 and below 1.");
   }
-  const int setting = setting_index(context.graph, rate);
-  context.graph.settings[setting].is_rate = true;
-  if (context.eager) return x;
+  const int setting = setting_index(graph, rate);
+  graph.settings[setting].is_rate = true;
+  return setting;
+}
+
+constexpr Ref drop_with(Ref x, int setting, Ref key) {
+  Context& context = *x.context;
   const Ref chance = emit_leaf<Constant>(context, x.dtype(), {}, {.index = setting});
   const Ref one = number(x, 1);
   const Ref scale = one / (one - chance);
-  const Ref dropped = map<Less>(uniform_like(x), chance);
+  const Ref dropped = map<Less>(uniform_like(x, key), chance);
   const Ref mask = choose(dropped, number(x, 0), scale);
   // Bind folds a product with one away, here and in the gradient, so dropout that is off costs nothing.
   return x * context.emit<Choice>(x.dtype(), x.shape(), {one.id, mask.id}, {.index = setting});
+}
+
+constexpr Ref drop(Ref x, Setting rate) {
+  const int setting = rate_index(x.context->graph, rate);
+  return x.context->eager ? x : drop_with(x, setting, random_key(*x.context));
 }
 
 }  // namespace detail

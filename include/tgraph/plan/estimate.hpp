@@ -111,9 +111,15 @@ class Lowered {
       }
     }
     for (const auto& [id, rule] : heavy_) {
-      if (graph_[id].op->work != Work::products) continue;
+      const Work work = graph_[id].op->work;
+      if (work != Work::products && work != Work::paired) continue;
       double products = 1;
-      for (const Factor& factor : rule.factors) products *= static_cast<double>(ranges_[factor.dim].size);
+      double last_two = 0;
+      for (int f = 0; f < rule.factors.size(); ++f) {
+        const auto size = static_cast<double>(ranges_[rule.factors[f].dim].size);
+        work == Work::paired&& f + 2 >= rule.factors.size() ? last_two += size : products *= size;
+      }
+      if (work == Work::paired) products *= last_two;
       in_scope[graph_[id].scope] += per_product * products;
     }
     double total = 0;
@@ -169,10 +175,12 @@ class Lowered {
 };
 
 /// The base of a percentage budget: the peak with no chunks, no writing in place and no scratch.
-inline Index unchunked_bytes(const Lowered& plain) {
-  const Storage storage(plain.graph(), false);
-  return std::ranges::max(
-      live_bytes(buffer_blocks(plain.graph(), storage, plain.ranges()), plain.graph().size()));
+inline Index unchunked_bytes(const Graph& graph, const Target& target) {
+  GlobalSizes sizes = target.sizes;
+  sizes.extend(graph);
+  Ranges ranges;
+  ranges.reset(graph, sizes, target.mesh);
+  return std::ranges::max(live_bytes(buffer_blocks(graph, Storage(graph, false), ranges), graph.size()));
 }
 
 }  // namespace tgraph::detail

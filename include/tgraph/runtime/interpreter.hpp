@@ -219,6 +219,7 @@ class Interpreter {
     call.scratch = arena_.data() + step.scratch.offset;
     call.scratch_bytes = step.scratch.bytes;
     if (node.op->is_custom) return compute_custom(id, call);
+    if (node.op->sibling != none) return compute_siblings(id, call);
     const RawView out = view_of(id);
     if (node.op->sparse && !std::exchange(call.nest.accumulate, true))
       cpu::fill_view(out, 0, around_.executor);
@@ -226,6 +227,19 @@ class Interpreter {
         call, graph_, ranges_, node, step.rule, [this](Id of) { return view_of(of); },
         at_window(out, graph_, ranges_, node));
     run_kernel(step.kernels.choose(call), call, states_, {id, 0});
+  }
+
+  [[gnu::noinline]] void compute_siblings(Id first, const Call& common) {
+    if (first_sibling(graph_, first) != first) return;
+    Call calls[] = {common, common, common};
+    for (Id id = first; id < graph_.size() && first_sibling(graph_, id) == first; ++id) {
+      Call& call = calls[id - first];
+      describe_call(
+          call, graph_, ranges_, graph_[id], steps_[id].rule, [this](Id of) { return view_of(of); },
+          view_of(id));
+      calls[0].siblings[graph_[id].op->sibling] = &call.nest;
+    }
+    run_kernel(steps_[first].kernels.choose(calls[0]), calls[0], states_, {first, 0});
   }
 
   [[gnu::noinline]] void compute_custom(Id id, Call& call) {

@@ -42,6 +42,7 @@ void describe_call(Call& call, const Graph& graph, const Ranges& ranges, const N
   fill_loops(call.nest, rule, ranges, strides);
   call.indexed = rule.indexed;
   call.key = random_bits(call.key, static_cast<std::uint64_t>(node.attrs.index));
+  if (node.op->drops && node.attrs.index != none) call.value = graph.settings[node.attrs.index].value;
   if (node.op->is_constant) {
     call.value = node.attrs.axis != none    ? static_cast<double>(ranges.mesh().size[node.attrs.axis])
                  : node.attrs.dim != none   ? static_cast<double>(ranges[node.attrs.dim].global)

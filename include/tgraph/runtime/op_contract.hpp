@@ -166,7 +166,7 @@ struct OpContract<O, std::tuple<Ins...>, boost::hana::tuple<Ks...>> {
     return std::same_as<typename O::output, SizedByKernel<Ds...>>;
   }(typename O::output::dims{});
   /// Whether it can be a node of a graph.
-  static constexpr bool is_node = has_output && !kernel_sizes && sizeof...(Ins) <= max_operands &&
+  static constexpr bool is_node = has_output && !kernel_sizes && sizeof...(Ins) <= max_streams &&
                                   ((!Ins::info.is_mutable && !Ins::info.is_variadic) && ...);
   using Declared = decltype((std::conditional_t<kernel_sizes, Dims<>, typename O::output::dims>{} + ... +
                              typename Ins::dims{}));

@@ -3,6 +3,7 @@
 
 #include <tgraph/lower/fold.hpp>
 #include <tgraph/lower/precision.hpp>
+#include <tgraph/lower/unfuse.hpp>
 #include <tgraph/optim/zero.hpp>
 #include <tgraph/runtime/training_state.hpp>
 #include <tgraph/runtime/weights.hpp>
@@ -52,18 +53,27 @@ class Preparation {
       : target_(std::move(target)) {
     const bool trains = rules != nullptr;
     apply_settings(graph, options.settings);
-    if (trains) assign_rules(graph, *rules, options.frozen);
     const Contents weights = weight_contents(graph, storage);
     GlobalSizes& sizes = target_.sizes;
-    place_for_launch(graph, sizes, topology, options);
-    for (Id dim = 0; dim < graph.dims.size(); ++dim) sizes.require(graph, dim);
-    graph = distributed(graph, topology.idle_axes(), options.fuse_optimizer);
-    sizes.extend(graph);
-    fold(graph, trains);
-    narrow_storage(graph, storage);
+    const GlobalSizes fixed = sizes;
+    const auto for_ranks = [&](Graph recorded) {
+      if (trains) assign_rules(recorded, *rules, options.frozen);
+      sizes = fixed;
+      place_for_launch(recorded, sizes, topology, options);
+      for (Id dim = 0; dim < recorded.dims.size(); ++dim) sizes.require(recorded, dim);
+      Graph made = distributed(recorded, topology.idle_axes(), options.fuse_optimizer);
+      sizes.extend(made);
+      fold(made, trains);
+      narrow_storage(made, storage);
+      return made;
+    };
+    Index unchunked =
+        has_composites(graph) ? unchunked_bytes(for_ranks(unfused(graph, trains)), target_) : none;
+    graph = for_ranks(std::move(graph));
+    if (unchunked == none) unchunked = unchunked_bytes(graph, target_);
     const Lowered plain(graph, target_);
     check_local_reshapes(graph, plain.ranges(), topology);
-    const Index unchunked = unchunked_bytes(plain);
+
     std::optional<Lowered> by_hand;
     if (!graph.regions.empty()) {
       apply_forced_regions(graph, sizes);

@@ -145,7 +145,8 @@ class Propagation {
     const NodeRecord node = graph_[id];
     const bool stated = node.op->role == Role::annotation && node.attrs.to != none;
     Dist result{node.mesh};
-    Dist wanted[max_operands] = {result, result, result};
+    Dist wanted[max_operands];
+    for (int i = 0; i < node.in.size(); ++i) wanted[i] = result;
     for (int axis = 0; axis < graph_.axes.size(); ++axis) {
       const unsigned shares = passing_shares(id, axis);
       result.sharded[axis] = position(id, axis);

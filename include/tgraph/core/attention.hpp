@@ -1,0 +1,91 @@
+// The nest of an attention op, as its kernels read it on any device.
+#pragma once
+
+#include <tgraph/core/nest.hpp>
+#include <tgraph/core/random.hpp>
+
+namespace tgraph::detail {
+
+/// One tensor of an attention call. Strides are in elements.
+struct AttentionTensor {
+  void* data = nullptr;  // null if the call lacks it
+  DType stored = DType::f32;
+  Index batch[max_rank] = {};
+  Index row = 0;     // along the queries or the keys
+  Index column = 0;  // along the features or the values; of the mask, along the keys
+};
+
+struct AttentionProblem {
+  int batch_rank = 0;
+  Range batch[max_rank], queries;
+  Index items = 1, keys = 0, features = 0, values = 0;
+  AttentionTensor q, k, v, mask, grad;
+  AttentionTensor results[3];  // the output; or the gradients of q, k and v
+  const i64* key = nullptr;
+  double rate = 0;
+
+  /// Each result has a nest of its own, null if it is not wanted. The forward pass has only the first.
+  AttentionProblem(const Nest* const (&nests)[3], bool is_forward, double dropout) : rate(dropout) {
+    const Nest& nest = *(nests[0] != nullptr ? nests[0] : nests[1] != nullptr ? nests[1] : nests[2]);
+    batch_rank = nest.loops.size() - 4;
+    for (int f = 0; f < batch_rank; ++f) items *= (batch[f] = nest.loops[f].range).size;
+    enum Along : std::uint8_t { query, key_, feature, value };
+    queries = nest.loops[batch_rank + query].range;
+    keys = nest.loops[batch_rank + key_].range.size;
+    features = nest.loops[batch_rank + feature].range.size;
+    values = nest.loops[batch_rank + value].range.size;
+    const auto read = [&](const Nest& from, int tensor, int row, int column) {
+      const auto stride = [&](int f) {
+        return tensor == max_operands ? from.loops[f].out : from.loops[f].in[tensor];
+      };
+      AttentionTensor found{tensor == max_operands ? from.out : const_cast<void*>(from.in[tensor]),
+                            from.stored[tensor]};
+      for (int f = 0; f < batch_rank; ++f) found.batch[f] = stride(f);
+      found.row = stride(batch_rank + row);
+      found.column = stride(batch_rank + column);
+      return found;
+    };
+    q = read(nest, 0, query, feature);
+    k = read(nest, 1, key_, feature);
+    v = read(nest, 2, key_, value);
+    mask = read(nest, 3, query, key_);
+    mask.stored = DType::boolean;
+    key = static_cast<const i64*>(nest.in[4]);
+    if (!is_forward) grad = read(nest, 5, query, value);
+    for (int r = 0; r < 3; ++r) {
+      if (nests[r] != nullptr)
+        results[r] =
+            read(*nests[r], max_operands, r == 0 ? query : key_, is_forward || r == 2 ? value : feature);
+    }
+  }
+
+  /// In elements, to the tensor's part for one index of all the batch dimensions.
+  [[nodiscard]] constexpr Index offset(const AttentionTensor& tensor, Index item) const {
+    Index at = 0;
+    for (int f = batch_rank - 1; f >= 0; item /= batch[f--].size)
+      at += item % batch[f].size * tensor.batch[f];
+    return at;
+  }
+
+  /// The global row-major index of the item's first score, by which dropout draws.
+  [[nodiscard]] constexpr Index first_score(Index item) const {
+    Index at = queries.offset * keys;
+    Index stride = queries.global * keys;
+    for (int f = batch_rank - 1; f >= 0; item /= batch[f--].size) {
+      at += (batch[f].offset + item % batch[f].size) * stride;
+      stride *= batch[f].global;
+    }
+    return at;
+  }
+
+  /// What dropout multiplies a weight by.
+  template <class T>
+  [[nodiscard]] constexpr T kept(Index score) const {
+    const T chance = static_cast<T>(rate);
+    return T{random_unit(static_cast<std::uint64_t>(*key), static_cast<std::uint64_t>(score))} < chance
+               ? T{0}
+               : 1 / (1 - chance);
+  }
+};
+
+}  // namespace tgraph::detail

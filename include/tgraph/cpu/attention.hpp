@@ -1,0 +1,287 @@
+// Attention for a block of queries at a time, with a query in each lane. Scores are held transposed, so the
+// softmax needs no sum across lanes, and the weights are at once the right operand of the next product. Keys
+// that no query of the block sees are skipped.
+#pragma once
+
+#include <atomic>
+#include <cmath>
+#include <tgraph/core/attention.hpp>
+#include <tgraph/core/executor.hpp>
+#include <tgraph/cpu/convert.hpp>
+#include <tgraph/cpu/small_product.hpp>
+#include <tgraph/ops/math.hpp>
+
+namespace tgraph::detail::cpu {
+
+template <class T, class Arch>
+class AttentionWorker {
+  using Vector = xsimd::batch<T, Arch>;
+  using Product = SmallProduct<T, Arch>;
+  static constexpr Index lanes = Vector::size;
+  static constexpr T infinity = std::numeric_limits<T>::infinity();
+
+ public:
+  static constexpr Index block = 2 * Product::width;
+
+  static Index scratch_bytes(const AttentionProblem& problem, bool is_forward) {
+    return round_up(AttentionWorker(problem, is_forward, nullptr).used_ * Index{sizeof(T)}, alignment);
+  }
+
+  AttentionWorker(const AttentionProblem& problem, bool is_forward, std::byte* scratch)
+      : p_(problem),
+        features_(round_up(problem.features, Product::width)),
+        values_(round_up(problem.values, Product::width)),
+        scale_(1 / std::sqrt(static_cast<T>(problem.features))) {
+    const auto take = [&](Index count, bool needed = true) {
+      const Index at = std::exchange(used_, used_ + (needed ? count : 0));
+      return scratch == nullptr ? nullptr : reinterpret_cast<T*>(scratch) + at;
+    };
+    k_ = take(p_.keys * features_);
+    v_ = take(p_.keys * values_);
+    weights_ = take(p_.keys * block);
+    lanes_ = take(std::max(features_, values_) * block);
+    dk_ = take(p_.keys * features_, !is_forward);
+    dv_ = take(p_.keys * values_, !is_forward);
+    slopes_ = take(p_.keys * block, !is_forward);
+    rows_ = take(std::max(features_, values_) * block, !is_forward);
+  }
+
+  void forward(Index item, Index first_query, Index end_query) {
+    start(item);
+    for (first_ = first_query; first_ < end_query; first_ += block) {
+      weigh();
+      if (p_.rate > 0) drop(weights_);
+      Product::multiply({v_ + low_ * values_, 1, values_}, weights_, lanes_, p_.values, block, high_ - low_,
+                        false);
+      store_lanes(p_.results[0], p_.values, inverse_);
+    }
+  }
+
+  void backward(Index item) {
+    start(item);
+    const auto& [dq, dk, dv] = p_.results;
+    std::fill(dk_, dv_ + p_.keys * values_, T{0});
+    T scales[block];
+    std::fill_n(scales, block, scale_);
+    for (first_ = 0; first_ < p_.queries.size; first_ += block) {
+      weigh();
+      const Index seen = high_ - low_;
+      load_lanes(p_.grad, p_.values);
+      Product::multiply({v_ + low_ * values_, values_, 1}, lanes_, slopes_, seen, block, p_.values, false);
+      if (p_.rate > 0) drop(slopes_);
+      through_softmax();
+      if (dq.data != nullptr) {
+        Product::multiply({k_ + low_ * features_, 1, features_}, slopes_, lanes_, p_.features, block, seen,
+                          false);
+        store_lanes(dq, p_.features, scales);
+      }
+      if (dk.data != nullptr) {
+        load_rows(rows_, features_, p_.q, first_, count(), p_.features);
+        Product::multiply({slopes_, block, 1}, rows_, dk_ + low_ * features_, seen, features_, count(), true);
+      }
+      if (dv.data == nullptr) continue;
+      if (p_.rate > 0) drop(weights_);
+      load_rows(rows_, values_, p_.grad, first_, count(), p_.values);
+      Product::multiply({weights_, block, 1}, rows_, dv_ + low_ * values_, seen, values_, count(), true);
+    }
+    for (Index i = 0; i < p_.keys * features_; i += lanes)
+      (Vector::load_aligned(dk_ + i) * scale_).store_aligned(dk_ + i);
+    if (dk.data != nullptr)
+      Mover::tile(at(dk, 0), {dk.row, dk.column}, dk_, {features_, 1}, p_.keys, p_.features);
+    if (dv.data != nullptr)
+      Mover::tile(at(dv, 0), {dv.row, dv.column}, dv_, {values_, 1}, p_.keys, p_.values);
+  }
+
+ private:
+  using Mover = strided::Mover<T, Arch, false>;
+
+  [[nodiscard]] Index count() const { return std::min(block, p_.queries.size - first_); }
+
+  [[nodiscard]] std::byte* at(const AttentionTensor& tensor, Index row) const {
+    return static_cast<std::byte*>(tensor.data) +
+           (p_.offset(tensor, item_) + row * tensor.row) * size_of(tensor.stored);
+  }
+
+  static strided::MoveTile reader(const AttentionTensor& tensor) {
+    return is_narrow(tensor.stored) ? strided::converter<Arch>(DType::f32, tensor.stored) : Mover::tile;
+  }
+
+  /// With zeros up to the pitch.
+  void load_rows(T* to, Index pitch, const AttentionTensor& tensor, Index first, Index rows,
+                 Index columns) const {
+    if (columns < pitch) std::fill_n(to, rows * pitch, T{0});
+    reader(tensor)(to, {pitch, 1}, at(tensor, first), {tensor.row, tensor.column}, rows, columns);
+  }
+
+  /// The block's rows of a tensor, transposed.
+  void load_lanes(const AttentionTensor& tensor, Index columns) const {
+    if (count() < block) std::fill_n(lanes_, columns * block, T{0});
+    reader(tensor)(lanes_, {block, 1}, at(tensor, first_), {tensor.column, tensor.row}, columns, count());
+  }
+
+  void store_lanes(const AttentionTensor& tensor, Index columns, const T* factors) const {
+    for (Index i = 0; i < columns * block; i += lanes)
+      (Vector::load_aligned(lanes_ + i) * Vector::load_unaligned(factors + i % block))
+          .store_aligned(lanes_ + i);
+    Mover::tile(at(tensor, first_), {tensor.row, tensor.column}, lanes_, {1, block}, count(), columns);
+  }
+
+  void start(Index item) {
+    if (std::exchange(item_, item) == item) return;
+    load_rows(k_, features_, p_.k, 0, p_.keys, p_.features);
+    load_rows(v_, values_, p_.v, 0, p_.keys, p_.values);
+  }
+
+  /// Finds the keys from the first that a query sees to the last, and for each query, a run that it surely
+  /// sees.
+  void find_keys() {
+    low_ = p_.keys;
+    high_ = 0;
+    for (Index i = 0; i < count(); ++i) {
+      const auto* row = reinterpret_cast<const char*>(at(p_.mask, first_ + i));
+      Seen& seen = seen_[i] = {0, p_.mask.column == 0 && *row != 0 ? p_.keys : 0, p_.mask.column == 0};
+      if (p_.mask.column == 1) {
+        const std::string_view bytes(row, static_cast<std::size_t>(p_.keys));
+        const auto find = [&](char value, Index from) {
+          return static_cast<Index>(
+              std::min(bytes.find(value, static_cast<std::size_t>(from)), bytes.size()));
+        };
+        seen.first = find(1, 0);
+        seen.end = find(0, seen.first);
+        seen.is_all = find(1, seen.end) == p_.keys;
+      }
+      if (seen.first == seen.end && seen.is_all) continue;
+      low_ = std::min(low_, seen.first);
+      high_ = std::max(high_, seen.is_all ? seen.end : p_.keys);
+    }
+    low_ = std::min(low_, high_);
+  }
+
+  void apply_mask() {
+    for (Index i = 0; i < count(); ++i) {
+      const Seen& seen = seen_[i];
+      const auto* row = reinterpret_cast<const char*>(at(p_.mask, first_ + i));
+      for (Index key = low_; key < std::min(seen.first, high_); ++key)
+        weights_[(key - low_) * block + i] = -infinity;
+      for (Index key = std::max(seen.end, low_); key < high_; ++key) {
+        if (seen.is_all || row[key * p_.mask.column] == 0) weights_[(key - low_) * block + i] = -infinity;
+      }
+    }
+  }
+
+  /// Leaves the exponentials of the block's scores in `weights_`, and one over their sums in `inverse_`.
+  [[gnu::flatten]] void weigh() {
+    constexpr Index vectors = block / lanes;
+    find_keys();
+    load_lanes(p_.q, p_.features);
+    for (Index i = 0; i < p_.features * block; i += lanes)
+      (Vector::load_aligned(lanes_ + i) * scale_).store_aligned(lanes_ + i);
+    Product::multiply({k_ + low_ * features_, features_, 1}, lanes_, weights_, high_ - low_, block,
+                      p_.features, false);
+    apply_mask();
+    T* const end = weights_ + (high_ - low_) * block;
+    Vector top[vectors], total[vectors];
+    std::fill_n(top, vectors, Vector(-infinity));
+    std::fill_n(total, vectors, Vector(T{0}));
+    for (const T* row = weights_; row != end; row += block) {
+#pragma GCC unroll 4
+      for (Index j = 0; j < vectors; ++j) top[j] = xsimd::max(top[j], Vector::load_aligned(row + j * lanes));
+    }
+    for (T* row = weights_; row != end; row += block) {
+#pragma GCC unroll 4
+      for (Index j = 0; j < vectors; ++j) {
+        const Vector power = Exp::apply<T>(Vector::load_aligned(row + j * lanes) - top[j]);
+        power.store_aligned(row + j * lanes);
+        total[j] += power;
+      }
+    }
+    for (Index j = 0; j < vectors; ++j) (T{1} / total[j]).store_unaligned(inverse_ + j * lanes);
+  }
+
+  void drop(T* scores) const {
+    const Index first = p_.first_score(item_) + first_ * p_.keys;
+    for (Index key = low_; key < high_; ++key, scores += block) {
+      for (Index i = 0; i < block; ++i) scores[i] *= p_.kept<T>(first + i * p_.keys + key);
+    }
+  }
+
+  /// Normalizes the weights, and turns their gradient into that of the scores.
+  void through_softmax() const {
+    constexpr Index vectors = block / lanes;
+    const Index end = (high_ - low_) * block;
+    Vector inverse[vectors], mean[vectors];
+    for (Index j = 0; j < vectors; ++j) {
+      inverse[j] = Vector::load_unaligned(inverse_ + j * lanes);
+      mean[j] = Vector(T{0});
+    }
+    for (Index row = 0; row < end; row += block) {
+#pragma GCC unroll 4
+      for (Index j = 0; j < vectors; ++j)
+        mean[j] = xsimd::fma(Vector::load_aligned(weights_ + row + j * lanes),
+                             Vector::load_aligned(slopes_ + row + j * lanes), mean[j]);
+    }
+    for (Index row = 0; row < end; row += block) {
+#pragma GCC unroll 4
+      for (Index j = 0; j < vectors; ++j) {
+        const Index i = row + j * lanes;
+        const Vector weight = Vector::load_aligned(weights_ + i) * inverse[j];
+        weight.store_aligned(weights_ + i);
+        (weight * (Vector::load_aligned(slopes_ + i) - mean[j] * inverse[j])).store_aligned(slopes_ + i);
+      }
+    }
+  }
+
+  struct Seen {
+    Index first, end;
+    bool is_all;  // it sees no key after these
+  };
+
+  const AttentionProblem& p_;
+  Index features_, values_;  // in whole tiles
+  T scale_;
+  Index used_ = 0;
+  T *k_, *v_, *dk_, *dv_;  // of the item, dense
+  T *weights_, *slopes_;   // [key - low, query]
+  T *lanes_, *rows_;       // [column, query] and [query, column]
+  Index item_ = -1, first_ = 0, low_ = 0, high_ = 0;
+  Seen seen_[block];
+  T inverse_[block];
+};
+
+/// The forward pass also divides the queries of an item.
+inline Index attention_parts(const AttentionProblem& problem, bool is_forward, Index block) {
+  return is_forward ? ceil_div(problem.queries.size, 8 * block) : 1;
+}
+
+template <class T, class Arch = xsimd::default_arch>
+Index attention_scratch(const AttentionProblem& problem, bool is_forward, int workers) {
+  using Worker = AttentionWorker<T, Arch>;
+  return Worker::scratch_bytes(problem, is_forward) *
+         std::min<Index>(workers, problem.items * attention_parts(problem, is_forward, Worker::block));
+}
+
+/// Overwrites its results. No bit of them depends on the number of workers.
+template <class T, class Arch = xsimd::default_arch>
+void attention(const AttentionProblem& problem, bool is_forward, Executor& executor, std::byte* scratch) {
+  using Worker = AttentionWorker<T, Arch>;
+  constexpr Index least_work = 1 << 17;
+  const Index parts = attention_parts(problem, is_forward, Worker::block);
+  const Index tasks = problem.items * parts;
+  const Index work =
+      problem.items * problem.queries.size * problem.keys * (problem.features + problem.values);
+  const Index workers = std::min({Index{executor.workers()}, tasks, 1 + work / least_work});
+  const Index share = Worker::scratch_bytes(problem, is_forward);
+  alignas(alignment) std::atomic<Index> drawn = 0;
+  executor.for_each(workers, [&](Index number, int) {
+    Worker worker(problem, is_forward, scratch + number * share);
+    for (Index task; (task = drawn.fetch_add(1, std::memory_order_relaxed)) < tasks;) {
+      // Under a causal mask the last queries take longest, so they go first.
+      const Index first = (parts - 1 - task % parts) * 8 * Worker::block;
+      is_forward
+          ? worker.forward(task / parts, first, std::min(first + 8 * Worker::block, problem.queries.size))
+          : worker.backward(task);
+    }
+  });
+}
+
+}  // namespace tgraph::detail::cpu

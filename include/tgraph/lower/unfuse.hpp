@@ -1,0 +1,37 @@
+// Writes a recorded graph's composite ops out. The result gives a percentage budget its base, which fused
+// kernels therefore do not move.
+#pragma once
+
+#include <tgraph/optim/fuse.hpp>
+
+namespace tgraph::detail {
+
+inline bool has_composites(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const NodeRecord& node) { return node.op->is_composite; });
+}
+
+inline Graph unfused(Graph recorded, bool trains) {
+  Context context{std::move(recorded)};
+  Graph& graph = context.graph;
+  if (trains) {
+    graph.results = Table<Id>(1, graph.results[0]);
+    for (NodeRecord& node : graph.nodes) node.op = node.op->role == Role::update ? &op_info<Own> : node.op;
+    tidy(graph);
+  }
+  Table<Id> replacement(graph.size(), none);
+  for (Id id = 0; id < replacement.size(); ++id) {
+    const NodeRecord node = graph[id];
+    if (!node.op->is_composite) continue;
+    const InScope inside(context, node.scope);
+    context.site = node.site;
+    replacement[id] = node.op->expand(context, node).id;
+  }
+  redirect(graph, replacement);
+  tidy(graph);
+  context.site = {};
+  if (trains) add_training(context);
+  tidy(graph);
+  return std::move(graph);
+}
+
+}  // namespace tgraph::detail
