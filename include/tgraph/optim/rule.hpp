@@ -26,12 +26,12 @@ constexpr auto state_names(const auto&... names) {
 /// `update(weight, gradient, state)` changes `weight` and `state[i]`. They are `T`s or batches of `T`, so it
 /// calls `math::` functions and does not branch on them.
 template <class Rule>
-concept UpdateRule = std::copyable<Rule> && requires(Rule rule, Index step, f32& single, f64& wide) {
+concept UpdateRule = requires(Rule rule, Index step, f32& single, f64& wide) {
   { rule.lr } -> std::same_as<double&>;
   std::span<const std::string_view>(Rule::state);
   rule.template at_step<f32>(step, true)(single, f32{}, &single);
   rule.template at_step<f64>(step, true)(wide, f64{}, &wide);
-};
+} && std::copyable<Rule>;  // last: for a type that rules convert to, it asks about this very concept
 
 /// A rule with a rate for each tensor. Its update leaves the weight alone and returns a direction, and the
 /// weight moves against that by `rate(norm of the tensor, norm of its direction)`.
