@@ -86,10 +86,8 @@ class Narrowing {
       return false;
     if (saves(id)) return true;
     if (node.op->role != Role::compute || !node.op->elementwise) return false;
-    for (Id user = id + 1; user < graph_.size() && node.scope != top_scope; ++user) {
-      if (saves(user) && facts_[graph_[user].in[0]].owner == id) return true;
-    }
-    return facts.is_multiplied || facts.is_kept;
+    // A scan keeps a copy in a stack, so the forward pass can go on from the value with all its bits.
+    return facts.is_multiplied || (facts.is_kept && node.scope == top_scope);
   }
 
   void widen_weights_for(Id id) {
