@@ -105,7 +105,7 @@ class ZeroPlacement {
   }
 
   /// A stacked gradient is scattered inside its scan, so only one layer of it is ever whole.
-  Id scattered(Id id, const Dist& dist, int layers, int entered = 0) {
+  Id scattered(Id id, Dist dist, int layers, int entered = 0) {
     NodeRecord node = graph_[id];
     const bool stacks = node.op->role == Role::stack;
     const bool adds = node.op->role == Role::sum && graph_[node.in[0]].shape == graph_[node.in[1]].shape;
