@@ -57,8 +57,9 @@ class CheckpointWriter {
       for_each_state(bound, i, [&](const std::string& state, const HeldPiece& piece) { add(state, piece); });
     }
     // Widest first, so that each tensor is aligned in a mapping.
-    std::ranges::stable_sort(tensors_, std::greater{},
-                             [](const Stored& tensor) { return size_of(tensor.entry.dtype); });
+    std::ranges::sort(tensors_, {}, [](const Stored& tensor) {
+      return std::pair(-size_of(tensor.entry.dtype), std::string_view(tensor.entry.name));
+    });
   }
 
   void save(const std::filesystem::path& folder, const Notes& notes) {
