@@ -65,6 +65,7 @@ struct Twins {
 template <class Half>
 bool ignores_storage(Nest nest, int inputs, bool writes_narrow, Random& random, const auto& kernel) {
   std::vector<Twins<Half>> in;
+  in.reserve(max_operands);
   for (int k = 0; k < inputs; ++k) in.emplace_back(nest, k, random, writes_narrow ? 100 : 4);
   Twins<Half> expected(nest, output, random, 4);
   Twins<Half> actual = expected;

@@ -29,6 +29,7 @@ struct Saved {
 
   /// The error of loading `content` into `run`.
   std::string refusal(const std::string& content, Run& run) const {
+    std::filesystem::remove(folder / file_name);  // some file systems flush a file that is overwritten
     folder.write(file_name, content);
     return error_of([&] { tg::load_checkpoint(folder.path(), run.trainer); });
   }
