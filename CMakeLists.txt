@@ -40,6 +40,8 @@ if(MPI_CXX_FOUND)
   target_compile_definitions(tgraph_mpi INTERFACE TGRAPH_WITH_MPI)
 endif()
 
+include(cmake/Cuda.cmake)
+
 if(PROJECT_IS_TOP_LEVEL)
   enable_testing()
   add_subdirectory(examples)

@@ -35,8 +35,19 @@ set_target_properties(gpt_support PROPERTIES UNITY_BUILD ${TGRAPH_UNITY} UNITY_B
 set_source_files_properties(${json_sources} PROPERTIES UNITY_GROUP json)
 target_compile_options(gpt_support PRIVATE $<$<CONFIG:Release>:-O2>)
 
-tgraph_program(gpt SOURCES gpt/commands.cpp gpt/flags.cpp gpt/main.cpp
-  LINK gpt_support CLI11::CLI11 $<TARGET_NAME_IF_EXISTS:tgraph::mpi>)
+tgraph_program(gpt SOURCES gpt/commands.cpp gpt/flags.cpp gpt/gpu.cpp gpt/main.cpp
+  LINK gpt_support CLI11::CLI11 ${CMAKE_DL_LIBS} $<TARGET_NAME_IF_EXISTS:tgraph::mpi>)
+set_target_properties(gpt PROPERTIES BUILD_RPATH $ORIGIN)
+
+if(TARGET tgraph::cuda)
+  add_library(example_gpus STATIC cuda/gpus.cu)
+  target_include_directories(example_gpus PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(example_gpus PUBLIC tgraph::cuda)
+  set_target_properties(example_gpus PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  add_library(gpt_cuda MODULE cuda/gpt_module.cpp)
+  target_link_libraries(gpt_cuda PRIVATE example_gpus tgraph_own
+    $<TARGET_NAME_IF_EXISTS:tgraph::mpi> $<TARGET_NAME_IF_EXISTS:tgraph::nccl>)
+endif()
 
 tgraph_program(evoformer SOURCES evoformer/main.cpp evoformer/report.cpp evoformer/run.cpp
   LINK examples_common CLI11::CLI11)

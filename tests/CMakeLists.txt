@@ -52,6 +52,13 @@ if(TARGET custom_op)
   add_test(NAME custom_op_example COMMAND custom_op)
 endif()
 
+# In a folder of its own, which a test puts on gpt's LD_LIBRARY_PATH.
+add_library(simulated_module MODULE support/simulated_module.cpp)
+target_link_libraries(simulated_module PRIVATE tgraph_own)
+target_include_directories(simulated_module PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+target_compile_options(simulated_module PRIVATE $<$<CONFIG:Release>:-O1>)
+set_target_properties(simulated_module PROPERTIES OUTPUT_NAME gpt_cuda LIBRARY_OUTPUT_DIRECTORY simulated)
+
 add_test(NAME layering
   COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_layering.py ${PROJECT_SOURCE_DIR}/include)
 

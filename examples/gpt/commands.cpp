@@ -7,6 +7,7 @@
 
 #include "data.hpp"
 #include "decoding.hpp"
+#include "gpu.hpp"
 #include "report.hpp"
 #include "tokenizer.hpp"
 #include "training.hpp"
@@ -79,9 +80,17 @@ struct Run {
 void run_on_mesh(const Flags& flags, tg::Communicator* processes) {
   const Config config = read_config(flags.model);
   const Batches batches = load_batches(flags, config);
-  const tg::Options options = options_for(flags, config, batches.rows(), batches.length());
+  tg::Options options = options_for(flags, config, batches.rows(), batches.length());
+  if (flags.tf32 && (flags.device != "cuda" || flags.dtype != "f32"))
+    fail("--tf32 needs --device cuda and --dtype f32.");
+  Gpu gpu;
+  if (flags.device == "cuda") gpu = open_gpu(flags.tf32 ? "tf32" : flags.dtype.c_str(), processes != nullptr);
+  options.accelerator = gpu.accelerator;
+  if (gpu.ranks) processes = gpu.ranks.get();
   const bool first = processes == nullptr || processes->rank() == 0;
   if (flags.dry_run) return first ? Run{flags, config, batches, options}.start() : void();
+  if (gpu.accelerator && first)
+    std::cout << "device: " << gpu.accelerator->name() << (gpu.ranks ? ", with NCCL\n" : "\n");
   if (flags.save && first) check_writable(*flags.save);
   const auto rank = [&](tg::Communicator& ranks) {
     Run run{flags, config, batches, options};

@@ -40,6 +40,9 @@ void add_data_flags(CLI::App& command, Flags& flags) {
       ->transform(positive);
   add_word(command, "--mesh", flags.mesh, "AXIS=SIZE", "As dp=2,tp=2. Ranks are threads, or those of mpirun");
   command.add_flag("--sequence-parallel", flags.sequence_parallel, "Split the residual stream over tp too");
+  command.add_option("--device", flags.device, "Under mpirun, cuda gives each rank a GPU")
+      ->check(CLI::IsMember({"cpu", "cuda"}));
+  command.add_flag("--tf32", flags.tf32, "On a GPU, round the operands of f32 matrix products to TF32");
   command.add_flag("--dry-run", flags.dry_run, "Print the plan, for a mesh of any size, and stop");
   add_word(command, "--log", flags.log, "FILE", "Gets a line of JSON a step");
 }

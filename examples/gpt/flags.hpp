@@ -28,6 +28,8 @@ struct Flags {
   tgraph::Index accumulate = 1;
   std::vector<std::string> freeze;
   std::string dtype = "f32";
+  std::string device = "cpu";
+  bool tf32 = false;
   int zero = 0;
   bool resume = false;  // `model` is the folder of --resume
   tgraph::Index save_every = 0;

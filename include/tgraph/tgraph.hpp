@@ -11,5 +11,6 @@
 #include <tgraph/nn/layers.hpp>
 #include <tgraph/optimizer.hpp>
 #include <tgraph/runtime/flow.hpp>
+#include <tgraph/runtime/pointwise.hpp>
 #include <tgraph/runtime/program.hpp>
 #include <tgraph/shard/sub_mesh.hpp>

@@ -97,6 +97,14 @@ class Communicator {
   virtual void exchange(std::span<const detail::Transfer> sends,
                         std::span<const detail::Transfer> receives) = 0;
 
+  /// Whether it has the two calls below, which do the same in a GPU's memory and are queued on a
+  /// `cudaStream_t`.
+  [[nodiscard]] virtual bool reaches_device() const { return false; }
+  virtual void all_reduce_on(void* /*stream*/, detail::Group /*group*/, void* /*data*/, Index /*count*/,
+                             DType /*dtype*/, Reduction /*reduction*/) {}
+  virtual void exchange_on(void* /*stream*/, std::span<const detail::Transfer> /*sends*/,
+                           std::span<const detail::Transfer> /*receives*/) {}
+
  protected:
   Communicator(int rank, int size) : rank_(rank), size_(size) {}
 

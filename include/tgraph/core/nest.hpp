@@ -29,12 +29,22 @@ struct Loop {
 };
 
 struct Nest {
-  InlineVector<Loop, max_factors> loops;  // in no particular order; any may be empty
+  InlineVector<Loop, max_factors> loops = {};  // in no particular order; any may be empty
   const void* in[max_operands] = {};
   void* out = nullptr;
   // Of the operands, then of the result. It counts only where it is 16 bits wide, and stands for f32.
   DType stored[max_operands + 1] = {};
   bool accumulate = false;  // add to what `out` holds, instead of overwriting it
 };
+
+/// A product's kernel may take an addend as in[2]. This is the nest that adds it to the result.
+inline Nest addend_of(const Nest& product) {
+  Nest nest{.in = {product.in[2]}, .out = product.out, .stored = {product.stored[2]}, .accumulate = true};
+  nest.stored[max_operands] = product.stored[max_operands];
+  for (const Loop& loop : product.loops) {
+    if (loop.out != 0) nest.loops.push_back({loop.range, {loop.in[2]}, loop.out});
+  }
+  return nest;
+}
 
 }  // namespace tgraph::detail

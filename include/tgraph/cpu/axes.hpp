@@ -37,6 +37,19 @@ void for_each_point(const Nest& nest, const Chosen& chosen, const Offsets& at, c
   for (Index i = 0; i < size; ++i) for_each_point(nest, chosen, at + strides_of(loop) * i, visit, level + 1);
 }
 
+/// Makes the row-major global index the offset of in[0], and returns that of the nest's first point.
+inline Index number_globally(Nest& nest) {
+  Index first = 0;
+  Index stride = 1;
+  for (int i = nest.loops.size() - 1; i >= 0; --i) {
+    Loop& loop = nest.loops[i];
+    loop.in[0] = stride;
+    first += loop.range.offset * stride;
+    stride *= loop.range.global;
+  }
+  return first;
+}
+
 inline bool any_loop(const Loop&) { return true; }
 
 /// Sorts a stride among others: the shortest first, and 0, which says nothing of the layout, last.

@@ -14,19 +14,6 @@ namespace tgraph::detail::cpu {
 
 namespace strided {
 
-/// Makes the row-major global index the offset of in[0], and returns that of the nest's first point.
-inline Index number_globally(Nest& nest) {
-  Index first = 0;
-  Index stride = 1;
-  for (int i = nest.loops.size() - 1; i >= 0; --i) {
-    Loop& loop = nest.loops[i];
-    loop.in[0] = stride;
-    first += loop.range.offset * stride;
-    stride *= loop.range.global;
-  }
-  return first;
-}
-
 inline std::uint64_t key_of(const Nest& nest) {
   return static_cast<std::uint64_t>(*static_cast<const i64*>(nest.in[0]));
 }

@@ -131,19 +131,9 @@ constexpr InlineVector<Kernel, 2> kernels_for() {
 template <class Arch = xsimd::default_arch>
 Kernels all_kernels() {
   static const std::vector<Kernel> kernels = [] {
-    namespace hana = boost::hana;
     std::vector<Kernel> all;
-    const auto add = [&]<class O, class Out, class... In>(hana::basic_type<O>, Out, In...) {
-      (
-          [&] {
-            if constexpr (O::template accepts<Out, In>)
-              std::ranges::copy(kernels_of<O, Out, In, Arch>(), std::back_inserter(all));
-          }(),
-          ...);
-    };
-    hana::for_each(computed_ops, [&](auto op) {
-      hana::for_each(hana::tuple<f32, f64, i32, i64, bool>{},
-                     [&](auto out) { add(op, out, f32{}, f64{}, i32{}, i64{}, bool{}); });
+    for_each_kernel_type([&]<class O, class Out, class In>() {
+      std::ranges::copy(kernels_of<O, Out, In, Arch>(), std::back_inserter(all));
     });
     return all;
   }();
@@ -159,12 +149,17 @@ inline Nest nest_over(const RawView& out, bool accumulate) {
   return nest;
 }
 
-/// The views have the same sizes and compute type.
-inline void copy_view(const RawView& from, const RawView& to, bool accumulate, Executor& executor) {
+inline Nest copy_nest(const RawView& from, const RawView& to, bool accumulate) {
   Nest nest = nest_over(to, accumulate);
   for (int p = 0; p < from.sizes.size(); ++p) nest.loops[p].in[0] = from.strides[p];
   nest.in[0] = from.data;
   nest.stored[0] = from.dtype;
+  return nest;
+}
+
+/// The views have the same sizes and compute type.
+inline void copy_view(const RawView& from, const RawView& to, bool accumulate, Executor& executor) {
+  const Nest nest = copy_nest(from, to, accumulate);
   with_element(to.dtype, [&]<class T>(T /*type*/) { copy<T>(nest, executor); });
 }
 

@@ -53,6 +53,9 @@ class Eager {
   Parameters operator()(const Weights<Parameters>& weights) {
     using namespace detail;
     const auto& store = WeightAccess::store(weights);
+    if (store->accelerator)
+      fail("tgraph::Eager: these weights are on ", store->accelerator->name(),
+           ", and eager calls run on the CPU.");
     context_->keep(store);
     Parameters parameters{};
     int index = 0;

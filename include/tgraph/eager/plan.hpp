@@ -143,7 +143,7 @@ class EagerPlan {
       const Staging staging = staging_for(graph_, ranges_, node, topology_.fullest(), topology_.ranks());
       kernel_bytes_ = std::max(kernel_bytes_, staging.bytes);
       step.rounds = staging.rounds;
-      if (!exchanger_) exchanger_.emplace(graph_, ranges_, topology_, setting_.ranks, *setting_.executor);
+      if (!exchanger_) exchanger_.emplace(graph_, ranges_, topology_, engine_);
       return;
     }
     step.fills = role == Role::share;
@@ -209,8 +209,8 @@ class EagerPlan {
     if (step.fills) cpu::fill_view(whole, neutral_of(node.attrs.reduction), *setting_.executor);
     if (step.copies)
       cpu::copy_view(view_at(step.in[0], slots), view_at(step.window, slots), false, *setting_.executor);
-    if (node.op->role == Role::collective && setting_.ranks != nullptr)
-      all_reduce(is_here(node) ? &whole : nullptr, node, topology_, *setting_.ranks);
+    if (node.op->role == Role::collective)
+      all_reduce(is_here(node) ? &whole : nullptr, node, topology_, engine_);
     if (node.op->role == Role::exchange)
       exchanger_->run(node, view_at(step.in[0], slots), whole, false,
                       slots.arguments[output_ + 1] + temporary_bytes_, step.rounds);
@@ -220,6 +220,7 @@ class EagerPlan {
   const Ranges& ranges_;
   const Topology& topology_;
   EagerSetting setting_;
+  Engine engine_{*setting_.executor, setting_.ranks};
   int output_;  // its slot
   Table<Place> places_;
   std::vector<Step> steps_;

@@ -46,6 +46,11 @@ inline Index scratch_bytes(const Candidates& candidates, const Graph& graph, Id 
     call.named = &named;
     return candidates.scratch_bytes(call, workers);
   }
+  for (int i = 0; i < graph[id].in.size(); ++i) {
+    Id owner = graph[id].in[i];
+    while (is_view(graph[owner].op->role)) owner = graph[owner].in[0];
+    call.nest.stored[i] = graph[owner].dtype;
+  }
   for (const Factor& factor : rule.factors) {
     Loop loop{ranges[factor.dim]};
     for (int i = 0; i < max_operands; ++i) loop.in[i] = factor.at[i] == none ? 0 : 1;

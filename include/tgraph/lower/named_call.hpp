@@ -60,6 +60,32 @@ struct NamedCall {
   }
 };
 
+/// Of a call that declares no dimensions.
+inline Nest nest_of(const NamedCall& call) {
+  const auto stride = [](const NamedTensor& tensor, Id dim) {
+    return tensor.dims.contains(dim) ? tensor.view.strides[tensor.dims.find(dim)] : 0;
+  };
+  Nest nest{.out = call.output->view.data};
+  for (const Id dim : call.batch) nest.loops.push_back({(*call.ranges)[dim], {}, stride(*call.output, dim)});
+  for (std::size_t k = 0; k < call.inputs.size(); ++k) {
+    nest.in[k] = call.inputs[k].view.data;
+    for (int f = 0; f < nest.loops.size(); ++f) nest.loops[f].in[k] = stride(call.inputs[k], call.batch[f]);
+  }
+  return nest;
+}
+
+/// A user's scalar function, in the form of an elementwise op.
+template <class F>
+struct ScalarOp {
+  static constexpr int arity = requires(f32 x) { F::apply(x); }      ? 1
+                               : requires(f32 x) { F::apply(x, x); } ? 2
+                                                                     : 3;
+  template <class Out, class... V>
+  static constexpr auto apply(V... x) {
+    return F::apply(x...);
+  }
+};
+
 /// The NamedCall of a node, with room for its tensors.
 struct NodeCall : NamedCall {
   NodeCall(const Graph& of, const Ranges& at, const NodeRecord& node, const auto& view_of, const RawView& out)

@@ -16,6 +16,7 @@ class StateSource;
 namespace detail {
 
 struct NamedCall;
+class Queue;
 
 struct Call {
   Nest nest;                     // of a built-in op
@@ -24,7 +25,9 @@ struct Call {
   const Nest* siblings[3] = {};  // by their numbers, if they run as one call
   double value = 0;              // of a constant, or the rate of an op that drops
   std::uint64_t key = 0;         // of the node's random stream in this step
+  int stream = 0;                // the number of that stream
   Executor* executor = nullptr;
+  Queue* queue = nullptr;  // on an accelerator
   std::byte* scratch = nullptr;
   Index scratch_bytes = 0;
   void* state = nullptr;
@@ -58,6 +61,7 @@ struct Kernel {
   std::string_view (*refuses)(const Call&) = nullptr;
   std::shared_ptr<void> (*make_state)(StateSource&) = nullptr;
   bool changes_state = false;  // so the state cannot be shared, or dropped and made again
+  bool takes_addend = false;   // a product that can add in[2] to its result
   bool in_place = false;       // the result may be the very memory of an operand
 };
 
@@ -113,12 +117,18 @@ class Candidates {
     }
   }
 
-  /// Of a node with a kernel. `built_in` has those of the built-in ops.
-  Candidates(Kernels built_in, const Graph& graph, Id id, Device device)
-      : Candidates(graph[id].op->is_custom ? graph[id].op->custom->kernels : built_in, graph[id].op->name,
-                   kernel_key(graph.nodes.begin(), id), device) {}
+  /// Of a node with a kernel. A custom op that the device's `table` lacks brings its own.
+  Candidates(Kernels table, const Graph& graph, Id id, Device device)
+      : Candidates(is_listed(table, *graph[id].op) ? table : graph[id].op->custom->kernels,
+                   graph[id].op->name, kernel_key(graph.nodes.begin(), id), device) {}
 
   [[nodiscard]] bool empty() const { return kernels_.empty(); }
+  [[nodiscard]] bool takes_addend() const { return decided_ != nullptr && decided_->takes_addend; }
+  /// Whether they are in `table`.
+  [[nodiscard]] bool are_from(Kernels table) const {
+    return !std::less{}(kernels_.data(), table.data()) &&
+           std::less{}(kernels_.data(), table.data() + table.size());
+  }
   [[nodiscard]] bool needs_scratch() const { return needs_scratch_; }
 
   /// Enough for whichever is chosen.
@@ -147,6 +157,12 @@ class Candidates {
   }
 
  private:
+  static bool is_listed(Kernels table, const OpInfo& op) {
+    return !op.is_custom || std::ranges::any_of(table, [&](const Kernel& kernel) {
+      return kernel.key.op == op.key && kernel.name == "pointwise";
+    });
+  }
+
   [[nodiscard]] bool is_possible(const Kernel& kernel) const {
     return kernel.key == key_ && kernel.device == device_;
   }

@@ -1,6 +1,7 @@
 // Every op, and the list of those that need a kernel.
 #pragma once
 
+#include <boost/hana/for_each.hpp>
 #include <boost/hana/tuple.hpp>
 #include <boost/hana/type.hpp>
 #include <tgraph/graph/value.hpp>
@@ -25,5 +26,19 @@ inline constexpr auto computed_ops =
                          Not, Select, Cast, Exp, Log, Tanh, Sigmoid, Erf, Sqrt, Rsqrt, Relu, Maximum, Minimum,
                          GeluTanh, GeluTanhSlope, Merge, Pad, Gather, Scatter, Attention, AttentionOfQueries,
                          AttentionOfKeys, AttentionOfValues>;
+
+/// Calls `visit.operator()<O, Out, In>()` for each op and each pair of element types that it accepts.
+void for_each_kernel_type(const auto& visit) {
+  const auto for_inputs = [&]<class O, class Out, class... In>(boost::hana::basic_type<O>, Out, In...) {
+    const auto one = [&]<class Operand>(Operand) {
+      if constexpr (O::template accepts<Out, Operand>) visit.template operator()<O, Out, Operand>();
+    };
+    (one(In{}), ...);
+  };
+  boost::hana::for_each(computed_ops, [&](auto op) {
+    boost::hana::for_each(boost::hana::tuple<f32, f64, i32, i64, bool>{},
+                          [&](auto out) { for_inputs(op, out, f32{}, f64{}, i32{}, i64{}, bool{}); });
+  });
+}
 
 }  // namespace tgraph::detail

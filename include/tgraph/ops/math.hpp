@@ -11,7 +11,7 @@ namespace detail {
 struct Exp : OnFloats<1> {
   static constexpr std::string_view name = "exp";
   template <class Out, class V>
-  static V apply(V x) {
+  static constexpr V apply(V x) {
     using std::exp;
     return exp(x);
   }
@@ -21,7 +21,7 @@ struct Exp : OnFloats<1> {
 struct Log : OnFloats<1> {
   static constexpr std::string_view name = "log";
   template <class Out, class V>
-  static V apply(V x) {
+  static constexpr V apply(V x) {
     using std::log;
     return log(x);
   }
@@ -31,7 +31,7 @@ struct Log : OnFloats<1> {
 struct Tanh : OnFloats<1> {
   static constexpr std::string_view name = "tanh";
   template <class Out, class V>
-  static V apply(V x) {
+  static constexpr V apply(V x) {
     using std::tanh;
     return tanh(x);
   }
@@ -41,7 +41,7 @@ struct Tanh : OnFloats<1> {
 struct Sigmoid : OnFloats<1> {
   static constexpr std::string_view name = "sigmoid";
   template <class Out, class V>
-  static V apply(V x) {
+  static constexpr V apply(V x) {
     return Out{1} / (Out{1} + Exp::apply<Out>(-x));
   }
   static constexpr Ref gradient(const Backward& b) { return b.grad * (b.out * (1 - b.out)); }
@@ -50,7 +50,7 @@ struct Sigmoid : OnFloats<1> {
 struct Erf : OnFloats<1> {
   static constexpr std::string_view name = "erf";
   template <class Out, class V>
-  static V apply(V x) {
+  static constexpr V apply(V x) {
     using std::erf;
     if constexpr (std::same_as<Out, f64> && !std::same_as<V, f64>) {
       // xsimd's f64 version is off by dozens of units in the last place.
@@ -70,7 +70,7 @@ struct Erf : OnFloats<1> {
 struct Sqrt : OnFloats<1> {
   static constexpr std::string_view name = "sqrt";
   template <class Out, class V>
-  static V apply(V x) {
+  static constexpr V apply(V x) {
     using std::sqrt;
     return sqrt(x);
   }
@@ -80,7 +80,7 @@ struct Sqrt : OnFloats<1> {
 struct Rsqrt : OnFloats<1> {
   static constexpr std::string_view name = "rsqrt";
   template <class Out, class V>
-  static V apply(V x) {
+  static constexpr V apply(V x) {
     return Out{1} / Sqrt::apply<Out>(x);
   }
   static constexpr Ref gradient(const Backward& b) { return b.grad * (-0.5 * (b.out * b.out * b.out)); }
@@ -89,7 +89,7 @@ struct Rsqrt : OnFloats<1> {
 struct Relu : OnFloats<1> {
   static constexpr std::string_view name = "relu";
   template <class Out, class V>
-  static V apply(V x) {
+  static constexpr V apply(V x) {
     return select(x < V(0), V(0), x);
   }
   static constexpr Ref gradient(const Backward& b) {
@@ -102,7 +102,7 @@ struct Relu : OnFloats<1> {
 template <class Compare>
 struct Winner : OnNumbers<2> {
   template <class Out, class V>
-  static V apply(V a, V b) {
+  static constexpr V apply(V a, V b) {
     return select(a != a, a, select(Compare{}(a, b), a, b));  // NOLINT(misc-redundant-expression): NaN
   }
   static constexpr Ref gradient(const Backward& b) {
@@ -124,14 +124,14 @@ inline constexpr double gelu_linear = 2 * std::numbers::sqrt2 * std::numbers::in
 inline constexpr double gelu_cubic = 0.044715 * gelu_linear;
 
 template <class Out, class V>
-V gelu_gate(V x) {
+constexpr V gelu_gate(V x) {
   return Sigmoid::apply<Out>(x * (static_cast<Out>(gelu_linear) + static_cast<Out>(gelu_cubic) * x * x));
 }
 
 struct GeluTanhSlope : OnFloats<1> {
   static constexpr std::string_view name = "gelu_tanh_slope";
   template <class Out, class V>
-  static V apply(V x) {
+  static constexpr V apply(V x) {
     const V gate = gelu_gate<Out>(x);
     const V du = static_cast<Out>(gelu_linear) + static_cast<Out>(3 * gelu_cubic) * x * x;
     return gate + gate * (Out{1} - gate) * x * du;
@@ -149,7 +149,7 @@ struct GeluTanhSlope : OnFloats<1> {
 struct GeluTanh : OnFloats<1> {
   static constexpr std::string_view name = "gelu_tanh";
   template <class Out, class V>
-  static V apply(V x) {
+  static constexpr V apply(V x) {
     return x * gelu_gate<Out>(x);
   }
   static constexpr Ref gradient(const Backward& b) { return b.grad * map<GeluTanhSlope>(b.in(0)); }

@@ -34,7 +34,8 @@ concept UpdateRule = requires(Rule rule, Index step, f32& single, f64& wide) {
 } && std::copyable<Rule>;  // last: for a type that rules convert to, it asks about this very concept
 
 /// A rule with a rate for each tensor. Its update leaves the weight alone and returns a direction, and the
-/// weight moves against that by `rate(norm of the tensor, norm of its direction)`.
+/// weight moves against that by `rate(norm of the tensor, norm of its direction)`, which for CUDA is
+/// constexpr.
 template <class Rule>
 concept LayerwiseRule = UpdateRule<Rule> && requires(const Rule& rule) {
   { rule.rate(1.0, 1.0) } -> std::same_as<double>;
@@ -47,6 +48,24 @@ template <class V>
 constexpr V sqrt(V x) {
   using std::sqrt;
   return sqrt(x);
+}
+
+template <class V>
+constexpr V exp(V x) {
+  using std::exp;
+  return exp(x);
+}
+
+template <class V>
+constexpr V log(V x) {
+  using std::log;
+  return log(x);
+}
+
+template <class V>
+constexpr V tanh(V x) {
+  using std::tanh;
+  return tanh(x);
 }
 
 /// `condition` is a comparison of `V`s.
@@ -83,6 +102,11 @@ constexpr V sign(V x) {
 }  // namespace math
 
 namespace detail {
+
+/// What PyTorch's `clip_grad_norm_` multiplies gradients by. A `limit` of 0 is none.
+constexpr double clip_factor(double norm, double limit) {
+  return limit > 0 && limit < norm + 1e-6 ? limit / (norm + 1e-6) : 1;
+}
 
 inline void check_non_negative(const char* call, const char* setting, double value) {
   if (!(value >= 0 && value <= std::numeric_limits<double>::max())) {

@@ -250,7 +250,7 @@ struct Lamb {
     };
   }
 
-  [[nodiscard]] double rate(double weight_norm, double direction_norm) const {
+  [[nodiscard]] constexpr double rate(double weight_norm, double direction_norm) const {
     return weight_norm > 0 && direction_norm > 0 ? lr * weight_norm / direction_norm : lr;
   }
 };

@@ -1,7 +1,7 @@
 // A graph bound to sizes, a mesh and a budget: all of a program that does not depend on its types.
 #pragma once
 
-#include <tgraph/runtime/interpreter.hpp>
+#include <tgraph/runtime/device_run.hpp>
 #include <tgraph/runtime/prepare.hpp>
 
 namespace tgraph::detail {
@@ -18,12 +18,21 @@ inline int threads_for(const Options& options) {
       1, available_threads() / (options.communicator ? options.communicator->ranks_in_process() : 1));
 }
 
+/// `kernels` are the CPU's.
+inline Target target_for(GlobalSizes sizes, const Topology& topology, Kernels kernels, int workers,
+                         const Options& options) {
+  const auto& accelerator = options.accelerator;
+  return {std::move(sizes), topology.fullest(), accelerator ? accelerator->kernels() : kernels,
+          workers,          topology.ranks(),   accelerator ? Device::cuda : Device::cpu};
+}
+
 /// `graph` is as it was recorded.
 inline std::shared_ptr<WeightStore> make_weights(Graph graph, const Options& options) {
   const Topology topology(graph, options.mesh, ranks_of(options));
   GlobalSizes sizes = sizes_of_launch(graph, topology);
   place_for_launch(graph, sizes, topology, options);
-  return std::make_shared<WeightStore>(graph, sizes, topology, rank_of(options), options.dtype);
+  return std::make_shared<WeightStore>(graph, sizes, topology, rank_of(options), options.dtype,
+                                       options.accelerator);
 }
 
 inline Plan plan_without_ranks(const Graph& graph, Kernels kernels, const Options& options,
@@ -34,8 +43,8 @@ inline Plan plan_without_ranks(const Graph& graph, Kernels kernels, const Option
     if (size != options.mesh.axes().end()) ranks *= static_cast<int>(size->second);
   }
   const Topology topology(graph, options.mesh, ranks);
-  const Target target{sizes_of_launch(graph, topology), topology.fullest(), kernels, threads_for(options),
-                      ranks};
+  const Target target =
+      target_for(sizes_of_launch(graph, topology), topology, kernels, threads_for(options), options);
   return Preparation(graph, target, topology, options, options.dtype, rules).plan();
 }
 
@@ -54,21 +63,27 @@ class Bound {
         ranks_(options.communicator),
         rules_(optimizer == nullptr ? nullptr : std::make_unique<Rules>(*optimizer)),
         executor_(threads_for(options)),
+        engine_(executor_, ranks_, options.accelerator),
         topology_(graph, options.mesh, ranks_of(options)),
         fixed_(fixed_sizes(graph)),
-        prepared_(graph, {fixed_, topology_.fullest(), kernels, connect(graph), topology_.ranks()}, topology_,
-                  options, storage_for(options), rules_.get()),
-        interpreter_(prepared_.lowered(), {*weights_, topology_, ranks_, executor_}),
+        prepared_(graph, target_for(fixed_, topology_, kernels, connect(graph), options), topology_, options,
+                  storage_for(options), rules_.get()),
+        interpreter_(prepared_.lowered(), {*weights_, topology_, engine_}),
         sizes_(this->graph(), fixed_, prepared_.bounds(), options.sizes, topology_, ranks_),
         random_{options.seed} {
     Verdict verdict;
     verdict.start(ranks_);
     verdict.attempt([&] {
       check_pieces(rank_of(options));
+      if (!weights_->names.empty() && weights_->accelerator != options.accelerator)
+        fail(
+            "tgraph::bind: the weights are on another device than the options name. Make them with "
+            "tgraph::weights_for.");
+      if (options.accelerator) on_device_.emplace(prepared_.lowered(), engine_, interpreter_);
       if (rules_ == nullptr) return;
       TrainingLayouts layouts(this->graph(), prepared_.bounds(), topology_, rank_of(options),
                               weights_->layout.contents(), *rules_);
-      updater_.emplace(this->graph(), *weights_, std::move(layouts), *rules_, options);
+      updater_.emplace(this->graph(), *weights_, std::move(layouts), *rules_, options, engine_);
     });
     verdict.reach();
   }
@@ -80,7 +95,9 @@ class Bound {
   [[nodiscard]] const Plan& plan() const { return prepared_.plan(); }
   [[nodiscard]] const Graph& graph() const { return prepared_.lowered().graph(); }
   [[nodiscard]] const std::string& explanation() const { return prepared_.explanation(); }
-  [[nodiscard]] RawView result(int number) const { return interpreter_.result(number); }
+  [[nodiscard]] RawView result(int number) const {
+    return on_device_ ? on_device_->result(number) : interpreter_.result(number);
+  }
 
   [[nodiscard]] const WeightStore& weights() const { return *weights_; }
   /// Null for one rank.
@@ -93,13 +110,15 @@ class Bound {
   [[nodiscard]] Rules& rules() { return *rules_; }
   [[nodiscard]] Updater& updater() { return *updater_; }
 
-  /// One micro-batch, and the update if it is the last of its step. The loss is the first result.
+  /// One micro-batch, and the update if it is the last of its step. The results are the loss and the
+  /// gradient's squared norm.
   StepResult train(std::span<const RawView> inputs, double weight = 1, bool is_last = true) {
     updater_->begin(weight, is_last);
     run(inputs);
     const RawView loss = result(0);
-    return updater_->end(loss.dtype == DType::f32 ? *reinterpret_cast<f32*>(loss.data)
-                                                  : *reinterpret_cast<f64*>(loss.data));
+    return updater_->end(
+        loss.dtype == DType::f32 ? *reinterpret_cast<f32*>(loss.data) : *reinterpret_cast<f64*>(loss.data),
+        *reinterpret_cast<f64*>(result(1).data));
   }
 
   void run(std::span<const RawView> inputs) {
@@ -110,8 +129,14 @@ class Bound {
       fail("tgraph: input ", &input - inputs.data(),
            " is a result of the same program, which this run overwrites. Copy it to a Tensor.");
     }
-    interpreter_.run(sizes_.of(inputs),
-                     {inputs, updater_ ? &*updater_ : nullptr, random_bits(random_.seed, random_.runs + 1)});
+    const Run run{inputs, updater_ ? &*updater_ : nullptr, random_bits(random_.seed, random_.runs + 1)};
+    if (on_device_) {
+      on_device_->run(sizes_.of(inputs), run);
+    } else {
+      interpreter_.start(sizes_.of(inputs), run);
+      interpreter_.execute_all();
+      interpreter_.finish();
+    }
     ++random_.runs;
   }
 
@@ -164,12 +189,14 @@ class Bound {
   Communicator* ranks_;
   std::unique_ptr<Rules> rules_;
   TeamExecutor executor_;
+  Engine engine_;
   Topology topology_;
   GlobalSizes fixed_;
   Preparation prepared_;
   Interpreter interpreter_;
   InputSizes sizes_;
   std::optional<Updater> updater_;
+  std::optional<DeviceRun> on_device_;
   RandomState random_;
 };
 

@@ -5,20 +5,15 @@
 #include <tgraph/comm/combine.hpp>
 #include <tgraph/comm/communicator.hpp>
 #include <tgraph/cpu/kernels.hpp>
+#include <tgraph/runtime/engine.hpp>
 #include <tgraph/shard/topology.hpp>
 
 namespace tgraph::detail {
 
 class Exchanger {
  public:
-  Exchanger(const Graph& graph, const Ranges& ranges, const Topology& topology, Communicator* ranks,
-            Executor& executor)
-      : graph_(graph),
-        ranges_(ranges),
-        topology_(topology),
-        ranks_(ranks),
-        executor_(executor),
-        rank_(ranks == nullptr ? 0 : ranks->rank()) {
+  Exchanger(const Graph& graph, const Ranges& ranges, const Topology& topology, Engine& engine)
+      : graph_(graph), ranges_(ranges), topology_(topology), engine_(engine), rank_(engine.rank()) {
     const auto most = static_cast<std::size_t>(topology.ranks());
     for (auto* list : {&sends_, &receives_}) list->reserve(most);
     for (auto* list : {&packed_, &arrivals_}) list->reserve(most);
@@ -44,13 +39,12 @@ class Exchanger {
         const int sender = order.empty() ? place : order[static_cast<std::size_t>(place)];
         if (sender != rank_ || node.attrs.reduction != Reduction::none) expect(source, sender);
       }
-      if (ranks_ != nullptr) ranks_->exchange(sends_, receives_);
+      engine_.exchange(sends_, receives_, {scratch, free_});
       unpack(target, accumulate);
     }
     const Box own = overlap(rank_, rank_);
     if (own.count == 0 || node.attrs.reduction != Reduction::none || node.op->role == Role::refresh) return;
-    cpu::copy_view(part_of(source, source_shape(), own), part_of(target, node.shape, own), accumulate,
-                   executor_);
+    engine_.copy(part_of(source, source_shape(), own), part_of(target, node.shape, own), accumulate);
   }
 
  private:
@@ -130,9 +124,8 @@ class Exchanger {
   }
 
   void fill(const Parcel& parcel, const RawView& source) const {
-    for_each_part(source, source_shape(), parcel, [&](const RawView& part, const RawView& staged) {
-      cpu::copy_view(part, staged, false, executor_);
-    });
+    for_each_part(source, source_shape(), parcel,
+                  [&](const RawView& part, const RawView& staged) { engine_.copy(part, staged, false); });
   }
 
   // Two receivers want the same block or disjoint ones, so each element is packed at most once.
@@ -160,11 +153,11 @@ class Exchanger {
       if (first->box.count == 0) continue;
       for (auto share = first + 1; share != arrivals_.end() && reduction != Reduction::none; ++share) {
         if (share->box != first->box) continue;
-        comm::combiner(node_->dtype, reduction)(first->staged, share->staged, bytes(first->box));
+        engine_.combine(first->staged, share->staged, now(first->box).size, node_->dtype, reduction);
         share->box.count = 0;
       }
       for_each_part(target, node_->shape, *first, [&](const RawView& part, const RawView& staged) {
-        cpu::copy_view(staged, part, accumulate, executor_);
+        engine_.copy(staged, part, accumulate);
       });
     }
   }
@@ -172,8 +165,7 @@ class Exchanger {
   const Graph& graph_;
   const Ranges& ranges_;
   const Topology& topology_;
-  Communicator* ranks_;
-  Executor& executor_;
+  Engine& engine_;
   int rank_;
   const NodeRecord* node_ = nullptr;
   Index rounds_ = 1, round_ = 0;
@@ -188,18 +180,10 @@ inline Group group_along(const Topology& topology, int axis) {
 
 /// `view` is dense. A rank that has no part in it passes none.
 inline void all_reduce(const RawView* view, const NodeRecord& node, const Topology& topology,
-                       Communicator& ranks) {
-  const Group group = group_along(topology, node.attrs.axis);
-  const bool mean = node.attrs.reduction == Reduction::mean;
+                       Engine& engine) {
   const Index count = view == nullptr ? 0 : view->count();
-  ranks.all_reduce(group, count == 0 ? nullptr : view->data, count, node.dtype,
-                   mean ? Reduction::sum : node.attrs.reduction);
-  if (!mean || count == 0) return;
-  const auto divide = [&]<class T>(T* values) {
-    for (Index i = 0; i < count; ++i) values[i] /= static_cast<T>(group.count);
-  };
-  node.dtype == DType::f32 ? divide(reinterpret_cast<f32*>(view->data))
-                           : divide(reinterpret_cast<f64*>(view->data));
+  engine.all_reduce(group_along(topology, node.attrs.axis), count == 0 ? nullptr : view->data, count,
+                    node.dtype, node.attrs.reduction);
 }
 
 }  // namespace tgraph::detail

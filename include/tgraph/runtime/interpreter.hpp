@@ -15,8 +15,7 @@ namespace tgraph::detail {
 struct Surroundings {
   const Store& weights;
   const Topology& topology;
-  Communicator* communicator;
-  Executor& executor;
+  Engine& engine;
 };
 
 /// What one run is given.
@@ -32,19 +31,26 @@ class Interpreter {
       : graph_(plan.graph()),
         storage_(plan.storage()),
         around_(around),
-        rank_(around.communicator == nullptr ? 0 : around.communicator->rank()),
+        engine_(around.engine),
+        rank_(engine_.rank()),
         blocks_(plan.blocks()),
         steps_(graph_.size()),
         ranges_(plan.ranges()),
         fullest_(plan.ranges()),
-        exchanger_(graph_, ranges_, around.topology, around.communicator, around.executor) {
-    arena_ = Memory(lay_out(blocks_), "the activations");
+        exchanger_(graph_, ranges_, around.topology, engine_) {
+    const Index bytes = lay_out(blocks_);
+    arena_ = engine_.accelerator()
+                 ? Memory(engine_.accelerator()->allocate(bytes, false, "the activations"), bytes)
+                 : Memory(bytes, "the activations");
     for (Id id = 0; id < graph_.size(); ++id) {
       steps_[id].rule = rule_of(graph_, id);
       steps_[id].kernels = plan.kernels(id);
       steps_[id].here = around.topology.holds(graph_[id].mesh, rank_);
       may_fail_ = may_fail_ || may_fail(graph_[id], steps_[id].rule);
       const Role role = graph_[id].op->role;
+      has_host_kernels_ =
+          has_host_kernels_ || (has_kernel(role) && !steps_[id].kernels.are_from(plan.target().kernels));
+      if (role == Role::sum) find_addend(id);
       if (role == Role::exchange || role == Role::refresh) steps_[id].rounds = plan.staging(id).rounds;
       const bool copies = (role == Role::stack || role == Role::total) && !storage_[id].hosts;
       if (copies && steps_[id].here) steps_[graph_[id].in[0]].exits.add(id);
@@ -55,12 +61,33 @@ class Interpreter {
 
   [[nodiscard]] const Memory& arena() const { return arena_; }
 
-  void run(const GlobalSizes& sizes, const Run& run) {
+  /// Whether any kernel is a custom op's own.
+  [[nodiscard]] bool has_host_kernels() const { return has_host_kernels_; }
+
+  // A run is these three.
+
+  void start(const GlobalSizes& sizes, const Run& run) {
     run_ = run;
     ranges_.reset(graph_, sizes, around_.topology.position(rank_));
     fullest_.reset(graph_, sizes, around_.topology.fullest());
-    verdict_.start(may_fail_ ? around_.communicator : nullptr);
-    run_scope(top_scope);
+    verdict_.start(may_fail_ ? engine_.ranks() : nullptr);
+    faults_are_shared_ = false;
+  }
+
+  void execute_all() { run_scope(top_scope); }
+
+  void finish(const std::optional<Fault>& fault = {}) {
+    // A custom kernel's error on the host may have used up the verdict, and the device's faults need one too.
+    if (engine_.queue() != nullptr && has_host_kernels_) {
+      verdict_.reach();
+      verdict_.start(engine_.ranks());
+    }
+    if (fault) {
+      verdict_.attempt([&] {
+        fail("tgraph::gather: the index ", fault->index, " is out of range for a dimension of size ",
+             fault->size, ".");
+      });
+    }
     verdict_.reach();
   }
 
@@ -76,8 +103,22 @@ class Interpreter {
     bool here = true;  // whether this rank is in the node's mesh
     Block scratch;
     Index rounds = 1;  // of an exchange
-    Table<Id> exits;   // the stacks and totals that take a copy of this node in each pass
+    Id addend =
+        none;         // of a product: the other operand of the sum that it is made in, if it adds that itself
+    Table<Id> exits;  // the stacks and totals that take a copy of this node in each pass
   };
+
+  /// A weight is at hand whenever the product runs.
+  void find_addend(Id sum) {
+    for (int i = 0; i < 2; ++i) {
+      const Id product = graph_[sum].in[i], other = graph_[sum].in[1 - i];
+      Id owner = other;
+      while (is_view(graph_[owner].op->role)) owner = graph_[owner].in[0];
+      if (storage_.holds(sum, product) && steps_[product].kernels.takes_addend() &&
+          graph_[owner].op->role == Role::parameter)
+        steps_[sum].addend = steps_[product].addend = other;
+    }
+  }
 
   void run_scope(Id scope) {
     for (Id id = storage_.spans().first[scope]; id <= storage_.spans().last[scope]; ++id) {
@@ -150,10 +191,10 @@ class Interpreter {
     const NodeRecord& node = graph_[id];
     const RawView from = view_of(node.in[operand]);
     if (node.op->role == Role::stack) {
-      cpu::copy_view(from, place_in(id, operand), accumulate, around_.executor);
+      engine_.copy(from, place_in(id, operand), accumulate);
     } else {
-      cpu::copy_view(view_through(steps_[id].rule, ranges_, from, operand, the_result, node.shape),
-                     view_of(id), accumulate, around_.executor);
+      engine_.copy(view_through(steps_[id].rule, ranges_, from, operand, the_result, node.shape), view_of(id),
+                   accumulate);
     }
   }
 
@@ -161,7 +202,7 @@ class Interpreter {
     const NodeRecord& node = graph_[id];
     if (node.op->role == Role::collective) return all_reduce(id);
     if (node.op->role == Role::exchange) return exchange(id);
-    if (node.op->role == Role::refresh) return run_.updater->has_updated() ? exchange(id) : void();
+    if (node.op->role == Role::refresh) return run_.updater->may_have_updated() ? exchange(id) : void();
     if (node.op->role == Role::update) return update(id);
     if (!steps_[id].here) return;
     switch (node.op->role) {
@@ -169,6 +210,7 @@ class Interpreter {
         return verdict_.attempt([&] { compute(id); });
       case Role::sum:
         if (!storage_[id].hosts) return compute(id);
+        if (steps_[id].addend != none) return;
         [[fallthrough]];
       case Role::own:
       case Role::gradient:
@@ -186,27 +228,28 @@ class Interpreter {
         return share(id);
       case Role::reshape: {
         const RawView from = view_of(node.in[0]);
-        return cpu::copy_view(from, dense_view(view_of(id).data, node.dtype, from.sizes), false,
-                              around_.executor);
+        return engine_.copy(from, dense_view(view_of(id).data, node.dtype, from.sizes), false);
       }
       case Role::seed:
-        return cpu::fill_view(view_of(id), run_.updater->seed(), around_.executor);
+        if (engine_.queue() != nullptr)
+          return engine_.queue()->fill(cpu::nest_over(view_of(id), false), node.dtype, std::nullopt);
+        return engine_.fill(view_of(id), run_.updater->seed());
       case Role::norm:
-        scalar(id) = !run_.updater->is_last()
-                         ? 0
-                         : run_.updater->square_norm(
-                               node.attrs.index, static_cast<unsigned>(node.attrs.value), around_.executor);
-        return;
+        return run_.updater->square_norm(node.attrs.index, static_cast<unsigned>(node.attrs.value),
+                                         scalar(id));
       default:
         return;  // views, and memory that others fill
     }
   }
 
-  [[nodiscard]] double& scalar(Id id) const { return *reinterpret_cast<double*>(view_of(id).data); }
+  [[nodiscard]] double* scalar(Id id) const { return reinterpret_cast<double*>(view_of(id).data); }
 
   void update(Id id) {
-    verdict_.reach();
-    run_.updater->update(graph_[id].attrs.index, scalar(graph_[id].in[1]), around_.executor);
+    Queue* const queue = engine_.queue();
+    if (queue == nullptr || has_host_kernels_) verdict_.reach();
+    if (queue != nullptr && may_fail_ && engine_.has_peers() && !std::exchange(faults_are_shared_, true))
+      engine_.all_reduce({1, engine_.ranks()->size()}, queue->fault_flag(), 1, DType::i64, Reduction::max);
+    run_.updater->update(graph_[id].attrs.index, scalar(graph_[id].in[1]));
   }
 
   void compute(Id id) {
@@ -215,17 +258,27 @@ class Interpreter {
     Call call;
     call.nest.accumulate = adds(id);
     call.key = run_.key;
-    call.executor = &around_.executor;
+    call.executor = &engine_.executor();
+    call.queue = engine_.queue();
     call.scratch = arena_.data() + step.scratch.offset;
     call.scratch_bytes = step.scratch.bytes;
     if (node.op->is_custom) return compute_custom(id, call);
     if (node.op->sibling != none) return compute_siblings(id, call);
     const RawView out = view_of(id);
-    if (node.op->sparse && !std::exchange(call.nest.accumulate, true))
-      cpu::fill_view(out, 0, around_.executor);
+    if (node.op->sparse && !std::exchange(call.nest.accumulate, true)) engine_.fill(out, 0);
     describe_call(
         call, graph_, ranges_, node, step.rule, [this](Id of) { return view_of(of); },
         at_window(out, graph_, ranges_, node));
+    if (node.op->role == Role::compute && step.addend != none) {
+      const RawView addend = view_of(step.addend);
+      call.nest.in[2] = addend.data;
+      call.nest.stored[2] = addend.dtype;
+      for (int f = 0; f < step.rule.factors.size(); ++f) {
+        const int position =
+            step.rule.reduces(f) ? none : graph_[step.addend].shape.find(step.rule.factors[f].dim);
+        if (position != none) call.nest.loops[f].in[2] = addend.strides[position];
+      }
+    }
     run_kernel(step.kernels.choose(call), call, states_, {id, 0});
   }
 
@@ -263,9 +316,9 @@ class Interpreter {
     const Attributes& attrs = graph_[id].attrs;
     const bool mine = keeps_share(attrs, ranges_);
     if (!adds(id) && (!mine || attrs.position != none)) {
-      cpu::fill_view(view_of(id), neutral_of(attrs.reduction), around_.executor);
+      engine_.fill(view_of(id), neutral_of(attrs.reduction));
     }
-    if (mine) cpu::copy_view(view_of(graph_[id].in[0]), place_in(id, 0), adds(id), around_.executor);
+    if (mine) engine_.copy(view_of(graph_[id].in[0]), place_in(id, 0), adds(id));
   }
 
   void all_reduce(Id id) const {
@@ -278,7 +331,7 @@ class Interpreter {
     }
     if (here && !storage_[id].hosts) hand_over(id, 0, false);
     const RawView view = view_of(id);
-    detail::all_reduce(here ? &view : nullptr, node, around_.topology, *around_.communicator);
+    detail::all_reduce(here ? &view : nullptr, node, around_.topology, engine_);
   }
 
   void exchange(Id id) {
@@ -291,6 +344,7 @@ class Interpreter {
   const Graph& graph_;
   const Storage& storage_;
   Surroundings around_;
+  Engine& engine_;
   int rank_;
   Table<Block> blocks_;
   Table<Step> steps_;
@@ -300,6 +354,8 @@ class Interpreter {
   Exchanger exchanger_;
   KernelStates states_;
   bool may_fail_ = false;
+  bool has_host_kernels_ = false;
+  bool faults_are_shared_ = false;
   Verdict verdict_;
   Run run_;
 };

@@ -2,10 +2,17 @@
 #pragma once
 
 #include <mutex>
+#include <tgraph/device/accelerator.hpp>
 #include <tgraph/lower/named_call.hpp>
 #include <tgraph/shard/dist_attr.hpp>
 
 namespace tgraph {
+
+namespace detail {
+struct KernelCallAccess {
+  static const Call& of(const auto& call) { return call.call_; }
+};
+}  // namespace detail
 
 /// The part of a dimension that a call has: `size` indices from `offset`, out of `global`.
 using Range = detail::Range;
@@ -129,6 +136,9 @@ class KernelCall {
     return {call_.scratch, static_cast<std::size_t>(call_.scratch_bytes)};
   }
 
+  /// For a kernel of `Device::cuda`: the `cudaStream_t` to launch on. Its tensors and scratch are on the GPU.
+  [[nodiscard]] void* stream() const { return call_.queue == nullptr ? nullptr : call_.queue->stream(); }
+
   [[nodiscard]] int rank() const { return named_.rank; }
   /// The rank's coordinate as `offset`, and the axis's size as `global`. An axis that the mesh lacks has one
   /// rank.
@@ -182,6 +192,7 @@ class KernelCall {
 
  private:
   friend class StateSource;
+  friend struct detail::KernelCallAccess;
 
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... cause) const {

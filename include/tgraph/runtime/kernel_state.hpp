@@ -43,6 +43,8 @@ class StateSource {
     for (const detail::Id dim : tensor.dims) read.ranges.push_back((*call_.named_.ranges)[dim]);
     const auto view = call_.input<T>(read.index);
     if (read.stamp != 0) return view;
+    if (call_.call_.queue != nullptr)
+      call_.refuse("on a GPU, state can be made from weights, and from no other input.");
     view.for_each([&](const T& element) {
       const auto bytes = std::as_bytes(std::span(&element, 1));
       read.copy.insert(read.copy.end(), bytes.begin(), bytes.end());

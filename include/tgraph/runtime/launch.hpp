@@ -41,6 +41,7 @@ void describe_call(Call& call, const Graph& graph, const Ranges& ranges, const N
   strides[the_result] = out.strides;
   fill_loops(call.nest, rule, ranges, strides);
   call.indexed = rule.indexed;
+  call.stream = node.attrs.index;
   call.key = random_bits(call.key, static_cast<std::uint64_t>(node.attrs.index));
   if (node.op->drops && node.attrs.index != none) call.value = graph.settings[node.attrs.index].value;
   if (node.op->is_constant) {

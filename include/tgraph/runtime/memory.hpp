@@ -31,6 +31,10 @@ class Memory {
     return memory;
   }
 
+  /// Takes over a block that is not the host's own.
+  Memory(std::shared_ptr<void> block, Index bytes)
+      : other_(std::move(block)), data_(static_cast<std::byte*>(other_.get())), size_(bytes) {}
+
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] Index size() const { return size_; }
 
@@ -62,6 +66,7 @@ class Memory {
   }
 
   Block block_{nullptr, Release{}};
+  std::shared_ptr<void> other_;
   std::byte* data_ = nullptr;
   Index size_ = 0;
 };

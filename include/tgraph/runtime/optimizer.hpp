@@ -99,6 +99,11 @@ class Rules {
     return *original_[static_cast<std::size_t>(rule)].kind;
   }
 
+  [[nodiscard]] const std::any& rule(int number) const {
+    return optimizer_.groups_[static_cast<std::size_t>(number)].rule;
+  }
+  [[nodiscard]] double rate_scale() const { return optimizer_.rate_scale_; }
+
   void validate() const {
     const auto same = [](const auto& a, const auto& b) { return a.kind == b.kind && a.names == b.names; };
     if (!std::ranges::equal(optimizer_.groups_, original_, same))
@@ -146,11 +151,6 @@ class Rules {
   Optimizer optimizer_;
   std::vector<Optimizer::Group> original_;
 };
-
-/// What PyTorch's `clip_grad_norm_` multiplies gradients by. A `limit` of 0 is none.
-inline double clip_factor(double norm, double limit) {
-  return limit > 0 ? std::min(limit / (norm + 1e-6), 1.0) : 1.0;
-}
 
 }  // namespace detail
 }  // namespace tgraph

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <tgraph/comm/communicator.hpp>
+#include <tgraph/device/accelerator.hpp>
 
 #include <tgraph/plan/budget.hpp>
 #include <tgraph/shard/mesh_shape.hpp>
@@ -18,6 +19,9 @@ struct Options {
   /// Null for one rank. It must outlive the program. All ranks bind and run together, with equal options,
   /// weights and inputs.
   Communicator* communicator = nullptr;
+  /// Null for the CPU. The weights must be made with the same one. Inputs and results stay in the host's
+  /// memory.
+  std::shared_ptr<Accelerator> accelerator = nullptr;
   /// For this rank. 0 divides OMP_NUM_THREADS among the ranks of the process.
   int threads = 0;
   /// Values for the model's Settings, by name.

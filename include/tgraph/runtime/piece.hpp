@@ -5,6 +5,7 @@
 #include <functional>
 #include <tgraph/comm/communicator.hpp>
 #include <tgraph/cpu/convert.hpp>
+#include <tgraph/device/accelerator.hpp>
 #include <tgraph/optim/layout.hpp>
 #include <tgraph/runtime/memory.hpp>
 
@@ -29,8 +30,9 @@ class HeldPiece {
  public:
   using Reader = std::function<void(Index first, std::byte* values, Index count)>;
 
-  HeldPiece(const Slot& slot, std::byte* buffer, Stamp& stamp)
+  HeldPiece(const Slot& slot, std::byte* buffer, Stamp& stamp, Accelerator* accelerator)
       : stamp_(&stamp),
+        accelerator_(accelerator),
         whole_(dense_view(nullptr, compute_type(slot.dtype), slot.global)),
         piece_(slot.view(buffer)),
         offsets_(slot.offsets),
@@ -58,14 +60,18 @@ class HeldPiece {
   void load(const Reader& read) const {
     constexpr Index block = Index{1} << 16;
     stamp_->renew();
-    std::vector<f32> wide(static_cast<std::size_t>(is_narrow(piece_.dtype) ? std::min(block, count()) : 0));
+    const bool is_direct = accelerator_ == nullptr && !is_narrow(piece_.dtype);
+    std::vector<f64> values(static_cast<std::size_t>(is_direct ? 0 : std::min(block, count())));
+    std::vector<std::uint16_t> narrowed(is_narrow(piece_.dtype) ? values.size() : 0);
     for_each_run(0, count(), [&](Index first, std::byte* stored, Index length) {
-      if (wide.empty()) return read(first, stored, length);
+      if (is_direct) return read(first, stored, length);
       for (Index done = 0; done < length; done += block) {
         const Index size = std::min(block, length - done);
-        read(first + done, reinterpret_cast<std::byte*>(wide.data()), size);
-        cpu::strided::convert_run(stored + done * size_of(piece_.dtype), piece_.dtype, wide.data(),
-                                  DType::f32, size);
+        read(first + done, reinterpret_cast<std::byte*>(values.data()), size);
+        if (!narrowed.empty())
+          cpu::strided::convert_run(narrowed.data(), piece_.dtype, values.data(), DType::f32, size);
+        transfer(stored + done * size_of(piece_.dtype),
+                 narrowed.empty() ? static_cast<void*>(values.data()) : narrowed.data(), size);
       }
     });
   }
@@ -75,13 +81,15 @@ class HeldPiece {
   void copy_to(std::byte* out, Index first, Index end, Communicator* ranks) const {
     const bool gathers = ranks != nullptr && !is_everywhere_;
     const Index bytes = (end - first) * size_of(dtype());
+    std::vector<std::uint16_t> narrowed;
     if (gathers) std::fill_n(out, bytes, std::byte{});
     for_each_run(first, !gathers || is_first_copy_ ? end : first,
                  [&](Index at, const std::byte* stored, Index length) {
                    std::byte* const to = out + (at - first) * size_of(dtype());
-                   if (is_narrow(piece_.dtype))
-                     return cpu::strided::convert_run(to, DType::f32, stored, piece_.dtype, length);
-                   std::copy_n(stored, length * size_of(dtype()), to);
+                   if (!is_narrow(piece_.dtype)) return transfer(to, stored, length);
+                   narrowed.resize(static_cast<std::size_t>(length));
+                   transfer(narrowed.data(), stored, length);
+                   cpu::strided::convert_run(to, DType::f32, narrowed.data(), piece_.dtype, length);
                  });
     // As integers, zeros add nothing even to a negative zero.
     const DType bits = dtype() == DType::boolean ? DType::boolean : DType::i32;
@@ -89,6 +97,13 @@ class HeldPiece {
   }
 
  private:
+  /// `count` elements as they are stored, to the piece or from it.
+  void transfer(void* to, const void* from, Index count) const {
+    const Index bytes = count * size_of(piece_.dtype);
+    accelerator_ == nullptr ? static_cast<void>(std::memcpy(to, from, static_cast<std::size_t>(bytes)))
+                            : accelerator_->transfer(to, from, bytes);
+  }
+
   /// The longest runs within [begin, end) that are adjacent both in memory and in the whole.
   void for_each_run(Index begin, Index end, const Reader& visit) const {
     if (!held_ || piece_.count() == 0) return;
@@ -114,6 +129,7 @@ class HeldPiece {
   }
 
   Stamp* stamp_;
+  Accelerator* accelerator_;
   RawView whole_;  // has no data
   RawView piece_;
   Extents offsets_;
@@ -124,11 +140,13 @@ class HeldPiece {
 struct Store {
   Store() = default;
   /// Zeros. Padding stays so in a gradient, and passes can run across it.
-  Store(ParameterLayout of, Index copies, std::string_view purpose) : layout(std::move(of)) {
+  Store(ParameterLayout of, Index copies, std::string_view purpose, std::shared_ptr<Accelerator> on)
+      : accelerator(std::move(on)), layout(std::move(of)) {
     for (const Slot& slot : layout.slots()) {
       if (buffers[slot.dtype].data() != nullptr) continue;
-      buffers[slot.dtype] =
-          Memory::zeros(copies * layout.elements(slot.dtype) * size_of(slot.dtype), purpose);
+      const Index bytes = copies * layout.elements(slot.dtype) * size_of(slot.dtype);
+      buffers[slot.dtype] = accelerator ? Memory(accelerator->allocate(bytes, false, purpose), bytes)
+                                        : Memory::zeros(bytes, purpose);
     }
   }
 
@@ -139,12 +157,13 @@ struct Store {
 
   [[nodiscard]] HeldPiece piece(int parameter, Index copy = 0) const {
     const DType dtype = slot(parameter).dtype;
-    return {slot(parameter), buffers[dtype].data() + copy * layout.elements(dtype) * size_of(dtype),
-            *written};
+    return {slot(parameter), buffers[dtype].data() + copy * layout.elements(dtype) * size_of(dtype), *written,
+            accelerator.get()};
   }
 
   [[nodiscard]] std::uint64_t stamp() const { return written->value(); }
 
+  std::shared_ptr<Accelerator> accelerator;  // null for the host
   ParameterLayout layout;
   PerDType<Memory> buffers;
   std::unique_ptr<Stamp> written = std::make_unique<Stamp>();

@@ -38,11 +38,11 @@ class TrainingState {
  public:
   TrainingState(const Store& weights, TrainingLayouts layouts, const Rules& rules)
       : weights_(weights),
-        gradients_(std::move(layouts.gradients), 1, "the gradients"),
-        masters_(std::move(layouts.masters), 1, "the master weights") {
+        gradients_(std::move(layouts.gradients), 1, "the gradients", weights.accelerator),
+        masters_(std::move(layouts.masters), 1, "the master weights", weights.accelerator) {
     for (ParameterLayout& layout : layouts.state) {
       const Index copies = std::ssize(rules.kind(static_cast<int>(state_.size())).state);
-      state_.emplace_back(std::move(layout), copies, "the optimizer's state");
+      state_.emplace_back(std::move(layout), copies, "the optimizer's state", weights.accelerator);
     }
   }
 

@@ -1,6 +1,7 @@
 // A trainer's side of a step: micro-batches, loss scaling, and the passes over each group's buffers.
 #pragma once
 
+#include <tgraph/runtime/engine.hpp>
 #include <tgraph/runtime/options.hpp>
 #include <tgraph/runtime/training_state.hpp>
 
@@ -26,11 +27,11 @@ struct Progress {
 class Updater {
  public:
   Updater(const Graph& graph, const Store& weights, TrainingLayouts layouts, const Rules& rules,
-          const Options& options)
+          const Options& options, Engine& engine)
       : graph_(graph),
         rules_(rules),
         state_(weights, std::move(layouts), rules),
-        ranks_(options.communicator),
+        engine_(engine),
         clip_(options.clip),
         scales_loss_(weights.layout.contents().storage == DType::f16),
         exempt_(chosen_by(options.no_decay, parameter_names(graph))) {
@@ -41,11 +42,14 @@ class Updater {
   [[nodiscard]] const TrainingState& state() const { return state_; }
   [[nodiscard]] const Progress& progress() const { return progress_; }
   [[nodiscard]] bool is_accumulating() const { return batches_.weight > 0; }
+  /// Changes whenever the groups' tables do.
+  [[nodiscard]] Index generation() const { return generation_; }
   [[nodiscard]] bool scales_loss() const { return scales_loss_; }
 
   void resume(Progress progress) {
     progress_ = std::move(progress);
     batches_ = {};
+    ++generation_;
     list_groups();
   }
 
@@ -58,7 +62,13 @@ class Updater {
         if (entries[entry].parameter == parameter)
           state_.add_runs(segments, entry, graph_.parameters[parameter].rule, {});
       }
-      cpu::reconcile(segments);
+      if (engine_.queue() == nullptr) {
+        cpu::reconcile(segments);
+      } else {
+        const auto pieces = engine_.queue()->prepare(segments, nullptr, 0, {});
+        pieces->reconcile();
+        engine_.queue()->wait();
+      }
     }
     return state_.master(parameter);
   }
@@ -73,46 +83,63 @@ class Updater {
     if (!(weight > 0 && std::isfinite(weight)))
       fail("tgraph::Trainer: a batch has the weight ", weight, "; it must be finite and above 0.");
     if (run_.before.weight == 0) run_.before.unit = weight;
+    for (Members& group : groups_) {
+      if (group.swept)
+        group.swept->set_step(
+            {&rules_.rule(group.cohort.rule), rules_.rate_scale(), progress_.updates + 1, unscale(), clip_});
+    }
   }
 
   /// What the loss is multiplied by before its gradient is taken.
   [[nodiscard]] double seed() const { return progress_.loss_scale * run_.weight / run_.before.unit; }
   [[nodiscard]] bool adds() const { return run_.before.weight > 0; }
   [[nodiscard]] bool is_last() const { return run_.is_last; }
-  [[nodiscard]] bool has_updated() const { return run_.is_last && std::isfinite(run_.norm); }
+  /// A device decides by itself, and the host learns of it at the end.
+  [[nodiscard]] bool may_have_updated() const {
+    return engine_.queue() != nullptr ? is_last() : has_updated();
+  }
 
   void all_reduce(int group, Group along, bool takes_part) const {
     const DType dtype = groups_[group].cohort.segments.dtype();
     for (const auto& [offset, count] : groups_[group].runs) {
-      ranks_->all_reduce(along, state_.gradients().buffers[dtype].data() + offset * size_of(dtype),
+      engine_.all_reduce(along, state_.gradients().buffers[dtype].data() + offset * size_of(dtype),
                          takes_part ? count : 0, dtype, Reduction::sum);
     }
   }
 
   /// Of the group's gradients that are cut by the axes in `shards`.
-  [[nodiscard]] double square_norm(int group, unsigned shards, Executor& executor) const {
-    return cpu::square_norm(groups_[group].by_shards.at(shards), executor);
+  void square_norm(int group, unsigned shards, double* out) const {
+    if (!is_last()) return engine_.fill(dense_view(out, DType::f64, {}), 0);
+    if (engine_.queue() != nullptr) return groups_[group].summed.at(shards)->square_norm(out);
+    *out = cpu::square_norm(groups_[group].by_shards.at(shards), engine_.executor());
   }
 
   /// `square_norm` is that of all groups together. Every rank calls it, whether or not it holds any of this
   /// one.
-  void update(int group, double square_norm, Executor& executor) {
-    const double unscale = run_.before.unit / (progress_.loss_scale * (run_.before.weight + run_.weight));
-    run_.norm = std::sqrt(square_norm) * unscale;
-    if (!has_updated()) return;
-    state_.weights().written->renew();
+  void update(int group, const double* square_norm) {
+    if (!is_last()) return;
     Members& members = groups_[group];
-    const auto complete = [&](std::span<Norms> totals) {
+    const auto complete = [&](void* totals) {
       if (members.is_everywhere) return;
-      for (const int tensor : members.copies) totals[static_cast<std::size_t>(tensor)] = {};
-      ranks_->all_reduce({1, ranks_->size()}, totals.data(), 2 * std::ssize(totals), DType::f64,
-                         Reduction::sum);
+      engine_.all_reduce({1, engine_.ranks()->size()}, totals, 2 * std::ssize(members.cohort.totals),
+                         DType::f64, Reduction::sum);
     };
-    rules_.apply(members.cohort, progress_.updates + 1, unscale * clip_factor(run_.norm, clip_), executor,
-                 complete);
+    if (members.swept) {
+      if (!members.cohort.totals.empty()) complete(members.swept->measure(square_norm));
+      return members.swept->update(square_norm);
+    }
+    run_.norm = std::sqrt(*square_norm) * unscale();
+    if (!has_updated()) return;
+    rules_.apply(members.cohort, progress_.updates + 1, unscale() * clip_factor(run_.norm, clip_),
+                 engine_.executor(), [&](std::span<Norms> totals) {
+                   for (const int tensor : members.copies) totals[static_cast<std::size_t>(tensor)] = {};
+                   complete(totals.data());
+                 });
   }
 
-  StepResult end(double loss) {
+  StepResult end(double loss, double square_norm) {
+    run_.norm = std::sqrt(square_norm) * unscale();
+    if (has_updated()) state_.weights().written->renew();
     Batches all = run_.before;
     all.weight += run_.weight;
     all.loss = adds() ? all.loss + (loss - all.loss) * run_.weight / all.weight : loss;
@@ -151,7 +178,15 @@ class Updater {
     std::map<unsigned, Segments> by_shards;
     std::vector<int> copies;  // the tensors whose piece another rank counts in a norm
     bool is_everywhere = true;
+    // On an accelerator:
+    std::shared_ptr<DeviceSegments> swept;
+    std::map<unsigned, std::shared_ptr<DeviceSegments>> summed;
   };
+
+  [[nodiscard]] bool has_updated() const { return run_.is_last && std::isfinite(run_.norm); }
+  [[nodiscard]] double unscale() const {
+    return run_.before.unit / (progress_.loss_scale * (run_.before.weight + run_.weight));
+  }
 
   void adapt_scale() {
     if (has_updated() && ++progress_.steady_steps < growth_interval) return;
@@ -180,7 +215,17 @@ class Updater {
                .count = count});
       add_to_sweep(group, entry, index);
     }
-    for (Members& group : groups_) group.cohort.measured.resize(group.cohort.segments.all().size());
+    for (Members& group : groups_) {
+      const Cohort& cohort = group.cohort;
+      group.cohort.measured.resize(cohort.segments.all().size());
+      if (group.is_everywhere) group.copies.clear();
+      Queue* const queue = engine_.queue();
+      if (queue == nullptr) continue;
+      group.swept =
+          queue->prepare(cohort.segments, &rules_.rule(cohort.rule), cohort.totals.size(), group.copies);
+      for (const auto& [shards, segments] : group.by_shards)
+        group.summed[shards] = queue->prepare(segments, nullptr, 0, {});
+    }
   }
 
   void add_to_sweep(Members& group, int entry, int index) const {
@@ -206,7 +251,8 @@ class Updater {
   const Graph& graph_;
   const Rules& rules_;
   TrainingState state_;
-  Communicator* ranks_;
+  Engine& engine_;
+  Index generation_ = 0;
   double clip_;
   bool scales_loss_;
   std::vector<bool> exempt_;  // from weight decay

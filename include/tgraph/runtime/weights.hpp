@@ -18,8 +18,10 @@ struct WeightStore : Store {
   WeightStore() = default;
 
   /// The pieces of one rank. `sizes` has those of the parameters.
-  WeightStore(const Graph& graph, const GlobalSizes& sizes, const Topology& topology, int rank, DType storage)
-      : Store({graph, sizes, topology, rank, weight_contents(graph, storage)}, 1, "the weights"),
+  WeightStore(const Graph& graph, const GlobalSizes& sizes, const Topology& topology, int rank, DType storage,
+              std::shared_ptr<Accelerator> on = nullptr)
+      : Store({graph, sizes, topology, rank, weight_contents(graph, storage)}, 1, "the weights",
+              std::move(on)),
         names(parameter_names(graph)) {
     for (const Argument& parameter : graph.parameters)
       dists.push_back(portable(graph, parameter.dist == none ? Dist{} : graph.dists[parameter.dist]));
