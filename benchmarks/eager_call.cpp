@@ -22,6 +22,8 @@ int main() {
   result["into"] = nanoseconds([&] { add.into(out, a, b); });
   result["new"] = nanoseconds([&] { benchmark::DoNotOptimize(add(a, b).values().data()); });
   result["sum"] = out.values();
+  const auto made = add(a, b);
+  result["new sum"] = made.values();
 
   tg::run_ranks(1, [&](tg::Communicator& ranks) {
     tg::OpObject<tg::Function<by_rows>> shard(tg::Device::cpu, {}, {.communicator = &ranks});
@@ -32,6 +34,8 @@ int main() {
     result["distributed new"] =
         nanoseconds([&] { benchmark::DoNotOptimize(add_shards(left, right).local_values().data()); });
     result["distributed sum"] = sum.local_values();
+    const auto made_shard = add_shards(left, right);
+    result["distributed new sum"] = made_shard.local_values();
   });
   std::cout << result << '\n';
 }

@@ -32,7 +32,7 @@ def run(command: Sequence[object], threads: int) -> Finished:
     """Exits if the command fails. A child's peak is never below its parent's size, so stay small."""
     words = [str(word) for word in command]
     environment = {**os.environ, "OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
-    with tempfile.TemporaryFile("w+") as output:
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
         process = subprocess.Popen(words, stdout=output, env=environment)
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
