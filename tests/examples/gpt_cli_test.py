@@ -102,6 +102,70 @@ class Results(GptCase):
         self.assertEqual(bytes(map(int, ids)), TEXT.encode())
 
 
+class Generation(GptCase):
+    GREEDY = ("--temperature", 0)
+
+    def tokens(self, *flags: object, prompt: str = "The quick", model: str = "model") -> list[int]:
+        return [
+            int(line["token"]) for line in self.log("generate", "--model", model, "--prompt", prompt, *flags)
+        ]
+
+    def first_tokens(self, *flags: object) -> set[int]:
+        return {self.tokens("--tokens", 1, "--seed", seed, *flags)[0] for seed in range(24)}
+
+    def learn(self, positions: int, steps: int) -> None:
+        """After this, the likeliest token is ASCII and depends on those before it."""
+        model = self.make_model("model", n_positions=positions)
+        sizes = ("--seq", positions, "--batch", 256 // positions + 1)
+        self.output(*train("--lr", 0.01, "--clip", 1, *sizes, "--save", model, steps=steps))
+
+    def check_against_fresh_starts(self, prompt: str, count: int, positions: int) -> None:
+        """Each token must be what a new process makes of the text so far, with nothing cached."""
+        tokens = self.tokens(*self.GREEDY, "--tokens", count, prompt=prompt)
+        self.assertEqual(len(tokens), count)
+        self.assertGreater(len(set(tokens)), 3)
+        for done, token in enumerate(tokens):
+            seen = (prompt + bytes(tokens[:done]).decode())[-positions:]
+            self.assertEqual(self.tokens(*self.GREEDY, "--tokens", 1, prompt=seen), [token], seen)
+
+    def test_the_log_has_a_line_for_each_printed_token(self) -> None:
+        log = self.log(*generate("--tokens", 5))
+        self.assertEqual([set(line) for line in log], [{"token", "ms"}] * 5)
+        text = bytes(int(line["token"]) for line in log).decode(errors="backslashreplace")
+        printed = self.output(*generate("--tokens", 5))
+        self.assertEqual(printed.splitlines(), f"The quick{text}\n".splitlines())
+        self.assertEqual(self.log(*generate("--tokens", 0)), [])
+
+    def test_the_narrowest_top_k_and_top_p_are_greedy_and_the_widest_change_nothing(self) -> None:
+        greedy, free = self.tokens(*self.GREEDY), self.tokens()
+        self.assertNotEqual(free, greedy)
+        for flags in (["--top-k", 1], ["--top-p", 0], ["--top-p", 0.001], ["--top-k", 2, "--top-p", 0.5]):
+            self.assertEqual(self.tokens(*flags), greedy, flags)
+        for flags in (["--top-k", 0], ["--top-k", 256], ["--top-k", 1000], ["--top-p", 1]):
+            self.assertEqual(self.tokens(*flags), free, flags)
+
+    def test_top_k_and_top_p_keep_the_likeliest(self) -> None:
+        self.output(*train("--save", "model"))  # so that the seed no longer changes the weights
+        flat = ("--temperature", 1000)  # each of the 256 tokens has about the same chance
+        three = self.first_tokens(*flat, "--top-k", 3)
+        self.assertEqual(len(three), 3)
+        self.assertIn(self.tokens(*self.GREEDY, "--tokens", 1)[0], three)
+        self.assertEqual(self.first_tokens(*flat, "--top-p", 2.5 / 256), three)
+        # The share is of what top-k has left.
+        self.assertEqual(self.first_tokens(*flat, "--top-k", 10, "--top-p", 0.25), three)
+
+    def test_a_prompt_may_take_several_calls_of_the_model(self) -> None:
+        self.learn(positions=300, steps=150)
+        # A call takes 256 tokens, and the fresh starts from the first prompt cross that length.
+        for length in (250, 280):
+            self.check_against_fresh_starts(TEXT[:length], 12, positions=300)
+
+    def test_past_its_positions_the_model_sees_the_latest(self) -> None:
+        self.learn(positions=32, steps=100)
+        for length in (26, 32):
+            self.check_against_fresh_starts(TEXT[:length], 16, positions=32)
+
+
 class TensorParallel(GptCase):
     """Three ranks divide none of the model's 2 heads, 32 columns and 256 tokens."""
 
@@ -258,6 +322,8 @@ class Refusals(GptCase):
         self.refusal("cannot read the budget 'lots'", *train("--budget", "lots"))
         self.refusal("no axis 'pp'. Its axes: dp, tp", *train("--mesh", "pp=2"))
         self.refusal("--temperature", *generate("--temperature", "nan"))
+        for flag, value in (("--top-k", "-1"), ("--top-k", "1.5"), ("--top-p", "1.5"), ("--top-p", "nan")):
+            self.refusal(flag, *generate(flag, value))
         self.refusal("--prompt: .* limit", "generate", "--model", "model", "--prompt", "x" * 33)
 
     def test_an_evaluation_needs_a_label(self) -> None:
@@ -288,6 +354,7 @@ class Refusals(GptCase):
     def test_a_full_disk(self) -> None:
         for flag in ("--log", "--plan"):
             self.refusal("cannot write /dev/full", *train(flag, "/dev/full", "--mesh", "dp=2"))
+        self.refusal("cannot write /dev/full", *generate("--log", "/dev/full"))
         self.refusal("standard output", *generate(), launch=["sh", "-c", 'exec "$@" >/dev/full', "sh"])
 
     def test_a_failed_save_leaves_the_old_files_whole(self) -> None:
