@@ -3,6 +3,7 @@
 
 #include <boost/hana/tuple.hpp>
 #include <boost/hana/type.hpp>
+#include <tgraph/graph/operators.hpp>
 #include <tgraph/runtime/kernel_state.hpp>
 
 namespace tgraph {
@@ -222,8 +223,9 @@ constexpr auto check_declared_dims() {
   return fits;
 }
 
-/// The types of a call whose inputs are like the Values `First` and `Others`.
-template <class O, class First, class... Others>
+/// The types of a call whose inputs are like the Values `First` and `Others`. Clang forms the result of
+/// `call` before it checks that overload's constraints, so they are here too.
+template <class O, AnyValue First, AnyValue... Others>
 struct CallTypes {
   using Of = OpContract<O>;
   using T = typename First::element_type;
