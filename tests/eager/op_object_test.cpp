@@ -144,6 +144,21 @@ TEST_CASE("shapes, element types and scratch are inferred with no data") {
   CHECK(numbers(op(a, b)) == numbers(eager.read(normalized_product(eager(a), eager(b)))));
 }
 
+constexpr auto product(Value<f64, Row, Depth> a, Value<f64, Depth, Column> b) {
+  return tg::contract<Depth>(a, b);
+}
+
+TEST_CASE("sizes that disagree are an error that names the op and its tensors") {
+  CHECK_THROWS_WITH(tg::OpObject<tg::Function<product>>()(Tensor<f64, Row, Depth>({2, 3}),
+                                                          Tensor<f64, Depth, Column>({4, 5})),
+                    "tgraph: depth has the size 3 in one place and 4 in another. "
+                    "The call is of contract on f64[row=2, depth=3], f64[depth=4, column=5].");
+  CHECK_THROWS_WITH(Add().into(Vector({3}), Vector({2}), Vector({2})),
+                    ContainsSubstring("add on f64[row=2], f64[row=2] into f64[row=3]."));
+  CHECK_THROWS_WITH(tg::OpObject<AddAll>()(Vector({3}), Vector({2})),
+                    ContainsSubstring("add_all on f64[row=3], f64[row=2]."));
+}
+
 TEST_CASE("variadic and mutable inputs are views of the caller's memory") {
   tg::OpObject<AddAll> op(tg::Device::cpu, {{"rate", 2}});
   std::array<f64, 2> mine = {1, 1};

@@ -116,6 +116,8 @@ class EagerPlan {
     Place in[max_operands], whole, window;
     Call call;
     std::unique_ptr<NodeCall> named;
+    Index number =
+        0;  // among the custom calls, so that reshards around it do not change whose state it meets
     Index rounds = 1;
   };
 
@@ -164,6 +166,7 @@ class EagerPlan {
     if (node.op->is_custom) {
       step.named = std::make_unique<NodeCall>(graph_, ranges_, node, view_of, step.whole.view);
       step.named->rank = setting_.rank();
+      step.number = custom_calls_++;
       call.named = step.named.get();
     } else {
       describe_call(call, graph_, ranges_, node, rule, view_of, step.window.view);
@@ -198,8 +201,7 @@ class EagerPlan {
           slots.stamps != nullptr && step.in[i].slot < output_ ? slots.stamps[step.in[i].slot] : 0;
     }
     if (step.named != nullptr) step.named->output->view.data = address(step.whole, slots);
-    run_kernel(*step.kernel, call, *slots.states,
-               {slots.place, std::ssize(steps_) - (&step - steps_.data())});
+    run_kernel(*step.kernel, call, *slots.states, {slots.place, step.number});
   }
 
   /// All that is no kernel.
@@ -223,6 +225,7 @@ class EagerPlan {
   int output_;  // its slot
   Table<Place> places_;
   std::vector<Step> steps_;
+  Index custom_calls_ = 0;
   Index output_bytes_ = 0;
   Index temporary_bytes_ = 0;
   Index kernel_bytes_ = 0;  // after the temporaries

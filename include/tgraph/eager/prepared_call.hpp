@@ -3,6 +3,7 @@
 
 #include <tgraph/eager/dist_tensor.hpp>
 #include <tgraph/eager/plan.hpp>
+#include <tgraph/eager/print.hpp>
 #include <tgraph/eager/sizes.hpp>
 #include <tgraph/runtime/bound.hpp>
 
@@ -28,6 +29,8 @@ struct Passed {
   [[nodiscard]] Extents extents() const {
     return to_extents({sizes, static_cast<std::size_t>(kind->dims.size())});
   }
+  /// Those of the whole.
+  [[nodiscard]] Extents global() const { return sharding == nullptr ? extents() : (*sharding)->global; }
   [[nodiscard]] RawView layout() const { return dense_view(nullptr, kind->dtype, extents()); }
 };
 
@@ -37,6 +40,13 @@ struct Request {
   const SettingValues& attributes;
   std::span<const Passed> inputs;
   const Passed* output;  // null if the call makes its own
+
+  [[nodiscard]] std::vector<const Passed*> arguments() const {
+    std::vector<const Passed*> all;
+    for (const Passed& input : inputs) all.push_back(&input);
+    if (output != nullptr) all.push_back(output);
+    return all;
+  }
 };
 
 /// Gives a result its memory.
@@ -70,15 +80,27 @@ class PreparedCall {
  protected:
   explicit PreparedCall(const Request& request) : known_(request.options.sizes) {}
 
-  Shape take_sizes(Graph& graph, const Passed& argument) {
-    Shape shape;
-    for (const DimSpec& dim : argument.kind->dims) {
-      const int p = shape.size();
-      shape.push_back(graph.dim(dim));
-      known_.set(graph, shape[p],
-                 argument.sharding == nullptr ? argument.sizes[p] : (*argument.sharding)->global[p]);
+  /// The shapes of the inputs, and then of the output if one is given. `op` names the call in an error.
+  std::vector<Shape> take_sizes(Graph& graph, const Request& request, std::string_view op) {
+    std::vector<Shape> shapes;
+    try {
+      for (const Passed* argument : request.arguments()) {
+        Shape& shape = shapes.emplace_back();
+        for (const Index size : argument->global()) {
+          const Id dim = graph.dim(argument->kind->dims[shape.size()]);
+          known_.set(graph, dim, size);
+          shape.push_back(dim);
+        }
+      }
+    } catch (const Error& error) {
+      std::string given;
+      for (const Passed* argument : request.arguments()) {
+        given += argument == request.output ? " into " : given.empty() ? " on " : ", ";
+        given += type_text(argument->kind->dtype, argument->kind->dims, argument->global());
+      }
+      fail(error.what(), " The call is of ", op, given, ".");
     }
-    return shape;
+    return shapes;
   }
 
   EagerSizes known_;
@@ -96,15 +118,11 @@ class GraphCall final : public PreparedCall {
         fail("tgraph::OpObject: the op has no attribute '", name, "'.");
     }
     apply_settings(graph_, request.attributes);
-    std::vector<const Passed*> arguments;
-    for (const Passed& input : request.inputs) arguments.push_back(&input);
-    if (request.output != nullptr) arguments.push_back(request.output);
+    const std::vector<const Passed*> arguments = request.arguments();
+    std::vector<Shape> shapes = take_sizes(graph_, request, name());
     std::vector<Dist> dists;
-    std::vector<Shape> shapes;
-    for (const Passed* argument : arguments) {
-      shapes.push_back(take_sizes(graph_, *argument));
-      dists.push_back(argument->sharding == nullptr ? Dist{} : dist_in(graph_, (*argument->sharding)->dist));
-    }
+    for (const Passed* argument : arguments)
+      dists.push_back(argument->sharding == nullptr ? Dist{} : dist_of_argument((*argument->sharding)->dist));
     const Topology& topology = topology_.emplace(
         graph_, graph_.axes.empty() ? MeshShape() : request.options.mesh.within(graph_.axes),
         ranks_of(request.options));
@@ -129,6 +147,21 @@ class GraphCall final : public PreparedCall {
   void run(const Slots& slots, Allocator /*allocator*/) override { plan_->run(slots); }
 
  private:
+  /// That of its one op, if it has only one.
+  [[nodiscard]] std::string_view name() const {
+    const auto computes = [](const NodeRecord& node) { return has_kernel(node.op->role); };
+    if (std::ranges::count_if(graph_.nodes, computes) != 1) return "a function";
+    return std::ranges::find_if(graph_.nodes, computes)->op->name;
+  }
+
+  /// A piece gives itself away by its size, but a share would pass for the whole.
+  Dist dist_of_argument(const PortableDist& dist) {
+    const auto is_share = [](Placed placed) { return placed.partial != Reduction::none; };
+    if (ranks_ == nullptr && std::ranges::any_of(dist.placements, is_share))
+      fail("tgraph::OpObject: a tensor is Partial, so the options need its mesh and communicator.");
+    return dist_in(graph_, dist);
+  }
+
   /// `dists` are those of the inputs, and then of the output if one is given.
   void distribute(const std::vector<Dist>& dists, std::size_t inputs) {
     for (Argument& input : graph_.inputs) input.dist = none;
@@ -182,9 +215,8 @@ class DirectCall final : public PreparedCall {
              const Request& request)
       : PreparedCall(request), kernel_sizes_(kernel_sizes), named_{&graph_, &ranges_, &op} {
     std::vector<NodeRecord> nodes(request.inputs.size() + 1);
-    for (std::size_t i = 0; i < request.inputs.size(); ++i)
-      nodes[i].shape = take_sizes(graph_, request.inputs[i]);
-    if (request.output != nullptr) take_sizes(graph_, *request.output);
+    const std::vector<Shape> shapes = take_sizes(graph_, request, op.name);
+    for (std::size_t i = 0; i < request.inputs.size(); ++i) nodes[i].shape = shapes[i];
     Shape& shape = nodes.back().shape;
     for (int p = 0; result != nullptr && p < result->dims.size(); ++p)
       shape.push_back(graph_.dim(result->dims[p]));

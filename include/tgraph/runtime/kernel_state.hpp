@@ -128,14 +128,16 @@ class KernelStates {
  public:
   /// A state that its kernel only reads serves every place.
   void* get(const Kernel& kernel, const Call& call, CallPlace place) {
-    if (!kernel.changes_state) place = {};
     StateSource source(call);
     // A program meets its states in the order in which it made them.
     for (std::size_t tried = 0; tried < entries_.size(); ++tried, ++cursor_) {
       Entry& entry = entries_[cursor_ %= entries_.size()];
-      if (entry.kernel != &kernel || entry.place != place) continue;
+      if (entry.kernel != &kernel || (kernel.changes_state && entry.place != place)) continue;
       const StateSource::Match match = source.match(entry.reads);
-      entry.is_outdated = match == StateSource::Match::outdated;
+      // Layers take turns in the arena, as with widened 16-bit weights, so a change there outdates no
+      // other's.
+      entry.is_outdated =
+          match == StateSource::Match::outdated && (entry.place == place || entry.reads_weights());
       if (match != StateSource::Match::yes) continue;
       entry.used = ++clock_;
       return entry.state.get();
@@ -153,11 +155,15 @@ class KernelStates {
 
   struct Entry {
     const Kernel* kernel;
-    CallPlace place;
+    CallPlace place;  // of the call that made it
     StateSource::Reads reads;
     std::shared_ptr<void> state;
     std::uint64_t used = 0;
     bool is_outdated = false;
+
+    [[nodiscard]] bool reads_weights() const {
+      return std::ranges::any_of(reads.inputs, [](const auto& read) { return read.stamp != 0; });
+    }
   };
 
   // Those made from weights are as many as the weights, and one that a kernel has changed cannot be made
@@ -165,8 +171,7 @@ class KernelStates {
   void make_room() {
     std::erase_if(entries_, [](const Entry& entry) { return entry.is_outdated; });
     const auto may_go = [](const Entry& entry) {
-      return !entry.kernel->changes_state &&
-             std::ranges::none_of(entry.reads.inputs, [](const auto& read) { return read.stamp != 0; });
+      return !entry.kernel->changes_state && !entry.reads_weights();
     };
     if (std::ranges::count_if(entries_, may_go) < most_remakeable) return;
     entries_.erase(std::ranges::min_element(
