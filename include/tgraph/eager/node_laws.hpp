@@ -46,6 +46,7 @@ class NodeLaws {
       }
     }
     std::vector<RawView> reversed;
+    reversed.reserve(operands_.size());
     for (const RawView& operand : operands_) reversed.push_back(column_major(operand, numbers_of(operand)));
     expect(numbers_of(whole), numbers_of(evaluate(reversed)), "its result depends on its operands' strides");
     for (unsigned shares = 1; shares < 1U << static_cast<unsigned>(node_.in.size()); ++shares) {
@@ -109,6 +110,7 @@ class NodeLaws {
                 std::byte{node.dtype == DType::boolean ? std::uint8_t{1} : std::uint8_t{0x7F}});
     const Memory scratch(plan.scratch_bytes(), "a check");
     std::vector<std::byte*> slots;
+    slots.reserve(operands.size() + 2);
     for (const RawView& operand : operands) slots.push_back(operand.data);
     slots.insert(slots.end(), {result.data, scratch.data()});
     plan.run({slots.data(), nullptr, &states_, ++calls_});

@@ -121,6 +121,7 @@ class GraphCall final : public PreparedCall {
     const std::vector<const Passed*> arguments = request.arguments();
     std::vector<Shape> shapes = take_sizes(graph_, request, name());
     std::vector<Dist> dists;
+    dists.reserve(arguments.size());
     for (const Passed* argument : arguments)
       dists.push_back(argument->sharding == nullptr ? Dist{} : dist_of_argument((*argument->sharding)->dist));
     const Topology& topology = topology_.emplace(
