@@ -7,17 +7,22 @@
 #include <array>
 #include <chrono>
 
-/// The median over batches of calls.
+/// The median over batches of calls. Each lasts as long however fast the call is, so that a short disturbance
+/// weighs the same on every contender.
 double nanoseconds(const auto& call) {
-  constexpr int calls = 100'000;
-  std::array<double, 11> batches{};
+  using Clock = std::chrono::steady_clock;
+  constexpr int between_readings = 10'000;
+  std::array<double, 21> batches{};
   for (double& time : batches) {
-    const auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < calls; ++i) {
-      call();
-      benchmark::ClobberMemory();
+    const auto start = Clock::now();
+    double calls = 0;
+    for (; Clock::now() - start < std::chrono::milliseconds(30); calls += between_readings) {
+      for (int i = 0; i < between_readings; ++i) {
+        call();
+        benchmark::ClobberMemory();
+      }
     }
-    time = std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count() / calls;
+    time = std::chrono::duration<double, std::nano>(Clock::now() - start).count() / calls;
   }
   std::ranges::sort(batches);
   return batches[batches.size() / 2];
