@@ -27,6 +27,11 @@ TEST_CASE("every op of the library keeps its laws") {
     const auto mask = ((x < 0.5) & (x >= -0.5)) | !((x <= 0.9) & (x > -0.9)) | tg::not_equal(x, x);
     return tg::sum<Column>(tg::where(mask, tg::maximum(x, 0.1), tg::minimum(x, 0.2)));
   });
+  check([](auto x, auto w) {
+    const auto keys = tg::rename<Row, OtherRow>(x);
+    return tg::sum<Depth>(tg::attention<Column, OtherRow>(x, keys * keys, tg::contract<Column>(keys, w),
+                                                          tg::causal_mask<Row, OtherRow>(x)));
+  });
   check([](auto x, auto /*w*/) {
     const auto flat = tg::merge<Flat, Row, Column>(x);
     return tg::gather<Flat>(flat * flat, tg::iota<Row>(x) * 2) + tg::take<Column>(x, 1);

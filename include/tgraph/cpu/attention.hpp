@@ -9,7 +9,7 @@
 #include <tgraph/core/executor.hpp>
 #include <tgraph/cpu/convert.hpp>
 #include <tgraph/cpu/small_product.hpp>
-#include <tgraph/ops/math.hpp>
+#include <tgraph/cpu/vector_math.hpp>
 
 namespace tgraph::detail::cpu {
 

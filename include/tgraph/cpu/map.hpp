@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <tgraph/cpu/map_driver.hpp>
 #include <tgraph/cpu/simd.hpp>
+#include <tgraph/cpu/vector_math.hpp>
 #include <utility>
 
 namespace tgraph::detail::cpu {

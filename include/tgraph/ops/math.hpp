@@ -8,12 +8,20 @@
 namespace tgraph {
 namespace detail {
 
+/// `cpu/vector_math.hpp` has its own for f32 vectors.
+template <class V>
+struct VectorMath {
+  static constexpr V exp(V x) {
+    using std::exp;
+    return exp(x);
+  }
+};
+
 struct Exp : OnFloats<1> {
   static constexpr std::string_view name = "exp";
   template <class Out, class V>
   static constexpr V apply(V x) {
-    using std::exp;
-    return exp(x);
+    return VectorMath<V>::exp(x);
   }
   static constexpr Ref gradient(const Backward& b) { return b.grad * b.out; }
 };

@@ -1,0 +1,98 @@
+// The attention op and its gradients against the compositions that they equal.
+#include <catch2/catch_test_macros.hpp>
+#include <random>
+
+#include "support/random_graph.hpp"
+#include "support/ranks.hpp"
+
+namespace {
+
+using namespace typed;
+using namespace tg::detail;
+
+struct Head : tg::Dim<"head"> {};
+struct Keys : tg::Dim<"keys"> {};
+
+/// Inputs are parameters, so that dropout is on and the gradients show in the weights.
+Graph attention_loss(int mask_kind, double rate, DType dtype) {
+  Context context;
+  Graph& graph = context.graph;
+  const auto parameter = [&](std::string_view name, const Shape& shape) {
+    return context.emit<Parameter>(dtype, shape, {}, {.index = graph.parameters.add({dtype, shape, {name}})});
+  };
+  const Dist by_rows = dist_of_type<Grid, Dims<Head, Row, Depth>, S<Head>, S<Row>>(graph);
+  const Ref q = annotate<Reshard>(parameter("q", Dims<Head, Row, Depth>::shape(graph)), by_rows);
+  const Ref k = parameter("k", Dims<Depth, Keys, Head>::shape(graph));
+  const Ref v = parameter("v", Dims<Keys, Head, Column>::shape(graph));
+  const auto iota = [&](const tg::detail::DimSpec& dim) {
+    return emit_leaf<Iota>(context, DType::f64, {graph.dim(dim)});
+  };
+  const Ref row = iota(Row::spec), key = iota(Keys::spec);
+  const Ref masks[] = {
+      constant(context, DType::boolean, 1), map<GreaterEqual>(row, key),
+      map<Less>(map<Exp>(0.1 * (key - 0.5 * row) * (key - 0.5 * row)), number(row, 50)),  // a band, by keys
+      map<NotEqual>(row + iota(Head::spec), key)};
+  const Ref out = attend(q, k, v, masks[mask_kind], graph.dim(Keys::spec), {"", rate},
+                         Dims<Row, Head, Column>::shape(graph));
+  graph.results.add(sum_to(map<Tanh>(out), {}).id);
+  return finish_graph(context, true);
+}
+
+/// The loss, and the weights after a step of 1 down the gradient.
+support::Outputs step(const Graph& graph, const tg::Options& options) {
+  const auto store = make_weights(graph, options);
+  const auto each_view = [&](const auto& use) {
+    for (int i = 0; i < 3; ++i) {
+      store->piece(i).dtype() == DType::f32
+          ? use(tg::ParameterView<f32>(store->piece(i), store->names.at(std::size_t(i))))
+          : use(tg::ParameterView<f64>(store->piece(i), store->names.at(std::size_t(i))));
+    }
+  };
+  each_view([](const auto& view) { view.randomize(1, 1); });
+  const tg::Optimizer sgd = tg::Sgd{.lr = 1};
+  support::Outputs outputs = {{Bound(graph, cpu::all_kernels(), store, options, &sgd).train({}).loss}};
+  each_view([&](const auto& view) {
+    const auto values = view.values();
+    outputs.emplace_back(values.begin(), values.end());
+  });
+  return outputs;
+}
+
+TEST_CASE("attention and its gradients equal their compositions, whole and sharded") {
+  std::mt19937 random(1);
+  const auto upto = [&](unsigned most) { return Index{1} + Index{random() % most}; };
+  for (int round = 0; round < 48; ++round) {
+    const Index rows = upto(round % 8 == 0 ? 300 : 70);
+    const tg::Sizes sizes = {tg::size<Head>(upto(3)), tg::size<Row>(rows),
+                             tg::size<Keys>(1 + rows / 2 + upto(40)), tg::size<Depth>(upto(20)),
+                             tg::size<Column>(upto(20))};
+    const DType dtype = round % 3 == 0 ? DType::f32 : DType::f64;
+    const double tolerance = dtype == DType::f32 ? 2e-5 : support::rounding;
+    CAPTURE(round, rows);
+    const Graph graph = attention_loss(round % 4, round / 4 % 2 * 0.3, dtype);
+    const support::Outputs expected = step(unfused(graph, true), {.sizes = sizes});
+    const support::Outputs fused = step(graph, {.sizes = sizes, .threads = 1});
+    CHECK(support::difference(fused, expected) < tolerance);
+    CHECK(step(graph, {.sizes = sizes, .threads = 3}) == fused);
+    for (const auto& outputs :
+         on_ranks("x=2,y=3", sizes, [&](const tg::Options& options, int) { return step(graph, options); }))
+      CHECK(support::difference(outputs, expected) < tolerance);
+  }
+}
+
+using Sequence = Value<f64, Head, Row, Depth>;
+
+constexpr Value<f64> self_attention(Sequence x) {
+  const auto keys = tg::rename<Row, OtherRow>(x);
+  return tg::sum(tg::attention<Depth, OtherRow>(x, keys, keys, tg::causal_mask<Row, OtherRow>(x)));
+}
+
+TEST_CASE("attention holds no scores, but a percentage budget is still of a graph that does") {
+  constexpr Index scores = 12 * 1024 * 1024 * Index{sizeof(f64)};
+  const tg::Plan plan = tg::plan_for<self_attention>(
+      {.sizes = {tg::size<Head>(12), tg::size<Row>(1024), tg::size<Depth>(16)}, .threads = 1});
+  CHECK(plan.activation_bytes < scores / 20);
+  CHECK(plan.unchunked_activation_bytes >= 2 * scores);
+}
+
+}  // namespace
