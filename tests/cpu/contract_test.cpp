@@ -175,7 +175,7 @@ const std::vector<Factor> large[] = {
 TEST_CASE("the reference contraction sums products over the loops that the output lacks") {
   const int left[] = {1, 2, 3, 4, 5, 6}, right[] = {1, 10, 100};
   int out[] = {7, 8};
-  Nest nest{{{{3}, {1, 1}, 0}, {{2}, {3, 0}, 1}}, {left, right}, out, false};
+  Nest nest{{{{3}, {1, 1}, 0}, {{2}, {3, 0}, 1}}, {left, right}, out};
   cpu::contract_reference<int>(nest);
   CHECK((out[0] == 321 && out[1] == 654));
   nest.accumulate = true;

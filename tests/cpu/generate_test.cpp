@@ -12,7 +12,7 @@ using namespace tgraph::detail;
 
 TEMPLATE_TEST_CASE("iota counts from the range's offset", "", f32, f64, i32, i64) {
   std::vector<TestType> out(5, 1);
-  Nest nest{{{{3, 10, 20}, {}, 2}}, {}, out.data(), false};
+  Nest nest{{{{3, 10, 20}, {}, 2}}, {}, out.data()};
   cpu::iota<TestType>(nest);
   CHECK(out == std::vector<TestType>{10, 1, 11, 1, 12});
   nest.accumulate = true;

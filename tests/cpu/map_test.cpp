@@ -111,7 +111,7 @@ void check_map(Index low = -4) {
 TEST_CASE("the reference map broadcasts and accumulates") {
   const i32 a[] = {10, 20, 30, 40, 50, 60}, b[] = {1, 2};
   std::vector<i32> out(6, 100);
-  Nest nest{{{{2}, {3, 1}, 1}, {{3}, {1, 0}, 2}}, {a, b}, out.data(), false};
+  Nest nest{{{{2}, {3, 1}, 1}, {{3}, {1, 0}, 2}}, {a, b}, out.data()};
   cpu::map_reference<Subtract, i32, i32, i32>(nest);
   CHECK(out == std::vector{9, 38, 19, 48, 29, 58});
   nest.accumulate = true;
@@ -154,7 +154,7 @@ TEMPLATE_LIST_TEST_CASE("an element's bits depend on neither its position nor th
     REQUIRE(ignores_workers(out, nest, curve));
     REQUIRE(agrees(out, nest, random, curve, [&](const Nest& bound) {
       Backwards alone(1);
-      Nest single{{}, {}, nullptr, bound.accumulate};
+      Nest single{.accumulate = bound.accumulate};
       cpu::strided::for_each_point(bound, cpu::strided::any_loop, {}, [&](const cpu::strided::Offsets& at) {
         single.in[0] = in.data() + at.in[0];
         single.out = static_cast<f32*>(bound.out) + at.out;

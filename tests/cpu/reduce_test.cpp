@@ -60,7 +60,7 @@ T of_nothing() {
 TEST_CASE("the reference reductions fold the loops that the output lacks") {
   const f32 in[] = {1, 5, 3, 4, 2, 6};
   std::vector<f32> out(2);
-  Nest nest{{{{3}, {1, 1}, 0}, {{2}, {3, 0}, 1}}, {in, in}, out.data(), false};
+  Nest nest{{{{3}, {1, 1}, 0}, {{2}, {3, 0}, 1}}, {in, in}, out.data()};
   cpu::reduce_reference<f32, Reduction::sum>(nest);
   CHECK(out == std::vector<f32>{9, 12});
   cpu::dot_reference<f32>(nest);
