@@ -62,5 +62,9 @@ tgraph_program(propagate SOURCES propagate/main.cpp)
 # Its graphs have a few nodes each, so optimizing would only slow the build.
 target_compile_options(propagate PRIVATE -O0)
 
+# Eager compiles every kernel, and these two have little to compute.
+target_compile_options(custom_op PRIVATE $<$<CONFIG:Release>:-O0>)
+target_compile_options(mlp PRIVATE $<$<CONFIG:Release>:-O1>)
+
 # Flags are parsed once, and optimizing CLI11 takes longer than the rest of its compilation.
 set_source_files_properties(gpt/flags.cpp evoformer/main.cpp embed/main.cpp PROPERTIES COMPILE_OPTIONS -O0)

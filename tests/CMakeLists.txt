@@ -17,10 +17,16 @@ set(mpi_environment
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
 list(FILTER sources EXCLUDE REGEX "^(comm/mpi_test.cpp$|compile_errors/)")
-tgraph_program(tgraph_tests SOURCES ${sources} support/heap.cpp support/library.cpp support/random_graph.cpp
+set(support support/library.cpp support/random_graph.cpp support/heap.cpp)
+tgraph_program(tgraph_tests SOURCES ${support} ${sources}
   LINK embed_support gpt_support Catch2::Catch2WithMain)
-# Half the compile time. The examples' tests run the same kernels fully optimized.
-target_compile_options(tgraph_tests PRIVATE $<$<CONFIG:Release>:-O1>)
+# Most files hold a copy of the same inline run time, and the linker keeps the first. So the support files, which
+# come first, and the tests of kernels are optimized, and the rest build in half the time. The examples' tests run
+# the same code fully optimized.
+target_compile_options(tgraph_tests PRIVATE $<$<CONFIG:Release>:-O0>)
+set(optimized ${sources})
+list(FILTER optimized INCLUDE REGEX "^(cpu|core)/")
+set_source_files_properties(${support} ${optimized} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
 set_property(SOURCE io/checkpoint_v1_test.cpp PROPERTY
   COMPILE_DEFINITIONS TGRAPH_CHECKPOINT_V1="${CMAKE_CURRENT_SOURCE_DIR}/io/checkpoint_v1")
 catch_discover_tests(tgraph_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)

@@ -52,10 +52,10 @@ TEST_CASE("decoding with the cache gives the logits of the whole model, in piece
   const tg::Sizes sizes = {size<Batch>(1),         size<Seq>(gpt::Decoder::piece),
                            size<Position>(window), size<Vocab>(11),
                            size<Embed>(12),        size<Head>(2),
-                           size<Feature>(6),       size<Hidden>(8),
+                           size<Feature>(6),       size<Hidden>(96),
                            size<Layer>(2)};
   tg::Weights<Gpt> weights(sizes);
-  for (const std::string& name : weights.names()) weights.at(name).randomize(1, 0.6);
+  for (const std::string& name : weights.names()) weights.at(name).randomize(1, 0.4);
   std::vector<tg::i64> tokens;
   for (const tg::Budget budget : {tg::Budget(), tg::Budget("60%")}) {
     gpt::Decoder decoder(weights, {.sizes = sizes, .budget = budget}, window);

@@ -112,7 +112,8 @@ class Optimizers(TrainingCase):
         counted = [8, 1, 5, 0, 3, 8, 2, 7, 0, 0, 0, 4]  # the labels of each row that are not ignored
         inputs = [[draw(256) for _ in range(8)] for _ in counted]
         labels = [[draw(256) if at < count else -100 for at in range(8)] for count in counted]
-        words = ("train", "--model", "model", "--clip", 0.5, "--lr", 0.003, "--batches")
+        # Not Adam, which hides a wrong scale and magnifies the rounding of gradients that are nearly 0.
+        words = ("train", "--model", "model", "--optimizer", "momentum", "--lr", 0.02, "--batches")
         expected = self.log(*words, self.make_batches("large", inputs, labels, batch=3))
         small = self.make_batches("small", inputs, labels)
         for flags in ((), ("--budget", "75%"), *(("--mesh", "dp=2,tp=2", "--zero", n) for n in range(4))):

@@ -20,7 +20,7 @@ TEST_CASE("a Tensor is row-major, starts as zeros and owns its elements") {
 
 TEST_CASE("a Tensor refuses bad sizes and indices") {
   using Matrix = Tensor<f32, Row, tg::Dim<"three", 3>>;
-  CHECK_THROWS_WITH(Matrix({0, 3}), ContainsSubstring("row the size 0; it must be at least 1"));
+  CHECK_THROWS_WITH(Matrix({-1, 3}), ContainsSubstring("row the size -1; it must be at least 0"));
   CHECK_THROWS_WITH(Matrix({1, 4}), ContainsSubstring("three the size 4; it must be 3"));
   CHECK_THROWS_WITH(Matrix({Index{1} << 62, 3}), ContainsSubstring("more than 2^48 elements"));
   CHECK_THROWS_WITH(Matrix({1, 3}, {1, 2}), ContainsSubstring("3 elements was given 2 values"));

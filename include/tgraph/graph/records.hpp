@@ -209,6 +209,7 @@ struct Argument {
 struct SettingRecord {
   std::string_view name;  // empty for a literal
   double value = 0;
+  double given = value;  // by the model, whatever the launch makes of it
   bool is_rate = false;  // must lie in [0, 1)
 };
 

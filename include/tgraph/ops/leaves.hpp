@@ -54,7 +54,7 @@ constexpr Ref constant(Context& context, DType dtype, Number number) {
 constexpr int setting_index(Graph& graph, Setting setting) {
   for (int i = 0; i < graph.settings.size() && !setting.name.empty(); ++i) {
     if (graph.settings[i].name != setting.name) continue;
-    if (graph.settings[i].value != setting.value && !graph.is_eager) {
+    if (graph.settings[i].given != setting.value) {
       fail("tgraph: the setting ", setting.name, " has two default values.");
     }
     return i;

@@ -22,7 +22,7 @@ constexpr Ref custom_gradient(const Backward& b, std::integer_sequence<int, I...
     int entry = b.attrs().index;
     for (const std::string_view name : OpContract<O>::attributes) {
       const SettingRecord setting = context.graph.settings[context.graph.attributes[entry++]];
-      attributes = attributes.with(name, Setting{setting.name, setting.value});
+      attributes = attributes.with(name, Setting{setting.name, setting.given});
     }
     ++context.calls;  // the new nodes keep the line of the call that they are the gradient of
     const auto gradients = refs_of(O::gradient(attributes, Access::wrap<Result>(b.grad),
