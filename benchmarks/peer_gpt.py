@@ -70,8 +70,9 @@ class Gpt:
 class Trainer:
     """AdamW with decay on matrices only, after clipping by the global norm."""
 
-    def __init__(self, model: Gpt, lr: float, weight_decay: float, clip: float) -> None:
+    def __init__(self, model: Gpt, lr: float, weight_decay: float, clip: float, bf16: bool = False) -> None:
         self.model = model
+        self.bf16 = bf16
         self.clip = clip
         self.parameters = list(model.modules.parameters())
         groups = [
@@ -82,7 +83,8 @@ class Trainer:
 
     def step(self, tokens: torch.Tensor, labels: torch.Tensor) -> float:
         self.optimizer.zero_grad()
-        loss = self.model.loss(tokens, labels)
+        with torch.autocast(tokens.device.type, torch.bfloat16, enabled=self.bf16):
+            loss = self.model.loss(tokens, labels)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.parameters, self.clip, foreach=True)
         self.optimizer.step()
@@ -98,14 +100,18 @@ def main() -> None:
         parser.add_argument(flag, type=float, default=0.0)
     parser.add_argument("--eval", action="store_true", help="compute the loss only")
     parser.add_argument("--written-out", action="store_true", help="attention as product, softmax, product")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--dtype", choices=("f32", "bf16"), default="f32", help="bf16 trains under autocast")
     args = parser.parse_args()
 
     torch.manual_seed(0)
     config = json.loads((args.model / "config.json").read_text())
     model = Gpt(config, args.written_out)
+    model.modules.to(args.device)
     torch.set_grad_enabled(not args.eval)
-    run = model.loss if args.eval else Trainer(model, args.lr, args.weight_decay, args.clip).step
-    batches = iter(torch.randint(config["vocab_size"], (args.steps, 2, args.batch, args.seq)))
+    bf16 = args.dtype == "bf16"
+    run = model.loss if args.eval else Trainer(model, args.lr, args.weight_decay, args.clip, bf16).step
+    batches = iter(torch.randint(config["vocab_size"], (args.steps, 2, args.batch, args.seq)).to(args.device))
     losses: list[float] = []
     times = time_calls(lambda: losses.append(float(run(*next(batches)))), args.steps)
     for step, ms in enumerate(times):

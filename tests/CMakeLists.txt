@@ -16,11 +16,13 @@ set(mpi_environment
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
-list(FILTER sources EXCLUDE REGEX "^(comm/mpi_test.cpp$|compile_errors/)")
-tgraph_program(tgraph_tests SOURCES ${sources} support/heap.cpp support/library.cpp support/random_graph.cpp
-  LINK embed_support gpt_support Catch2::Catch2WithMain)
+list(FILTER sources EXCLUDE REGEX "^(comm/mpi_test.cpp$|compile_errors/|cuda/)")
 # Half the compile time. The examples' tests run the same kernels fully optimized.
-target_compile_options(tgraph_tests PRIVATE $<$<CONFIG:Release>:-O1>)
+add_compile_options($<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>)
+add_library(test_support OBJECT support/library.cpp support/random_graph.cpp)
+target_link_libraries(test_support PRIVATE tgraph_own)
+tgraph_program(tgraph_tests SOURCES ${sources} support/heap.cpp
+  LINK test_support embed_support gpt_support Catch2::Catch2WithMain)
 set_property(SOURCE io/checkpoint_v1_test.cpp PROPERTY
   COMPILE_DEFINITIONS TGRAPH_CHECKPOINT_V1="${CMAKE_CURRENT_SOURCE_DIR}/io/checkpoint_v1")
 catch_discover_tests(tgraph_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
@@ -52,12 +54,31 @@ if(TARGET custom_op)
   add_test(NAME custom_op_example COMMAND custom_op)
 endif()
 
+add_library(simulation OBJECT support/simulation.cpp)
+target_link_libraries(simulation PRIVATE tgraph_own)
+set_target_properties(simulation PROPERTIES POSITION_INDEPENDENT_CODE ON)
+
 # In a folder of its own, which a test puts on gpt's LD_LIBRARY_PATH.
 add_library(simulated_module MODULE support/simulated_module.cpp)
-target_link_libraries(simulated_module PRIVATE tgraph_own)
+target_link_libraries(simulated_module PRIVATE simulation tgraph_own)
 target_include_directories(simulated_module PRIVATE ${PROJECT_SOURCE_DIR}/examples)
-target_compile_options(simulated_module PRIVATE $<$<CONFIG:Release>:-O1>)
 set_target_properties(simulated_module PROPERTIES OUTPUT_NAME gpt_cuda LIBRARY_OUTPUT_DIRECTORY simulated)
+add_test(NAME gpt_cuda
+  COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples/gpt_cuda_test.py $<TARGET_FILE:gpt>
+          --simulated $<TARGET_FILE_DIR:simulated_module> $<$<BOOL:${mpirun}>:--mpirun=${mpirun}>
+          $<$<TARGET_EXISTS:gpt_cuda>:--built>
+  COMMAND_EXPAND_LISTS)
+set_tests_properties(gpt_cuda PROPERTIES ENVIRONMENT "${mpi_environment}" TIMEOUT 600)
+
+tgraph_program(cuda_tests SOURCES cuda/devices.cpp cuda/kernels_test.cpp cuda/programs_test.cpp
+  LINK simulation test_support Catch2::Catch2WithMain)
+if(TARGET tgraph::cuda)
+  add_library(test_gpu STATIC cuda/gpu.cu)
+  target_link_libraries(test_gpu PRIVATE tgraph::cuda)
+  target_link_libraries(cuda_tests PRIVATE test_gpu)
+  set_property(SOURCE cuda/devices.cpp PROPERTY COMPILE_DEFINITIONS TGRAPH_TESTS_HAVE_CUDA)
+endif()
+catch_discover_tests(cuda_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION "SKIPPED:")
 
 add_test(NAME layering
   COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_layering.py ${PROJECT_SOURCE_DIR}/include)

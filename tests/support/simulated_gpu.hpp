@@ -5,16 +5,13 @@
 
 #include <sys/mman.h>
 
-#include <atomic>
 #include <cstring>
 #include <mutex>
 #include <tgraph/cuda/gpu.hpp>
 
-namespace support {
+#include "simulation.hpp"
 
-struct SimulationCounts {
-  std::atomic<int> launches = 0, groups = 0, gemms = 0, biases = 0, waits = 0, recordings = 0, replays = 0;
-};
+namespace support {
 
 class SimulatedDriver {
   using Index = tgraph::Index;
@@ -71,6 +68,10 @@ class SimulatedDriver {
       if (g.a.ld < (g.a.is_transposed ? g.k : g.m) || g.b.ld < (g.b.is_transposed ? g.n : g.k) ||
           g.c.ld < g.m || g.c.is_transposed)
         tgraph::detail::fail("cuBLAS would refuse these leading dimensions.");
+      if (g.workspace_bytes > 0 && reinterpret_cast<std::uintptr_t>(g.workspace) % 256 != 0)
+        tgraph::detail::fail("cuBLAS would refuse this workspace's alignment.");
+      if (reinterpret_cast<std::uintptr_t>(g.bias) % 16 != 0) return false;
+      if (counts_.gemm_fails.exchange(false)) tgraph::detail::fail("cuBLAS failed.");
       ++counts_.gemms;
       counts_.biases += int{g.bias != nullptr};
       const auto multiply = [g]<class T>(T) {
@@ -106,7 +107,13 @@ class SimulatedDriver {
       ++counts_.recordings;
       auto before = std::exchange(queued_, {});
       is_recording_ = true;
-      work();
+      try {
+        work();
+      } catch (...) {
+        is_recording_ = false;
+        queued_ = std::move(before);
+        throw;
+      }
       is_recording_ = false;
       return [this, recorded = std::exchange(queued_, std::move(before))] {
         ++counts_.replays;

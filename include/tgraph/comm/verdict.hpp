@@ -28,6 +28,9 @@ class Verdict {
     }
   }
 
+  /// On this rank, so far.
+  [[nodiscard]] bool has_failed() const { return !message_.empty(); }
+
   /// Throws, on every rank, the error of the first that had one. Collective, the first time after `start`.
   void reach() {
     if (ranks_ == nullptr) return;

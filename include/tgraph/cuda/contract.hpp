@@ -70,6 +70,7 @@ inline std::optional<Gemm::Matrix> as_matrix(const void* data, Index rows, Index
 
 /// The nest's operands must be stored alike. `bias` is set if in[2] is a vector that can be one.
 inline std::optional<Gemm> as_gemm(Nest nest, DType result) {
+  if (is_narrow(nest.stored[max_operands])) return std::nullopt;
   const Nest with_addend = nest;
   for (Loop& loop : nest.loops) loop.in[2] = 0;
   const ProductAxes axes(nest);

@@ -93,7 +93,7 @@ class Cublas {
             g.rounds_to_tf32,
             g.workspace_bytes,
             g.bias != nullptr,
-            reinterpret_cast<std::intptr_t>(g.bias) % 16};
+            alignment_of({.data = g.bias, .ld = 0}, g.result)};
   }
 
   static void set(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t attribute, auto value) {

@@ -151,7 +151,10 @@ class CudaDriver {
       cudaGraph_t graph = nullptr;
       const cudaError_t status = cudaStreamEndCapture(stream_, &graph);
       const std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)> owned(graph, cudaGraphDestroy);
-      if (error) std::rethrow_exception(error);
+      if (error) {
+        static_cast<void>(cudaGetLastError());  // that of the capture which it broke
+        std::rethrow_exception(error);
+      }
       check(status, "cudaStreamEndCapture");
       cudaGraphExec_t executable = nullptr;
       check(cudaGraphInstantiate(&executable, graph, 0), "cudaGraphInstantiate");

@@ -198,13 +198,12 @@ struct KernelsFor {
     } else if constexpr (O::work == Work::paired) {
       kernel.scratch = [](const Call& call, int /*workers*/) {
         const AttentionProblem problem = attention_of(call, O::sibling);
+        // Here, and not in `refuses`, so that all ranks stop in bind and none in the middle of a step.
+        if (const Index width = std::max(problem.features, problem.values); width > widest_attention<Out>) {
+          fail("tgraph::bind: a head of attention has ", width, " features, but the CUDA kernel for ",
+               name_of(dtype_of<Out>), " takes at most ", Index{widest_attention<Out>}, ". Use more heads.");
+        }
         return O::is_forward ? 0 : problem.items * problem.queries.size * Index{sizeof(QueryStatistics<Out>)};
-      };
-      kernel.refuses = [](const Call& call) -> std::string_view {
-        const AttentionProblem problem = attention_of(call, O::sibling);
-        return std::max(problem.features, problem.values) <= widest_attention<Out>
-                   ? ""
-                   : "a head has at most 128 features, or 64 in f64";
       };
     }
     return kernel;

@@ -100,7 +100,7 @@ class Launcher : public Queue {
 
   [[nodiscard]] std::optional<Fault> fault() const override {
     const StepBlock& step = *step_.host();
-    return step.bad_size == 0 ? std::nullopt : std::optional(Fault{step.bad_index, step.bad_size});
+    return step.bad_size < 0 ? std::nullopt : std::optional(Fault{step.bad_index, step.bad_size});
   }
   [[nodiscard]] void* fault_flag() override { return &step()->has_fault; }
 

@@ -37,7 +37,7 @@ struct StepBlock {
   double seed = 1;
   i64 has_fault = 0;
   i64 bad_index = 0;
-  i64 bad_size = 0;
+  i64 bad_size = -1;  // until this rank meets a bad index; `has_fault` may come from another
 };
 
 template <class T>

@@ -23,6 +23,7 @@ class CallCache {
       : options_(std::move(options)),
         executor_(threads_for(options_)),
         setting_{device, options_.communicator, &executor_} {
+    if (options_.accelerator) fail("tgraph::OpObject: eager calls take no accelerator. Use tgraph::bind.");
     for (const auto& entry : base) base_[std::string(entry.name)] = entry.value.value;
   }
 

@@ -27,6 +27,7 @@ class EagerContext : public Context {
         topology_(graph, {}, ranks_of(options_)),
         sizes_(options_.sizes),
         states_(std::move(states)) {
+    if (options_.accelerator) fail("tgraph::Eager: eager calls take no accelerator. Use tgraph::bind.");
     eager = graph.is_eager = true;
     graph.inputs.assign(max_operands, {});
     compute = [](Context& context, Id id) { static_cast<EagerContext&>(context).run(id); };

@@ -56,7 +56,13 @@ class DeviceRun {
       throw;
     }
     queue.wait();
-    interpreter_.finish(queue.fault());
+    try {
+      interpreter_.finish(queue.fault());
+    } catch (...) {
+      recordings_
+          .clear();  // a rank that meets an error runs on without its kernels, and may have recorded that
+      throw;
+    }
   }
 
  private:

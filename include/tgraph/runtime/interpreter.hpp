@@ -247,6 +247,8 @@ class Interpreter {
   void update(Id id) {
     Queue* const queue = engine_.queue();
     if (queue == nullptr || has_host_kernels_) verdict_.reach();
+    if (queue != nullptr && verdict_.has_failed())
+      engine_.fill(dense_view(queue->fault_flag(), DType::i64, {}), 1);
     if (queue != nullptr && may_fail_ && engine_.has_peers() && !std::exchange(faults_are_shared_, true))
       engine_.all_reduce({1, engine_.ranks()->size()}, queue->fault_flag(), 1, DType::i64, Reduction::max);
     run_.updater->update(graph_[id].attrs.index, scalar(graph_[id].in[1]));

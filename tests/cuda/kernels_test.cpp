@@ -1,0 +1,538 @@
+// Each CUDA kernel against the CPU's, on random nests.
+#include <set>
+#include <tgraph/cuda/reduce.hpp>
+
+#include "devices.hpp"
+#include "scene.hpp"
+
+namespace {
+
+using namespace conformance;
+using namespace tg::detail;
+using nests::drop_loops, nests::one_in, nests::outline, nests::output, nests::pick, nests::random_outline;
+using tg::f32, tg::f64, tg::i64;
+
+enum class Family : std::uint8_t { map, reduction, product, lookup, generator, attention };
+
+/// A row of the table of kernels.
+struct Entry {
+  KernelKey key;
+  std::string_view name;
+  Family family = Family::generator;
+  int operands = 0;
+  DType rest = DType::f32;  // of the operands after the first
+};
+
+template <class O>
+KernelKey key_for(DType dtype = DType::f32) {
+  return {op_info<O>.key, dtype, dtype};
+}
+
+std::vector<Entry> entries(Family wanted) {
+  std::vector<Entry> all;
+  for_each_kernel_type([&]<class O, class Out, class In>() {
+    Entry entry{{op_info<O>.key, tg::dtype_of<Out>, tg::dtype_of<In>}, O::name};
+    entry.rest = entry.key.in;
+    if constexpr (O::elementwise) {
+      entry = {entry.key, O::name, Family::map, O::arity, tg::dtype_of<typename O::template Rest<Out, In>>};
+    } else if constexpr (std::same_as<O, Merge> || std::same_as<O, Pad>) {
+      entry.family = Family::map;
+      entry.operands = 1;
+    } else if constexpr (std::same_as<O, Dot> || requires { O::reduction; }) {
+      entry.family = Family::reduction;
+      entry.operands = std::same_as<O, Dot> ? 2 : 1;
+    } else if constexpr (std::same_as<O, Contract>) {
+      entry.family = Family::product;
+    } else if constexpr (O::work == Work::lookup) {
+      entry.family = Family::lookup;
+    } else if constexpr (O::work == Work::paired) {
+      entry.family = Family::attention;
+      entry.operands = O::sibling;
+    }
+    all.push_back(entry);
+  });
+  std::erase_if(all, [&](const Entry& entry) { return entry.family != wanted; });
+  REQUIRE_FALSE(all.empty());
+  return all;
+}
+
+double epsilon_of(DType dtype) {
+  return dtype == DType::f64   ? 0x1p-52
+         : dtype == DType::f32 ? 0x1p-23
+         : dtype == DType::f16 ? 0x1p-10
+                               : 0x1p-7;
+}
+
+/// A nest has one 16-bit type at most.
+DType stored_as(DType dtype, unsigned seed, Random& random) {
+  if (dtype != DType::f32 || seed % 3 == 0 || one_in(random, 3)) return dtype;
+  return seed % 3 == 1 ? DType::bf16 : DType::f16;
+}
+
+/// Counts what the random nests have had, so that a change to their generator cannot hollow a case out.
+struct Variety {
+  int empty = 0, accumulated = 0, narrow = 0;
+
+  void note(const Nest& nest) {
+    empty += int{std::ranges::any_of(nest.loops, [](const Loop& loop) { return loop.range.size == 0; })};
+    accumulated += int{nest.accumulate};
+    narrow += int{std::ranges::any_of(nest.stored, is_narrow)};
+  }
+  [[nodiscard]] bool is_full() const { return empty > 0 && accumulated > 0 && narrow > 0; }
+};
+
+DEVICE_CASE(whole_table, "the table has a kernel for each of the CPU's, and the cases here cover it") {
+  const auto gpu = device.open();
+  const auto keys = [](const auto& table) {
+    std::set<std::tuple<std::uint64_t, DType, DType>> all;
+    for (const auto& row : table) all.emplace(row.key.op, row.key.out, row.key.in);
+    return all;
+  };
+  auto listed = keys(gpu->kernels());
+  CHECK(std::erase_if(listed, [](const auto& key) { return std::get<0>(key) == key_of("hypotenuse"); }) == 2);
+  CHECK((listed == keys(cpu::all_kernels())));
+  for (const Entry& entry : entries(Family::generator))
+    CHECK(std::set<std::string_view>{Constant::name, Iota::name, Key::name, Uniform::name}.contains(
+        entry.name));
+}
+
+DEVICE_CASE(maps, "maps and copies") {
+  const auto gpu = device.open();
+  const std::set<std::string_view> approximate = {Exp::name,      Log::name,          Tanh::name,
+                                                  Sigmoid::name,  Erf::name,          Rsqrt::name,
+                                                  GeluTanh::name, GeluTanhSlope::name};
+  Variety variety;
+  unsigned seed = 0;
+  for (const Entry& entry : entries(Family::map)) {
+    for (int round = 0; round < 18; ++round, ++seed) {
+      CAPTURE(entry.name, name_of(entry.key.in), name_of(entry.key.out), seed);
+      Scene scene(seed);
+      Call call{random_outline(scene.random, seed)};
+      for (int k = 0; k < max_streams; ++k) {
+        drop_loops(call.nest, k, scene.random, k < entry.operands ? 4 : 1);
+        if (k < entry.operands)
+          scene.attach(call.nest, k, stored_as(k == 0 ? entry.key.in : entry.rest, seed, scene.random));
+      }
+      const DType result =
+          scene.attach(call.nest, output, stored_as(entry.key.out, seed, scene.random)).dtype;
+      scene.call(entry.key, call);
+      variety.note(call.nest);
+      // Both sides' functions are good to a few units in the last place, which may tip a rounding to 16 bits.
+      const double tolerance =
+          !approximate.contains(entry.name) ? 0 : epsilon_of(result) * (is_narrow(result) ? 1 : 16);
+      REQUIRE(scene.difference_on(*gpu) <= tolerance);
+    }
+  }
+  CHECK(variety.is_full());
+}
+
+DEVICE_CASE(generators, "constants, indices, keys and random numbers, of pieces that lie past 2^32 too") {
+  const auto gpu = device.open();
+  unsigned seed = 0;
+  for (const Entry& entry : entries(Family::generator)) {
+    for (int round = 0; round < 24; ++round, ++seed) {
+      CAPTURE(entry.name, name_of(entry.key.out), seed);
+      Scene scene(seed);
+      Call call{entry.name == Iota::name ? outline({pick(scene.random, 0, 1500)})
+                                         : random_outline(scene.random, seed)};
+      bool is_far = round % 2 == 0 && entry.key.out != DType::i32;
+      for (Loop& loop : call.nest.loops) {
+        const Index offset = std::exchange(is_far, false) ? (Index{1} << 33) + 5 : pick(scene.random, 0, 1);
+        loop = {{loop.range.size, offset, offset + loop.range.size}, {}, 1};
+      }
+      if (entry.name == Uniform::name) Scene::point(call.nest, 0, scene.add(DType::i64, 1));
+      call.value = round % 4;
+      call.stream = round;
+      scene.attach(call.nest, output, entry.key.out);
+      scene.call(entry.key, call);
+      REQUIRE(scene.difference_on(*gpu) == 0);
+    }
+  }
+}
+
+DEVICE_CASE(reductions, "reductions and dot products") {
+  const auto gpu = device.open();
+  Variety variety;
+  unsigned seed = 0;
+  for (const Entry& entry : entries(Family::reduction)) {
+    for (int round = 0; round < 48; ++round, ++seed) {
+      CAPTURE(entry.name, name_of(entry.key.out), seed);
+      Scene scene(seed);
+      Call call{random_outline(scene.random, seed)};
+      drop_loops(call.nest, output, scene.random, 2);
+      for (int k = 0; k < max_streams; ++k) {
+        drop_loops(call.nest, k, scene.random, k < entry.operands ? 8 : 1);
+        if (k >= entry.operands) continue;
+        Array& in = scene.attach(call.nest, k, stored_as(entry.key.in, seed, scene.random));
+        if (is_floating(entry.key.in) && one_in(scene.random, 5))
+          in.set(pick(scene.random, 0, in.count() - 1), std::numeric_limits<f32>::quiet_NaN());
+      }
+      scene.attach(call.nest, output, entry.key.out);
+      scene.call(entry.key, call);
+      variety.note(call.nest);
+      REQUIRE(scene.difference_on(*gpu) == 0);
+    }
+  }
+  CHECK(variety.is_full());
+}
+
+DEVICE_CASE(long_reductions, "a long reduction goes in parts, along rows or columns") {
+  const auto gpu = device.open();
+  int runs = 0;
+  for (const KernelKey key : {key_for<SumOver>(), key_for<MaxOver>(DType::i64), key_for<Dot>(DType::f64)}) {
+    for (const auto& [kept, terms] : {std::pair<Index, Index>{1, 100'003}, {3, 40'001}, {37, 3001}}) {
+      for (const bool by_rows : {true, false}) {
+        if (by_rows && kept == 37) continue;  // a block takes such a row alone
+        CAPTURE(name_of(key.out), kept, terms, by_rows);
+        Scene scene(static_cast<unsigned>(++runs));
+        const Index across = by_rows ? terms : 1, along = by_rows ? 1 : kept;
+        Call call{
+            {.loops = {{{kept}, {across, across}, 1}, {{terms}, {along, along}, 0}}, .accumulate = by_rows}};
+        const Index largest = key.out == DType::i64 ? 1 << 24 : 12;
+        for (const int k : {0, 1})
+          Scene::point(call.nest, k, scene.add(key.in, kept * terms, -largest, largest));
+        Scene::point(call.nest, output, scene.add(key.out, kept));
+        scene.call(key, call);
+        REQUIRE(scene.difference_on(*gpu) == 0);
+      }
+    }
+  }
+  if (const auto* counts = device.counts()) CHECK(counts->launches == 2 * runs);
+}
+
+DEVICE_CASE(lookups, "gather and scatter, with repeated indices and pieces of the table") {
+  const auto gpu = device.open();
+  Variety variety;
+  unsigned seed = 0;
+  for (const Entry& entry : entries(Family::lookup)) {
+    const bool scatters = entry.name == Scatter::name;
+    for (int round = 0; round < 80; ++round, ++seed) {
+      CAPTURE(entry.name, name_of(entry.key.out), seed);
+      Scene scene(seed);
+      Random& random = scene.random;
+      Call call{random_outline(random, seed)};
+      const int table = scatters ? output : 0;
+      drop_loops(call.nest, table, random, 2);
+      drop_loops(call.nest, 1, random, 2);
+      drop_loops(call.nest, 2, random, 1);
+      const Index global = pick(random, 1, 7), offset = one_in(random, 2) ? 0 : pick(random, 0, global);
+      Loop rows{{pick(random, one_in(random, 2) ? global - offset : 0, global - offset), offset, global}};
+      nests::stride(rows, table) = 1;
+      call.indexed = static_cast<int>(pick(random, 0, call.nest.loops.size()));
+      call.nest.loops.insert(call.indexed, rows);
+      scene.attach(call.nest, 0, scatters ? entry.key.in : stored_as(entry.key.in, seed, random));
+      scene.attach(call.nest, 1, DType::i64, 0, global - 1);
+      scene.attach(call.nest, output, entry.key.out);
+      scene.call(entry.key, call);
+      variety.note(call.nest);
+      REQUIRE(scene.difference_on(*gpu) == 0);
+      REQUIRE_FALSE(scene.fault.has_value());
+    }
+  }
+  CHECK(variety.is_full());
+}
+
+DEVICE_CASE(bad_lookups, "an index outside the table is a fault, even if the table has no rows") {
+  const auto gpu = device.open();
+  for (const auto& [index, rows] : {std::pair<Index, Index>{3, 3}, {-1, 3}, {0, 0}}) {
+    CAPTURE(index, rows);
+    Scene scene(0);
+    Call call{.nest = {.loops = {{{rows, 0, rows}, {1}, 0}, {{2}, {0, 1}, 1}}}, .indexed = 0};
+    Scene::point(call.nest, 0, scene.add(DType::f32, 3));
+    Scene::point(call.nest, 1, scene.add(DType::i64, 2, index, index));
+    Scene::point(call.nest, output, scene.add(DType::f32, 2));
+    scene.call(key_for<Gather>(), call);
+    scene.run_on(*gpu);
+    REQUIRE(scene.fault.has_value());
+    CHECK((scene.fault->index == index && scene.fault->size == rows));
+  }
+}
+
+DEVICE_CASE(strided_products, "contractions with any loops, strides, storage and addend") {
+  Variety variety;
+  unsigned seed = 0;
+  for (const Products products : {Products::f32, Products::tf32, Products::bf16, Products::f16}) {
+    const auto gpu = device.open(products);
+    for (const Entry& entry : entries(Family::product)) {
+      for (int round = 0; round < 60; ++round, ++seed) {
+        CAPTURE(products, name_of(entry.key.out), seed);
+        Scene scene(seed);
+        Random& random = scene.random;
+        Call call{random_outline(random, seed)};
+        const bool has_addend = one_in(random, 2);
+        for (Loop& loop : call.nest.loops) {
+          if (const Index lacks = pick(random, -1, 2); lacks < 2)
+            nests::stride(loop, static_cast<int>(lacks)) = 0;
+          if (!has_addend || loop.out == 0 || one_in(random, 2)) loop.in[2] = 0;
+        }
+        for (int k = 0; k < (has_addend ? 3 : 2); ++k)
+          scene.attach(call.nest, k, stored_as(entry.key.in, seed, random));
+        scene.attach(call.nest, output, entry.key.out);
+        scene.call(entry.key, call);
+        variety.note(call.nest);
+        REQUIRE(scene.difference_on(*gpu) == 0);
+      }
+    }
+  }
+  CHECK(variety.is_full());
+  if (const auto* counts = device.counts())
+    CHECK((counts->gemms > 50 && counts->gemms < static_cast<int>(seed) - 50));
+}
+
+/// Of dense matrices. A bit of `transposed` for each of the operands and the result.
+Nest matrix_product(Index batch, Index m, Index n, Index k, unsigned transposed) {
+  const bool a = (transposed & 1U) != 0, b = (transposed & 2U) != 0, c = (transposed & 4U) != 0;
+  return {.loops = {{{batch}, {m * k, k * n}, m * n},
+                    {{m}, {a ? 1 : k, 0}, c ? 1 : n},
+                    {{n}, {0, b ? k : 1}, c ? m : 1},
+                    {{k}, {a ? m : 1, b ? 1 : n}, 0}}};
+}
+
+DEVICE_CASE(matrix_products, "matrices go to cuBLAS, with any transposes, a batch and a bias") {
+  int runs = 0, biases = 0;
+  for (const auto& [products, dtype] : {std::pair{Products::f32, DType::f32},
+                                        {Products::f32, DType::f64},
+                                        {Products::tf32, DType::f32},
+                                        {Products::bf16, DType::f32},
+                                        {Products::bf16, DType::bf16},
+                                        {Products::f16, DType::f16}}) {
+    const auto gpu = device.open(products);
+    for (unsigned form = 0; form < 48; ++form) {
+      CAPTURE(products, name_of(dtype), form);
+      Scene scene(static_cast<unsigned>(++runs));
+      // Tensor cores want multiples of 8, so both kinds of size matter.
+      const bool is_even = one_in(scene.random, 2);
+      const Index batch = form / 8 % 2 == 0 ? 1 : 3, m = is_even ? 40 : 35, n = is_even ? 16 : 9,
+                  k = is_even ? 24 : 37;
+      Call call{matrix_product(batch, m, n, k, form % 8)};
+      call.nest.accumulate = one_in(scene.random, 2);
+      Scene::point(call.nest, 0, scene.add(dtype, batch * m * k));
+      Scene::point(call.nest, 1, scene.add(dtype, batch * k * n));
+      const DType result = compute_type(dtype);
+      Scene::point(call.nest, output, scene.add(result, batch * m * n));
+      if (form >= 16) {  // from 32 on, not aligned as the epilogue needs
+        for (Loop& loop : call.nest.loops) loop.in[2] = loop.out == 1 ? 1 : 0;
+        Scene::point(call.nest, 2, scene.add(result, m + 1), form / 32);
+        biases += int{form < 32 && result == DType::f32};
+      }
+      scene.call(key_for<Contract>(result), call);
+      REQUIRE(scene.difference_on(*gpu) == 0);
+    }
+  }
+  if (const auto* counts = device.counts()) CHECK((counts->gemms == runs && counts->biases == biases));
+}
+
+DEVICE_CASE(rounded_products, "products keep every bit of f32 unless they are asked to round") {
+  constexpr f32 given = 1 + 0x1p-9F + 0x1p-13F;
+  const auto product = [&](Products products) {
+    Scene scene(0);
+    Call call{matrix_product(1, 64, 64, 64, 0)};
+    Array& a = scene.add(DType::f32, 64 * 64);
+    for (Index i = 0; i < a.count(); ++i) a.set(i, given);
+    Scene::point(call.nest, 0, a);
+    Scene::point(call.nest, 1, scene.add(DType::f32, 64 * 64, 4, 4));
+    Scene::point(call.nest, output, scene.add(DType::f32, 64 * 64));
+    scene.call(key_for<Contract>(), call);
+    return static_cast<f32>(scene.run_on(*device.open(products)).back().get(77) / 64);
+  };
+  CHECK(product(Products::f32) == given);
+  CHECK(product(Products::f16) == 1 + 0x1p-9F);
+  CHECK(product(Products::bf16) == 1);
+  // cuBLAS is free not to use TF32.
+  CHECK(std::set{given, 1 + 0x1p-9F}.contains(product(Products::tf32)));
+}
+
+DEVICE_CASE(attention, "attention and its gradients, with odd sizes, several tiles, masks and dropout") {
+  const auto gpu = device.open();
+  struct Sizes {
+    Index queries, keys, features, values;
+  };
+  constexpr Sizes cases[] = {{1, 1, 1, 1},       {5, 7, 3, 9},    {70, 70, 16, 16}, {33, 97, 64, 5},
+                             {37, 35, 128, 128}, {64, 32, 7, 65}, {0, 5, 4, 4}};
+  enum Mask : std::uint8_t { causal, late, scattered };
+  unsigned seed = 0;
+  for (const Entry& entry : entries(Family::attention)) {
+    for (const auto& [queries, keys, features, values] : cases) {
+      if (entry.key.out == DType::f64 && std::max(features, values) > 64) continue;
+      for (const Mask mask : {causal, late, scattered}) {
+        CAPTURE(entry.name, entry.operands, name_of(entry.key.out), queries, keys, features, values, mask,
+                ++seed);
+        Scene scene(seed);
+        const int result = entry.operands;  // none for the output, then q, k and v
+        const Index of_q = result == 0, of_k = result == 1, of_v = result == 2, of_out = result == none;
+        // The batch is a piece so far along that dropout counts past 2^32.
+        Call call{{.loops = {{{2, Index{1} << 31, Index{1} << 32}, {1, 1, 1, 0, 0, 1}, 1},
+                             {{queries, 3, queries + 4}, {1, 0, 0, keys, 0, 1}, of_out + of_q},
+                             {{keys, 0, keys}, {0, 1, 1, 1, 0, 0}, of_k + of_v},
+                             {{features, 0, features}, {1, 1, 0, 0, 0, 0}, of_q + of_k},
+                             {{values, 0, values}, {0, 0, 1, 0, 0, 1}, of_out + of_v}}}};
+        for (const int k : {0, 1, 2, 5})
+          scene.attach(call.nest, k, stored_as(entry.key.in, seed / 3, scene.random), -4, 4);
+        Array& seen = scene.add(DType::boolean, std::max<Index>(queries * keys, 1));
+        for (Index i = 0; i < queries * keys; ++i) {
+          const Index query = i / keys, key = i % keys;
+          const bool holds = mask == causal ? key <= query
+                             : mask == late ? key >= query % keys
+                                            : key == query % keys || seen.get(i) != 0;
+          seen.set(i, holds ? 1 : 0);
+        }
+        Scene::point(call.nest, 3, seen);
+        Scene::point(call.nest, 4, scene.add(DType::i64, 1));
+        scene.attach(call.nest, output, entry.key.out);
+        call.value = one_in(scene.random, 2) ? 0.25 : 0;
+        scene.call(entry.key, call);
+        // Sums of about a hundred terms of size 1, in another order.
+        REQUIRE(scene.difference_on(*gpu) <= 32 * epsilon_of(entry.key.out));
+      }
+    }
+  }
+}
+
+/// Square matrices in one array, so that calls can overlap in every way.
+class Squares {
+ public:
+  static constexpr Index side = 128;
+  struct View {
+    Index start, row, column;
+  };
+
+  explicit Squares(unsigned seed) : scene(seed), array_(scene.add(DType::f32, 3 * pitch)) {}
+
+  static View plain(Index square) { return {square * pitch, side, 1}; }
+  static View transposed(Index square) { return {square * pitch, 1, side}; }
+  static View a_row_on(Index square) { return {square * pitch + side, side, 1}; }
+  static View mirrored(Index square) { return {square * pitch + side - 1, side, -1}; }
+  static View packed_by_row(Index square) { return {square * pitch, 1, 0}; }
+  static View first_column(Index square) { return {square * pitch, side, 0}; }
+  static View first_row(Index square) { return {square * pitch, 0, 1}; }
+
+  /// A map, or a reduction if `out` lacks a loop.
+  void call(KernelKey key, View out, View a, View b = {}) {
+    Call call{{.loops = {{{side}, {a.row, b.row}, out.row}, {{side}, {a.column, b.column}, out.column}}}};
+    Scene::point(call.nest, 0, array_, a.start);
+    Scene::point(call.nest, 1, array_, b.start);
+    Scene::point(call.nest, output, array_, out.start);
+    scene.call(key, call);
+  }
+
+  Scene scene;
+
+ private:
+  static constexpr Index pitch = side * (side + 1);
+  Array& array_;
+};
+
+DEVICE_CASE(hazards, "a call joins a group only if its rows read nothing that another row writes") {
+  const auto gpu = device.open();
+  using S = Squares;
+  for (const auto& [read, joins] : {std::pair{S::plain(1), true},
+                                    {S::first_column(1), true},
+                                    {S::transposed(1), false},
+                                    {S::a_row_on(1), false},
+                                    {S::packed_by_row(1), false},
+                                    {S::first_row(1), false}}) {
+    for (const bool writes_first : {true, false}) {
+      CAPTURE(read.start, read.row, read.column, writes_first);
+      Squares squares(0);
+      const int before = device.counts() == nullptr ? 0 : device.counts()->groups.load();
+      if (writes_first) squares.call(key_for<Neg>(), S::plain(1), S::transposed(0));
+      squares.call(key_for<Add>(), S::plain(2), S::transposed(0), read);
+      if (!writes_first) squares.call(key_for<Neg>(), S::plain(1), S::transposed(0));
+      CHECK(squares.scene.difference_on(*gpu) == 0);
+      if (const auto* counts = device.counts()) CHECK(counts->groups - before == int{joins});
+    }
+  }
+}
+
+DEVICE_CASE(chains, "random chains of maps and reductions over shared memory") {
+  const auto gpu = device.open();
+  using S = Squares;
+  // The first five can take a map's result, and the last four a reduction's.
+  constexpr std::array views = {S::transposed,    S::a_row_on,     S::mirrored,     S::plain,    S::plain,
+                                S::packed_by_row, S::first_column, S::first_column, S::first_row};
+  for (unsigned seed = 0; seed < 100; ++seed) {
+    CAPTURE(seed);
+    Squares squares(seed);
+    Random& random = squares.scene.random;
+    const bool is_tame = seed % 4 == 0;  // so that a group reaches its greatest length
+    const auto view = [&](Index low, Index high, Index square) {
+      return views[static_cast<std::size_t>(is_tame ? (low == 0 ? 3 : 6) : pick(random, low, high))](square %
+                                                                                                     3);
+    };
+    for (Index count = pick(random, 2, 18); count > 0; --count) {
+      const Index to = pick(random, 0, 2);
+      const S::View a = view(0, 8, to + 1);
+      if (one_in(random, 3)) {
+        squares.call(one_in(random, 2) ? key_for<MaxOver>() : key_for<MinOver>(), view(5, 8, to), a);
+      } else {
+        const S::View out = view(0, 4, to);
+        squares.call(one_in(random, 2) ? key_for<Add>() : key_for<Sub>(), out, a,
+                     one_in(random, 3) ? out : view(0, 8, to + 2));
+      }
+    }
+    REQUIRE(squares.scene.difference_on(*gpu) == 0);
+  }
+  if (const auto* counts = device.counts()) CHECK(counts->groups > 50);
+}
+
+/// One block of a grid, with no device.
+struct LoneBlock {
+  Index index;
+  int threads;
+  void each(const auto& phase) const {
+    for (int thread = 0; thread < threads; ++thread) phase(thread);
+  }
+};
+
+TEST_CASE("a walk finds points on both sides of 2^32", "[simulated]") {
+  for (const Index outer : {65'535, 65'536, 3'000'001}) {
+    constexpr Index inner = 65'537;
+    const Nest nest{.loops = {{{outer}, {1, -inner}, inner}, {{inner}, {outer, 1}, 1}}};
+    const cuda::Walk<> walk(cuda::Axes(nest, cpu::strided::any_loop, cpu::strided::by_output));
+    REQUIRE(walk.points == outer * inner);
+    for (const Index point :
+         {Index{0}, Index{1} << 31, (Index{1} << 32) - 2, walk.points / 3 * 2, walk.points - 1}) {
+      CAPTURE(outer, point);
+      const Index i = point / inner, j = point % inner;
+      CHECK(walk.at(point) == cuda::Offsets{point, {i + j * outer, j - i * inner, 0}});
+    }
+  }
+}
+
+TEST_CASE("the last block of a grid past 2^32 blocks takes the last elements", "[simulated]") {
+  constexpr Index count = (Index{1} << 43) + 300;
+  std::set<Index> visited;
+  const auto note = [&](Index i) { visited.insert(i); };
+  const cuda::ForEach<decltype(note)> body{count, note};
+  LoneBlock last{body.blocks() - 1, body.threads};
+  cuda::NothingShared shared;
+  body(last, shared);
+  CHECK(last.index == Index{1} << 33);
+  CHECK((visited.size() == 300 && *visited.begin() == count - 300 && *visited.rbegin() == count - 1));
+}
+
+TEST_CASE("a reduction and a product past 2^32 have grids that cover them", "[simulated]") {
+  constexpr Index rows = (Index{1} << 33) + 1;
+  // All rows are one, and with `accumulate` on a stride of 0 nothing need be allocated.
+  const f32 row[] = {1, 2, 4};
+  f32 out = 0;
+  cuda::Reduce<f32> reduce({{{{rows}, {0}, 1}, {{3}, {1}, 0}}, {row}, &out}, tg::Reduction::sum, false,
+                           nullptr, 0);
+  reduce.kept.axes[0].stride.out = 0;
+  reduce.tensors.accumulate = true;
+  LoneBlock last{reduce.blocks() - 1, reduce.threads};
+  cuda::Reduce<f32>::Shared shared{};
+  reduce(last, shared);
+  CHECK(last.index * (reduce.threads / reduce.along) == rows - 1);
+  CHECK(out == 7);
+
+  const Nest product = matrix_product(1, rows, 64, 8, 0);
+  CHECK_FALSE(cuda::as_gemm(product, DType::f32).has_value());
+  CHECK(cuda::TiledProduct<f32>(product, cuda::ProductAxes(product)).blocks() == 2 * ((Index{1} << 28) + 1));
+  // Sizes that fit 32 bits, with strides that do not.
+  const auto batched = cuda::as_gemm(matrix_product(2, 1 << 17, 1 << 16, 8, 0), DType::f32);
+  REQUIRE(batched.has_value());
+  CHECK(batched->c.batch_stride == Index{1} << 33);
+}
+
+}  // namespace
