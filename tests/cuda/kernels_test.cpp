@@ -135,6 +135,7 @@ DEVICE_CASE(generators, "constants, indices, keys and random numbers, of pieces 
       Scene scene(seed);
       Call call{entry.name == Iota::name ? outline({pick(scene.random, 0, 1500)})
                                          : random_outline(scene.random, seed)};
+      if (entry.name == Key::name) call.nest.loops = {};
       bool is_far = round % 2 == 0 && entry.key.out != DType::i32;
       for (Loop& loop : call.nest.loops) {
         const Index offset = std::exchange(is_far, false) ? (Index{1} << 33) + 5 : pick(scene.random, 0, 1);
@@ -415,6 +416,12 @@ class Squares {
     scene.call(key, call);
   }
 
+  void set_scalar(Index at) {
+    Call call{.nest = {}, .value = 5};
+    Scene::point(call.nest, output, array_, at % array_.count());
+    scene.call(key_for<Constant>(), call);
+  }
+
   Scene scene;
 
  private:
@@ -444,7 +451,7 @@ DEVICE_CASE(hazards, "a call joins a group only if its rows read nothing that an
   }
 }
 
-DEVICE_CASE(chains, "random chains of maps and reductions over shared memory") {
+DEVICE_CASE(chains, "random chains of maps, reductions and constants over shared memory") {
   const auto gpu = device.open();
   using S = Squares;
   // The first five can take a map's result, and the last four a reduction's.
@@ -462,6 +469,8 @@ DEVICE_CASE(chains, "random chains of maps and reductions over shared memory") {
     for (Index count = pick(random, 2, 18); count > 0; --count) {
       const Index to = pick(random, 0, 2);
       const S::View a = view(0, 8, to + 1);
+      if (!is_tame && one_in(random, 4))
+        squares.set_scalar(view(0, 8, pick(random, 0, 2)).start + pick(random, 0, 1) * S::side * S::side);
       if (one_in(random, 3)) {
         squares.call(one_in(random, 2) ? key_for<MaxOver>() : key_for<MinOver>(), view(5, 8, to), a);
       } else {
