@@ -16,8 +16,8 @@ add_library(tgraph::cuda ALIAS tgraph_cuda)
 target_include_directories(tgraph_cuda INTERFACE ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(tgraph_cuda INTERFACE cxx_std_20 cuda_std_20)
 target_link_libraries(tgraph_cuda INTERFACE tgraph_hana CUDA::cudart_static CUDA::cublasLt)
-# Ops and update rules are constexpr functions. Without the second flag, one that calls a host function would
-# compile, with a warning, to a kernel that does nothing.
+# Ops and update rules are constexpr functions. nvcc drops a kernel's call of a host function. The second
+# flag makes an error of the cases that nvcc warns of, and cuda/probe.hpp looks for the others.
 target_compile_options(tgraph_cuda INTERFACE
   "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;SHELL:--Werror cross-execution-space-call>")
 

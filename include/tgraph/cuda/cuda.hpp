@@ -8,6 +8,7 @@
 
 #include <tgraph/cuda/driver.hpp>
 #include <tgraph/cuda/gpu.hpp>
+#include <tgraph/cuda/probe.hpp>
 
 namespace tgraph::cuda {
 
@@ -22,7 +23,9 @@ struct GpuOptions {
 template <class... Extras>
 std::shared_ptr<Accelerator> open(const GpuOptions& options = {}) {
   using namespace detail::cuda;
-  const auto gpu = std::make_shared<Gpu<CudaDriver>>(CudaDriver(options.ordinal), options.products);
+  const CudaDriver driver(options.ordinal);
+  probe<Extras...>(driver);
+  const auto gpu = std::make_shared<Gpu<CudaDriver>>(driver, options.products);
   gpu->template add<Extras...>();
   return gpu;
 }
