@@ -15,22 +15,43 @@ set(mpi_environment
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *_test.cpp)
-list(FILTER sources EXCLUDE REGEX "^(comm/mpi_test.cpp$|compile_errors/|cuda/)")
+# Most of a test file's time, in the compiler and in clang-tidy, goes to the headers that they all include. So the
+# files of a few folders are compiled as one, each in a namespace of its own, after all their headers.
+function(join_tests name)
+  set(headers "")
+  set(bodies "")
+  foreach(folder IN LISTS ARGN)
+    file(GLOB files CONFIGURE_DEPENDS ${folder}/*_test.cpp)
+    list(FILTER files EXCLUDE REGEX "/mpi_test.cpp$")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+    foreach(file IN LISTS files)
+      file(STRINGS ${file} lines REGEX "^#include")
+      list(APPEND headers ${lines})
+      cmake_path(GET file STEM stem)
+      string(APPEND bodies "namespace ${folder}_${stem} {\n#include \"${file}\"  // NOLINT\n}\n")
+    endforeach()
+  endforeach()
+  list(REMOVE_DUPLICATES headers)
+  list(JOIN headers "\n" headers)
+  file(CONFIGURE OUTPUT ${name}_tests.cpp CONTENT "@headers@\n@bodies@" @ONLY)
+  target_sources(test_cases PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${name}_tests.cpp)
+endfunction()
+
 # Half the compile time. The examples' tests run the same kernels fully optimized.
 add_compile_options($<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>)
 add_library(test_support OBJECT support/library.cpp support/random_graph.cpp)
 target_link_libraries(test_support PRIVATE tgraph_own)
-add_library(test_cases OBJECT ${sources})
+add_library(test_cases OBJECT)
+target_compile_definitions(test_cases PRIVATE TGRAPH_CHECKPOINT_V1="${CMAKE_CURRENT_SOURCE_DIR}/io/checkpoint_v1")
 target_link_libraries(test_cases PRIVATE tgraph_own embed_support gpt_support Catch2::Catch2)
+join_tests(kernel core cpu)
+join_tests(graph autodiff flow graph nn ops)
+join_tests(mesh comm plan shard)
+join_tests(training io lower optim runtime)
+join_tests(eager eager)
+join_tests(example examples)
 tgraph_program(tgraph_tests SOURCES support/heap.cpp
   LINK test_support test_cases embed_support gpt_support Catch2::Catch2WithMain)
-# Most files hold a copy of the same inline run time. The linker keeps the first, which is test_support's, so
-# only the tests of kernels gain from optimizing their own.
-list(FILTER sources EXCLUDE REGEX "^(cpu|core)/")
-set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O0>)
-set_property(SOURCE io/checkpoint_v1_test.cpp PROPERTY
-  COMPILE_DEFINITIONS TGRAPH_CHECKPOINT_V1="${CMAKE_CURRENT_SOURCE_DIR}/io/checkpoint_v1")
 catch_discover_tests(tgraph_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 
 if(TARGET tgraph::mpi)

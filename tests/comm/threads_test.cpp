@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "suite.hpp"
+#include "comm/suite.hpp"
 
 #ifdef __GLIBC__
 #include <pthread.h>

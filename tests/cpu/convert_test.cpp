@@ -7,7 +7,7 @@
 #include <tgraph/cpu/reduce.hpp>
 #include <tgraph/runtime/memory.hpp>
 
-#include "nests.hpp"
+#include "cpu/nests.hpp"
 
 namespace {
 

@@ -5,7 +5,7 @@
 #include <tgraph/cpu/gather.hpp>
 #include <vector>
 
-#include "nests.hpp"
+#include "cpu/nests.hpp"
 
 namespace {
 

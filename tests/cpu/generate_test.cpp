@@ -4,7 +4,7 @@
 #include <tgraph/cpu/generate.hpp>
 #include <vector>
 
-#include "nests.hpp"
+#include "cpu/nests.hpp"
 
 using namespace nests;
 using namespace tgraph;

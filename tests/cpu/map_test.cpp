@@ -6,7 +6,7 @@
 #include <tuple>
 #include <vector>
 
-#include "nests.hpp"
+#include "cpu/nests.hpp"
 
 namespace {
 

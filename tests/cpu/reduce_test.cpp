@@ -6,7 +6,7 @@
 #include <tgraph/cpu/reduce.hpp>
 #include <vector>
 
-#include "nests.hpp"
+#include "cpu/nests.hpp"
 
 namespace {
 

@@ -2,7 +2,8 @@
 #include <gpt/config.hpp>
 #include <support/files.hpp>
 
-namespace gpt {
+using namespace gpt;
+
 namespace {
 
 Config parse(std::string_view json) {
@@ -81,4 +82,3 @@ TEST_CASE("config: a missing or damaged file is named", "[gpt]") {
 }
 
 }  // namespace
-}  // namespace gpt

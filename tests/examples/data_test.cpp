@@ -5,7 +5,8 @@
 #include <support/files.hpp>
 #include <tgraph/io/safetensors.hpp>
 
-namespace gpt {
+using namespace gpt;
+
 namespace {
 
 using Ids = std::vector<i64>;
@@ -110,4 +111,3 @@ TEST_CASE("read_file: gives the bytes as they are, or the cause", "[gpt]") {
 }
 
 }  // namespace
-}  // namespace gpt

@@ -2,7 +2,8 @@
 #include <gpt/folder.hpp>
 #include <support/files.hpp>
 
-namespace gpt {
+using namespace gpt;
+
 namespace {
 
 using tgraph::test::ScratchFolder;
@@ -72,4 +73,3 @@ TEST_CASE_METHOD(Saving, "folder: an unusable destination is found without a sav
 }
 
 }  // namespace
-}  // namespace gpt

@@ -3,7 +3,8 @@
 #include <nlohmann/json.hpp>
 #include <support/files.hpp>
 
-namespace gpt {
+using namespace gpt;
+
 namespace {
 
 using Json = nlohmann::json;
@@ -144,4 +145,3 @@ TEST_CASE_METHOD(Files, "tokenizer: another kind of tokenizer is refused", "[gpt
 }
 
 }  // namespace
-}  // namespace gpt

@@ -4,7 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <support/files.hpp>
 
-namespace embed {
+using namespace embed;
+
 namespace {
 
 using Json = nlohmann::json;
@@ -117,4 +118,3 @@ TEST_CASE("read_sentences: takes files as people save them, or names the line", 
 }
 
 }  // namespace
-}  // namespace embed

@@ -6,7 +6,9 @@
 #include <support/files.hpp>
 #include <tgraph/io/safetensors.hpp>
 
-namespace tgraph::test {
+using namespace tgraph;
+using namespace tgraph::test;
+
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
@@ -176,4 +178,3 @@ TEST_CASE("safetensors: a failed save leaves the old file whole", "[io]") {
 }
 
 }  // namespace
-}  // namespace tgraph::test

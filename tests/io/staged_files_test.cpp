@@ -2,7 +2,9 @@
 #include <support/files.hpp>
 #include <tgraph/io/staged_files.hpp>
 
-namespace tgraph::test {
+using namespace tgraph;
+using namespace tgraph::test;
+
 namespace {
 
 TEST_CASE("staged files: only a commit changes the folder", "[io]") {
@@ -45,4 +47,3 @@ TEST_CASE("staged files: only a commit changes the folder", "[io]") {
 }
 
 }  // namespace
-}  // namespace tgraph::test

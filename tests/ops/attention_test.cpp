@@ -9,6 +9,7 @@ namespace {
 
 using namespace typed;
 using namespace tg::detail;
+using tg::DType;
 
 struct Head : tg::Dim<"head"> {};
 struct Keys : tg::Dim<"keys"> {};
@@ -60,7 +61,7 @@ support::Outputs step(const Graph& graph, const tg::Options& options) {
 
 TEST_CASE("attention and its gradients equal their compositions, whole and sharded") {
   std::mt19937 random(1);
-  const auto upto = [&](unsigned most) { return Index{1} + Index{random() % most}; };
+  const auto upto = [&](unsigned most) { return Index{1} + static_cast<Index>(random() % most); };
   for (int round = 0; round < 48; ++round) {
     const Index rows = upto(round % 8 == 0 ? 300 : 70);
     const tg::Sizes sizes = {tg::size<Head>(upto(3)), tg::size<Row>(rows),

@@ -1,7 +1,7 @@
 // A trainer's groups, micro-batches, skipped steps, masters and memory, alone and on meshes.
 #include <catch2/generators/catch_generators.hpp>
 
-#include "small_model.hpp"
+#include "runtime/small_model.hpp"
 #include "support/heap.hpp"
 
 namespace {

@@ -96,8 +96,9 @@ class ZeroPlacement {
       known = annotated(id, graph_.dists[whole], layers);
     } else {
       NodeRecord view = graph_[id];
-      if (!only_shows(id) || (view.in[0] = gathered(view.in[0], backward)) == graph_[id].in[0])
-        return known = id;
+      if (!only_shows(id)) return known = id;
+      view.in[0] = gathered(view.in[0], backward);
+      if (view.in[0] == graph_[id].in[0]) return known = id;
       known = graph_.nodes.add(view);
     }
     graph_[known].site.backward = backward;
