@@ -1,4 +1,4 @@
-# Built only by name, as in `scripts/build gpt_step`.
+# tgraph's contenders. benchmarks/compare builds those that it needs.
 set(BENCHMARK_ENABLE_TESTING OFF CACHE BOOL "")
 tgraph_require(benchmark 1.7 google/benchmark v1.9.5)
-tgraph_program_per_file(gpt_support CLI11::CLI11 benchmark::benchmark)
+tgraph_program_per_file(examples_common benchmark::benchmark)

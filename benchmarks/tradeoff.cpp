@@ -1,8 +1,8 @@
-// Memory against time for the small graph of docs/chunking.md, as the budget halves. Prints CSV for
-// plot_tradeoff.py, and each plan's explanation on standard error.
-#include <chrono>
-#include <iostream>
+// The small graph of docs/chunking.md under a budget. That page quotes this file's line numbers.
+// A report has the plan's explanation, or else the reason why the budget was refused.
 #include <tgraph/tgraph.hpp>
+
+#include "job.hpp"
 
 namespace {
 
@@ -22,39 +22,23 @@ constexpr Rows attend(Rows x) {
 
 constexpr Rows gradient(Rows x) { return tg::grad(tg::sum(tg::tanh(attend(x))), x); }
 
-constexpr tg::Index rows = 8192;
-
-double median_ms(auto& program, const tg::Tensor<f32, Query, Feature>& x) {
-  std::array<double, 7> times{};
-  for (double& ms : times) {
-    const auto start = std::chrono::steady_clock::now();
-    program(x);
-    ms = std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
-  }
-  std::ranges::sort(times);
-  return times[times.size() / 2];
-}
-
-/// Halves the budget until it is refused.
 template <auto Model>
-void sweep(const char* name, const tg::Tensor<f32, Query, Feature>& x) try {
-  for (tg::Budget budget;;) {
-    auto program = tg::bind<Model>({.sizes = {tg::size<Query>(rows)}, .budget = budget});
-    std::cerr << program.explain() << '\n';
-    std::cout << name << ',' << program.plan().activation_bytes << ',' << median_ms(program, x) << '\n';
-    budget = tg::Budget::bytes(program.plan().activation_bytes * 11 / 20);
-  }
+json measure(const json& job) try {
+  const tg::Index rows = job.at("rows"), bytes = job.at("budget_bytes");
+  tg::Tensor<f32, Query, Feature> x({rows, 64});
+  double phase = 0;
+  for (f32& value : x.values()) value = static_cast<f32>(0.3 * std::sin(phase += 2.4));
+  auto program = tg::bind<Model>(
+      {.sizes = {tg::size<Query>(rows)}, .budget = bytes > 0 ? tg::Budget::bytes(bytes) : tg::Budget()});
+  json report;
+  report["facts"] = {{"activation_bytes", program.plan().activation_bytes},
+                     {"explanation", program.explain()}};
+  report["ms"] = time_steps(job, [&] { report["values"]["output"] = samples_of(program(x).values()); });
+  return report;
 } catch (const tg::Error& refusal) {
-  std::cerr << refusal.what() << "\n\n";
+  return {{"ms", json::array()}, {"facts", {{"refusal", refusal.what()}}}};
 }
 
 }  // namespace
 
-int main() {
-  tg::Tensor<f32, Query, Feature> x({rows, 64});
-  double phase = 0;
-  for (f32& value : x.values()) value = static_cast<f32>(0.3 * std::sin(phase += 2.4));
-  std::cout << "graph,bytes,ms\n";
-  sweep<attend>("forward", x);
-  sweep<gradient>("forward and backward", x);
-}
+int main() { return serve({{"forward", measure<attend>}, {"backward", measure<gradient>}}); }

@@ -1,4 +1,4 @@
-# What benchmarks/decode.py puts in .deps-llama/: llama.cpp, and the writer of its file format.
+# What benchmarks/compare puts in .deps-llama/: llama.cpp, and the writer of its file format.
 channels:
   - conda-forge
   - nodefaults

@@ -1,17 +1,13 @@
-"""The evoformer example's block in plain, eager PyTorch, with the same names and shapes for its weights.
+"""The evoformer example's block in PyTorch, with the same names and shapes for its weights.
 
-As a program, it runs on random weights and prints a JSON line a run, as the example's --log has them.
 The algorithms' numbers are those of the supplement to Jumper et al. (2021).
 """
 
 from __future__ import annotations
 
-import argparse
-import json
 import math
 
 import torch
-from measure import time_calls
 from torch.nn import functional
 
 MSA_HEADS, PAIR_HEADS, FEATURES, OUTER_WIDTH, EDGE_WIDTH, EXPANSION = 8, 4, 32, 32, 128, 4
@@ -67,8 +63,9 @@ def random_weights(msa_width: int, pair_width: int) -> dict[str, torch.Tensor]:
 class Block:
     """Takes an alignment of [sequence, residue, width] and pairs of [residue, residue, width]."""
 
-    def __init__(self, weights: dict[str, torch.Tensor]) -> None:
+    def __init__(self, weights: dict[str, torch.Tensor], fused: bool = False) -> None:
         self.weights = weights
+        self.fused = fused  # whether attention is
 
     def norm(self, name: str, x: torch.Tensor) -> torch.Tensor:
         gain, bias = self.weights[f"{name}.gain"], self.weights[f"{name}.bias"]
@@ -88,10 +85,18 @@ class Block:
     ) -> torch.Tensor:
         """The strings are subscripts for einsum, in which h is the head. The scores end with the key."""
         q, k, v = (self.project(f"{name}.{part}", x) for part in ("query", "key", "value"))
-        logits = torch.einsum(f"{queries}hc,{keys}hc->{scores}", q / math.sqrt(FEATURES), k)
-        if bias is not None:
-            logits = logits + bias.contiguous()
-        heads = torch.einsum(f"{scores},{keys}hc->{queries}hc", logits.softmax(-1), v)
+        bias = None if bias is None else bias.contiguous()
+        if self.fused:
+            rows, columns = f"{scores[:3]}c", f"{scores[:2]}{scores[3]}c"
+            q = torch.einsum(f"{queries}hc->{rows}", q)
+            k, v = (torch.einsum(f"{keys}hc->{columns}", part) for part in (k, v))
+            heads = functional.scaled_dot_product_attention(q, k, v, None if bias is None else bias[None])
+            heads = torch.einsum(f"{rows}->{queries}hc", heads)
+        else:
+            logits = torch.einsum(f"{queries}hc,{keys}hc->{scores}", q / math.sqrt(FEATURES), k)
+            if bias is not None:
+                logits = logits + bias
+            heads = torch.einsum(f"{scores},{keys}hc->{queries}hc", logits.softmax(-1), v)
         return self.linear(f"{name}.output", self.linear(f"{name}.gate", x).sigmoid() * heads)
 
     def row_attention(self, m: torch.Tensor, z: torch.Tensor) -> torch.Tensor:
@@ -145,31 +150,3 @@ class Block:
         z = z + self.triangle_attention("ending", z, keys="kj", scores="jhik", third_edge="ki")
         z = z + self.transition("pair_transition", z)
         return m, z
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    defaults = {
-        "residues": 128,
-        "sequences": 128,
-        "msa-width": 256,
-        "pair-width": 128,
-        "seed": 0,
-        "repeat": 1,
-    }
-    for flag, default in defaults.items():
-        parser.add_argument(f"--{flag}", type=int, default=default)
-    args = parser.parse_args()
-
-    torch.manual_seed(args.seed)
-    block = Block(random_weights(args.msa_width, args.pair_width))
-    msa = torch.randn(args.sequences, args.residues, args.msa_width)
-    pair = torch.randn(args.residues, args.residues, args.pair_width)
-    with torch.inference_mode():
-        times = time_calls(lambda: block(msa, pair), args.repeat)
-    for step, ms in enumerate(times):
-        print(json.dumps({"step": step + 1, "ms": ms}))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,0 +1,1 @@
+"""The parts of benchmarks/compare. They import no peer, so that the process that measures stays small."""

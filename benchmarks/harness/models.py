@@ -1,0 +1,242 @@
+"""Contests of whole models: against the peers, over threads and ranks, and as their sizes grow."""
+
+from __future__ import annotations
+
+import json
+import statistics
+import struct
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from .bench import KEEP_MEMORY, PEERS, Bench, Command, available_cores
+from .measure import Contender, Contest, Failure, Job, Report, Row
+
+TINY = {"n_layer": 2, "n_embd": 48, "n_head": 4, "vocab_size": 131, "n_positions": 32}
+SMALL = {"n_layer": 4, "n_embd": 128, "n_head": 4, "vocab_size": 256, "n_positions": 128}
+GPT2 = {"n_layer": 12, "n_embd": 768, "n_head": 12, "vocab_size": 50257, "n_positions": 1024}
+OPTIMIZER = {"lr": 3e-4, "weight_decay": 0.01, "clip": 1}
+ALL_PEERS = ("PyTorch", "torch.compile", "JAX")
+
+
+@dataclass(frozen=True)
+class Gpt:
+    """Steps of the gpt example. They count after `warm_up` more."""
+
+    name: str
+    config: dict[str, int]
+    batch: int
+    seq: int
+    warm_up: int = 1
+    steps: int = 2
+    trains: bool = True
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} {'step' if self.trains else 'loss'}, {self.batch} x {self.seq}"
+
+    def sized(self, bench: Bench) -> Gpt:
+        """One quick size serves most rows, so that the peers compile it once."""
+        return bench.size(self, Gpt("tiny GPT", TINY, 4, 32, trains=self.trains))
+
+    def write(self, bench: Bench) -> tuple[Command, Job]:
+        """Writes the weights and batches. Returns the example's command, and the same as a peer's job."""
+        folder, steps = bench.scratch, self.warm_up + self.steps
+        job = {"folder": folder, "steps": steps, **OPTIMIZER}
+        sizes = {"config": self.config, "batch": self.batch, "seq": self.seq}
+        bench.fresh(bench.peer("inputs.py"), {"kind": "gpt", **job, **sizes})()
+        command = [bench.program("examples/gpt"), "train" if self.trains else "eval", "--model", folder]
+        flags = [f"--{key.replace('_', '-')}={value}" for key, value in OPTIMIZER.items() if self.trains]
+        return (
+            [*command, "--batches", folder / "batches.safetensors", "--steps", steps, *flags],
+            {"kind": "train" if self.trains else "evaluate", **job},
+        )
+
+
+def against_peers(bench: Bench, work: Gpt, target: float) -> Contest:
+    work = work.sized(bench)
+    command, job = work.write(bench)
+    contenders = {"tgraph": bench.example(command), **bench.peers(job)}
+    return Contest(contenders, [Row(work.title, ALL_PEERS, target)], work.warm_up)
+
+
+def long_step(bench: Bench) -> Contest:
+    """With no budget, and in a tenth of the activation memory that PyTorch is found to take."""
+    quick = Gpt("narrow GPT", {**TINY, "vocab_size": 8192, "n_positions": 512}, 1, 512)
+    work = bench.size(Gpt("GPT-2 124M", GPT2, 1, 1024), quick)
+    command, job = work.write(bench)
+    measured = bench.fresh(bench.peer("torch_jobs.py"), {**job, "kind": "activation_bytes"})()
+    theirs = measured.facts["activation_bytes"]
+    contenders = {
+        "tgraph": bench.example(command),
+        "in a tenth": bench.example([*command, "--budget", f"{theirs // 10240}KiB"]),
+        **bench.peers(job),
+    }
+    tenth = f"{work.title}, in a tenth of PyTorch's {theirs / 2**20:,.0f} MiB"
+    rows = [Row(work.title, ALL_PEERS, 1.35), Row(tenth, ALL_PEERS, 1.0, "in a tenth")]
+    return Contest(contenders, rows, work.warm_up)
+
+
+def need_two_cores() -> None:
+    if len(available_cores()) < 2:
+        raise Failure("it needs two cores")
+
+
+def two_threads(bench: Bench) -> Contest:
+    need_two_cores()
+    work = Gpt("GPT-2 124M", GPT2, 4, 64, steps=3).sized(bench)
+    command, _ = work.write(bench)
+    contenders = {
+        "tgraph": bench.example(command, threads=2),
+        "one thread": bench.example(command, threads=1),
+    }
+    return Contest(
+        contenders, [Row(f"{work.title}, two threads over one", ["one thread"], 1.85)], work.warm_up
+    )
+
+
+def start_up(bench: Bench) -> Contest:
+    """The whole life of a process that takes one step, so its exit counts too."""
+
+    def lifetime(contender: Contender) -> Contender:
+        def contend() -> Report:
+            report = contender()
+            return replace(report, ms=[report.facts["process_ms"]])
+
+        return contend
+
+    command, job = Gpt("tiny GPT", TINY, 4, 32, warm_up=0, steps=1).write(bench)
+    contenders = {"tgraph": bench.example(command), **bench.peers(job)}
+    del contenders["torch.compile"]  # it is PyTorch's start, and then a compiler's
+    title = "start to first step, tiny GPT"
+    rows = [Row(title, target=50, figure="ms"), Row(title, ["PyTorch", "JAX"])]
+    return Contest({name: lifetime(contender) for name, contender in contenders.items()}, rows)
+
+
+def two_ranks(bench: Bench) -> Contest:
+    """One thread a rank, and the same global batch in every run."""
+    need_two_cores()
+    work = Gpt("GPT-2 124M", GPT2, 2, 512).sized(bench)
+    command, job = work.write(bench)
+    contenders = {
+        "tgraph": bench.example(command, threads=1),
+        "PyTorch": bench.fresh(bench.peer("torch_jobs.py"), job, 1, KEEP_MEMORY),
+    }
+    rows = [Row(f"{work.title}, one rank", ["PyTorch"])]
+    settings = {**KEEP_MEMORY, "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+    for axis, peer in (("dp", "DDP"), ("tp", "DTensor")):
+        mesh = f"{axis}=2"
+        contenders[mesh] = bench.example([*command, "--mesh", mesh], threads=2)
+        contenders[peer] = bench.fresh(
+            bench.peer("torch_mesh.py"), {**job, "axis": axis, "ranks": 2}, 2, settings
+        )
+        rows.append(Row(f"{work.title}, {mesh}", [peer], subject=mesh))
+        rows.append(Row(f"{work.title}, {mesh} over one rank", ["tgraph"], subject=mesh))
+    return Contest(contenders, rows, work.warm_up)
+
+
+def minilm(bench: Bench) -> Contest:
+    """The sizes of all-MiniLM-L6-v2, with random weights."""
+    full = {"layers": 6, "width": 384, "heads": 12, "vocabulary": 30522, "batch": 32, "seq": 128}
+    sizes = bench.size(full, {"layers": 2, "width": 32, "heads": 4, "vocabulary": 99, "batch": 3, "seq": 16})
+    job = {"kind": "minilm", "file": bench.scratch / "bert.safetensors", "steps": 5, **sizes}
+    bench.fresh(bench.peer("inputs.py"), job)()
+    contenders = {"tgraph": bench.fresh([bench.program("benchmarks/models")], job), **bench.peers(job)}
+    return Contest(contenders, [Row(f"MiniLM, {sizes['batch']} x {sizes['seq']}", ALL_PEERS, 1.3)], warm_up=2)
+
+
+def read_samples(path: Path, name: str) -> list[float]:
+    """Of an f32 tensor in a safetensors file, at the places that `samples_of` takes."""
+    with path.open("rb") as file:
+        (length,) = struct.unpack("<Q", file.read(8))
+        begin, end = json.loads(file.read(length))[name]["data_offsets"]
+        samples: list[float] = []
+        for i in range(256):
+            file.seek(8 + length + begin + 4 * (i * ((end - begin) // 4 - 1) // 255))
+            samples += struct.unpack("<f", file.read(4))
+        return samples
+
+
+def evoformer_example(bench: Bench, residues: int, steps: int, *flags: str) -> tuple[Contender, Job]:
+    """An untimed run saves the values, since that takes memory. The peers' job reads its weights and inputs."""
+    saved = bench.scratch / "evoformer.safetensors"
+    sizes = ("--residues", residues, "--sequences", bench.size(128, 8))
+    command = [bench.program("examples/evoformer"), *sizes, *flags]
+    bench.run([*command, "--save", saved])
+    values = {name: read_samples(saved, f"outputs.{name}") for name in ("msa", "pair")}
+    timed = bench.example([*command, "--repeat", steps])
+    return lambda: replace(timed(), values=values), {"kind": "evoformer", "file": saved, "steps": steps}
+
+
+def evoformer(bench: Bench) -> Contest:
+    residues = bench.size(128, 16)
+    ours, job = evoformer_example(bench, residues, steps=4)
+    row = Row(f"evoformer, {residues} residues", ALL_PEERS, 1.3)
+    return Contest({"tgraph": ours, **bench.peers(job)}, [row], warm_up=1)
+
+
+def decode(bench: Bench) -> Contest:
+    """A token's mean time, which is all that llama-bench tells. The ceiling reads its weights once.
+
+    llama-bench has weights of its own, picks no tokens, and keeps its cache in f16, since it offers no f32.
+    """
+    config, tokens, prompt, warm_up = bench.size(GPT2, SMALL), bench.size(128, 8), "Once upon a time", 4
+    folder, llama, gguf = bench.scratch, bench.environment("llama"), bench.scratch / "model.gguf"
+    Gpt("", config, 1, 1).write(bench)
+    bench.run([llama / "python", PEERS / "write_gguf.py", folder / "config.json", gguf])
+
+    def mean_of(contender: Contender) -> Contender:
+        def contend() -> Report:
+            report = contender()
+            if len(report.ms) != warm_up + tokens:
+                raise Failure(f"a contender made {len(report.ms)} tokens, not {warm_up + tokens}")
+            return replace(report, ms=[statistics.mean(report.ms[warm_up:])])
+
+        return contend
+
+    def llama_bench() -> Report:
+        sizes = ("-p", 0, "-d", len(prompt) + warm_up - 1, "-n", tokens, "-r", 1)
+        done = bench.run(
+            [llama / "llama-bench", "-m", gguf, *sizes, "-t", bench.threads, "-ngl", 0, "-o", "json"]
+        )
+        return Report([json.loads(done.output)[0]["avg_ns"] / 1e6 / tokens])
+
+    flags = ("--model", folder, "--prompt", prompt, "--tokens", warm_up + tokens, "--temperature", 0)
+    job = {"kind": "generate", "folder": folder, "prompt": prompt, "steps": warm_up + tokens}
+    width = config["n_embd"]
+    weights = (config["n_layer"] * (12 * width + 13) + config["vocab_size"] + 3) * width  # and one position
+    read = {"kind": "read", "count": weights, "steps": 9}
+    contenders = {
+        "tgraph": mean_of(bench.example([bench.program("examples/gpt"), "generate", *flags])),
+        "transformers": mean_of(bench.fresh(bench.peer("torch_jobs.py"), job, settings=KEEP_MEMORY)),
+        "llama.cpp": llama_bench,
+        "ceiling": bench.fresh([bench.program("benchmarks/kernels")], read),
+    }
+    title = f"{bench.size('GPT-2 124M', 'small GPT')}, a greedy token"
+    return Contest(contenders, [Row(title, ["transformers", "llama.cpp"]), Row(title, ["ceiling"])])
+
+
+def tenfold(title: str, small: Contender, large: Contender) -> Contest:
+    row = Row(f"bind and a step, {title}", ["a tenth"], 11, figure="cost")
+    return Contest({"tgraph": large, "a tenth": small}, [row], warm_up=1)
+
+
+def gpt_growth(bench: Bench, grows: str) -> Contest:
+    """The small GPT, with ten times the batch or the layers."""
+    config = bench.size(SMALL, TINY)
+
+    def contender(factor: int) -> Contender:
+        batch, layers = (4 * factor, 4) if grows == "batch" else (4, 4 * factor)
+        sizes = {"config": {**config, "n_layer": layers}, "batch": batch, "seq": config["n_positions"]}
+        job = {"kind": "bind", "trains": True, "steps": 6, **sizes}
+        return bench.fresh([bench.program("benchmarks/models")], job)
+
+    return tenfold(f"{grows} from 4 to 40", contender(1), contender(10))
+
+
+def tensor_growth(bench: Bench) -> Contest:
+    program, count = bench.program("benchmarks/adamw"), bench.size(200, 20)
+    small, large = (
+        bench.fresh([program], {"kind": "bind", "sizes": [4096] * tensors, "steps": 6})
+        for tensors in (count, 10 * count)
+    )
+    return tenfold(f"parameter tensors from {count} to {10 * count:,}", small, large)
