@@ -1,4 +1,4 @@
-"""Draws results.json as chart.svg beside it, and as tradeoff.svg if it has those rows. Usage: chart.py JSON"""
+"""Draws results.json as chart.svg beside it, and its tradeoff rows as tradeoff.svg. Usage: chart.py JSON"""
 
 from __future__ import annotations
 

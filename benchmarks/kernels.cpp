@@ -52,7 +52,7 @@ json matmul(const json& job) {
 }
 
 /// Which pattern is the fastest depends on the machine, and the ceiling is that one's.
-json fastest(std::vector<std::vector<double>> patterns) {
+json fastest(const std::vector<std::vector<double>>& patterns) {
   const auto median = [](std::vector<double> times) {
     std::ranges::sort(times);
     return times[times.size() / 2];
@@ -64,7 +64,7 @@ json fastest(std::vector<std::vector<double>> patterns) {
 template <std::size_t... Chain>
 [[gnu::noinline]] float run_chains(Index length, float factor, std::index_sequence<Chain...> /*chains*/) {
   const Vector by(factor);
-  std::array sums = {Vector(factor + Chain)...};
+  std::array sums = {Vector(factor + float{Chain})...};
   for (Index i = 0; i < length; ++i) ((sums[Chain] = xsimd::fma(sums[Chain], by, by)), ...);
   return xsimd::reduce_add((sums[Chain] + ...));
 }

@@ -73,9 +73,11 @@ constexpr Heads attend(Heads q, Heads k, Heads v) {
                                      tg::causal_mask<Seq, Key>(q));
 }
 
-constexpr std::tuple<Heads, Heads, Heads> gradients(Heads q, Heads k, Heads v, Heads upstream) {
-  const Operands found = tg::grad(tg::sum(attend(q, k, v) * upstream), Operands{q, k, v});
-  return {found.q, found.k, found.v};
+/// The output is a result too, so that no side can leave out a part of the forward pass.
+constexpr std::tuple<Heads, Heads, Heads, Heads> gradients(Heads q, Heads k, Heads v, Heads upstream) {
+  const Heads output = attend(q, k, v);
+  const Operands found = tg::grad(tg::sum(output * upstream), Operands{q, k, v});
+  return {output, found.q, found.k, found.v};
 }
 
 json attention(const json& job) {
@@ -91,9 +93,11 @@ json attention(const json& job) {
   if (job.at("backward")) {
     auto program = tg::bind<gradients>(options);
     report["ms"] = time_steps(job, [&] {
-      const auto [dq, dk, dv] = program(q, k, v, upstream);
-      report["values"] = {
-          {"dq", samples_of(dq.values())}, {"dk", samples_of(dk.values())}, {"dv", samples_of(dv.values())}};
+      const auto [output, dq, dk, dv] = program(q, k, v, upstream);
+      report["values"] = {{"output", samples_of(output.values())},
+                          {"dq", samples_of(dq.values())},
+                          {"dk", samples_of(dk.values())},
+                          {"dv", samples_of(dv.values())}};
     });
   } else {
     auto program = tg::bind<attend>(options);

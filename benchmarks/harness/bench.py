@@ -30,7 +30,12 @@ VERSIONED = ("pytorch", "mkl", "transformers", "jaxlib", "libopenblas", "llama.c
 # The wheel's CPU library links to these two of its CUDA libraries, and to no others.
 TORCH_WHEEL, CUDA_WHEELS = "torch==2.13.0", "cuda-toolkit[cudart,cupti]==13.0.3"
 # Otherwise glibc returns large blocks to the system, and a peer faults their pages in again at every step.
-KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40), "THP_MEM_ALLOC_ENABLE": "1"}
+KEEP_MEMORY = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(2**40),
+    "MALLOC_ARENA_MAX": "1",  # the others map large blocks regardless
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 
 
 def available_cores() -> list[int]:

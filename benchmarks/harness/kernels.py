@@ -27,7 +27,7 @@ def ceilings(bench: Bench) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class Product:
-    """[m, k] times [k, n]. A cold right operand comes from memory at every call, as a decoder's weights do."""
+    """[m, k] times [k, n]. A cold right operand comes from memory at every call, as in decoding."""
 
     m: int
     k: int
@@ -124,7 +124,7 @@ def optimizer(bench: Bench, large: bool, clip: float) -> Contest:
     config = bench.size(GPT2, {**SMALL, "n_embd": 256, "n_layer": 1})
     sizes = gpt_tensors(config) if large else [256] * bench.size(2000, 20)
     warm_up, steps = bench.size((2, 8) if large else (10, 50), (1, 3))
-    # An eps near the gradients' size. With a smaller one their scale, and so clipping, would change no weight.
+    # An eps near the gradients' size. With a smaller one, clipping would change no weight.
     job = {"kind": "adamw", "sizes": sizes, "steps": steps, "clip": clip, "eps": 1e-4}
     ours, stream = (
         [bench.program("benchmarks/adamw")],
@@ -145,7 +145,7 @@ def optimizer(bench: Bench, large: bool, clip: float) -> Contest:
 
 
 def eager_call(bench: Bench, distributed: bool, into: bool) -> Contest:
-    """The sum of two tensors of 4 elements. DTensor has only a Python API, so its time has the interpreter's."""
+    """The sum of two tensors of 4 elements. DTensor has only a Python API, so the interpreter counts."""
     kind, peer = ("distributed_add", "DTensor") if distributed else ("add", "libtorch")
     job = {"kind": kind, "into": into, "steps": bench.size(15, 3), "batch_ms": bench.size(30, 2)}
     theirs = bench.peer("torch_jobs.py") if distributed else [bench.libtorch_program()]

@@ -157,7 +157,7 @@ def read_samples(path: Path, name: str) -> list[float]:
 
 
 def evoformer_example(bench: Bench, residues: int, steps: int, *flags: str) -> tuple[Contender, Job]:
-    """An untimed run saves the values, since that takes memory. The peers' job reads its weights and inputs."""
+    """An untimed run saves the values, since that takes memory. The peers read its weights and inputs."""
     saved = bench.scratch / "evoformer.safetensors"
     sizes = ("--residues", residues, "--sequences", bench.size(128, 8))
     command = [bench.program("examples/evoformer"), *sizes, *flags]

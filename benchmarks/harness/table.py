@@ -95,7 +95,7 @@ def page(results: Mapping[str, Record]) -> str:
     return "\n".join(
         [
             "# Benchmarks\n",
-            "A time is the median step, ± half the interquartile range. A ratio is the other side's time over\n"
+            "A time is the median ± half the interquartile range. A ratio is the other side's time over\n"
             'tgraph\'s, unless it says "the time". Of several peers, the fastest is shown.\n',
             figures(results),
             "## Every contender\n",

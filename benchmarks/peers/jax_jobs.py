@@ -99,11 +99,12 @@ def attention(job: Job) -> Report:
         return [attend(q, k, v, causal(job["seq"]))]
 
     def backward(q: jax.Array, k: jax.Array, v: jax.Array, upstream: jax.Array) -> Any:
-        return jax.vjp(forward, q, k, v)[1]([upstream])
+        outputs, pull_back = jax.vjp(forward, q, k, v)
+        return [*outputs, *pull_back([upstream])]
 
     operands = [jnp.array(pattern((job["heads"], job["seq"], job["width"]), seed)) for seed in (1, 2, 3, 4)]
     if job["backward"]:
-        return measure(job, ["dq", "dk", "dv"], backward, *operands)
+        return measure(job, ["output", "dq", "dk", "dv"], backward, *operands)
     return measure(job, ["output"], forward, *operands[:3])
 
 

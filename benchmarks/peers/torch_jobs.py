@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -99,8 +100,9 @@ def evoformer(job: Job) -> Report:
         names = [name for name in file.offset_keys() if not name.startswith("outputs.")]
         tensors = {name.partition(".")[2]: file.get_tensor(name).clone() for name in names}
     msa, pair = tensors.pop("msa"), tensors.pop("pair")
+    weights = {name: torch.nn.Parameter(x) for name, x in tensors.items()}  # which can be frozen
     with torch.no_grad():
-        block = prepared(Block(tensors, fused=not job.get("written_out")).__call__, job)
+        block = prepared(Block(weights, fused=not job.get("written_out")).__call__, job)
         return measure(job, ["msa", "pair"], lambda: block(msa, pair))
 
 
@@ -111,7 +113,12 @@ def attention(job: Job) -> Report:
     if not job["backward"]:
         return measure(job, ["output"], lambda: [attend(*qkv)])
     qkv = [x.requires_grad_() for x in qkv]
-    return measure(job, ["dq", "dk", "dv"], lambda: torch.autograd.grad(attend(*qkv), qkv, upstream))
+
+    def both_passes() -> list[torch.Tensor]:
+        output = attend(*qkv)
+        return [output, *torch.autograd.grad(output, qkv, upstream)]
+
+    return measure(job, ["output", "dq", "dk", "dv"], both_passes)
 
 
 def matmul(job: Job) -> Report:
@@ -157,7 +164,7 @@ def distributed_add(job: Job) -> Report:
         distribute_tensor(torch.tensor(values, dtype=torch.float32), mesh, [Shard(0)])
         for values in ([1, 2, 3, 4], [10, 20, 30, 40], [0, 0, 0, 0])
     )
-    add = (lambda: torch.add(a, b, out=out)) if job["into"] else (lambda: torch.add(a, b))
+    add = partial(torch.add, a, b, out=out) if job["into"] else partial(torch.add, a, b)
     with torch.no_grad():
         report = {"ms": time_steps(job, add), "values": {"sum": add().to_local().tolist()}}
     distributed.destroy_process_group()
