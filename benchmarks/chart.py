@@ -16,18 +16,22 @@ PANELS = {
     "speed": "Speed, as a multiple of the fastest other side's (longer is better)",
     "ceiling": "Share of the machine's ceiling (longer is better)",
     "limit": "Share of the limit used (shorter is better)",
+    "other": "Speed where there is no target (longer is better)",
 }
 
 
 def panel_of(row: Record) -> str | None:
+    if row["fastest"] == "ceiling":
+        return "ceiling"
     if row["figure"] == "speed":
-        return "ceiling" if row["fastest"] == "ceiling" else "speed"
+        return "other" if row["target"] is None else "speed"
     return None if row["target"] is None else "limit"
 
 
 def draw_panel(axes: Any, panel: str, rows: list[Record]) -> None:
     """Speeds grow from 1 on a logarithmic scale, so that a loss is as plain as a win."""
-    base, ends = (1 if panel == "speed" else 0), [1.0]
+    is_speed = panel in ("speed", "other")
+    base, ends = int(is_speed), [1.0]
     for y, row in enumerate(rows):
         unit = row["target"] if panel == "limit" else 1
         value, least, most = (x / unit for x in (row["value"], *row["range"]))
@@ -37,10 +41,10 @@ def draw_panel(axes: Any, panel: str, rows: list[Record]) -> None:
         if row["target"] is not None:
             axes.plot(row["target"] / unit, y, "k|", markersize=11, markeredgewidth=2)
             ends.append(row["target"] / unit)
-        other = f", {row['fastest']}" if row["fastest"] and panel != "ceiling" else ""
+        other = f", {row['fastest']}" if row["fastest"] and is_speed else ""
         label = figure_text(row, row["value"]) + other
         axes.text(1.01, y, label, va="center", transform=axes.get_yaxis_transform())
-    if panel == "speed":
+    if is_speed:
         axes.set_xscale("log", base=2)
         axes.set_xlim(min(ends) / 1.15, max(2, *ends) * 1.15)
         axes.axvline(1, color="black", linewidth=0.6)

@@ -10,7 +10,7 @@ from pathlib import Path
 from .bench import CXX, ROOT, Bench, configure, shell
 from .measure import Contender, Contest, Failure, Report, Row
 
-NODES_A_LAYER = 8  # of CHAIN's training graph
+NODES_A_LAYER, OTHER_NODES = 14, 21  # of CHAIN's training graph
 # Its layers are written out, where `repeat` would hold one.
 CHAIN = """
 #include <cstdio>
@@ -86,17 +86,20 @@ def growth(bench: Bench) -> Contest:
 
     def contender(nodes: int) -> Contender:
         def contend() -> Report:
-            done = bench.run([*command, f"-DLAYERS={nodes // NODES_A_LAYER}", source, "-o", program])
+            layers = round((nodes - OTHER_NODES) / NODES_A_LAYER)
+            done = bench.run([*command, f"-DLAYERS={layers}", source, "-o", program])
             found = int(bench.run([program]).output)
+            if abs(found - nodes) > nodes / 10:
+                raise Failure(f"the chain has {found} nodes, not about {nodes}: correct NODES_A_LAYER")
             return Report([done.ms], facts={"peak_bytes": done.peak_bytes, "nodes": found})
 
         return contend
 
-    most, *fewer = bench.size([2000, 1000, 200], [160, 16])
+    most, *fewer = bench.size([2000, 1000, 200], [100, 50])
     contenders = {f"{nodes:,} nodes": contender(nodes) for nodes in (most, *fewer)}
     subject, *others = contenders
     rows = [
-        Row(f"compiling {subject}", [other], 1.1 * most / nodes, subject, "cost")
+        Row(f"compiling {subject} over {other}", [other], 1.1 * most / nodes, subject, "cost")
         for nodes, other in zip(fewer, others)
     ]
     return Contest(contenders, rows)
