@@ -80,12 +80,10 @@ def check_values(reports: Mapping[str, Report]) -> float | None:
 
 def summary(rounds: Sequence[Report], warm_up: int) -> Record:
     times = [report.ms[warm_up:] for report in rounds]
-    pooled = [ms for part in times for ms in part]
+    medians = [statistics.median(part) for part in times]
     return {
-        "ms": statistics.median(pooled),
-        "least_ms": min(pooled),
-        "most_ms": max(pooled),
-        "round_ms": [statistics.median(part) for part in times],
+        "ms": statistics.median(medians),
+        "round_ms": medians,
         "step_ms": times,
         # The last round's, since in the first a peer's peak may be its compiler's.
         **rounds[-1].facts,
