@@ -13,17 +13,35 @@ from __future__ import annotations
 import argparse
 import json
 import math
+import random
 import statistics
 import subprocess
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
-from gpt_step import GPT2, OPTIMIZER, TINY, Case, write_batches
-from measure import available_cores, run, table, time_text
+from harness.models import GPT2, OPTIMIZER, TINY
+from harness.table import markdown, time_text
 
 HERE = Path(__file__).resolve().parent
 MISSED = 3
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    config: dict[str, int]
+    batch: int
+    seq: int
+    warm_up: int
+    steps: int
+
+
+def run(*command: object) -> str:
+    return subprocess.run(
+        [str(word) for word in command], stdout=subprocess.PIPE, text=True, check=True
+    ).stdout
 
 
 def operations(case: Case) -> int:
@@ -48,16 +66,31 @@ def has_pytorch() -> bool:
 def step_times(gpt: Path, case: Case, folder: Path) -> tuple[float, float | None]:
     """tgraph's, and PyTorch's if it is there."""
     steps = case.warm_up + case.steps
-    batches, log = folder / "batches.safetensors", folder / "log.jsonl"
+    text, log = folder / "text", folder / "log.jsonl"
     (folder / "config.json").write_text(json.dumps(case.config))
-    write_batches(batches, case.config["vocab_size"], steps, case.batch, case.seq)
-    shared = ("--model", folder, "--steps", steps, *OPTIMIZER, "--device", "cuda", "--dtype", "bf16")
-    run([gpt, "train", *shared, "--batches", batches, "--log", log], available_cores())
+    (folder / "optimizer.json").write_text(json.dumps(OPTIMIZER))
+    text.write_bytes(bytes(random.Random(0).choices(range(128), k=64 * case.seq)))
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in OPTIMIZER.items()]
+    sizes = ("--batch", case.batch, "--seq", case.seq, "--steps", steps)
+    run(
+        gpt,
+        "train",
+        "--model",
+        folder,
+        "--text",
+        text,
+        "--log",
+        log,
+        "--device=cuda",
+        "--dtype=bf16",
+        *sizes,
+        *flags,
+    )
     ours = median_ms(log.read_text(), case)
     if not has_pytorch():
         return ours, None
-    peer = [sys.executable, HERE / "peer_gpt.py", *shared, "--batch", case.batch, "--seq", case.seq]
-    return ours, median_ms(run(peer, available_cores()).output, case)
+    peer = HERE / "peers/torch_cuda.py"
+    return ours, median_ms(run(sys.executable, peer, folder, case.batch, case.seq, steps, "cuda"), case)
 
 
 def main() -> int:
@@ -73,7 +106,7 @@ def main() -> int:
     if args.tiny:
         case = Case("tiny", TINY, 2, 32, warm_up=3, steps=1)
         sizes = ["--elements", 20000, "--side", 32, "--repeats", 1]
-    rates = json.loads(run([args.rates, *sizes], 1).output)
+    rates = json.loads(run(args.rates, *sizes))
     print(
         f"{rates['device']}: a copy moves {rates['copy'] / 1e9:,.0f} GB/s, "
         f"and bf16 products run at {rates['products'] / 1e12:,.0f} TFLOP/s",
@@ -99,7 +132,7 @@ def main() -> int:
         [name, measured, against, f"{share:.0%}", f"{target:.0%}", "met" if share >= target else "missed"]
         for name, measured, against, share, target in results
     ]
-    print(table(["benchmark", "measured", "against", "share of its speed", "target", ""], rows))
+    print(markdown(["benchmark", "measured", "against", "share of its speed", "target", ""], rows))
     return MISSED if any(row[-1] == "missed" for row in rows) and not args.tiny else 0
 
 

@@ -20,13 +20,13 @@ Step = Callable[[torch.Tensor, torch.Tensor], tuple[torch.Tensor, ...]]
 class Gpt(torch.nn.Module):  # type: ignore[misc]
     """The model of a Hugging Face folder. The output layer is tied, and a call gives the loss."""
 
-    def __init__(self, folder: Path, written_out: bool = False) -> None:
+    def __init__(self, folder: Path, written_out: bool = False, random: bool = False) -> None:
         super().__init__()
         config = json.loads((folder / "config.json").read_text())
         width = config["n_embd"]
         self.written_out = written_out
         self.heads = config["n_head"]
-        with torch.device("meta"):
+        with torch.device("cpu" if random else "meta"):
             self.wte = torch.nn.Embedding(config["vocab_size"], width)
             self.wpe = torch.nn.Embedding(config["n_positions"], width)
             self.h = torch.nn.ModuleList(
@@ -43,6 +43,9 @@ class Gpt(torch.nn.Module):  # type: ignore[misc]
                 for _ in range(config["n_layer"])
             )
             self.ln_f = torch.nn.LayerNorm(width)
+        if random:
+            torch.nn.init.normal_(self.wte.weight, std=0.02)
+            return
         # The copies are aligned, and the file's matrices are the transposes of Linear's.
         state = {}
         for name, stored in load_file(folder / "model.safetensors", backend="pread").items():
