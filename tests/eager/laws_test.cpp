@@ -13,7 +13,8 @@ TEST_CASE("every op of the library keeps its laws") {
   const auto check = [&](const std::function<Value<f64, Row>(Matrix, Value<f64, Column, Depth>)>& function) {
     const tg::LawReport report =
         tg::check_laws({}, function, sample<f64, Row, Column>({3, 4}), sample<f64, Column, Depth>({4, 5}, 1));
-    CHECK(report.broken == std::set<std::string>{});
+    CAPTURE(report.broken);
+    CHECK(report.broken.empty());
     checked.insert(report.checked.begin(), report.checked.end());
   };
   check([](auto x, auto w) { return tg::max<Depth>(tg::contract<Column>(x, w)) / tg::min<Column>(x - 3); });
