@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <tgraph/core/error.hpp>
+#include <utility>
 #include <vector>
 
 namespace gpt {

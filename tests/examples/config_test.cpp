@@ -1,6 +1,6 @@
 // config.json: defaults, ordinary variants, and what is refused.
 #include <gpt/config.hpp>
-#include <support/files.hpp>
+#include "support/files.hpp"
 
 using namespace gpt;
 

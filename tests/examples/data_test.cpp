@@ -2,8 +2,8 @@
 #include <gpt/data.hpp>
 #include <numeric>
 #include <set>
-#include <support/files.hpp>
 #include <tgraph/io/safetensors.hpp>
+#include "support/files.hpp"
 
 using namespace gpt;
 

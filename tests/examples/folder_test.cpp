@@ -1,6 +1,6 @@
 // Saved model folders: what they hold, and what a failed save leaves.
 #include <gpt/folder.hpp>
-#include <support/files.hpp>
+#include "support/files.hpp"
 
 using namespace gpt;
 

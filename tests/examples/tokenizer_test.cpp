@@ -1,7 +1,7 @@
 // The tokenizer on small vocabularies, whose merges show where words begin and end.
 #include <gpt/tokenizer.hpp>
 #include <nlohmann/json.hpp>
-#include <support/files.hpp>
+#include "support/files.hpp"
 
 using namespace gpt;
 

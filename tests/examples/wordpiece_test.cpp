@@ -2,7 +2,7 @@
 #include <embed/text.hpp>
 #include <embed/vocabulary.hpp>
 #include <nlohmann/json.hpp>
-#include <support/files.hpp>
+#include "support/files.hpp"
 
 using namespace embed;
 

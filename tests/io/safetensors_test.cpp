@@ -3,8 +3,8 @@
 #include <cmath>
 #include <future>
 #include <numeric>
-#include <support/files.hpp>
 #include <tgraph/io/safetensors.hpp>
+#include "support/files.hpp"
 
 using namespace tgraph;
 using namespace tgraph::test;

@@ -1,6 +1,6 @@
 // Staged files change a folder all together or not at all.
-#include <support/files.hpp>
 #include <tgraph/io/staged_files.hpp>
+#include "support/files.hpp"
 
 using namespace tgraph;
 using namespace tgraph::test;
