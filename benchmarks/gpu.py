@@ -18,24 +18,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
-from harness.models import GPT2, OPTIMIZER, TINY
+from harness.models import GPT2, OPTIMIZER, TINY, Gpt
 from harness.table import markdown, time_text
 
 HERE = Path(__file__).resolve().parent
 MISSED = 3
-
-
-@dataclass(frozen=True)
-class Case:
-    model: str
-    config: dict[str, int]
-    batch: int
-    seq: int
-    warm_up: int
-    steps: int
 
 
 def run(*command: object) -> str:
@@ -44,14 +33,14 @@ def run(*command: object) -> str:
     ).stdout
 
 
-def operations(case: Case) -> int:
+def operations(case: Gpt) -> int:
     """Of a step's matrix products, forward and backward. Causal attention counts half of its scores."""
     width, layers = case.config["n_embd"], case.config["n_layer"]
     weights = 12 * layers * width**2 + case.config["vocab_size"] * width
     return 6 * (weights + layers * case.seq * width) * case.batch * case.seq
 
 
-def median_ms(log: str, case: Case) -> float:
+def median_ms(log: str, case: Gpt) -> float:
     lines = [json.loads(line) for line in log.splitlines()]
     if any(line["loss"] is None or not math.isfinite(line["loss"]) or line.get("skipped") for line in lines):
         sys.exit("a step's loss or gradient was not finite, so its time means nothing")
@@ -63,7 +52,7 @@ def has_pytorch() -> bool:
     return subprocess.run(probe, capture_output=True, check=False).returncode == 0
 
 
-def step_times(gpt: Path, case: Case, folder: Path) -> tuple[float, float | None]:
+def step_times(gpt: Path, case: Gpt, folder: Path) -> tuple[float, float | None]:
     """tgraph's, and PyTorch's if it is there."""
     steps = case.warm_up + case.steps
     text, log = folder / "text", folder / "log.jsonl"
@@ -101,10 +90,10 @@ def main() -> int:
     args = parser.parse_args()
 
     # The third step is the first that only replays.
-    case = Case("GPT-2 124M", GPT2, 16, 1024, warm_up=3, steps=10)
+    case = Gpt("GPT-2 124M", GPT2, 16, 1024, warm_up=3, steps=10)
     sizes: list[object] = []
     if args.tiny:
-        case = Case("tiny", TINY, 2, 32, warm_up=3, steps=1)
+        case = Gpt("tiny", TINY, 2, 32, warm_up=3, steps=1)
         sizes = ["--elements", 20000, "--side", 32, "--repeats", 1]
     rates = json.loads(run(args.rates, *sizes))
     print(
@@ -115,7 +104,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         ours, theirs = step_times(args.gpt, case, Path(folder))
 
-    step = (f"{case.model}, bf16, {case.batch} x {case.seq}", time_text(ours))
+    step = (f"{case.name}, bf16, {case.batch} x {case.seq}", time_text(ours))
     results = [
         (
             "AdamW sweep",

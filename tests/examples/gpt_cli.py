@@ -7,8 +7,10 @@ import os
 import struct
 import subprocess
 import tempfile
+import threading
 import unittest
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -67,6 +69,26 @@ class GptCase(unittest.TestCase):
 
     def contents(self, name: str) -> dict[str, bytes]:
         return {path.name: path.read_bytes() for path in (self.folder / name).iterdir()}
+
+    @contextmanager
+    def started(self, *words: object, launch: Words = ()) -> Iterator[subprocess.Popen[str]]:
+        with subprocess.Popen(
+            [str(word) for word in (*launch, self.program, *words)],
+            cwd=self.folder,
+            env=ENVIRONMENT,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as job:
+            stop = job.terminate if launch else job.kill  # mpirun has to pass it on
+            watchdog = threading.Timer(HANG_SECONDS, stop)
+            watchdog.start()
+            try:
+                yield job
+            finally:
+                watchdog.cancel()
+                stop()
 
     def attempt(self, *words: object, launch: Words = ()) -> subprocess.CompletedProcess[str]:
         return subprocess.run(

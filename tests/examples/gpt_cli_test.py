@@ -7,13 +7,12 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 import sys
 import time
 import unittest
 from pathlib import Path
 
-from gpt_cli import ENVIRONMENT, HANG_SECONDS, TEXT, GptCase, Words, evaluate, generate, train
+from gpt_cli import HANG_SECONDS, TEXT, GptCase, Words, evaluate, generate, train
 
 
 class Results(GptCase):
@@ -237,24 +236,14 @@ class TensorParallel(GptCase):
         launch = [*self.processes(2), "sh", "-c", 'echo $$ >>pids && exec "$@"', "sh"]
         words = train("--mesh", "tp=2", "--log", "log", steps=10**6)
         log = self.folder / "log"
-        with subprocess.Popen(
-            [str(word) for word in (*launch, self.program, *words)],
-            cwd=self.folder,
-            env=ENVIRONMENT,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-        ) as job:
-            try:
-                deadline = time.monotonic() + HANG_SECONDS
-                while not (log.exists() and log.stat().st_size > 0):
-                    self.assertIsNone(job.poll(), "the job ended before its first step")
-                    self.assertLess(time.monotonic(), deadline, "the job took no step")
-                    time.sleep(0.02)
-                os.kill(int((self.folder / "pids").read_text().split()[-1]), signal.SIGKILL)
-                job.communicate(timeout=20)
-            finally:
-                job.terminate()  # mpirun passes it on to any ranks that are left
+        with self.started(*words, launch=launch) as job:
+            deadline = time.monotonic() + HANG_SECONDS
+            while not (log.exists() and log.stat().st_size > 0):
+                self.assertIsNone(job.poll(), "the job ended before its first step")
+                self.assertLess(time.monotonic(), deadline, "the job took no step")
+                time.sleep(0.02)
+            os.kill(int((self.folder / "pids").read_text().split()[-1]), signal.SIGKILL)
+            job.communicate(timeout=20)
         self.assertNotEqual(job.returncode, 0)
 
 

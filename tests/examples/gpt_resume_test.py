@@ -13,15 +13,12 @@ import signal
 import struct
 import subprocess
 import sys
-import threading
 import time
 import unittest
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gpt_cli import ENVIRONMENT, HANG_SECONDS, GptCase, Words, evaluate, generate, train
+from gpt_cli import GptCase, Words, evaluate, generate, train
 
 CHECKPOINT = "checkpoint.safetensors"
 TEXT = ("--text", "text.txt")
@@ -288,26 +285,6 @@ class Resuming(TrainingCase):
 
 class Accidents(TrainingCase):
     ENDLESS = 10**6
-
-    @contextmanager
-    def started(self, *words: object, launch: Words = ()) -> Iterator[subprocess.Popen[str]]:
-        with subprocess.Popen(
-            [str(word) for word in (*launch, self.program, *words)],
-            cwd=self.folder,
-            env=ENVIRONMENT,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        ) as job:
-            stop = job.terminate if launch else job.kill  # mpirun has to pass it on
-            watchdog = threading.Timer(HANG_SECONDS, stop)
-            watchdog.start()
-            try:
-                yield job
-            finally:
-                watchdog.cancel()
-                stop()
 
     def wait_for(self, start: str, job: subprocess.Popen[str]) -> str:
         """The first line of output that has this start."""
