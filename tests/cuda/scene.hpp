@@ -163,4 +163,13 @@ class Scene {
   std::vector<std::pair<KernelKey, Call>> calls_;
 };
 
+/// Of dense matrices. A bit of `transposed` for each of the operands and the result.
+inline Nest matrix_product(Index batch, Index m, Index n, Index k, unsigned transposed) {
+  const bool a = (transposed & 1U) != 0, b = (transposed & 2U) != 0, c = (transposed & 4U) != 0;
+  return {.loops = {{{batch}, {m * k, k * n}, m * n},
+                    {{m}, {a ? 1 : k, 0}, c ? 1 : n},
+                    {{n}, {0, b ? k : 1}, c ? m : 1},
+                    {{k}, {a ? m : 1, b ? 1 : n}, 0}}};
+}
+
 }  // namespace conformance
