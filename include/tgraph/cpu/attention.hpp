@@ -5,8 +5,10 @@
 
 #include <atomic>
 #include <cmath>
+#include <numeric>
 #include <tgraph/core/attention.hpp>
 #include <tgraph/core/executor.hpp>
+#include <tgraph/cpu/attention_mask.hpp>
 #include <tgraph/cpu/convert.hpp>
 #include <tgraph/cpu/small_product.hpp>
 #include <tgraph/cpu/vector_math.hpp>
@@ -22,6 +24,7 @@ class AttentionWorker {
 
  public:
   static constexpr Index block = 2 * Product::width;
+  static constexpr Index task_queries = 8 * block;  // in the forward pass
 
   static Index scratch_bytes(const AttentionProblem& problem, bool is_forward) {
     return round_up(AttentionWorker(problem, is_forward, nullptr).used_ * Index{sizeof(T)}, alignment);
@@ -97,9 +100,13 @@ class AttentionWorker {
 
   [[nodiscard]] Index count() const { return std::min(block, p_.queries.size - first_); }
 
+  [[nodiscard]] Index start_of(const AttentionTensor& tensor) const {
+    return std::inner_product(place_, place_ + p_.batch_rank, tensor.batch, Index{0});
+  }
+
   [[nodiscard]] std::byte* at(const AttentionTensor& tensor, Index row) const {
     return static_cast<std::byte*>(tensor.data) +
-           (p_.offset(tensor, item_) + row * tensor.row) * size_of(tensor.stored);
+           (start_of(tensor) + row * tensor.row) * size_of(tensor.stored);
   }
 
   static strided::MoveTile reader(const AttentionTensor& tensor) {
@@ -128,57 +135,23 @@ class AttentionWorker {
 
   void start(Index item) {
     if (std::exchange(item_, item) == item) return;
+    for (int f = p_.batch_rank - 1; f >= 0; item /= p_.batch[f--].size) place_[f] = item % p_.batch[f].size;
     load_rows(k_, features_, p_.k, 0, p_.keys, p_.features);
     load_rows(v_, values_, p_.v, 0, p_.keys, p_.values);
-  }
-
-  /// Finds the keys from the first that a query sees to the last, and for each query, a run that it surely
-  /// sees.
-  void find_keys() {
-    low_ = p_.keys;
-    high_ = 0;
-    for (Index i = 0; i < count(); ++i) {
-      const auto* row = reinterpret_cast<const char*>(at(p_.mask, first_ + i));
-      Seen& seen = seen_[i] = {0, p_.mask.column == 0 && *row != 0 ? p_.keys : 0, p_.mask.column == 0};
-      if (p_.mask.column == 1) {
-        const std::string_view bytes(row, static_cast<std::size_t>(p_.keys));
-        const auto find = [&](char value, Index from) {
-          return static_cast<Index>(
-              std::min(bytes.find(value, static_cast<std::size_t>(from)), bytes.size()));
-        };
-        seen.first = find(1, 0);
-        seen.end = find(0, seen.first);
-        seen.is_all = find(1, seen.end) == p_.keys;
-      }
-      if (seen.first == seen.end && seen.is_all) continue;
-      low_ = std::min(low_, seen.first);
-      high_ = std::max(high_, seen.is_all ? seen.end : p_.keys);
-    }
-    low_ = std::min(low_, high_);
-  }
-
-  void apply_mask() {
-    for (Index i = 0; i < count(); ++i) {
-      const Seen& seen = seen_[i];
-      const auto* row = reinterpret_cast<const char*>(at(p_.mask, first_ + i));
-      for (Index key = low_; key < std::min(seen.first, high_); ++key)
-        weights_[(key - low_) * block + i] = -infinity;
-      for (Index key = std::max(seen.end, low_); key < high_; ++key) {
-        if (seen.is_all || row[key * p_.mask.column] == 0) weights_[(key - low_) * block + i] = -infinity;
-      }
-    }
   }
 
   /// Leaves the exponentials of the block's scores in `weights_`, and one over their sums in `inverse_`.
   [[gnu::flatten]] void weigh() {
     constexpr Index vectors = block / lanes;
-    find_keys();
+    window_.find(reinterpret_cast<const char*>(at(p_.mask, first_)), p_.mask, count(), p_.keys);
+    low_ = window_.low();
+    high_ = window_.high();
     load_lanes(p_.q, p_.features);
     for (Index i = 0; i < p_.features * block; i += lanes)
       (Vector::load_aligned(lanes_ + i) * scale_).store_aligned(lanes_ + i);
     Product::multiply({k_ + low_ * features_, features_, 1}, lanes_, weights_, high_ - low_, block,
                       p_.features, false);
-    apply_mask();
+    window_.hide(weights_);
     T* const end = weights_ + (high_ - low_) * block;
     Vector top[vectors], total[vectors];
     std::fill_n(top, vectors, Vector(-infinity));
@@ -231,33 +204,29 @@ class AttentionWorker {
     }
   }
 
-  struct Seen {
-    Index first, end;
-    bool is_all;  // it sees no key after these
-  };
-
   const AttentionProblem& p_;
   Index features_, values_;  // in whole tiles
   T scale_;
   Index used_ = 0;
-  T *k_, *v_, *dk_, *dv_;  // of the item, dense
-  T *weights_, *slopes_;   // [key - low, query]
-  T *lanes_, *rows_;       // [column, query] and [query, column]
+  T *k_, *v_, *dk_, *dv_;       // of the item, dense
+  T *weights_, *slopes_;        // [key - low, query]
+  T *lanes_, *rows_;            // [column, query] and [query, column]
+  Index place_[max_rank] = {};  // of the item, along each batch dimension
   Index item_ = -1, first_ = 0, low_ = 0, high_ = 0;
-  Seen seen_[block];
+  MaskWindow<T, Arch, block> window_;
   T inverse_[block];
 };
 
 /// The forward pass also divides the queries of an item.
-inline Index attention_parts(const AttentionProblem& problem, bool is_forward, Index block) {
-  return is_forward ? ceil_div(problem.queries.size, 8 * block) : 1;
+inline Index attention_parts(const AttentionProblem& problem, bool is_forward, Index queries) {
+  return is_forward ? ceil_div(problem.queries.size, queries) : 1;
 }
 
 template <class T, class Arch = xsimd::default_arch>
 Index attention_scratch(const AttentionProblem& problem, bool is_forward, int workers) {
   using Worker = AttentionWorker<T, Arch>;
   return Worker::scratch_bytes(problem, is_forward) *
-         std::min<Index>(workers, problem.items * attention_parts(problem, is_forward, Worker::block));
+         std::min<Index>(workers, problem.items * attention_parts(problem, is_forward, Worker::task_queries));
 }
 
 /// Overwrites its results. No bit of them depends on the number of workers.
@@ -265,7 +234,7 @@ template <class T, class Arch = xsimd::default_arch>
 void attention(const AttentionProblem& problem, bool is_forward, Executor& executor, std::byte* scratch) {
   using Worker = AttentionWorker<T, Arch>;
   constexpr Index least_work = 1 << 17;
-  const Index parts = attention_parts(problem, is_forward, Worker::block);
+  const Index parts = attention_parts(problem, is_forward, Worker::task_queries);
   const Index tasks = problem.items * parts;
   const Index work =
       problem.items * problem.queries.size * problem.keys * (problem.features + problem.values);
@@ -276,9 +245,9 @@ void attention(const AttentionProblem& problem, bool is_forward, Executor& execu
     Worker worker(problem, is_forward, scratch + number * share);
     for (Index task; (task = drawn.fetch_add(1, std::memory_order_relaxed)) < tasks;) {
       // Under a causal mask the last queries take longest, so they go first.
-      const Index first = (parts - 1 - task % parts) * 8 * Worker::block;
+      const Index first = (parts - 1 - task % parts) * Worker::task_queries;
       is_forward
-          ? worker.forward(task / parts, first, std::min(first + 8 * Worker::block, problem.queries.size))
+          ? worker.forward(task / parts, first, std::min(first + Worker::task_queries, problem.queries.size))
           : worker.backward(task);
     }
   });

@@ -116,11 +116,14 @@ class Mover {
   static void scattered(T* to, Layout to_layout, const T* from, Layout from_layout, Index rows,
                         Index columns) {
     Index square_rows = 0;
-    const Index square_columns = columns / lanes * lanes;
+    // A copy's last squares step back to end with the tile.
+    const auto covered = [](Index count) { return Add || count < lanes ? count / lanes * lanes : count; };
+    const Index square_columns = covered(columns);
     if constexpr (!std::same_as<T, bool>) {
-      if (to_layout.step == 1 && from_layout.pitch == 1) square_rows = rows / lanes * lanes;
-      for (Index row = 0; row < square_rows; row += lanes) {
-        for (Index column = 0; column < square_columns; column += lanes) {
+      if (to_layout.step == 1 && from_layout.pitch == 1) square_rows = covered(rows);
+      for (Index i = 0; i < square_rows; i += lanes) {
+        for (Index j = 0; j < square_columns; j += lanes) {
+          const Index row = std::min(i, rows - lanes), column = std::min(j, columns - lanes);
           square(to + row * to_layout.pitch + column, to_layout.pitch, from + row + column * from_layout.step,
                  from_layout.step);
         }

@@ -49,7 +49,7 @@ class SmallProduct {
     Vector sum[std::size_t{Rows}][2];
 #pragma GCC unroll 6
     for (Index i = 0; i < Rows; ++i) sum[i][0] = sum[i][1] = Vector(T{0});
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (Index k = 0; k < depth; ++k, a.data += a.depth, b += pitch) {
       const Vector low = Vector::load_aligned(b), high = Vector::load_aligned(b + lanes);
 #pragma GCC unroll 6

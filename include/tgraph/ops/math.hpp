@@ -15,6 +15,14 @@ struct VectorMath {
     using std::exp;
     return exp(x);
   }
+  static constexpr V tanh(V x) {
+    using std::tanh;
+    return tanh(x);
+  }
+  static constexpr V erf(V x) {
+    using std::erf;
+    return erf(x);
+  }
 };
 
 struct Exp : OnFloats<1> {
@@ -40,8 +48,7 @@ struct Tanh : OnFloats<1> {
   static constexpr std::string_view name = "tanh";
   template <class Out, class V>
   static constexpr V apply(V x) {
-    using std::tanh;
-    return tanh(x);
+    return VectorMath<V>::tanh(x);
   }
   static constexpr Ref gradient(const Backward& b) { return b.grad * (1 - b.out * b.out); }
 };
@@ -59,15 +66,14 @@ struct Erf : OnFloats<1> {
   static constexpr std::string_view name = "erf";
   template <class Out, class V>
   static constexpr V apply(V x) {
-    using std::erf;
     if constexpr (std::same_as<Out, f64> && !std::same_as<V, f64>) {
       // xsimd's f64 version is off by dozens of units in the last place.
       f64 lanes[V::size];
       x.store_unaligned(lanes);
-      for (f64& lane : lanes) lane = erf(lane);
+      for (f64& lane : lanes) lane = std::erf(lane);
       return V::load_unaligned(lanes);
     } else {
-      return erf(x);
+      return VectorMath<V>::erf(x);
     }
   }
   static constexpr Ref gradient(const Backward& b) {
