@@ -160,7 +160,7 @@ Nest random_outline(Random& random) {
 
 /// Each crosses the edge of a block or a task in some direction.
 const std::vector<Factor> large[] = {
-    {{275, rows}, {35, columns}, {40, depth}},
+    {{410, rows}, {35, columns}, {40, depth}},
     {{19, rows}, {37, columns}, {600, depth}},
     {{14, rows}, {1700, columns}, {17, depth}},
     {{1, rows}, {700, columns}, {530, depth}},
@@ -168,6 +168,7 @@ const std::vector<Factor> large[] = {
     {{3, rows}, {9, rows}, {2, columns}, {24, columns}, {11, depth}, {29, depth}},
     {{7, batch}, {11, batch}, {13, rows}, {20, columns}, {21, depth}},
     {{3, batch}, {100'000, depth}},
+    {{300, rows}, {270, columns}, {260, depth}},
 };
 
 }  // namespace
@@ -213,6 +214,27 @@ TEMPLATE_LIST_TEST_CASE("contract multiplies a vector and a matrix in any layout
     const Nest nest =
         outline({{pick(random, 64, 150), side}, {pick(random, 64, 150), depth}, {pick(random, 1, 3), batch}});
     check<TestType>(nest, nest, random);
+  }
+}
+
+TEMPLATE_LIST_TEST_CASE("contract adds an addend once, whether or not it is one row", "", Targets) {
+  using T = typename TestType::Element;
+  for (unsigned seed = 0; seed < 200; ++seed) {
+    CAPTURE(seed);
+    Random random(seed);
+    const Nest nest = seed % 10 == 0 ? outline(large[seed / 10 % std::size(large)]) : random_outline(random);
+    Problem<T> problem(nest, random, true);
+    std::vector<T> addend(problem.data[2].size());
+    for (T& x : addend) x = static_cast<T>(pick(random, -4, 4));
+    problem.nest.in[2] = addend.data() + problem.origin[2];
+    for (Loop& loop : problem.nest.loops) {
+      const bool has_it = seed % 4 == 3 ? pick(random, 0, 1) == 0 : loop.in[0] == 0 && loop.in[1] != 0;
+      loop.in[2] = has_it ? loop.out : 0;
+    }
+    REQUIRE(same_values(tuned<TestType>(problem, nest, 2), problem.result([](const Nest& bound) {
+      cpu::contract_reference<T>(bound);
+      cpu::copy_reference<T>(addend_of(bound));
+    })));
   }
 }
 

@@ -138,9 +138,6 @@ class Scene {
     using namespace tg::detail;
     nests::Backwards executor(1);
     for (auto [key, call] : calls_) {
-      const Nest given = call.nest;
-      const bool has_addend = key.op == op_info<Contract>.key && given.in[2] != nullptr;
-      for (Loop& loop : call.nest.loops) loop.in[2] = has_addend ? 0 : loop.in[2];
       call.executor = &executor;
       call.key = random_bits(step_key, static_cast<std::uint64_t>(call.stream));
       const Candidates kernels(cpu::all_kernels(), "an op", key, tg::Device::cpu);
@@ -151,11 +148,6 @@ class Scene {
       std::vector<Line> scratch(static_cast<std::size_t>(call.scratch_bytes / alignment + 1));
       call.scratch = scratch[0].bytes;
       kernels.choose(call).run(call);
-      call.nest = addend_of(given);
-      if (has_addend)
-        Candidates(cpu::all_kernels(), "a copy", {op_info<Merge>.key, key.out, key.out}, tg::Device::cpu)
-            .choose(call)
-            .run(call);
     }
   }
 

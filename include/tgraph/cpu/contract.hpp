@@ -1,5 +1,6 @@
 // Tensor contraction: out (+)= in[0] * in[1], summed over the loops along which `out` has stride 0.
-// Operands are any strided views. `out` overlaps neither of them, and is read only to accumulate.
+// in[2], if set, is then added. Operands are any strided views. `out` overlaps neither of them, and is read
+// only to accumulate.
 #pragma once
 
 #include <atomic>
@@ -9,6 +10,7 @@
 #include <tgraph/cpu/gemm_blocking.hpp>
 #include <tgraph/cpu/gemm_product.hpp>
 #include <tgraph/cpu/gemm_worker.hpp>
+#include <tgraph/cpu/map.hpp>
 #include <tgraph/cpu/simd.hpp>
 
 namespace tgraph::detail::cpu {
@@ -40,7 +42,7 @@ void contract_reference(const Nest& nest) {
   });
 }
 
-/// Bytes of scratch for contract(): at most about 300 KiB a worker, and 3 MiB for up to 24 of them. It
+/// Bytes of scratch for contract(): at most about 480 KiB a worker, and 3 MiB for up to 24 of them. It
 /// reads only the loops' sizes and which strides are 0, and is enough for the same loops at any smaller
 /// sizes and with any strides.
 template <class T, class Arch = xsimd::default_arch>
@@ -54,10 +56,11 @@ template <class T, class Arch = xsimd::default_arch>
 void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index scratch_bytes) {
   const gemm::Sizes sizes = gemm::sizes_of(nest);
   if (sizes.outputs() == 0) return;
+  const auto add_addend = [&] { nest.in[2] == nullptr ? void() : copy<T, Arch>(addend_of(nest), executor); };
   if (sizes.depth == 0) {
-    if (nest.accumulate) return;
-    gemm::for_each_point(nest, false, {}, [&](gemm::Steps at) { static_cast<T*>(nest.out)[at.c] = T{0}; });
-    return;
+    if (!nest.accumulate)
+      gemm::for_each_point(nest, false, {}, [&](gemm::Steps at) { static_cast<T*>(nest.out)[at.c] = T{0}; });
+    return add_addend();
   }
   using Blocking = gemm::Blocking<T, Arch>;
   const bool transpose =
@@ -72,6 +75,7 @@ void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index sc
     gemm::Worker<T, Arch> worker(product, blocking, scratch + share * blocking.block.bytes());
     for (Index task; (task = drawn.fetch_add(1, std::memory_order_relaxed)) < tasks;) worker.run(task);
   });
+  if (product.bias == nullptr || gemm::VectorProduct<T, Arch>::suits(product)) add_addend();
 }
 
 }  // namespace tgraph::detail::cpu

@@ -18,10 +18,10 @@ struct Blocking {
   static constexpr Index element = sizeof(T);
 
   static constexpr Index max_depth = 256;
-  static constexpr Index max_rows = 264;  // 256 in whole tiles, and one to spare
+  static constexpr Index max_rows = 396;
   static constexpr Index max_columns = 256;
-  static constexpr Index a_block_bytes = max_rows * 1024;  // stays in the second-level cache
-  static constexpr Index b_block_bytes = 16 * 1024;        // stays in the first
+  static constexpr Index a_block_bytes = max_rows * 1024;  // is read in order, once for each block of b
+  static constexpr Index b_block_bytes = 64 * 1024;        // stays in the second-level cache
   static constexpr Index max_task_columns = 1536;          // the output stays in cache between depth blocks
   static constexpr Index shallow_depth = 32;               // as many streams as a processor follows
   static constexpr Index worker_multiplies = 1 << 17;      // less is not worth waking a thread for
@@ -34,9 +34,9 @@ struct Blocking {
 
     [[nodiscard]] Index a_bytes() const { return rows / tile_rows * panel_bytes(tile_rows); }
     [[nodiscard]] Index b_bytes() const { return columns / tile_columns * panel_bytes(tile_columns); }
-    /// Both blocks, then two offsets for each row and column.
+    /// Both blocks, then the offsets of each row and column.
     [[nodiscard]] Index bytes() const {
-      return a_bytes() + b_bytes() + round_up(2 * (rows + columns) * Index{sizeof(Index)}, alignment);
+      return a_bytes() + b_bytes() + round_up((3 * rows + 2 * columns) * Index{sizeof(Index)}, alignment);
     }
     [[nodiscard]] Index panel_bytes(Index width) const {
       return panel_pitch(width, depth, element) * element;
@@ -54,7 +54,7 @@ struct Blocking {
       const Index b =
           std::min(columns * depth * element, std::max(b_block_bytes, tile_columns * depth * element));
       const Index padding = (2 * (rows / tile_rows + columns / tile_columns) + 1) * alignment;
-      return round_up(a + b + padding + 2 * (rows + columns) * Index{sizeof(Index)}, alignment);
+      return round_up(a + b + padding + (3 * rows + 2 * columns) * Index{sizeof(Index)}, alignment);
     };
     const Index each = std::max(bytes(sizes.rows, sizes.columns), bytes(sizes.columns, sizes.rows));
     const Index team = useful(sizes, workers);

@@ -24,8 +24,8 @@ class Packer {
 
  public:
   /// Packs `span` of `depth` for the `count` lines at `source + line[i]`.
-  static void pack(Source<T> source, const Index* line, Index count, const Group& depth, Matrix matrix,
-                   Span span, T* panels) {
+  [[gnu::noinline]] static void pack(Source<T> source, const Index* line, Index count, const Group& depth,
+                                     Matrix matrix, Span span, T* panels) {
     const Index pitch = panel_pitch(Width, span.count, sizeof(T));
     const Index step = depth.stride().*matrix;
     // Where lines are adjacent, all panels advance together, so that memory is read in order.

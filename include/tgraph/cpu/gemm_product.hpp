@@ -55,6 +55,7 @@ class Group {
   }
 
   [[nodiscard]] Steps offset(Index position) const {
+    if (position == 0) return {};
     Steps total{};
     for (int i = 0; i + 1 < rank_; ++i) {
       total = total + axes_[i].stride * (position % axes_[i].size);
@@ -155,11 +156,14 @@ struct Product {
       : a{nest.in[transpose ? 1 : 0], nest.stored[transpose ? 1 : 0]},
         b{nest.in[transpose ? 0 : 1], nest.stored[transpose ? 0 : 1]},
         c(static_cast<T*>(nest.out)),
+        bias(is_narrow(nest.stored[2]) ? nullptr : static_cast<const T*>(nest.in[2])),
         accumulate(nest.accumulate) {
     for (const Loop& loop : nest.loops) {
       Steps stride = strides_of(loop);
       if (transpose) std::swap(stride.a, stride.b);
       select(*this, role_of(stride)).add(loop.range.size, stride);
+      if (loop.range.size > 1 && loop.in[2] != (role_of(stride) == Role::columns ? stride.c : 0))
+        bias = nullptr;
     }
     // A broadcast loop goes outermost, where it breaks no run of adjacent elements.
     const auto gap = [](Index step) {
@@ -176,6 +180,7 @@ struct Product {
 
   Source<T> a, b;
   T* c;
+  const T* bias;  // the nest's addend, if it is one row that lies as those of c do
   bool accumulate;
   Group batch, rows, columns, depth;
 };

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstring>
+#include <tgraph/cpu/gemm_prefetch.hpp>
 #include <tgraph/cpu/gemm_product.hpp>
 #include <tgraph/cpu/simd.hpp>
 #include <type_traits>
@@ -22,61 +23,132 @@ class Tile {
   static constexpr Index rows = 6;
   static constexpr Index columns = vectors * lanes;
 
-  /// The part of the output that a tile covers: element (i, j) is `data[row[i] + column[j]]`.
+  /// The part of the output that a call covers: element (i, j) is `data[row[i] + column[j]]`.
   struct Target {
     T* data;
     const Index* row;
     const Index* column;
     Index height, width;
-    bool adjacent;  // whether the columns are
     bool add;       // to what the output holds; otherwise it is not read
+    const T* bias;  // if set, `bias[column[j]]` is added last
   };
 
-  /// `a` and `b` are panels of `rows` and `columns` lines, whatever the height and width of `c`.
-  [[gnu::always_inline]] static void multiply(const T* a, const T* b, Index depth, const Target& c) {
-    const bool half = c.width <= columns / 2;
-    const Kernel kernel = half ? kernels<vectors / 2>[c.height - 1] : kernels<vectors>[c.height - 1];
-    if (c.adjacent && c.width == (half ? columns / 2 : columns)) {
-      kernel(a, b, depth, c.data + c.column[0], c.row, c.add);
-    } else {
-      multiply_scattered(kernel, a, b, depth, c);
+  /// The left operand, packed or where it lies: element (i, k) is `data[row[i] + k * step]`.
+  struct Left {
+    const T* data;
+    const Index* row;
+    Index step;
+    bool is_packed;
+  };
+
+  /// Panels of `columns` lines, whatever the width of the output.
+  struct Right {
+    const T* data;
+    Index pitch;
+    Index depth;
+  };
+
+  /// A block of any size. `next` advances once for each tile.
+  static void multiply(Left a, Right b, Target c, Prefetcher& next) {
+    for (Index left = c.width; left > 0; left -= c.width) {
+      c.width = std::min(left, columns);
+      while (c.width + columns <= left && adjacent(c.column + c.width - 1, columns + 1) &&
+             (c.width > columns || adjacent(c.column, columns)))
+        c.width += columns;
+      multiply_panels(a, b, c, next);
+      b.data += c.width / columns * b.pitch;
+      c.column += c.width;
     }
   }
 
  private:
-  using Kernel = void (*)(const T* a, const T* b, Index depth, T* c, const Index* row, bool add);
+  /// Whole tiles, whose columns are adjacent.
+  struct Sums {
+    T* data;
+    const Index* row;
+    Index height, width;
+    bool add;
+    const T* bias;
+  };
+  using Kernel = void (*)(const Left& a, const Right& b, const Sums& c, Prefetcher& next);
 
-  // The loops over registers must unroll at any optimization level, or the sums live in memory.
-  template <std::size_t Rows, std::size_t Vectors>
-  static void sum_in_registers(const T* a, const T* b, Index depth, T* c, const Index* row, bool add) {
+  /// One panel, or several whole ones whose columns are adjacent.
+  static void multiply_panels(Left a, const Right& b, Target c, Prefetcher& next) {
+    const bool half = c.width <= columns / 2;
+    const bool direct =
+        c.width > columns || (c.width == (half ? columns / 2 : columns) && adjacent(c.column, c.width));
+    while (c.height > 0) {
+      // A tile of few rows waits on its own sums, so the last two tiles share their rows.
+      const Index whole = c.height / rows - (c.height % rows == 0 || c.height % rows >= 4 ? 0 : 1);
+      const Index height = whole > 0 ? rows : c.height > rows ? 4 : c.height;
+      const Index done = direct && whole > 0 ? whole * rows : height;
+      const Kernel kernel = half                       ? kernels<vectors / 2>[height - 1]
+                            : whole > 0 && a.is_packed ? sum_in_registers<rows, vectors, true>
+                                                       : kernels<vectors>[height - 1];
+      if (direct) {
+        kernel(a, b,
+               {c.data + c.column[0], c.row, done, c.width, c.add,
+                c.bias == nullptr ? nullptr : c.bias + c.column[0]},
+               next);
+      } else {
+        multiply_scattered(kernel, a, b, c, height, next);
+      }
+      a.row += done;
+      c.row += done;
+      c.height -= done;
+    }
+  }
+
+  template <std::size_t Rows, std::size_t Vectors, bool Packed = false>
+  static void sum_in_registers(const Left& a, const Right& b, const Sums& c, Prefetcher& next) {
+    for (Index i = 0; i < c.height; i += Index{Rows}) {
+      const T* panel = b.data;
+      for (Index j = 0; j < c.width; j += columns, panel += b.pitch) {
+        next.advance();
+        sum_tile<Rows, Vectors, Packed>(a, a.row + i, panel, b.depth, c.data + j, c.row + i, c.add,
+                                        c.bias == nullptr ? nullptr : c.bias + j);
+      }
+    }
+  }
+
+  // The loops over registers must unroll at any optimization level, or the sums live in memory. That over the
+  // depth unrolls so that it is short enough for its end to be predicted.
+  template <std::size_t Rows, std::size_t Vectors, bool Packed>
+  [[gnu::always_inline]] static void sum_tile(const Left& a, const Index* a_row, const T* b, Index depth,
+                                              T* c, const Index* c_row, bool add, const T* bias) {
     Vector sum[Rows][Vectors];
+    const T* line[Rows];
 #pragma GCC unroll 8
     for (std::size_t i = 0; i < Rows; ++i) {
 #pragma GCC unroll 8
       for (std::size_t j = 0; j < Vectors; ++j) {
         sum[i][j] = Vector(T{0});
-        if (j * sizeof(Vector) % alignment == 0) __builtin_prefetch(c + row[i] + j * lanes, 1);
+        if (j * sizeof(Vector) % alignment == 0) __builtin_prefetch(c + c_row[i] + j * lanes, 1);
       }
-      __builtin_prefetch(c + row[i] + Vectors * lanes - 1, 1);
+      __builtin_prefetch(c + c_row[i] + Vectors * lanes - 1, 1);
+      line[i] = a.data + (Packed ? a_row[0] + static_cast<Index>(i) : a_row[i]);
     }
+    const Index step = Packed ? rows : a.step;
+    Index k = 0;
 #pragma GCC unroll 8
-    for (const T* end = b + depth * columns; b != end; a += rows, b += columns) {
+    for (const T* end = b + depth * columns; b != end; k += step, b += columns) {
       Vector right[Vectors];
 #pragma GCC unroll 8
       for (std::size_t j = 0; j < Vectors; ++j) right[j] = Vector::load_aligned(b + j * lanes);
 #pragma GCC unroll 8
       for (std::size_t i = 0; i < Rows; ++i) {
-        const Vector left(a[i]);
+        const Vector left(line[i][k]);
 #pragma GCC unroll 8
         for (std::size_t j = 0; j < Vectors; ++j) sum[i][j] = xsimd::fma(left, right[j], sum[i][j]);
       }
     }
 #pragma GCC unroll 8
     for (std::size_t i = 0; i < Rows; ++i) {
-      T* to = c + row[i];
+      T* const to = c + c_row[i];
 #pragma GCC unroll 8
       for (std::size_t j = 0; j < Vectors; ++j) {
         if (add) sum[i][j] += Vector::load_unaligned(to + j * lanes);
+        if (bias != nullptr) sum[i][j] += Vector::load_unaligned(bias + j * lanes);
         sum[i][j].store_unaligned(to + j * lanes);
       }
     }
@@ -88,23 +160,20 @@ class Tile {
                                            sum_in_registers<5, Vectors>, sum_in_registers<6, Vectors>};
 
   /// For a tile that is cut short, or whose columns lie apart.
-  [[gnu::noinline]] static void multiply_scattered(Kernel kernel, const T* a, const T* b, Index depth,
-                                                   Target c) {
+  [[gnu::noinline]] static void multiply_scattered(Kernel kernel, const Left& a, const Right& b,
+                                                   const Target& c, Index height, Prefetcher& next) {
     static constexpr Index row[rows] = {0, columns, 2 * columns, 3 * columns, 4 * columns, 5 * columns};
     alignas(alignment) T sums[rows * columns];
-    kernel(a, b, depth, sums, row, false);
+    kernel(a, b, {sums, row, height, columns, false, nullptr}, next);
     for_each_adjacent<lanes>(c.column, c.width, [&](Index first, auto length) {
       T* const top = c.data + c.column[first];
-      for (Index i = 0; i < c.height; ++i) {
+      for (Index i = 0; i < height; ++i) {
         const T* from = sums + i * columns + first;
         T piece[static_cast<std::size_t>(length.value)];
-        if (c.add) {
-          std::memcpy(piece, top + c.row[i], sizeof piece);
-          for (Index j = 0; j < length; ++j) piece[j] = from[j] + piece[j];
-          std::memcpy(top + c.row[i], piece, sizeof piece);
-        } else {
-          std::memcpy(top + c.row[i], from, sizeof piece);
-        }
+        std::memcpy(piece, c.add ? top + c.row[i] : from, sizeof piece);
+        for (Index j = 0; c.add && j < length; ++j) piece[j] = from[j] + piece[j];
+        for (Index j = 0; c.bias != nullptr && j < length; ++j) piece[j] += c.bias[c.column[first] + j];
+        std::memcpy(top + c.row[i], piece, sizeof piece);
       }
     });
   }

@@ -1,5 +1,5 @@
-// One worker's part of a matrix product. It packs a block of a, then passes b by it in narrow blocks,
-// each packed just before use. Workers share nothing and never wait for one another.
+// One worker's part of a matrix product. It takes a block of a, packed or as it lies, then passes b by it in
+// narrow blocks, each packed just before use. Workers share nothing and never wait for one another.
 #pragma once
 
 #include <cstddef>
@@ -25,8 +25,11 @@ class Worker {
         b_panels_(reinterpret_cast<T*>(scratch + blocking.block.a_bytes())),
         a_rows_(reinterpret_cast<Index*>(scratch + blocking.block.a_bytes() + blocking.block.b_bytes())),
         c_rows_(a_rows_ + blocking.block.rows),
-        b_columns_(c_rows_ + blocking.block.rows),
-        c_columns_(b_columns_ + blocking.block.columns) {}
+        packed_rows_(c_rows_ + blocking.block.rows),
+        b_columns_(packed_rows_ + blocking.block.rows),
+        c_columns_(b_columns_ + blocking.block.columns),
+        is_large_(product.columns.size() * product.depth.size() * product.b.bytes() >
+                  Blocking<T, Arch>::b_block_bytes) {}
 
   void run(Index task) {
     const auto next_piece = [&task](const Group& group, Index pieces, Index size) {
@@ -56,7 +59,7 @@ class Worker {
     const Span depth{0, product_.depth.size()};
     for (Index k = 0; k < depth.end(); k += block.depth) {
       const Span along = depth.from(k, block.depth);
-      Packer<T, Arch, Tile::rows>::pack(a, a_rows_, rows, product_.depth, &Steps::a, along, a_panels_);
+      const typename Tile::Left left = left_block(a, rows, along, columns.count);
       for (Index j = columns.first; j < columns.end(); j += block.columns) {
         const Span across = columns.from(j, block.columns);
         product_.columns.list(&Steps::b, j, across.count, b_columns_);
@@ -70,29 +73,32 @@ class Worker {
         const Span next_along = wraps ? depth.from(along.end(), block.depth) : along;
         const Index tiles = ceil_div(rows, Tile::rows) * ceil_div(across.count, Tile::columns);
         Prefetcher next;
-        if (next_along.count > 0)
+        if (next_along.count > 0 && is_large_)
           next = {b, &Steps::b, product_.columns, next_across, product_.depth, next_along, tiles};
-        multiply_blocks(c, rows, across.count, along.count, product_.accumulate || k > 0, next);
+        Tile::multiply(left, {b_panels_, panel_pitch(Tile::columns, along.count, sizeof(T)), along.count},
+                       {c, c_rows_, c_columns_, rows, across.count, product_.accumulate || k > 0,
+                        along.end() == depth.end() ? product_.bias : nullptr},
+                       next);
       }
     }
   }
 
-  void multiply_blocks(T* c, Index rows, Index columns, Index depth, bool add, Prefetcher next) const {
-    const Index a_pitch = panel_pitch(Tile::rows, depth, sizeof(T));
-    const Index b_pitch = panel_pitch(Tile::columns, depth, sizeof(T));
-    const bool all_adjacent = adjacent(c_columns_, columns);
-    const T* a = a_panels_;
-    for (Index i = 0; i < rows; i += Tile::rows, a += a_pitch) {
-      const Index height = std::min(Tile::rows, rows - i);
-      const T* b = b_panels_;
-      for (Index j = 0; j < columns; j += Tile::columns, b += b_pitch) {
-        const Index width = std::min(Tile::columns, columns - j);
-        next.advance();
-        Tile::multiply(a, b, depth,
-                       {c, c_rows_ + i, c_columns_ + j, height, width,
-                        all_adjacent || adjacent(c_columns_ + j, width), add});
-      }
-    }
+  /// Packing does not pay if few columns read the block, or if it is compact enough to stay in cache as it
+  /// lies.
+  [[nodiscard]] bool suits_unpacked(Source<T> a, Index rows, Span along, Index columns) const {
+    const Index step = std::abs(product_.depth.stride().a);
+    const Index bytes = ((rows - 1) * std::abs(product_.rows.stride().a) + along.count * step) * a.bytes();
+    return !is_narrow(a.stored) && product_.depth.run(along.first, along.count) == along.count &&
+           (step == 1 ? columns <= 4 * Tile::columns || bytes <= 256 << 10 : bytes <= 64 << 10);
+  }
+
+  [[nodiscard]] typename Tile::Left left_block(Source<T> a, Index rows, Span along, Index columns) const {
+    if (suits_unpacked(a, rows, along, columns))
+      return {a.values() + product_.depth.offset(along.first).a, a_rows_, product_.depth.stride().a, false};
+    Packer<T, Arch, Tile::rows>::pack(a, a_rows_, rows, product_.depth, &Steps::a, along, a_panels_);
+    const Index pitch = panel_pitch(Tile::rows, along.count, sizeof(T));
+    for (Index i = 0; i < rows; ++i) packed_rows_[i] = i / Tile::rows * pitch + i % Tile::rows;
+    return {a_panels_, packed_rows_, Tile::rows, true};
   }
 
   const Product<T>& product_;
@@ -102,8 +108,10 @@ class Worker {
   // The offset of each row and column of the present blocks.
   Index* a_rows_;
   Index* c_rows_;
+  Index* packed_rows_;
   Index* b_columns_;
   Index* c_columns_;
+  bool is_large_;  // whether b is worth fetching ahead
 };
 
 }  // namespace tgraph::detail::cpu::gemm

@@ -93,6 +93,7 @@ constexpr InlineVector<Kernel, 2> kernels_of() {
                 .run = &run_op<O, Arch, Out, In>,
                 .in_place = O::elementwise};
   if constexpr (std::same_as<O, Contract>) {
+    kernel.takes_addend = true;
     kernel.scratch = [](const Call& call, int workers) {
       return contract_scratch<Out, Arch>(call.nest, workers);
     };
