@@ -224,7 +224,8 @@ class TensorParallel(GptCase):
         plan = self.plan()
         self.assertEqual({entry["axis"] for entry in plan["collectives"] if entry["bytes"] > 0}, {"dp", "tp"})
         self.assertLess(plan["state_bytes"], alone["state_bytes"] / 4)
-        self.assertLess(plan["activation_bytes"], alone["activation_bytes"] / 64)
+        self.assertLess(plan["unchunked_activation_bytes"], alone["unchunked_activation_bytes"] / 64)
+        self.assertLess(plan["activation_bytes"], alone["activation_bytes"])
 
     def test_a_mesh_must_match_the_processes(self) -> None:
         for mesh, ranks in (("tp=3", 3), ("dp=2,tp=2", 4)):

@@ -352,9 +352,9 @@ Graph random_training_graph(unsigned seed, const Features& features, DType dtype
 }
 
 Trained train(const Graph& graph, const tg::Optimizer& optimizer, tg::Options options,
-              const std::vector<int>& batches) {
+              const std::vector<int>& batches, const TileSizes& tiles) {
   options.sizes = random_graph_sizes();
-  options.threads = 1;
+  options.threads = std::max(options.threads, 1);
   const std::shared_ptr<WeightStore> store = make_weights(graph, options);
   const auto with_view = [](const HeldPiece& piece, const auto& use) {
     piece.dtype() == DType::f32 ? use(tg::ParameterView<float>(piece, ""))
@@ -368,7 +368,7 @@ Trained train(const Graph& graph, const tg::Optimizer& optimizer, tg::Options op
       view.assign(values);
     });
   }
-  Bound bound(graph, cpu::all_kernels(), store, options, &optimizer);
+  Bound bound(graph, cpu::all_kernels(), store, options, &optimizer, tiles);
   // A loss scale would have f16 skip its first steps.
   bound.updater().resume({.missed = Table<Index>(graph.parameters.size())});
   Trained trained;
@@ -418,19 +418,22 @@ Outputs run_eagerly(unsigned seed, const Features& features, tg::Options options
   return outputs;
 }
 
-Outputs run(const Graph& graph, tg::Options options, tg::Plan* plan) {
+Outputs run(const Graph& graph, tg::Options options, tg::Plan* plan, const TileSizes& tiles) {
   Inputs inputs;
   std::vector<RawView> views;
   for (const Argument& input : graph.inputs) views.push_back(inputs.add(graph, input.shape));
   options.sizes = random_graph_sizes();
-  options.threads = 1;
+  options.threads = std::max(options.threads, 1);
   const int results = graph.results.size();
   const tg::Optimizer turns_dropout_on = tg::Sgd{};
-  Bound bound(graph, cpu::all_kernels(), std::make_shared<WeightStore>(), options, &turns_dropout_on);
+  Bound bound(graph, cpu::all_kernels(), std::make_shared<WeightStore>(), options, &turns_dropout_on, tiles);
   // The second run finds the arena dirty.
   bound.run(views);
   bound.run(views);
-  if (plan != nullptr) *plan = bound.plan();
+  if (plan != nullptr) {
+    *plan = bound.plan();
+    plan->summary += bound.explanation();
+  }
   Outputs outputs;
   for (int i = 0; i < results; ++i) outputs.push_back(values_of(bound.result(i)));
   return outputs;

@@ -30,8 +30,10 @@ Outputs run_eagerly(unsigned seed, const Features& features, tg::Options options
 
 tg::Sizes random_graph_sizes();
 
-/// Binds a graph whose inputs are f64, and runs it twice on fixed values. Dropout is on.
-Outputs run(const tg::detail::Graph& graph, tg::Options options = {}, tg::Plan* plan = nullptr);
+/// Binds a graph whose inputs are f64, and runs it twice on fixed values. Dropout is on. The plan's summary
+/// also gets its explanation.
+Outputs run(const tg::detail::Graph& graph, tg::Options options = {}, tg::Plan* plan = nullptr,
+            const tg::detail::TileSizes& tiles = {});
 
 /// A training step on the loss of such a model, whose inputs are the parameters p0 to p4. p3 is stacked, and
 /// p4 is stacked twice.
@@ -46,7 +48,7 @@ struct Trained {
 
 /// From fixed weights, a step of each number of micro-batches.
 Trained train(const tg::detail::Graph& graph, const tg::Optimizer& optimizer, tg::Options options,
-              const std::vector<int>& batches);
+              const std::vector<int>& batches, const tg::detail::TileSizes& tiles = {});
 
 /// The largest difference, relative to the largest value of its result, or to 1.
 double difference(const Outputs& a, const Outputs& b);

@@ -1,6 +1,7 @@
 // The one exception type that tgraph throws, and the helper that words it.
 #pragma once
 
+#include <initializer_list>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -15,17 +16,43 @@ class Error : public std::runtime_error {
 
 namespace detail {
 
+/// Anything that a stream prints, so that a message's code is a list of these and no more.
+struct TextPart {
+  const void* value;
+  void (*print)(std::ostream&, const void*);
+
+  explicit TextPart(const char* letters) : value(letters), print(print_letters) {}
+  template <class T>
+  explicit TextPart(const T& part) : value(&part), print(print_as<T>) {}
+
+  static void print_letters(std::ostream& out, const void* letters) {
+    out << static_cast<const char*>(letters);
+  }
+  template <class T>
+  static void print_as(std::ostream& out, const void* part) {
+    out << *static_cast<const T*>(part);
+  }
+};
+
+[[gnu::noinline]] inline std::string joined(std::initializer_list<TextPart> parts) {
+  std::ostringstream out;
+  for (const TextPart& part : parts) part.print(out, part.value);
+  return out.str();
+}
+
+[[noreturn, gnu::noinline]] inline void fail_with(std::initializer_list<TextPart> parts) {
+  throw Error(joined(parts));
+}
+
 template <class... Parts>
 std::string text(const Parts&... parts) {
-  std::ostringstream out;
-  (out << ... << parts);
-  return out.str();
+  return joined({TextPart(parts)...});
 }
 
 // Not constexpr on purpose: reached while a graph is compiled, it stops the build at the message.
 template <class... Parts>
 [[noreturn]] void fail(const Parts&... parts) {
-  throw Error(text(parts...));
+  fail_with({TextPart(parts)...});
 }
 
 }  // namespace detail

@@ -58,8 +58,32 @@ class TeamExecutor final : public Executor {
  private:
   void run(Index tasks, const void* closure, Task task) override {
 #ifdef _OPENMP
-#pragma omp parallel for schedule(dynamic) num_threads(threads_)
-    for (Index i = 0; i < tasks; ++i) task(closure, i, omp_get_thread_num());
+    // Each thread starts on its own stretch of the tasks, whose memory it may still have in cache from the
+    // last call, and then helps the others.
+    struct alignas(alignment) Stretch {
+      Index next, end;
+    };
+    constexpr int most = 64;
+    Stretch stretches[most];
+    const int count = static_cast<int>(std::min<Index>({threads_, tasks, most}));
+    for (int s = 0; s < count; ++s) stretches[s] = {tasks * s / count, tasks * (s + 1) / count};
+#pragma omp parallel num_threads(threads_)
+    {
+      const int worker = omp_get_thread_num();
+      // With a task for each thread, none is left to help with.
+      const bool is_even = tasks == count && omp_get_num_threads() >= count;
+      if (is_even && worker < count) task(closure, worker, worker);
+      for (int s = 0; !is_even && s < count; ++s) {
+        Stretch& stretch = stretches[(worker + s) % count];
+        for (;;) {
+          Index i = 0;
+#pragma omp atomic capture
+          i = stretch.next++;
+          if (i >= stretch.end) break;
+          task(closure, i, worker);
+        }
+      }
+    }
 #else
     for (Index i = 0; i < tasks; ++i) task(closure, i, 0);
 #endif

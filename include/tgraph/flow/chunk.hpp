@@ -15,9 +15,11 @@ class Chunking {
         region_(region),
         graph_(before),
         loop_(graph_.scopes.add({.parent = region.scope, .dim = region.dim, .chunk = chunk})),
-        outside_(before.size(), none) {}
+        outside_(before.size(), none),
+        last_piece_(before.size(), none) {}
 
-  constexpr Graph run() && {
+  /// `new_ids` gets the place in the result of each node.
+  constexpr Graph run(Table<Id>& new_ids) && {
     for (Id id = 0; id < before_.size(); ++id) {
       if (region_.members[id]) move_in(id);
     }
@@ -28,7 +30,7 @@ class Chunking {
       }
     }
     for (int i = 0; i < before_.results.size(); ++i) graph_.results[i] = seen_outside(before_.results[i]);
-    tidy(graph_);
+    new_ids = tidy(graph_);
     return std::move(graph_);
   }
 
@@ -48,11 +50,19 @@ class Chunking {
       const Id operand = node.in[i];
       if (position(id, i) == position(operand)) continue;
       const Id scope = region_.members[operand] ? graph_[operand].scope : loop_;
-      node.in[i] = piece_of(graph_, operand, position(id, i), {.loop = loop_}, scope);
+      node.in[i] = piece(operand, position(id, i), scope);
     }
     if (position(id) != none)
       node.shape[position(id)] = graph_.piece(node.shape[position(id)], {.loop = loop_});
     graph_[id] = node;
+  }
+
+  /// Members share a piece, since siblings run as one call only if their operands are the same.
+  constexpr Id piece(Id of, int at, Id scope) {
+    Id& last = last_piece_[of];
+    if (last == none || graph_[last].attrs.position != at)
+      last = piece_of(graph_, of, at, {.loop = loop_}, scope);
+    return last;
   }
 
   /// The whole value of `id`, after the loop.
@@ -79,11 +89,13 @@ class Chunking {
   Graph graph_;
   Id loop_;
   Table<Id> outside_;
+  Table<Id> last_piece_;
 };
 
 /// The loop is the result's last scope, and takes `chunk` grains in a pass.
 constexpr Graph with_loop(const Graph& graph, const Flows& flows, const Region& region, Index chunk) {
-  return Chunking(graph, flows, region, chunk).run();
+  Table<Id> new_ids;
+  return Chunking(graph, flows, region, chunk).run(new_ids);
 }
 
 }  // namespace tgraph::detail

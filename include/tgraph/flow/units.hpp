@@ -53,6 +53,9 @@ class Units {
     for (Id id = begin_; id < end_; ++id) fixed_[id] = static_cast<char>(fixed_[id] || !open[id]);
   }
 
+  /// Fixes the unit of a node.
+  constexpr void exclude(Id id) { fixed_[unit_[id]] = true; }
+
   constexpr void mark_descendants(Marks& units) const {
     for (const Link link : links_) units[link.to] = static_cast<char>(units[link.to] | units[link.from]);
   }

@@ -101,7 +101,8 @@ inline std::string to_text(const Graph& graph) {
       scope = graph.child_toward(scope, node.scope);
       const Scope& loop = graph.scopes[scope];
       out += text(indent, "for ", dim_text(graph, loop.dim), loop.reverse ? ", reversed" : "",
-                  loop.chunk == 0 ? "" : text(", in chunks of ", loop.chunk), ":\n");
+                  loop.chunk == 0 ? "" : text(", in ", loop.tiles ? "tiles" : "chunks", " of ", loop.chunk),
+                  ":\n");
     }
     out += text(indent, "%", id, " = ", node.op->name);
     for (const Id operand : node.in) out += text(" %", operand);

@@ -26,6 +26,13 @@ class Ranges {
     cut_pieces(graph);
   }
 
+  /// Takes the state of another for the same graph, and allocates nothing.
+  constexpr void follow(const Ranges& other) {
+    std::copy(other.ranges_.begin(), other.ranges_.end(), ranges_.begin());
+    std::copy(other.passes_.begin(), other.passes_.end(), passes_.begin());
+    mesh_ = other.mesh_;
+  }
+
   constexpr const Range& operator[](Id dim) const { return ranges_[dim]; }
   [[nodiscard]] constexpr Index pass(Id loop) const { return passes_[loop]; }
 

@@ -113,6 +113,7 @@ struct Scope {
   bool reverse = false;  // from the last index down
   Id forward = none;     // of a backward scan: the scan whose gradient it is
   bool by_hand = false;  // a chunk loop whose size the planner leaves alone
+  bool tiles = false;    // a chunk loop whose passes run at once, each on one worker
 };
 inline constexpr Id top_scope = 0;
 

@@ -17,6 +17,12 @@ constexpr Table<Id> nexts_of(const Graph& graph) {
   return nexts;
 }
 
+/// The node whose memory `id` shows: itself, unless it is a view.
+constexpr Id owner_of(const Graph& graph, Id id) {
+  while (is_view(graph[id].op->role)) id = graph[id].in[0];
+  return id;
+}
+
 constexpr bool writes_weights(Role role) { return role == Role::update || role == Role::refresh; }
 
 /// The results and the updates.

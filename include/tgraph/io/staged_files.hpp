@@ -39,7 +39,7 @@ class StagedFiles {
   File create(const std::filesystem::path& path) {
     refuse_folder(path);
     // Beside its target, because a rename is atomic only within one file system.
-    const auto temporary = path.parent_path() / text(prefix, std::hex, random_(), random_(), suffix);
+    const auto temporary = path.parent_path() / text(prefix, &std::hex, random_(), random_(), suffix);
     std::error_code ignored;
     if (std::filesystem::is_directory(path.parent_path() / ".", ignored)) enter(path.parent_path());
     File file = File::create(temporary, path);

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <tgraph/lower/kernel.hpp>
 #include <tgraph/lower/storage.hpp>
+#include <tuple>
 
 namespace tgraph::detail {
 
@@ -13,6 +14,10 @@ struct Block {
   Id last = none;
   Index bytes = 0;
   Index offset = 0;
+  // A tile loop has one block, its room, with a lane for each worker. What a pass makes lies in every lane.
+  int lanes = 0;    // of a room
+  Id room = none;   // the block in whose lanes this one lies, and from whose start its offset counts
+  Index pitch = 0;  // from one of those lanes to the next
 };
 
 inline Index checked_bytes(const Ranges& ranges, const NodeRecord& node) {
@@ -46,11 +51,8 @@ inline Index scratch_bytes(const Candidates& candidates, const Graph& graph, Id 
     call.named = &named;
     return candidates.scratch_bytes(call, workers);
   }
-  for (int i = 0; i < graph[id].in.size(); ++i) {
-    Id owner = graph[id].in[i];
-    while (is_view(graph[owner].op->role)) owner = graph[owner].in[0];
-    call.nest.stored[i] = graph[owner].dtype;
-  }
+  for (int i = 0; i < graph[id].in.size(); ++i)
+    call.nest.stored[i] = graph[owner_of(graph, graph[id].in[i])].dtype;
   for (const Factor& factor : rule.factors) {
     Loop loop{ranges[factor.dim]};
     for (int i = 0; i < max_operands; ++i) loop.in[i] = factor.at[i] == none ? 0 : 1;
@@ -88,10 +90,11 @@ inline Staging staging_for(const Graph& graph, const Ranges& ranges, const NodeR
   return {rounds, round_up(ceil_div(whole, rounds) + spare, alignment)};
 }
 
-/// The bytes that are alive at each of `nodes` nodes.
-inline Table<Index> live_bytes(const Table<Block>& blocks, int nodes) {
+/// The bytes that are alive at each of `nodes` nodes, in the arena or in a lane of a room.
+inline Table<Index> live_bytes(const Table<Block>& blocks, int nodes, Id room = none) {
   Table<Index> live(nodes + 1);
   for (const Block& block : blocks) {
+    if (block.room != room) continue;
     live[block.first] += block.bytes;
     live[block.last + 1] -= block.bytes;
   }
@@ -99,14 +102,8 @@ inline Table<Index> live_bytes(const Table<Block>& blocks, int nodes) {
   return live;
 }
 
-/// Gives each block the lowest offset at which it meets no other, the largest first. Returns the arena's
-/// size.
-inline Index lay_out(Table<Block>& blocks) {
-  std::vector<Block*> order;
-  for (Block& block : blocks) {
-    if (block.bytes > 0) order.push_back(&block);
-  }
-  std::ranges::sort(order, {}, [](const Block* block) { return std::pair(-block->bytes, block); });
+/// Gives each block in turn the lowest offset at which it meets no other. Returns the bytes that they take.
+inline Index place_in_order(const std::vector<Block*>& order) {
   std::vector<const Block*> placed;  // by offset
   Index size = 0;
   for (Block* block : order) {
@@ -120,6 +117,31 @@ inline Index lay_out(Table<Block>& blocks) {
     size = std::max(size, block->offset + block->bytes);
   }
   return size;
+}
+
+/// Places the blocks of the arena, or of a room, the largest first. If that leaves gaps, it also tries
+/// packing those of the peak before all others, the longest-lived lowest. Returns the size of the arena, or
+/// of a lane.
+inline Index lay_out(Table<Block>& blocks, Id room = none) {
+  std::vector<Block*> order;
+  Id nodes = 0;
+  for (Block& block : blocks) {
+    if (block.bytes > 0 && block.room == room) order.push_back(&block);
+    nodes = std::max(nodes, block.last + 1);
+  }
+  const auto place = [&](Id node) {
+    std::ranges::sort(order, {}, [node](const Block* block) {
+      const bool is_alive = block->first <= node && node <= block->last;
+      return std::tuple(is_alive ? block->first - block->last : 1, -block->bytes, block);
+    });
+    return place_in_order(order);
+  };
+  const Table<Index> live = live_bytes(blocks, nodes, room);
+  const Index* const peak = std::max_element(live.begin(), live.end());
+  const Index by_size = place(none);
+  if (by_size == *peak) return by_size;
+  const Index around_peak = place(static_cast<Id>(peak - live.begin()));
+  return around_peak < by_size ? around_peak : place(none);
 }
 
 }  // namespace tgraph::detail

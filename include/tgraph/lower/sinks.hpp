@@ -77,7 +77,9 @@ class SinkPlacement {
     if (!facts_[operand].movable || facts_[operand].users != 1) return false;
     const NodeRecord& source = graph_[operand];
     if (source.mesh != node.mesh || !stores_alike(node, operand)) return false;
-    if (leaves_loop(node.op->role)) return true;
+    // Passes that run at once make their shares apart, and then add them in order.
+    if (leaves_loop(node.op->role))
+      return node.op->role != Role::total || !graph_.scopes[node.attrs.loop].tiles;
     if (node.op->role == Role::carry) return source.scope == graph_.scopes[node.scope].parent;
     if (node.op->role == Role::next) return facts_[node.in[0]].last_read < facts_[operand].begins;
     return source.scope == node.scope && source.shape.size() == node.shape.size();

@@ -12,6 +12,12 @@ struct Buffer {
   Id last = none;
 };
 
+/// The scope in each of whose passes the buffer is made anew.
+inline Id scope_of(const Graph& graph, const Buffer& buffer) {
+  const NodeRecord& owner = graph[buffer.owner];
+  return owner.op->role == Role::carry ? graph.scopes[owner.scope].parent : owner.scope;
+}
+
 /// The first of the siblings that run as one call with `id`: itself, if it has none before it.
 inline Id first_sibling(const Graph& graph, Id id) {
   const NodeRecord& node = graph[id];
@@ -27,7 +33,10 @@ class Storage {
  public:
   explicit Storage(const Graph& graph, bool in_place = true)
       : spans_(graph), homes_(SinkPlacement(graph, spans_).run()) {
-    for (Id id = 0; id < graph.size(); ++id) homes_[id].buffer = buffer_for(graph, id);
+    Table<Id> hosts(graph.size());  // the last sink that each node is made in, or itself
+    for (Id id = graph.size() - 1; id >= 0; --id)
+      hosts[id] = homes_[id].sink == none ? id : hosts[homes_[id].sink];
+    for (Id id = 0; id < graph.size(); ++id) homes_[id].buffer = buffer_for(graph, hosts[id]);
     measure_lives(graph);
     if (in_place) reuse_dying_operands(graph);
   }
@@ -45,19 +54,12 @@ class Storage {
 
  private:
   Id buffer_for(const Graph& graph, Id id) {
-    while (homes_[id].sink != none) id = homes_[id].sink;
     const Role role = graph[id].op->role;
     if (borrows(role)) return homes_[graph[id].in[0]].buffer;
     const bool elsewhere = role == Role::input || role == Role::parameter || role == Role::gradient ||
                            role == Role::bucket || writes_weights(role);
     if (!elsewhere && homes_[id].buffer == none) homes_[id].buffer = buffers_.add({id, graph.size(), none});
     return homes_[id].buffer;
-  }
-
-  /// The scope in each of whose passes the buffer is made anew.
-  [[nodiscard]] static Id scope_of(const Graph& graph, const Buffer& buffer) {
-    const NodeRecord& owner = graph[buffer.owner];
-    return owner.op->role == Role::carry ? graph.scopes[owner.scope].parent : owner.scope;
   }
 
   void measure_lives(const Graph& graph) {

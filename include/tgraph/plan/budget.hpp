@@ -63,7 +63,7 @@ inline std::string bytes_text(Index bytes) {
   auto amount = static_cast<double>(bytes);
   std::size_t unit = 0;
   for (; amount >= 1024 && unit + 1 < std::size(units); ++unit) amount /= 1024;
-  return text(std::fixed, std::setprecision(unit == 0 ? 0 : 1), std::ceil(amount * 10) / 10, " ",
+  return text(&std::fixed, std::setprecision(unit == 0 ? 0 : 1), std::ceil(amount * 10) / 10, " ",
               units[unit]);
 }
 

@@ -57,12 +57,17 @@ class Lowered {
   [[nodiscard]] Index grains(Id loop) const { return ranges_.grains(graph_, graph_.scopes[loop].dim); }
   [[nodiscard]] Index chunk(Id loop) const { return std::min(graph_.scopes[loop].chunk, grains(loop)); }
 
+  /// How many passes of a tile loop may run at once.
+  [[nodiscard]] int lanes(Id loop) const {
+    return static_cast<int>(std::min<Index>(target_->workers, ranges_.passes(graph_, loop)));
+  }
+
   void set_chunk(Id loop, Index chunk) {
     graph_.scopes[loop].chunk = chunk;
     measure();
   }
 
-  /// The buffers' blocks, then one for each kernel's scratch.
+  /// The buffers' blocks, then those of the kernels' scratch and the tile loops' rooms.
   [[nodiscard]] const Table<Block>& blocks() const { return blocks_; }
 
   [[nodiscard]] Id peak_node() const {
@@ -117,7 +122,8 @@ class Lowered {
       double last_two = 0;
       for (int f = 0; f < rule.factors.size(); ++f) {
         const auto size = static_cast<double>(ranges_[rule.factors[f].dim].size);
-        work == Work::paired&& f + 2 >= rule.factors.size() ? last_two += size : products *= size;
+        const bool is_paired = work == Work::paired && f + 2 >= rule.factors.size();
+        is_paired ? last_two += size : products *= size;
       }
       if (work == Work::paired) products *= last_two;
       in_scope[graph_[id].scope] += per_product * products;
@@ -146,7 +152,29 @@ class Lowered {
       const Role role = graph_[id].op->role;
       if (role == Role::exchange || role == Role::refresh) blocks_.add({id, id, staging(id).bytes});
     }
+    for (Id scope = 0; scope < graph_.scopes.size(); ++scope) {
+      if (graph_.scopes[scope].tiles && storage_.spans().first[scope] != none) add_room(scope);
+    }
     live_ = live_bytes(blocks_, graph_.size());
+  }
+
+  void add_room(Id loop) {
+    const Id room = blocks_.add(
+        {.first = storage_.spans().first[loop], .last = storage_.spans().last[loop], .lanes = lanes(loop)});
+    for (Id b = 0; b < storage_.buffers().size(); ++b) {
+      const Buffer& buffer = storage_.buffers()[b];
+      if (buffer.owner != none && graph_.encloses(loop, scope_of(graph_, buffer))) blocks_[b].room = room;
+    }
+    for (const auto& [id, rule] : heavy_) {
+      if (graph_.encloses(loop, graph_[id].scope))
+        blocks_.add({.first = id,
+                     .last = id,
+                     .bytes = scratch_bytes(kernels_[id], graph_, id, rule, ranges_, 1),
+                     .room = room});
+    }
+    const Index pitch = lay_out(blocks_, room);
+    blocks_[room].bytes = checked_product(pitch, blocks_[room].lanes);
+    for (Block& block : blocks_) block.pitch = block.room == room ? pitch : block.pitch;
   }
 
   [[nodiscard]] double bytes(Id id) const {

@@ -23,9 +23,9 @@ class MoveSearch {
         excess_(plan.excess(level)),
         seconds_(plan.seconds()) {}
 
-  void try_smaller_chunks() {
+  void try_smaller_chunks(bool anywhere) {
     for (const Id loop : plan_.loops()) {
-      const bool near = plan_.graph().encloses(loop, plan_.graph()[plan_.peak_node()].scope);
+      const bool near = anywhere || plan_.graph().encloses(loop, plan_.graph()[plan_.peak_node()].scope);
       if (near && plan_.chunk(loop) > 1 && !plan_.graph().scopes[loop].by_hand) try_chunks(plan_, loop);
     }
   }
@@ -122,22 +122,31 @@ class Planner {
   /// Makes moves until the plan fits, or until none helps. Returns whether it fits.
   bool shrink(Lowered& plan, Index budget, double boldness) const {
     Index level = budget;
+    bool is_peak_stuck = false;
     double last_loop_score = std::numeric_limits<double>::infinity();
     for (int move = 0; move < 64 + plain_.graph().size() / 2; ++move) {
-      if (plan.peak_bytes() <= level) {
+      if (plan.peak_bytes() <= budget) {
         const Index arena = plan.arena_bytes();
         if (arena <= budget) return true;
         // The layout leaves gaps, so the peak has to come lower than the budget.
-        level = plan.peak_bytes() - std::max(std::min(arena - budget, plan.peak_bytes() / 16), alignment);
+        if (plan.peak_bytes() <= level)
+          level = plan.peak_bytes() - std::max(std::min(arena - budget, plan.peak_bytes() / 16), alignment);
       }
       MoveSearch search(plan, level, slowest_, boldness);
-      search.try_smaller_chunks();
+      search.try_smaller_chunks(is_peak_stuck);
       search.try_recomputing();
       // Loops are dear to search for, and seldom score better than they did before a move of another kind.
       if (search.best_score() <= last_loop_score) last_loop_score = search.try_new_loops();
       std::optional<Lowered> best = std::move(search).best();
-      if (!best) break;
-      plan = std::move(*best);
+      if (best) {
+        plan = std::move(*best);
+      } else if (plan.peak_bytes() <= budget && level > budget / 2) {
+        // The peak cannot come lower, but what stands beside it and leaves the gaps may.
+        level -= level / 8 + 1;
+        is_peak_stuck = true;
+      } else {
+        break;
+      }
     }
     return plan.arena_bytes() <= budget;
   }

@@ -58,7 +58,7 @@ class Bound {
  public:
   /// `graph` is as it was recorded. `optimizer` is null for a program that does not train.
   Bound(const Graph& graph, Kernels kernels, std::shared_ptr<const WeightStore> weights,
-        const Options& options, const Optimizer* optimizer = nullptr)
+        const Options& options, const Optimizer* optimizer = nullptr, const TileSizes& tiles = {})
       : weights_(std::move(weights)),
         ranks_(options.communicator),
         rules_(optimizer == nullptr ? nullptr : std::make_unique<Rules>(*optimizer)),
@@ -67,8 +67,8 @@ class Bound {
         topology_(graph, options.mesh, ranks_of(options)),
         fixed_(fixed_sizes(graph)),
         prepared_(graph, target_for(fixed_, topology_, kernels, connect(graph), options), topology_, options,
-                  storage_for(options), rules_.get()),
-        interpreter_(prepared_.lowered(), {*weights_, topology_, engine_}),
+                  storage_for(options), rules_.get(), tiles),
+        interpreter_(prepared_.lowered(), *weights_, topology_, engine_),
         sizes_(this->graph(), fixed_, prepared_.bounds(), options.sizes, topology_, ranks_),
         random_{options.seed} {
     Verdict verdict;

@@ -24,6 +24,9 @@ struct Options {
   std::shared_ptr<Accelerator> accelerator = nullptr;
   /// For this rank. 0 divides OMP_NUM_THREADS among the ranks of the process.
   int threads = 0;
+  /// On the CPU, runs neighbouring kernels together, a cache-sized tile on each thread. Only rounding
+  /// differs.
+  bool fuse_kernels = true;
   /// Values for the model's Settings, by name.
   std::map<std::string, double, std::less<>> settings = {};
   /// bf16 or f16 stores the f32 weights, and most of what a backward pass needs, in 16 bits. `weights_for`

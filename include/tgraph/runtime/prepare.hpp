@@ -5,6 +5,7 @@
 #include <tgraph/lower/precision.hpp>
 #include <tgraph/lower/unfuse.hpp>
 #include <tgraph/optim/zero.hpp>
+#include <tgraph/plan/tiles.hpp>
 #include <tgraph/runtime/training_state.hpp>
 #include <tgraph/runtime/weights.hpp>
 
@@ -49,7 +50,7 @@ class Preparation {
  public:
   /// The target's sizes are those that no run can change. `rules` is null with no training.
   Preparation(Graph graph, Target target, const Topology& topology, const Options& options, DType storage,
-              const Rules* rules)
+              const Rules* rules, const TileSizes& tiles = {})
       : target_(std::move(target)) {
     const bool trains = rules != nullptr;
     apply_settings(graph, options.settings);
@@ -80,13 +81,17 @@ class Preparation {
       fold(graph, trains);
       by_hand.emplace(std::move(graph), target_);
     }
-    const Lowered& chosen =
-        lowered_.emplace(Planner(by_hand ? *by_hand : plain).within(options.budget.limit(unchunked)));
+    const Index limit = options.budget.limit(unchunked);
+    const Lowered& chosen = lowered_.emplace(Planner(by_hand ? *by_hand : plain).within(limit));
+    const double extra_work = plain.seconds() > 0 ? std::max(chosen.seconds() / plain.seconds() - 1, 0.0) : 0;
+    if (options.fuse_kernels && target_.device == Device::cpu) {
+      if (auto tiled = Tiler(chosen, limit, tiles).run()) *lowered_ = std::move(*tiled);
+    }
     verify(chosen.graph());
     plan_ = {.activation_bytes = chosen.arena_bytes(),
              .unchunked_activation_bytes = unchunked,
              .state_bytes = most_state_bytes(plain.graph(), topology, weights, rules),
-             .extra_work = plain.seconds() > 0 ? std::max(chosen.seconds() / plain.seconds() - 1, 0.0) : 0,
+             .extra_work = extra_work,
              .collectives = collectives_of(chosen.graph(), chosen.ranges()),
              .summary = {}};
     plan_.summary = summary_of(plan_, chosen);

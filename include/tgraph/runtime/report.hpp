@@ -29,8 +29,10 @@ inline std::string summary_of(const Plan& plan, const Lowered& lowered) {
       text("activations: ", bytes_text(plan.activation_bytes), " (unchunked ",
            bytes_text(plan.unchunked_activation_bytes), "); state: ", bytes_text(plan.state_bytes), "\n");
   std::string loops;
-  for (const Id loop : real_loops(lowered))
-    loops += text(loops.empty() ? "" : ", ", loop_text(lowered, loop));
+  for (const Id loop : real_loops(lowered)) {
+    if (!lowered.graph().scopes[loop].tiles)
+      loops += text(loops.empty() ? "" : ", ", loop_text(lowered, loop));
+  }
   if (!loops.empty()) out += text("chunk loops: ", loops, "\n");
   if (plan.extra_work >= 0.005) out += text("extra work: about ", std::lround(100 * plan.extra_work), "%\n");
   std::map<std::string, std::pair<int, Index>> kinds;
@@ -75,10 +77,10 @@ inline std::string explanation_of(const Plan& plan, const Lowered& before, const
   const std::vector<Id> loops = real_loops(after);
   for (const Id loop : loops) {
     const auto depth = std::ranges::count_if(loops, [&](Id outer) { return graph.encloses(outer, loop); });
-    out += text(std::string(2 * static_cast<std::size_t>(depth - 1), ' '), "loop over ",
-                loop_text(after, loop), ", ", after.ranges().passes(graph, loop), " passes",
-                graph.scopes[loop].by_hand ? ", by hand" : "", ": nodes ", spans.first[loop], "-",
-                spans.last[loop], " (",
+    out += text(std::string(2 * static_cast<std::size_t>(depth - 1), ' '),
+                graph.scopes[loop].tiles ? "tiles of " : "loop over ", loop_text(after, loop), ", ",
+                after.ranges().passes(graph, loop), " passes", graph.scopes[loop].by_hand ? ", by hand" : "",
+                ": nodes ", spans.first[loop], "-", spans.last[loop], " (",
                 lines_text(graph, spans.first[loop], spans.last[loop],
                            [](const NodeRecord& node) { return has_kernel(node.op->role) && !node.repeats; }),
                 ")\n");

@@ -1,0 +1,137 @@
+// Runs the passes of a tile loop at once. A worker takes a pass through all its nodes, in its own lane of the
+// loop's room. Shares are added to a total in the order of the passes, so the result is that of one worker.
+#pragma once
+
+#include <atomic>
+#include <exception>
+#include <tgraph/runtime/cursor.hpp>
+#include <thread>
+
+namespace tgraph::detail {
+
+class Lanes {
+ public:
+  Lanes(const Lowered& plan, const Schedule& schedule, const Store& weights, const Run& run,
+        Executor& executor)
+      : schedule_(schedule), graph_(plan.graph()), executor_(executor), loops_(graph_.scopes.size()) {
+    for (const Id loop : plan.loops()) {
+      if (!graph_.scopes[loop].tiles) continue;
+      loops_[loop].lanes = std::min(plan.lanes(loop), executor.workers());
+      while (std::ssize(lanes_) < loops_[loop].lanes)
+        lanes_.push_back(
+            std::make_unique<Lane>(schedule, plan.ranges(), weights, run, static_cast<int>(lanes_.size())));
+      for (Id id = plan.storage().spans().first[loop]; id <= plan.storage().spans().last[loop]; ++id) {
+        if (has_kernel(graph_[id].op->role) && plan.ranges().bytes(graph_[id]) >= divisible_bytes)
+          loops_[loop].is_divisible = true;
+      }
+    }
+    if (!lanes_.empty()) turns_ = std::vector<Turn>(static_cast<std::size_t>(graph_.size()));
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (graph_[id].op->role == Role::total) loops_[graph_[id].attrs.loop].totals.add(id);
+    }
+  }
+
+  /// Runs the first passes, and returns their number. The others are too few to occupy the workers, who do
+  /// better to share each of their kernels. Throws the error of the first pass that has one.
+  Index run(Id loop, const Ranges& ranges) {
+    const Index all = ranges.passes(graph_, loop);
+    const Index rest = all % executor_.workers();
+    const bool leaves_rest = rest == 1 || (loops_[loop].is_divisible && 2 * rest <= executor_.workers());
+    const Index passes = leaves_rest ? all - rest : all;
+    const Index count = std::min<Index>(passes, loops_[loop].lanes);
+    for (const Id total : loops_[loop].totals) turn(total) = 0;
+    drawn_.value = 0;
+    failed_.value = passes;
+    executor_.for_each(count, [&](Index number, int) {
+      Lane& lane = *lanes_[static_cast<std::size_t>(number)];
+      lane.cursor.ranges().follow(ranges);
+      run_passes(lane, loop);
+    });
+    for (Index number = 0; failed_.value < passes && number < count; ++number) {
+      const Lane& lane = *lanes_[static_cast<std::size_t>(number)];
+      if (lane.error && lane.pass == failed_.value) std::rethrow_exception(lane.error);
+    }
+    return passes;
+  }
+
+ private:
+  static constexpr Index divisible_bytes = 256 << 10;
+
+  struct Plan {
+    int lanes = 0;
+    bool is_divisible = false;  // a pass has kernels that are large enough for several workers
+    Table<Id> totals;
+  };
+
+  struct Turn {
+    std::atomic<Index> value = 0;
+    std::byte apart[alignment - sizeof value] = {};  // from the next one's cache line
+  };
+
+  struct Lane {
+    Lane(const Schedule& schedule, const Ranges& ranges, const Store& weights, const Run& run, int number)
+        : cursor(schedule, ranges, weights, run, engine, number) {}
+
+    TeamExecutor alone{1};
+    Engine engine{alone, nullptr};
+    Cursor cursor;
+    Index pass = 0;
+    std::exception_ptr error;
+  };
+
+  /// The pass whose share the total takes next.
+  std::atomic<Index>& turn(Id total) { return turns_[static_cast<std::size_t>(total)].value; }
+
+  // Passes are drawn in order, so a worker only ever waits for one that is running.
+  void run_passes(Lane& lane, Id loop) noexcept {
+    lane.error = nullptr;
+    try {
+      while ((lane.pass = drawn_.value.fetch_add(1, std::memory_order_relaxed)) < failed_.value) {
+        lane.cursor.ranges().set_pass(graph_, loop, lane.pass);
+        run_scope(lane, loop);
+      }
+    } catch (...) {
+      lane.error = std::current_exception();
+      for (Index first = failed_.value;
+           lane.pass < first && !failed_.value.compare_exchange_weak(first, lane.pass);) {
+      }
+    }
+  }
+
+  void run_scope(Lane& lane, Id scope) {
+    const auto run_node = [&](Id id) {
+      lane.cursor.execute(id);
+      for (const Id exit : schedule_.steps[id].exits)
+        graph_.scopes[scope].tiles&& graph_[exit].op->role == Role::total ? add_in_turn(lane, exit)
+                                                                          : lane.cursor.leave(exit);
+    };
+    schedule_.walk(scope, run_node, [&](Id loop) {
+      Ranges& ranges = lane.cursor.ranges();
+      for (Index pass = 0, passes = ranges.passes(graph_, loop); pass < passes; ++pass) {
+        ranges.set_pass(graph_, loop, pass);
+        run_scope(lane, loop);
+      }
+    });
+  }
+
+  void add_in_turn(Lane& lane, Id total) {
+    constexpr int patience = 1 << 12;  // about as long as a yield takes
+    for (int tries = 0; turn(total).load(std::memory_order_acquire) != lane.pass;) {
+      if (failed_.value.load(std::memory_order_relaxed) < lane.pass) return;
+      tries < patience ? void(++tries) : std::this_thread::yield();
+    }
+    lane.cursor.leave(total);
+    turn(total).store(lane.pass + 1, std::memory_order_release);
+  }
+
+  const Schedule& schedule_;
+  const Graph& graph_;
+  Executor& executor_;
+  Table<Plan> loops_;  // by scope
+  std::vector<std::unique_ptr<Lane>> lanes_;
+  std::vector<Turn> turns_;  // by node
+  Turn drawn_;               // the next pass to run
+  Turn failed_;              // the first pass that threw, or else their number
+};
+
+}  // namespace tgraph::detail
