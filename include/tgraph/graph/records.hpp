@@ -298,6 +298,12 @@ struct Graph {
     return inner == outer;
   }
 
+  /// The tile loop that is `scope` or holds it, or `none`.
+  [[nodiscard]] constexpr Id tile_loop(Id scope) const {
+    while (scope != none && !scopes[scope].tiles) scope = scopes[scope].parent;
+    return scope;
+  }
+
   /// The loop directly inside `outer` that holds `inner`, or `none`.
   [[nodiscard]] constexpr Id child_toward(Id outer, Id inner) const {
     while (inner != none && scopes[inner].parent != outer) inner = scopes[inner].parent;

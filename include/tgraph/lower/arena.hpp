@@ -90,11 +90,11 @@ inline Staging staging_for(const Graph& graph, const Ranges& ranges, const NodeR
   return {rounds, round_up(ceil_div(whole, rounds) + spare, alignment)};
 }
 
-/// The bytes that are alive at each of `nodes` nodes, in the arena or in a lane of a room.
-inline Table<Index> live_bytes(const Table<Block>& blocks, int nodes, Id room = none) {
+/// The bytes that are alive at each of `nodes` nodes.
+inline Table<Index> live_bytes(const Table<Block>& blocks, int nodes) {
   Table<Index> live(nodes + 1);
   for (const Block& block : blocks) {
-    if (block.room != room) continue;
+    if (block.room != none) continue;
     live[block.first] += block.bytes;
     live[block.last + 1] -= block.bytes;
   }
@@ -119,14 +119,13 @@ inline Index place_in_order(const std::vector<Block*>& order) {
   return size;
 }
 
-/// Places the blocks of the arena, or of a room, the largest first. If that leaves gaps, it also tries
-/// packing those of the peak before all others, the longest-lived lowest. Returns the size of the arena, or
-/// of a lane.
-inline Index lay_out(Table<Block>& blocks, Id room = none) {
+/// Places the blocks that are in no room, the largest first. If that leaves gaps, it also tries packing those
+/// of the peak before all others, the longest-lived lowest. Returns the bytes that they take.
+inline Index lay_out(Table<Block>& blocks) {
   std::vector<Block*> order;
   Id nodes = 0;
   for (Block& block : blocks) {
-    if (block.bytes > 0 && block.room == room) order.push_back(&block);
+    if (block.bytes > 0 && block.room == none) order.push_back(&block);
     nodes = std::max(nodes, block.last + 1);
   }
   const auto place = [&](Id node) {
@@ -136,12 +135,27 @@ inline Index lay_out(Table<Block>& blocks, Id room = none) {
     });
     return place_in_order(order);
   };
-  const Table<Index> live = live_bytes(blocks, nodes, room);
+  const Table<Index> live = live_bytes(blocks, nodes);
   const Index* const peak = std::max_element(live.begin(), live.end());
   const Index by_size = place(none);
   if (by_size == *peak) return by_size;
   const Index around_peak = place(static_cast<Id>(peak - live.begin()));
   return around_peak < by_size ? around_peak : place(none);
+}
+
+/// Moves `members` into the lanes of the block `room`, and gives that its size.
+inline void fill_room(Table<Block>& blocks, Id room, const Table<Id>& members) {
+  const Id start = blocks[room].first;
+  Table<Block> lane;
+  for (const Id b : members) lane.add({blocks[b].first - start, blocks[b].last - start, blocks[b].bytes});
+  const Index pitch = lay_out(lane);
+  blocks[room].bytes = checked_product(pitch, blocks[room].lanes);
+  for (int i = 0; i < members.size(); ++i) {
+    Block& block = blocks[members[i]];
+    block.offset = lane[i].offset;
+    block.room = room;
+    block.pitch = pitch;
+  }
 }
 
 }  // namespace tgraph::detail

@@ -152,29 +152,29 @@ class Lowered {
       const Role role = graph_[id].op->role;
       if (role == Role::exchange || role == Role::refresh) blocks_.add({id, id, staging(id).bytes});
     }
-    for (Id scope = 0; scope < graph_.scopes.size(); ++scope) {
-      if (graph_.scopes[scope].tiles && storage_.spans().first[scope] != none) add_room(scope);
-    }
+    if (std::ranges::any_of(graph_.scopes, &Scope::tiles)) add_rooms();
     live_ = live_bytes(blocks_, graph_.size());
   }
 
-  void add_room(Id loop) {
-    const Id room = blocks_.add(
-        {.first = storage_.spans().first[loop], .last = storage_.spans().last[loop], .lanes = lanes(loop)});
+  void add_rooms() {
+    Table<Table<Id>> members(graph_.scopes.size());
     for (Id b = 0; b < storage_.buffers().size(); ++b) {
       const Buffer& buffer = storage_.buffers()[b];
-      if (buffer.owner != none && graph_.encloses(loop, scope_of(graph_, buffer))) blocks_[b].room = room;
+      const Id loop = buffer.owner == none ? none : graph_.tile_loop(scope_of(graph_, buffer));
+      if (loop != none) members[loop].add(b);
     }
     for (const auto& [id, rule] : heavy_) {
-      if (graph_.encloses(loop, graph_[id].scope))
-        blocks_.add({.first = id,
-                     .last = id,
-                     .bytes = scratch_bytes(kernels_[id], graph_, id, rule, ranges_, 1),
-                     .room = room});
+      const Id loop = graph_.tile_loop(graph_[id].scope);
+      if (loop != none)
+        members[loop].add(blocks_.add({id, id, scratch_bytes(kernels_[id], graph_, id, rule, ranges_, 1)}));
     }
-    const Index pitch = lay_out(blocks_, room);
-    blocks_[room].bytes = checked_product(pitch, blocks_[room].lanes);
-    for (Block& block : blocks_) block.pitch = block.room == room ? pitch : block.pitch;
+    const ScopeSpans& spans = storage_.spans();
+    for (Id loop = 0; loop < members.size(); ++loop) {
+      if (members[loop].empty()) continue;
+      const Id room =
+          blocks_.add({.first = spans.first[loop], .last = spans.last[loop], .lanes = lanes(loop)});
+      fill_room(blocks_, room, members[loop]);
+    }
   }
 
   [[nodiscard]] double bytes(Id id) const {

@@ -1,8 +1,9 @@
 // Fusion on the CPU. A tile loop is a chunk loop whose pieces stay in cache, and whose passes are the
 // workers' tasks: what one kernel writes, the next reads on the same core, with no barrier between them. The
-// choices depend on sizes alone, so the thread count changes no result.
+// choices depend on sizes alone, so the thread count changes no result, unless its lanes break a budget.
 #pragma once
 
+#include <numeric>
 #include <optional>
 #include <tgraph/flow/chunk.hpp>
 #include <tgraph/plan/budget.hpp>
@@ -67,8 +68,8 @@ class Tiler {
     double kept = 0;      // the part of that which another member made
     double repeated = 0;  // that every pass moves again
     double widest = 0;    // of its largest tensor that is split
-    double run =
-        std::numeric_limits<double>::infinity();  // the fewest adjacent in such a tensor, with no cut
+    /// The fewest that are adjacent in a piece that is the whole.
+    double run = std::numeric_limits<double>::infinity();
   };
 
   static Target for_one_worker(Target target) {
@@ -80,11 +81,6 @@ class Tiler {
   [[nodiscard]] double bytes(Id id) const { return static_cast<double>(plan_.ranges().bytes(graph()[id])); }
   /// A broadcast has fewer bytes than it shows.
   [[nodiscard]] double stored_bytes(Id id) const { return std::min(bytes(id), bytes(owner_of(graph(), id))); }
-
-  [[nodiscard]] bool is_tiled(Id scope) const {
-    while (scope != none && !graph().scopes[scope].tiles) scope = graph().scopes[scope].parent;
-    return scope != none;
-  }
 
   /// Whether a worker can run the node by itself, inside a tile loop of `scope`.
   [[nodiscard]] bool may_join(const Flows& flows, Id id, Id scope, bool with_products) const {
@@ -108,7 +104,7 @@ class Tiler {
 
   /// Adds the loop of the largest tensor that gains by one. Returns whether there is any.
   bool tile_once(Id scope, bool with_products) {
-    if (is_tiled(scope)) return false;
+    if (graph().tile_loop(scope) != none) return false;
     std::vector<Id> seeds;
     for (Id id = 0; id < graph().size(); ++id) {
       if (has_kernel(graph()[id].op->role) && bytes(id) >= static_cast<double>(sizes_.least) &&
@@ -137,13 +133,14 @@ class Tiler {
       if (rule.factors[f].use != Use::pass || (tried_[seed] >> f & 1U) != 0 ||
           plan_.ranges().grains(graph(), rule.factors[f].dim) < 2)
         continue;
+      tried_[seed] |= 1U << f;
       const Marks everywhere(graph().size(), true);
       Choice choice = with_chunk(flows, find_region(graph(), flows, units, {seed, f}, everywhere));
       if (!choice.burdens.empty()) {
         Units fewer = units;
         for (const Id id : choice.burdens) fewer.exclude(id);
         Choice lighter = with_chunk(flows, find_region(graph(), flows, fewer, {seed, f}, everywhere));
-        if (lighter.gain >= choice.gain) choice = std::move(lighter);
+        if (!lighter.region.members.empty() && lighter.gain >= choice.gain) choice = std::move(lighter);
       }
       for (Id id = 0; id < choice.region.members.size(); ++id) {
         if (choice.region.members[id] && choice.region.split[id] != none)
