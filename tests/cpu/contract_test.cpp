@@ -275,7 +275,8 @@ TEST_CASE("contraction scratch shrinks with the extents and is bounded") {
     return cpu::contract_scratch<float>(outline({{size, rows}, {size, columns}, {size, depth}}), workers);
   };
   CHECK(bytes(0, 2) == 0);
-  CHECK(bytes(8, 64) <= 4 * 1024);
+  // One panel of b and the offsets of its columns, which grow with the vectors, and little else.
+  CHECK(bytes(8, 64) <= (cpu::gemm::Tile<float, xsimd::default_arch>::columns * (8 * 4 + 16) + 1536));
   CHECK(bytes(100'000, 2) <= 1024 * 1024);
   CHECK(bytes(100'000, 24) <= 3 * 1024 * 1024);
 }

@@ -60,14 +60,14 @@ TEST_CASE("a chunk need not divide the length, and several outputs share one loo
 
 TEST_CASE("a region by hand saves memory in the backward pass too") {
   const auto with_chunk = [](double size) {
-    return tg::bind<widened>({.sizes = {tg::size<Row>(512)}, .threads = 1, .settings = {{"chunk", size}}});
+    return tg::bind<widened>({.sizes = {tg::size<Row>(1024)}, .threads = 1, .settings = {{"chunk", size}}});
   };
-  auto whole = with_chunk(512);
+  auto whole = with_chunk(1024);
   auto small = with_chunk(8);
   CHECK(small.plan().activation_bytes * 8 < whole.plan().activation_bytes);
-  CHECK_THAT(small.explain(), ContainsSubstring("loop over row by 8 of 512, 64 passes, by hand"));
+  CHECK_THAT(small.explain(), ContainsSubstring("loop over row by 8 of 1024, 128 passes, by hand"));
   CHECK_THAT(small.explain(), ContainsSubstring("made again"));
-  const auto x = counting<Row, Narrow>({512, 4});
+  const auto x = counting<Row, Narrow>({1024, 4});
   const auto w = counting<Narrow, Hidden>({4, 256});
   const auto values = [&](auto& program) {
     const auto gradient = program(x, w).values();

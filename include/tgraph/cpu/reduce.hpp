@@ -124,18 +124,17 @@ class Reducer {
     }
   }
 
+  // Not one loop that asks whether to accumulate: for AVX-512, g++ 12 turns that bool into a mask of one
+  // lane.
   void write(const Offsets& tile, Index count, const Total* totals) const {
-    T* const out = static_cast<T*>(nest_.out) + tile.out;
-    const Index step = kept_[0].stride.out;
-    const bool accumulate = nest_.accumulate;
-    Index j = 0;
-    for (; step == 1 && j + lanes <= count; j += lanes) {
-      T results[Vector::size];
-      for (Index k = 0; k < lanes; ++k) results[k] = static_cast<T>(totals[j + k]);
-      const Vector result = Vector::load_unaligned(results);
-      (accumulate ? Vector::load_unaligned(out + j) + result : result).store_unaligned(out + j);
+    alignas(alignment) T results[widest];
+    for (Index j = 0; j < count; j += widest) {
+      const Index size = std::min(widest, count - j);
+      std::transform(totals + j, totals + j + size, results,
+                     [](Total total) { return static_cast<T>(total); });
+      move_line<T, Arch>(static_cast<T*>(nest_.out) + tile.out + j * kept_[0].stride.out, kept_[0].stride.out,
+                         results, 1, size, nest_.accumulate);
     }
-    for (; j < count; ++j) put(out[j * step], static_cast<T>(totals[j]), accumulate);
   }
 
   void finish(Index begin, Index end) const {

@@ -14,8 +14,9 @@ class SmallProduct {
   static constexpr Index lanes = Vector::size;
 
  public:
-  /// The columns of a tile.
-  static constexpr Index width = 2 * lanes;
+  /// Columns come in multiples of this: two vectors, but no more than a cache line, so that padding stays
+  /// small.
+  static constexpr Index width = std::min<Index>(2 * lanes, alignment / sizeof(T));
 
   struct Left {
     const T* data;
@@ -31,11 +32,11 @@ class SmallProduct {
       const Index length = std::min(block, depth - k);
       for (Index i = 0; i < rows;) {
         const Index height = rows - i == 8 || rows - i < 6 ? (rows - i < 4 ? 1 : 4) : 6;
-        for (Index j = 0; j < columns; j += width) {
-          (height == 6   ? tile<6>
-           : height == 4 ? tile<4>
-                         : tile<1>)({a.data + i * a.row + k * a.depth, a.row, a.depth}, b + k * columns + j,
-                                    c + i * columns + j, columns, length, add || k > 0);
+        for (Index j = 0; j < columns; j += 2 * lanes) {
+          auto* tile = tile_of<2>(height);
+          if constexpr (width == lanes) tile = j + lanes == columns ? tile_of<1>(height) : tile;
+          tile({a.data + i * a.row + k * a.depth, a.row, a.depth}, b + k * columns + j, c + i * columns + j,
+               columns, length, add || k > 0);
         }
         i += height;
       }
@@ -43,26 +44,28 @@ class SmallProduct {
   }
 
  private:
+  template <Index Vectors>
+  static constexpr auto* tile_of(Index height) {
+    return height == 6 ? tile<6, Vectors> : height == 4 ? tile<4, Vectors> : tile<1, Vectors>;
+  }
+
   // The loops over registers must unroll at any optimization level, or the sums live in memory.
-  template <Index Rows>
+  template <Index Rows, Index Vectors>
   static void tile(Left a, const T* b, T* c, Index pitch, Index depth, bool add) {
-    Vector sum[std::size_t{Rows}][2];
-#pragma GCC unroll 6
-    for (Index i = 0; i < Rows; ++i) sum[i][0] = sum[i][1] = Vector(T{0});
+    Vector sum[std::size_t{Rows * Vectors}];
+#pragma GCC unroll 12
+    for (Index i = 0; i < Rows * Vectors; ++i) sum[i] = Vector(T{0});
 #pragma GCC unroll 4
     for (Index k = 0; k < depth; ++k, a.data += a.depth, b += pitch) {
-      const Vector low = Vector::load_aligned(b), high = Vector::load_aligned(b + lanes);
-#pragma GCC unroll 6
-      for (Index i = 0; i < Rows; ++i) {
-        const Vector left(a.data[i * a.row]);
-        sum[i][0] = xsimd::fma(left, low, sum[i][0]);
-        sum[i][1] = xsimd::fma(left, high, sum[i][1]);
-      }
+      const Vector right[] = {Vector::load_aligned(b), Vector::load_aligned(b + (Vectors - 1) * lanes)};
+#pragma GCC unroll 12
+      for (Index i = 0; i < Rows * Vectors; ++i)
+        sum[i] = xsimd::fma(Vector(a.data[i / Vectors * a.row]), right[i % Vectors], sum[i]);
     }
-#pragma GCC unroll 6
-    for (Index i = 0; i < Rows; ++i, c += pitch) {
-      (add ? sum[i][0] + Vector::load_aligned(c) : sum[i][0]).store_aligned(c);
-      (add ? sum[i][1] + Vector::load_aligned(c + lanes) : sum[i][1]).store_aligned(c + lanes);
+#pragma GCC unroll 12
+    for (Index i = 0; i < Rows * Vectors; ++i) {
+      T* const to = c + i / Vectors * pitch + i % Vectors * lanes;
+      (add ? sum[i] + Vector::load_aligned(to) : sum[i]).store_aligned(to);
     }
   }
 };

@@ -1,6 +1,9 @@
 // Checksums of a stream of bytes, one for each block, so that ranks can share the work of checking them.
 #pragma once
 
+// Before xxHash, which includes the intrinsics too.
+#include <tgraph/cpu/simd.hpp>
+
 #ifndef XXH_INLINE_ALL
 #define XXH_INLINE_ALL
 #endif
