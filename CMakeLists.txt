@@ -29,6 +29,12 @@ target_compile_options(tgraph INTERFACE
   $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fconstexpr-loop-limit=16777216>
   $<$<COMPILE_LANG_AND_ID:CXX,Clang,AppleClang>:-fconstexpr-steps=2147483647>)
 
+# For code that sees only <tgraph/host/any_model.hpp>.
+add_library(tgraph_handles INTERFACE)
+add_library(tgraph::handles ALIAS tgraph_handles)
+target_include_directories(tgraph_handles INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_compile_features(tgraph_handles INTERFACE cxx_std_20)
+
 add_library(tgraph_io INTERFACE)
 add_library(tgraph::io ALIAS tgraph_io)
 target_link_libraries(tgraph_io INTERFACE tgraph::tgraph nlohmann_json::nlohmann_json tgraph_xxhash)
@@ -40,6 +46,7 @@ if(MPI_CXX_FOUND)
   target_compile_definitions(tgraph_mpi INTERFACE TGRAPH_WITH_MPI)
 endif()
 
+include(cmake/AddModel.cmake)
 include(cmake/Cuda.cmake)
 
 if(PROJECT_IS_TOP_LEVEL)

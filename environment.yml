@@ -8,9 +8,12 @@ dependencies:
   - cli11=2.7.2
   - cmake>=3.25
   - libboost-headers=1.91.0
+  - libjpeg-turbo=3.2.0
+  - libpng=1.6
   - libutf8proc=2.11.3
   - ninja
   - nlohmann_json=3.12.0
   - pcre2=10.47
   - xsimd=14.2.0
   - xxhash=0.8.3
+  - zlib

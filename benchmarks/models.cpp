@@ -1,6 +1,9 @@
-// The work that no example times by itself: binding GPT-2, MiniLM's forward pass, and attention alone.
+// The work that no example times by itself: binding GPT-2, MiniLM's forward pass, attention alone, and a
+// block of the sensor model.
 #include <embed/model.hpp>
 #include <gpt/weights.hpp>
+#include <sensor/network.hpp>
+#include <tgraph/io/weights.hpp>
 
 #include "job.hpp"
 
@@ -107,6 +110,24 @@ json attention(const json& job) {
   return report;
 }
 
+/// The same block again and again, as one stream. The values are those of the second.
+json sensor_block(const json& job) {
+  using namespace sensor::network;
+  tg::Weights<Net> weights;
+  tg::load_weights(weights, tg::SafetensorsFile(job.at("file").get<std::string>()));
+  const Index length = job.at("block");
+  tg::Tensor<f32, Stream, Time, Axis> block({1, length, sensor::axes});
+  fill_pattern(block.values(), 1);
+  auto program = tg::bind<estimate>(weights, {.sizes = {size<Stream>(1), size<Time>(length)}});
+  program(block);
+  json report;
+  report["values"]["output"] = samples_of(program(block).values());
+  report["ms"] = time_steps(job, [&] { program(block); });
+  return report;
+}
+
 }  // namespace
 
-int main() { return serve({{"bind", bind_gpt}, {"minilm", minilm}, {"attention", attention}}); }
+int main() {
+  return serve({{"bind", bind_gpt}, {"minilm", minilm}, {"attention", attention}, {"sensor", sensor_block}});
+}

@@ -7,9 +7,10 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
+add_library(tgraph_strict INTERFACE)
+target_compile_options(tgraph_strict INTERFACE -Wall -Wextra -Wpedantic -Wconversion)
 add_library(tgraph_own INTERFACE)
-target_link_libraries(tgraph_own INTERFACE tgraph::io)
-target_compile_options(tgraph_own INTERFACE -Wall -Wextra -Wpedantic -Wconversion)
+target_link_libraries(tgraph_own INTERFACE tgraph::io tgraph_strict)
 if(TGRAPH_NATIVE)
   check_cxx_compiler_flag(-march=native TGRAPH_HAS_MARCH_NATIVE)
   target_compile_options(tgraph_own INTERFACE $<$<BOOL:${TGRAPH_HAS_MARCH_NATIVE}>:-march=native>)
@@ -19,7 +20,7 @@ endif()
 # what a program loads through its run path, so link them too instead of the compiler's.
 find_library(TGRAPH_PREFIX_LIBSTDCXX stdc++ NO_CMAKE_SYSTEM_PATH NO_SYSTEM_ENVIRONMENT_PATH)
 if(TGRAPH_PREFIX_LIBSTDCXX)
-  target_link_libraries(tgraph_own INTERFACE ${TGRAPH_PREFIX_LIBSTDCXX})
+  target_link_libraries(tgraph_strict INTERFACE ${TGRAPH_PREFIX_LIBSTDCXX})
 endif()
 find_library(OpenMP_gomp_LIBRARY gomp NO_CMAKE_SYSTEM_PATH NO_SYSTEM_ENVIRONMENT_PATH)  # read by FindOpenMP
 

@@ -23,7 +23,8 @@ target_include_directories(examples_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(examples_common PUBLIC tgraph::io PRIVATE tgraph_own)
 
 # The parts of the gpt example that need no graph. Tests and benchmarks include them as <gpt/...>.
-set(json_sources gpt/config.cpp gpt/data.cpp gpt/folder.cpp gpt/report.cpp gpt/sampling.cpp gpt/vocabulary.cpp)
+set(json_sources gpt/adapter.cpp gpt/config.cpp gpt/data.cpp gpt/folder.cpp gpt/report.cpp
+  gpt/sampling.cpp gpt/vocabulary.cpp)
 set(support_sources ${json_sources} gpt/tokenizer.cpp)
 add_library(gpt_support STATIC ${support_sources})
 target_link_libraries(gpt_support PUBLIC examples_common PRIVATE tgraph_own PCRE2::8BIT)
@@ -64,6 +65,29 @@ set_target_properties(embed_support PROPERTIES UNITY_BUILD ${TGRAPH_UNITY})
 target_compile_options(embed_support PRIVATE $<$<CONFIG:Release>:-O2>)
 tgraph_program(embed SOURCES embed/main.cpp embed/run.cpp LINK embed_support CLI11::CLI11)
 
+find_package(libjpeg-turbo 2 CONFIG QUIET)
+find_package(PNG QUIET)
+if(TARGET libjpeg-turbo::turbojpeg AND PNG_FOUND)
+  tgraph_program(resnet SOURCES resnet/folder.cpp resnet/image.cpp resnet/main.cpp resnet/run.cpp
+    LINK examples_common CLI11::CLI11 libjpeg-turbo::turbojpeg PNG::PNG)
+  target_compile_options(resnet PRIVATE $<$<CONFIG:Release>:-O2>)
+else()
+  message(WARNING "The resnet example is left out: it needs libjpeg-turbo and libpng.")
+endif()
+
+# Not tgraph_own, whose -march=native would tie the program to this machine.
+tgraph_add_model(sensor_models SOURCE sensor/models.cpp HEADER sensor/models.hpp
+  FUNCTIONS sensor::estimator sensor::loss LINK tgraph_strict)
+add_executable(sensor sensor/main.cpp)
+target_include_directories(sensor PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(sensor PRIVATE sensor_models tgraph_strict CLI11::CLI11 Threads::Threads)
+set_source_files_properties(sensor/models.cpp PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
+
+if(TARGET tgraph::mpi)
+  tgraph_program(poisson SOURCES poisson/main.cpp LINK tgraph::mpi)
+  target_compile_options(poisson PRIVATE $<$<CONFIG:Release>:-O1>)
+endif()
+
 tgraph_program(propagate SOURCES propagate/main.cpp)
 # Its graphs have a few nodes each, so optimizing would only slow the build.
 target_compile_options(propagate PRIVATE -O0)
@@ -73,4 +97,5 @@ target_compile_options(custom_op PRIVATE $<$<CONFIG:Release>:-O0>)
 target_compile_options(mlp PRIVATE $<$<CONFIG:Release>:-O1>)
 
 # Flags are parsed once, and optimizing CLI11 takes longer than the rest of its compilation.
-set_source_files_properties(gpt/flags.cpp evoformer/main.cpp embed/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(gpt/flags.cpp evoformer/main.cpp embed/main.cpp resnet/folder.cpp resnet/main.cpp
+  PROPERTIES COMPILE_OPTIONS -O0)

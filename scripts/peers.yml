@@ -4,6 +4,8 @@ channels:
   - nodefaults
 dependencies:
   - matplotlib-base
+  - peft=0.18.1
+  - pillow
   - python=3.12
   - pytorch-cpu=2.13.0
   - transformers=5.17.0

@@ -47,11 +47,11 @@ target_link_libraries(test_cases PRIVATE tgraph_own embed_support gpt_support Ca
 join_tests(kernel core cpu)
 join_tests(graph autodiff flow graph nn ops)
 join_tests(mesh comm plan shard)
-join_tests(training io lower optim runtime)
+join_tests(training host io lower optim runtime)
 join_tests(eager eager)
 join_tests(example examples)
-tgraph_program(tgraph_tests SOURCES support/heap.cpp
-  LINK test_support test_cases embed_support gpt_support Catch2::Catch2WithMain)
+tgraph_program(tgraph_tests SOURCES support/heap.cpp support/locks.cpp
+  LINK ${CMAKE_DL_LIBS} test_support test_cases embed_support gpt_support Catch2::Catch2WithMain)
 catch_discover_tests(tgraph_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 
 if(TARGET tgraph::mpi)
@@ -62,20 +62,26 @@ if(TARGET tgraph::mpi)
 endif()
 
 if(TARGET gpt)
-  foreach(name IN ITEMS gpt_cli gpt_resume)
+  foreach(name IN ITEMS gpt_cli gpt_lora gpt_resume)
     add_test(NAME ${name}
       COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples/${name}_test.py $<TARGET_FILE:gpt> ${mpirun})
     set_tests_properties(${name} PROPERTIES ENVIRONMENT "${mpi_environment}" TIMEOUT 600)
   endforeach()
 endif()
 
-foreach(example IN ITEMS embed evoformer moe optimizer propagate)
+foreach(example IN ITEMS embed evoformer moe optimizer propagate resnet sensor)
   if(TARGET ${example})
     add_test(NAME ${example}_cli
       COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples/${example}_cli_test.py $<TARGET_FILE:${example}>)
     set_tests_properties(${example}_cli PROPERTIES TIMEOUT 600)
   endif()
 endforeach()
+
+if(TARGET poisson)
+  add_test(NAME poisson COMMAND ${mpirun} ${MPIEXEC_NUMPROC_FLAG} 3 $<TARGET_FILE:poisson>)
+  set_tests_properties(poisson PROPERTIES ENVIRONMENT "${mpi_environment};OMPI_MCA_mpi_yield_when_idle=1" TIMEOUT 300
+    PASS_REGULAR_EXPRESSION "solvers: 2\nlargest error: 0\\.00")
+endif()
 
 if(TARGET custom_op)
   add_test(NAME custom_op_example COMMAND custom_op)
@@ -109,6 +115,11 @@ catch_discover_tests(cuda_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 S
 
 add_test(NAME layering
   COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_layering.py ${PROJECT_SOURCE_DIR}/include)
+
+# It lists the headers that the type-erased handles need.
+add_test(NAME handles_stand_alone
+  COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -I${PROJECT_SOURCE_DIR}/include -M ${PROJECT_SOURCE_DIR}/examples/sensor/models.hpp)
+set_tests_properties(handles_stand_alone PROPERTIES FAIL_REGULAR_EXPRESSION "boost/|xsimd/|nlohmann/")
 
 # Misuses are compiled with the flags that tgraph::tgraph gives a consumer.
 set(consumer_flags ${CMAKE_CURRENT_BINARY_DIR}/consumer_flags.rsp)

@@ -26,6 +26,7 @@ LAYERS = [
     "eager",
     "nn",
     "io",
+    "host",
 ]
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
 

@@ -37,6 +37,8 @@ WITH_TARGETS = [
     Benchmark("inference/gpt", 320, 2, versus(Gpt("GPT-2 124M", GPT2, 4, 1024, trains=False), 1.3)),
     Benchmark("inference/minilm", 100, 2, models.minilm),
     Benchmark("inference/evoformer", 140, 2, models.evoformer),
+    Benchmark("inference/resnet", 70, 3, models.resnet),
+    Benchmark("inference/sensor", 25, 3, models.sensor),
     Benchmark("attention/forward", 60, 2, partial(kernels.attention, backward=False)),
     Benchmark("attention/backward", 110, 2, partial(kernels.attention, backward=True)),
     *(

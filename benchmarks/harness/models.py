@@ -156,6 +156,36 @@ def read_samples(path: Path, name: str) -> list[float]:
         return samples
 
 
+def resnet(bench: Bench) -> Contest:
+    """With random weights. The target is against PyTorch as it comes, at its best settings."""
+    batch, side, folder = bench.size(8, 2), bench.size(224, 33), bench.scratch
+    job = {"kind": "resnet", "folder": folder, "batch": batch, "side": side, "steps": 14}
+    bench.fresh(bench.peer("inputs.py"), job)()
+    files = ("--model", folder, "--pixels", folder / "pixels.safetensors", "--logits", folder / "logits")
+    timed = bench.example([bench.program("examples/resnet"), *files, "--repeat", job["steps"]])
+    contenders = {
+        "tgraph": lambda: replace(timed(), values={"logits": read_samples(folder / "logits", "logits")}),
+        **bench.peers(job),
+    }
+    del contenders["JAX"]
+    title = f"ResNet-18, {batch} x {side} x {side}"
+    return Contest(contenders, [Row(title, ["PyTorch"], 1.0), Row(title, ["torch.compile"])], warm_up=4)
+
+
+def sensor(bench: Bench) -> Contest:
+    """On one thread, which is faster for both sides."""
+    job = {"kind": "sensor", "file": bench.scratch / "sensor", "block": 32, "steps": 12, "batch_ms": 50}
+    bench.fresh(bench.peer("inputs.py"), job)()
+    contenders = {
+        "tgraph": bench.fresh([bench.program("benchmarks/models")], job, 1),
+        "PyTorch": bench.fresh(bench.peer("torch_jobs.py"), job, 1, KEEP_MEMORY),
+        "TorchScript": bench.fresh(bench.peer("torch_jobs.py"), {**job, "traced": True}, 1, KEEP_MEMORY),
+    }
+    return Contest(
+        contenders, [Row("sensor model, a block of 32 samples", ["PyTorch", "TorchScript"], 5)], warm_up=2
+    )
+
+
 def evoformer_example(bench: Bench, residues: int, steps: int, *flags: str) -> tuple[Contender, Job]:
     """An untimed run saves the values, since that takes memory. The peers read its weights and inputs."""
     saved = bench.scratch / "evoformer.safetensors"

@@ -60,5 +60,51 @@ def minilm(job: Job) -> Report:
     return {"ms": []}
 
 
+def resnet(job: Job) -> Report:
+    """A timm folder, and a batch of pixels."""
+    folder, weights = Path(job["folder"]), {"fc.weight": random(1000, 512), "fc.bias": random(1000)}
+
+    def convolution(name: str, after: str, outputs: int, inputs: int, size: int) -> None:
+        weights[f"{name}.weight"] = random(outputs, inputs, size, size, deviation=inputs**-0.5 / size)
+        weights.update(norm(after, outputs))
+        weights.update(
+            {f"{after}.running_mean": random(outputs), f"{after}.running_var": 1 + random(outputs)}
+        )
+
+    convolution("conv1", "bn1", 64, 3, 7)
+    for layer, width in enumerate((64, 128, 256, 512), 1):
+        for block, inputs in ((f"layer{layer}.0", max(width // 2, 64)), (f"layer{layer}.1", width)):
+            convolution(f"{block}.conv1", f"{block}.bn1", width, inputs, 3)
+            convolution(f"{block}.conv2", f"{block}.bn2", width, width, 3)
+            if inputs != width:
+                convolution(f"{block}.downsample.0", f"{block}.downsample.1", width, inputs, 1)
+    save_file(weights, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps({"architecture": "resnet18"}))
+    save_file(
+        {"pixel_values": random(job["batch"], 3, job["side"], job["side"], deviation=1)},
+        folder / "pixels.safetensors",
+    )
+    return {"ms": []}
+
+
+def sensor(job: Job) -> Report:
+    shapes: dict[str, tuple[int, ...]] = {
+        "filter": (5, 3, 16),
+        "filter_bias": (16,),
+        "head": (32,),
+        "head_bias": (),
+    }
+    shapes |= {
+        "gru.weight_ih": (16, 3, 32),
+        "gru.weight_hh": (32, 3, 32),
+        "gru.bias_ih": (3, 32),
+        "gru.bias_hh": (3, 32),
+    }
+    save_file(
+        {name: np.asarray(random(*shape, deviation=0.2)) for name, shape in shapes.items()}, job["file"]
+    )
+    return {"ms": []}
+
+
 if __name__ == "__main__":
-    serve({"gpt": gpt, "minilm": minilm})
+    serve({"gpt": gpt, "minilm": minilm, "resnet": resnet, "sensor": sensor})

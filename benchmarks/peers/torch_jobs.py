@@ -14,6 +14,7 @@ from job import Job, Report, matmul_operands, pattern, samples_of, serve, time_s
 from safetensors import safe_open
 from safetensors.torch import load_file
 from torch.nn import functional
+from torch_convnets import ResNet, Sensor
 from torch_evoformer import Block
 from torch_gpt import Gpt, activation_bytes, run_steps, training_step
 
@@ -104,6 +105,33 @@ def evoformer(job: Job) -> Report:
     with torch.no_grad():
         block = prepared(Block(weights, fused=not job.get("written_out")).__call__, job)
         return measure(job, ["msa", "pair"], lambda: block(msa, pair))
+
+
+def resnet(job: Job) -> Report:
+    model, layout = ResNet().eval(), torch.channels_last
+    model.load_state_dict(load_file(Path(job["folder"], "model.safetensors")))
+    model.fold_norms()
+    pixels = load_file(Path(job["folder"], "pixels.safetensors"))["pixel_values"].to(memory_format=layout)
+    with torch.no_grad():
+        run = prepared(model.to(memory_format=layout), job)
+        return measure(job, ["logits"], lambda: [run(pixels)])
+
+
+def sensor(job: Job) -> Report:
+    """torch.compile does not take a GRU, so TorchScript is the compiled contender."""
+    model = Sensor(load_file(job["file"])).eval()
+    block = torch.from_numpy(pattern((1, job["block"], 3), 1))
+    state = [torch.zeros(1, 4, 3), torch.zeros(1, 1, 32)]
+    if job.get("traced"):
+        model = torch.jit.freeze(torch.jit.trace(model, (block, *state)))
+
+    def step() -> torch.Tensor:
+        levels, state[0], state[1] = model(block, *state)
+        return levels
+
+    with torch.inference_mode():
+        step()
+        return {"values": {"output": samples_of(step())}, "ms": time_steps(job, step)}
 
 
 def attention(job: Job) -> Report:
@@ -208,4 +236,4 @@ def generate(job: Job) -> Report:
 
 if __name__ == "__main__":
     kinds = (train, evaluate, activation_bytes, minilm, evoformer, attention, matmul, adamw, generate)
-    serve({kind.__name__: kind for kind in (*kinds, distributed_add)})
+    serve({kind.__name__: kind for kind in (*kinds, distributed_add, resnet, sensor)})

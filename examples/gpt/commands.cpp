@@ -72,8 +72,20 @@ struct Run {
 
   void start() const {
     if (flags.command == "eval") return evaluate();
-    if (flags.dry_run) return print(tg::plan_for<model::loss>(optimizer_for(flags), options));
-    Training(flags, config, batches, options).run();
+    if (flags.lora == 0) return train<model::loss>(options);
+    tg::Options adapted = options;
+    adapted.sizes.add(tg::size<model::Rank>(flags.lora));
+    adapted.settings["lora_scale"] = flags.alpha() / static_cast<double>(flags.lora);
+    adapted.frozen = {"wte",        "wpe",   "ln_f",          "h.ln_1",
+                      "h.ln_2",     "h.mlp", "h.attn.c_proj", "h.attn.c_attn.weight",
+                      factored_bias};
+    train<model::adapted_loss>(adapted);
+  }
+
+  template <auto Loss>
+  void train(const tg::Options& with) const {
+    if (flags.dry_run) return print(tg::plan_for<Loss>(optimizer_for(flags), with));
+    Training<Loss>(flags, config, batches, with).run();
   }
 };
 
@@ -91,7 +103,7 @@ void run_on_mesh(const Flags& flags, tg::Communicator* processes) {
   if (flags.dry_run) return first ? Run{flags, config, batches, options}.start() : void();
   if (gpu.accelerator && first)
     std::cout << "device: " << gpu.accelerator->name() << (gpu.ranks ? ", with NCCL\n" : "\n");
-  if (flags.save && first) check_writable(*flags.save);
+  if (flags.save && first) check_writable(*flags.save, flags.lora > 0);
   const auto rank = [&](tg::Communicator& ranks) {
     Run run{flags, config, batches, options};
     run.options.communicator = &ranks;
@@ -132,6 +144,19 @@ void generate(const Flags& flags) {
   std::cerr << random_weights_notice(flags);  // last, so that it never stands beside an error
 }
 
+void merge(const Flags& flags) {
+  const Config config = read_config(flags.model);
+  if (!find_weights(flags.model)) fail(flags.model, " has no model.safetensors to merge the adapter into.");
+  check_writable(*flags.save);
+  Weights weights = load_weights(flags, config, options_for(flags, config, 1, 1));
+  tg::detail::StagedFiles files;
+  tg::run_ranks(1, [&](tg::Communicator& alone) {
+    stage_weights(files, weights, config, flags.model, *flags.save, alone);
+  });
+  files.commit();
+  std::cout << "saved to " << *flags.save << '\n';
+}
+
 void tokenize(const Flags& flags) {
   read_config(flags.model);  // a folder that is no model would pass for one whose tokens are bytes
   const std::string text = flags.text ? read_file(*flags.text) : flags.prompt;
@@ -148,7 +173,7 @@ void run_command(const Flags& flags, tg::Communicator* processes) {
   if (flags.command == "train" || flags.command == "eval") {
     run_on_mesh(flags, processes);
   } else if (processes == nullptr || processes->rank() == 0) {
-    flags.command == "generate" ? generate(flags) : tokenize(flags);
+    flags.command == "generate" ? generate(flags) : flags.command == "merge" ? merge(flags) : tokenize(flags);
   }
   flush_output();
 }

@@ -1,4 +1,4 @@
-// The four commands.
+// The commands.
 #pragma once
 
 #include <tgraph/comm/communicator.hpp>

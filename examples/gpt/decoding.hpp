@@ -12,7 +12,7 @@ inline constexpr tg::Setting capacity{"capacity", 1024};
 /// The logits of the token after `tokens`, which stand from position `start` on. The earlier ones are those
 /// of earlier calls.
 constexpr Value<f32, Batch, Vocab> decode(Gpt w, Tokens tokens, Value<i64> start) {
-  const auto cached_block = [start](Block b, Stream x) {
+  const auto cached_block = [start](Block<Projection> b, Stream x) {
     const auto qkv = tg::contract<Embed>(norm(b.ln_1, x), b.attn.c_attn.weight) + b.attn.c_attn.bias;
     const auto heads =
         tg::call<CachedAttention<Batch, Seq, Qkv, Head, Feature>>(qkv, start, {{"capacity", capacity}});

@@ -65,7 +65,19 @@ void add_training_flags(CLI::App& command, Flags& flags) {
   command.add_option("--schedule", flags.schedule, "What the rate does after that, until --steps")
       ->check(CLI::IsMember({"constant", "cosine"}));
   command.add_option("--accumulate", flags.accumulate, "Batches in a step")->transform(integer_from(1));
-  command.add_option("--freeze", flags.freeze, "Parameters to leave alone, as wte,h.attn")->delimiter(',');
+  auto* freeze = command.add_option("--freeze", flags.freeze, "Parameters to leave alone, as wte,h.attn")
+                     ->delimiter(',');
+  auto* lora = command
+                   .add_option("--lora", flags.lora,
+                               "Train and save only adapters of this rank, on attention's c_attn")
+                   ->type_name("RANK")
+                   ->transform(integer_from(1, 1U << 16U))
+                   ->excludes(freeze);
+  command
+      .add_option("--lora-alpha", flags.lora_alpha,
+                  "The adapters count this over their rank; by default, the rank")
+      ->check(number_below())
+      ->needs(lora);
   command
       .add_option("--zero", flags.zero,
                   "Shard over dp: 1 the optimizer's state, 2 gradients too, 3 weights too")
@@ -87,11 +99,16 @@ std::optional<Flags> parse_flags(int argc, char** argv, bool speaks) {
   auto* train = app.add_subcommand("train", "Train on a text or on prepared batches");
   auto* eval = app.add_subcommand("eval", "Measure the loss on a text or on prepared batches");
   auto* generate = app.add_subcommand("generate", "Continue a prompt");
+  auto* merge = app.add_subcommand("merge", "Save a model with an adapter added into its weights");
   auto* tokenize = app.add_subcommand("tokenize", "Print the token ids of a text");
 
   const char* const model_help = "A Hugging Face GPT-2 folder; config.json alone gives random weights";
-  for (auto* command : {eval, generate, tokenize})
+  for (auto* command : {eval, generate, merge, tokenize})
     add_word(*command, "--model", flags.model, "DIR", model_help)->required();
+  for (auto* command : {eval, generate, merge})
+    add_word(*command, "--adapter", flags.adapter, "DIR", "LoRA adapters, from --lora or from peft")
+        ->required(command == merge);
+  add_word(*merge, "--save", flags.save, "DIR", "Gets the model")->required();
   auto* start = train->add_option_group("Start");
   add_word(*start, "--model", flags.model, "DIR", model_help);
   const auto* resume =
@@ -134,7 +151,7 @@ std::optional<Flags> parse_flags(int argc, char** argv, bool speaks) {
   } catch (const CLI::ParseError&) {
     if (!app.get_subcommands().empty()) throw;
     fail(argc > 1 ? text("'", argv[1], "' is not a command") : "no command was given",
-         ". The commands are train, eval, generate and tokenize; see --help.");
+         ". The commands are train, eval, generate, merge and tokenize; see --help.");
   }
   flags.resume = resume->count() > 0;
   flags.command = app.get_subcommands().front()->get_name();

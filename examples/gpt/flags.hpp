@@ -27,6 +27,9 @@ struct Flags {
   std::string schedule = "constant";
   tgraph::Index accumulate = 1;
   std::vector<std::string> freeze;
+  tgraph::Index lora = 0;  // the adapters' rank
+  std::optional<double> lora_alpha;
+  std::optional<std::string> adapter;
   std::string dtype = "f32";
   std::string device = "cpu";
   bool tf32 = false;
@@ -43,6 +46,8 @@ struct Flags {
   std::string prompt;
   tgraph::Index tokens = 64;
   Sampling sampling;
+
+  [[nodiscard]] double alpha() const { return lora_alpha.value_or(static_cast<double>(lora)); }
 };
 
 /// Returns nothing if help was asked for, and prints it if this process `speaks`. Throws on a mistake.

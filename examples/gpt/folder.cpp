@@ -5,6 +5,7 @@
 #include <system_error>
 #include <tgraph/io/staged_files.hpp>
 
+#include "adapter.hpp"
 #include "data.hpp"
 
 namespace gpt {
@@ -42,6 +43,8 @@ void stage_text(StagedFiles& files, const fs::path& path, const std::string& con
 std::optional<fs::path> find_weights(const fs::path& folder) {
   fs::path weights = folder / "model.safetensors";
   if (fs::exists(fs::symlink_status(weights))) return weights;
+  if (fs::exists(folder / adapter_weights))
+    fail(folder.string(), " holds an adapter. Give it as --adapter, and its base as --model.");
   for (const char* other : {"model.safetensors.index.json", "pytorch_model.bin",
                             "pytorch_model.bin.index.json", "tf_model.h5", "flax_model.msgpack"}) {
     if (fs::exists(folder / other)) fail(weights.string(), " is missing, and ", other, " is not supported.");
@@ -51,15 +54,16 @@ std::optional<fs::path> find_weights(const fs::path& folder) {
 
 std::vector<fs::path> model_files(const fs::path& folder) {
   std::vector<fs::path> files = {folder / "config.json", folder / "model.safetensors",
-                                 folder / "checkpoint.safetensors"};
+                                 folder / "checkpoint.safetensors", folder / adapter_weights,
+                                 folder / adapter_config};
   for (const char* name : companions) files.push_back(folder / name);
   return files;
 }
 
 void stage_folder(StagedFiles& files, const fs::path& destination, const fs::path& source,
-                  const Config& config, const tgraph::SafetensorsWriter& weights) {
+                  const Config& config, const tgraph::SafetensorsWriter& weights, const char* weights_name) {
   tgraph::detail::create_folder(destination);
-  tgraph::detail::stage_safetensors(files, destination / "model.safetensors", weights, {{"format", "pt"}});
+  tgraph::detail::stage_safetensors(files, destination / weights_name, weights, {{"format", "pt"}});
   for (const char* name : companions) {
     if (fs::exists(source / name)) {
       stage_text(files, destination / name, read_file(source / name));
@@ -71,12 +75,14 @@ void stage_folder(StagedFiles& files, const fs::path& destination, const fs::pat
   stage_text(files, destination / "config.json", config_to_save(config));
 }
 
-void check_writable(const fs::path& destination) {
+void check_writable(const fs::path& destination, bool for_adapter) {
   if (destination.empty()) fail("cannot save to a folder with an empty name.");
   try {
     fs::path existing = fs::absolute(destination);
     while (!fs::exists(fs::symlink_status(existing))) existing = existing.parent_path();
     if (!fs::is_directory(existing)) fail(existing.string(), " is not a folder.");
+    if (fs::exists(destination / (for_adapter ? "model.safetensors" : adapter_weights)))
+      fail("it holds ", for_adapter ? "a whole model" : "an adapter", ". Choose another folder.");
 
     // Permission bits do not tell of read-only mounts or a full disk; a write that is never committed does.
     StagedFiles probe;

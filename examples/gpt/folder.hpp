@@ -21,9 +21,10 @@ std::vector<std::filesystem::path> model_files(const std::filesystem::path& fold
 /// The two may be one folder.
 void stage_folder(tgraph::detail::StagedFiles& files, const std::filesystem::path& destination,
                   const std::filesystem::path& source, const Config& config,
-                  const tgraph::SafetensorsWriter& weights);
+                  const tgraph::SafetensorsWriter& weights, const char* weights_name = "model.safetensors");
 
-/// Fails now if `stage_folder` could not create its files later. It changes nothing on disk.
-void check_writable(const std::filesystem::path& destination);
+/// Fails now if `stage_folder` could not create its files later, or would mix a model with an adapter. It
+/// changes nothing on disk.
+void check_writable(const std::filesystem::path& destination, bool for_adapter = false);
 
 }  // namespace gpt

@@ -19,6 +19,7 @@ struct Head : tg::Dim<"head"> {};
 struct Feature : tg::Dim<"feature"> {};
 struct Hidden : tg::Dim<"hidden"> {};
 struct Layer : tg::Dim<"layer"> {};
+struct Rank : tg::Dim<"rank"> {};
 
 struct Data : tg::Axis<"dp"> {};
 struct Model : tg::Axis<"tp"> {};
@@ -26,6 +27,7 @@ using Grid = tg::Mesh<Data, Model>;
 
 inline constexpr tg::Setting epsilon{"epsilon", 1e-5};
 inline constexpr tg::Setting dropout{"dropout", 0};
+inline constexpr tg::Setting lora_scale{"lora_scale", 1};
 inline constexpr tg::Setting sequence_parallel{"sequence_parallel", 0};
 
 template <class Weight, class Bias>
@@ -35,10 +37,18 @@ struct Affine {
 
 using Norm = Affine<Value<f32, Embed>, Value<f32, Embed>>;
 
+using Projection = Affine<Value<f32, Embed, Qkv, Head, Feature>, Value<f32, Qkv, Head, Feature>>;
+
+/// With LoRA, the weight counts as itself plus the product of two thin matrices.
+struct AdaptedProjection {
+  BOOST_HANA_DEFINE_STRUCT(AdaptedProjection, (Value<f32, Embed, Qkv, Head, Feature>, weight),
+                           (Value<f32, Qkv, Head, Feature>, bias), (Value<f32, Rank, Embed>, lora_A),
+                           (Value<f32, Qkv, Head, Feature, Rank>, lora_B));
+};
+
+template <class P>
 struct Attention {
-  BOOST_HANA_DEFINE_STRUCT(Attention,
-                           (Affine<Value<f32, Embed, Qkv, Head, Feature>, Value<f32, Qkv, Head, Feature>>,
-                            c_attn),
+  BOOST_HANA_DEFINE_STRUCT(Attention, (P, c_attn),
                            (Affine<Value<f32, Head, Feature, Embed>, Value<f32, Embed>>, c_proj));
 };
 
@@ -47,8 +57,9 @@ struct Mlp {
                            (Affine<Value<f32, Hidden, Embed>, Value<f32, Embed>>, c_proj));
 };
 
+template <class P>
 struct Block {
-  BOOST_HANA_DEFINE_STRUCT(Block, (Norm, ln_1), (Attention, attn), (Norm, ln_2), (Mlp, mlp));
+  BOOST_HANA_DEFINE_STRUCT(Block, (Norm, ln_1), (Attention<P>, attn), (Norm, ln_2), (Mlp, mlp));
 };
 
 template <class Row>
@@ -56,10 +67,13 @@ struct Embedding {
   BOOST_HANA_DEFINE_STRUCT(Embedding, (Value<f32, Row, Embed>, weight));
 };
 
-struct Gpt {
-  BOOST_HANA_DEFINE_STRUCT(Gpt, (Embedding<Vocab>, wte), (Embedding<Position>, wpe),
-                           (tg::Stacked<Layer, Block>, h), (Norm, ln_f));
+template <class P>
+struct GptWith {
+  BOOST_HANA_DEFINE_STRUCT(GptWith, (Embedding<Vocab>, wte), (Embedding<Position>, wpe),
+                           (tg::Stacked<Layer, Block<P>>, h), (Norm, ln_f));
 };
+
+using Gpt = GptWith<Projection>;
 
 using Tokens = Value<i64, Batch, Seq>;
 using Stream = Value<f32, Batch, Seq, Embed>;
@@ -82,9 +96,21 @@ constexpr Stream norm(Norm w, Stream x) {
   return gathered(tg::layer_norm<Embed>(x, w.weight, w.bias, epsilon));
 }
 
-constexpr Stream attend(Attention w, Stream x) {
-  split_over<Head>(w.c_attn.weight, w.c_attn.bias, w.c_proj.weight);
-  const auto qkv = tg::contract<Embed>(x, w.c_attn.weight) + w.c_attn.bias;
+constexpr auto project(Projection w, Stream x) {
+  split_over<Head>(w.weight, w.bias);
+  return tg::contract<Embed>(x, w.weight) + w.bias;
+}
+
+constexpr auto project(AdaptedProjection w, Stream x) {
+  split_over<Head>(w.lora_B);
+  return project(Projection{w.weight, w.bias}, x) +
+         tg::contract<Rank>(tg::contract<Embed>(x, w.lora_A) * lora_scale, w.lora_B);
+}
+
+template <class P>
+constexpr Stream attend(Attention<P> w, Stream x) {
+  split_over<Head>(w.c_proj.weight);
+  const auto qkv = project(w.c_attn, x);
   const auto q = tg::take<Qkv>(qkv, 0);
   const auto k = tg::rename<Seq, Key>(tg::take<Qkv>(qkv, 1));
   const auto v = tg::rename<Seq, Key>(tg::take<Qkv>(qkv, 2));
@@ -98,21 +124,27 @@ constexpr Stream feed_forward(Mlp w, Stream x) {
   return scattered(tg::contract<Hidden>(hidden, w.c_proj.weight)) + w.c_proj.bias;
 }
 
-constexpr Stream block(Block w, Stream x) {
+template <class P>
+constexpr Stream block(Block<P> w, Stream x) {
   x = x + tg::dropout(attend(w.attn, norm(w.ln_1, x)), dropout);
   return x + tg::dropout(feed_forward(w.mlp, norm(w.ln_2, x)), dropout);
 }
 
-constexpr Stream transformer(Gpt w, Tokens tokens) {
+template <class P>
+constexpr Stream transformer(GptWith<P> w, Tokens tokens) {
   split_over<Vocab>(w.wte.weight);
   const Stream x =
       scattered(tg::gather<Vocab>(w.wte.weight, tokens)) + tg::slice<Position, Seq>(w.wpe.weight);
-  return norm(w.ln_f, tg::repeat(w.h, tg::dropout(x, dropout), block));
+  return norm(w.ln_f, tg::repeat(w.h, tg::dropout(x, dropout), block<P>));
 }
 
-constexpr Value<f32> loss(Gpt w, Tokens tokens, Tokens labels) {
+template <class P>
+constexpr Value<f32> loss_with(GptWith<P> w, Tokens tokens, Tokens labels) {
   tokens = tg::shard_tensor<Grid, tg::Shard<Batch>, tg::Replicate>(tokens);
   return tg::cross_entropy<Vocab>(tg::contract<Embed>(transformer(w, tokens), w.wte.weight), labels);
 }
+
+inline constexpr auto loss = loss_with<Projection>;
+inline constexpr auto adapted_loss = loss_with<AdaptedProjection>;
 
 }  // namespace gpt::model

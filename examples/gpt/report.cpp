@@ -29,6 +29,9 @@ void check_outputs(const Flags& flags) {
   if (flags.text) claims.keep("--text", *flags.text);
   if (flags.batches) claims.keep("--batches", *flags.batches);
   for (const fs::path& file : model_files(flags.model)) claims.keep("--model", file);
+  if (flags.adapter) {
+    for (const fs::path& file : model_files(*flags.adapter)) claims.keep("--adapter", file);
+  }
   if (flags.save) {
     claims.keep("--save", *flags.save);
     for (const fs::path& file : model_files(*flags.save)) claims.keep("--save", file);

@@ -16,14 +16,18 @@ using Tokens = tgraph::TensorView<const i64, model::Batch, model::Seq>;
 inline Tokens inputs_of(const Batch& batch) { return {{batch.rows, batch.length}, batch.inputs}; }
 inline Tokens labels_of(const Batch& batch) { return {{batch.rows, batch.length}, batch.labels}; }
 
-inline void initialize(const Parameters& parameters, const Flags& flags, const Config& config) {
+inline void initialize(const Parameters& parameters, const Flags& flags, const Config& config,
+                       tgraph::Communicator* ranks) {
   const auto file = find_weights(flags.model);
   file ? read_weights(parameters, *file, config) : randomize(parameters, config, flags.seed);
+  randomize_adapters(parameters, config, flags.seed);
+  if (flags.adapter) merge_adapter(parameters, *flags.adapter, config, ranks);
 }
 
-inline Weights load_weights(const Flags& flags, const Config& config, const tgraph::Options& options) {
-  Weights weights = tgraph::weights_for<model::loss>(options);
-  if (!flags.resume) initialize(weights, flags, config);
+template <auto Loss = model::loss>
+auto load_weights(const Flags& flags, const Config& config, const tgraph::Options& options) {
+  auto weights = tgraph::weights_for<Loss>(options);
+  if (!flags.resume) initialize(weights, flags, config, options.communicator);
   return weights;
 }
 
@@ -46,6 +50,7 @@ inline tgraph::Optimizer optimizer_for(const Flags& flags) {
   return with_flags(tgraph::AdamW{});
 }
 
+template <auto Loss>
 class Training {
  public:
   Training(const Flags& flags, const Config& config, const Batches& batches, const tgraph::Options& options)
@@ -53,8 +58,8 @@ class Training {
         config_(config),
         batches_(batches),
         ranks_(*options.communicator),
-        weights_(load_weights(flags, config, options)),
-        trainer_(tgraph::bind<model::loss>(weights_, optimizer_for(flags), options)),
+        weights_(load_weights<Loss>(flags, config, options)),
+        trainer_(tgraph::bind<Loss>(weights_, optimizer_for(flags), options)),
         masters_(weights_),
         steps_(flags.steps.value_or(tgraph::detail::ceil_div(batches.count(), flags.accumulate))),
         seed_(flags.seed) {
@@ -62,7 +67,7 @@ class Training {
     if (flags.resume) {
       resume();
     } else if (options.dtype != tgraph::DType::f32) {
-      initialize(masters_, flags, config);  // with the bits that the weights have lost
+      initialize(masters_, flags, config, &ranks_);  // with the bits that the weights have lost
     }
   }
 
@@ -139,6 +144,8 @@ class Training {
   void save() {
     tgraph::detail::StagedFiles files;
     stage_weights(files, masters_, config_, flags_.model, *flags_.save, ranks_);
+    if (flags_.lora > 0 && ranks_.rank() == 0)
+      stage_adapter_config(files, *flags_.save, flags_.model, flags_.lora, flags_.alpha());
     if (!std::filesystem::exists(std::filesystem::path(*flags_.save) / "config.json")) files.commit();
     tgraph::save_checkpoint(*flags_.save, trainer_,
                             {{"step", std::to_string(step_)},
@@ -153,8 +160,8 @@ class Training {
   const Config& config_;
   const Batches& batches_;
   tgraph::Communicator& ranks_;
-  Weights weights_;
-  tgraph::Trainer<model::loss> trainer_;
+  decltype(tgraph::weights_for<Loss>({})) weights_;
+  tgraph::Trainer<Loss> trainer_;
   Parameters masters_;
   Index steps_;
   // The place in the data.

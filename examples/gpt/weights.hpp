@@ -5,6 +5,7 @@
 #include <set>
 #include <tgraph/io/safetensors.hpp>
 
+#include "adapter.hpp"
 #include "config.hpp"
 #include "folder.hpp"
 #include "model.hpp"
@@ -32,10 +33,14 @@ inline tgraph::Sizes sizes_for(const Config& config, Index rows, Index length) {
 
 /// The weights, or the masters of a trainer: the parameters' names, and a view for each.
 struct Parameters {
-  Parameters(Weights& weights)
-      : names(weights.names()), at([&weights](const std::string& name) { return weights.at(name); }) {}
+  template <class Struct>
+  Parameters(tgraph::Weights<Struct>& weights)
+      : at([&weights](const std::string& name) { return weights.at(name); }) {
+    for (const std::string& name : weights.names())
+      (name.find(".lora_") == std::string::npos ? names : adapters).push_back(name);
+  }
 
-  std::vector<std::string> names;
+  std::vector<std::string> names, adapters;
   std::function<tgraph::ParameterView<float>(const std::string&)> at;
 };
 
@@ -68,6 +73,14 @@ inline void randomize(const Parameters& weights, const Config& config, std::uint
     } else {
       weights.at(name).fill(1);
     }
+  }
+}
+
+/// As in peft: one factor has the variance of PyTorch's linear layers, and the other stays zero.
+inline void randomize_adapters(const Parameters& weights, const Config& config, std::uint64_t seed) {
+  for (const std::string& name : weights.adapters) {
+    if (name.ends_with("lora_A"))
+      weights.at(name).randomize(seed, 1 / std::sqrt(3 * static_cast<double>(config.embed)));
   }
 }
 
@@ -115,13 +128,32 @@ inline void read_weights(const Parameters& weights, const std::filesystem::path&
   }
 }
 
-/// Collective. Rank 0 writes, and the ranks gather one tensor at a time for it.
+/// Adds an adapter's products to the matrices that it is for.
+inline void merge_adapter(const Parameters& weights, const std::filesystem::path& folder,
+                          const Config& config, tgraph::Communicator* ranks) {
+  Adapter adapter(folder);
+  for_each_stored(weights, config, [&](const std::string& name, const auto& shape, const auto& view) {
+    const std::optional<LowRank> term = adapter.take(name, shape);
+    if (!term) return;
+    const std::vector<float> before = ranks == nullptr ? view.values() : view.gathered(*ranks);
+    view.load([&](Index first, std::span<float> run) {
+      std::copy_n(before.begin() + first, run.size(), run.begin());
+      term->add_to(first, run);
+    });
+  });
+  adapter.finish();
+}
+
+/// The adapters, if there are any, and otherwise the model. Collective: rank 0 writes, and the ranks gather
+/// one tensor at a time for it.
 inline void stage_weights(tgraph::detail::StagedFiles& files, const Parameters& weights, const Config& config,
                           const std::filesystem::path& source, const std::filesystem::path& destination,
                           tgraph::Communicator& ranks) {
+  const bool is_adapter = !weights.adapters.empty();
   tgraph::SafetensorsWriter writer;
   std::map<std::string, std::function<std::vector<float>()>> gathers;  // in the writer's order
-  for_each_stored(weights, config, [&](const std::string& name, const auto& shape, const auto& view) {
+  const auto add = [&](const std::string& name, const std::vector<Index>& shape,
+                       const tgraph::ParameterView<float>& view) {
     gathers[name] = [name, view, &ranks] {
       std::vector<float> values = view.gathered(ranks);
       // No gradient follows the last update to show that it overflowed.
@@ -129,9 +161,19 @@ inline void stage_weights(tgraph::detail::StagedFiles& files, const Parameters& 
       tgraph::detail::fail("training diverged: ", name,
                            " is not finite, so nothing was saved. Try a lower --lr.");
     };
-    writer.add_lazily<float>("transformer." + name, shape, gathers[name]);
-  });
-  if (ranks.rank() == 0) return stage_folder(files, destination, source, config, writer);
+    writer.add_lazily<float>((is_adapter ? adapter_prefix : "transformer.") + name, shape, gathers[name]);
+  };
+  if (!is_adapter) for_each_stored(weights, config, add);
+  for (const std::string& name : weights.adapters) {
+    for (Index layer = 0; layer < config.layers; ++layer) {
+      const auto view = weights.at(name)[layer];
+      const Index columns = view.sizes().back();
+      add("h." + std::to_string(layer) + name.substr(1) + ".weight", {view.count() / columns, columns}, view);
+    }
+  }
+  if (ranks.rank() == 0)
+    return stage_folder(files, destination, source, config, writer,
+                        is_adapter ? adapter_weights : "model.safetensors");
   for (const auto& [name, gather] : gathers) gather();
 }
 

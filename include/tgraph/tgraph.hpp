@@ -8,7 +8,9 @@
 #include <tgraph/eager/selection.hpp>
 #include <tgraph/eager/stream.hpp>
 #include <tgraph/flow/forced.hpp>
+#include <tgraph/nn/convolution.hpp>
 #include <tgraph/nn/layers.hpp>
+#include <tgraph/nn/recurrent.hpp>
 #include <tgraph/optimizer.hpp>
 #include <tgraph/runtime/flow.hpp>
 #include <tgraph/runtime/pointwise.hpp>

@@ -1,5 +1,5 @@
 // A body that returns another type than the state that it takes.
-// expect: the body must return the type of the state
+// expect: the body of a repeat or a scan must return the type of the state
 // expect: Value<float, Row>
 // expect: Value<float>
 #include <tgraph/runtime/compiled.hpp>

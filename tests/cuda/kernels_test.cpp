@@ -12,7 +12,7 @@ using namespace tg::detail;
 using nests::drop_loops, nests::one_in, nests::outline, nests::output, nests::pick, nests::random_outline;
 using tg::f32, tg::f64, tg::i64;
 
-enum class Family : std::uint8_t { map, reduction, product, lookup, generator, attention };
+enum class Family : std::uint8_t { map, reduction, product, fold, lookup, generator, attention };
 
 /// A row of the table of kernels.
 struct Entry {
@@ -43,6 +43,8 @@ std::vector<Entry> entries(Family wanted) {
       entry.operands = std::same_as<O, Dot> ? 2 : 1;
     } else if constexpr (std::same_as<O, Contract>) {
       entry.family = Family::product;
+    } else if constexpr (std::derived_from<O, Fold>) {
+      entry.family = Family::fold;
     } else if constexpr (O::work == Work::lookup) {
       entry.family = Family::lookup;
     } else if constexpr (O::work == Work::paired) {
@@ -199,6 +201,30 @@ DEVICE_CASE(long_reductions, "a long reduction goes in parts, along rows or colu
     }
   }
   if (const auto* counts = device.counts()) CHECK(counts->launches == 2 * runs);
+}
+
+DEVICE_CASE(folds, "folds, with taps, strides and borders") {
+  const auto gpu = device.open();
+  unsigned seed = 0;
+  for (const Entry& entry : entries(Family::fold)) {
+    for (int round = 0; round < 40; ++round, ++seed) {
+      CAPTURE(entry.name, name_of(entry.key.out), seed);
+      Scene scene(seed);
+      const auto any = [&](Index low, Index high) { return pick(scene.random, low, high); };
+      const Index wide = any(1, 9), narrow = any(1, 6), taps = any(1, 3), rest = any(1, 40);
+      Call call{{.loops = {{{wide}, {rest}, rest}, {{rest}, {1}, 1}}, .accumulate = one_in(scene.random, 2)}};
+      call.folded = {{.size = narrow, .shift = any(-3, 3)}};
+      if (entry.name == Surround::name) call.value = -2;
+      if (entry.name == Fold::name && round % 4 != 0) {
+        call.nest.loops.push_back({{taps}, {narrow * rest}, 0});
+        call.folded = {{0, 2, narrow, any(1, 3), any(-2, 2), any(-3, 3)}};
+      }
+      Scene::point(call.nest, 0, scene.add(entry.key.in, taps * narrow * rest));
+      Scene::point(call.nest, output, scene.add(entry.key.out, wide * rest));
+      scene.call(entry.key, call);
+      REQUIRE(scene.difference_on(*gpu) == 0);
+    }
+  }
 }
 
 DEVICE_CASE(lookups, "gather and scatter, with repeated indices and pieces of the table") {

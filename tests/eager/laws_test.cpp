@@ -42,6 +42,11 @@ TEST_CASE("every op of the library keeps its laws") {
     const Ref key = map<Mix>(ref_of(tg::iota<Row>(x)), ref_of(tg::iota<Row>(x)));
     return tg::sum<Column>(x) * tg::cast<f64>(Access::wrap<Value<i64, Row>>(key) > 0);
   });
+  check([](auto x, auto w) {
+    struct Tap : tg::Dim<"tap", 2> {};
+    const tg::Window<tg::Slide<Column, Tap, Flat>> window{.stride = 2, .dilation = 2, .padding = 1};
+    return tg::sum<Flat>(tg::max_pool(x, window) * tg::sum<Depth>(tg::avg_pool(w, window)));
+  });
   boost::hana::for_each(tg::detail::computed_ops, [&](auto op) {
     const std::string name(decltype(op)::type::name);
     CAPTURE(name);

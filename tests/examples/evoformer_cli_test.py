@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import array
-import json
-import struct
 import sys
 import unittest
 from pathlib import Path
 
 from cli import CliCase
+from tensor_files import read_tensors
 
 SMALL = ("--residues", 37, "--sequences", 11, "--msa-width", 12, "--pair-width", 10)
 
@@ -17,13 +15,7 @@ SMALL = ("--residues", 37, "--sequences", 11, "--msa-width", 12, "--pair-width",
 class Evoformer(CliCase):
     def saved(self, *flags: object) -> dict[str, list[float]]:
         self.output(*SMALL, *flags, "--save", "saved.safetensors", "--plan", "plan.json")
-        content = (self.folder / "saved.safetensors").read_bytes()
-        start = 8 + struct.unpack_from("<Q", content)[0]
-        return {
-            name: array.array("f", content[start:][slice(*entry["data_offsets"])]).tolist()
-            for name, entry in json.loads(content[8:start]).items()
-            if name != "__metadata__"
-        }
+        return {name: list(x) for name, (_, x) in read_tensors(self.folder / "saved.safetensors").items()}
 
     def test_a_budget_is_met_and_changes_no_result(self) -> None:
         expected = self.saved()

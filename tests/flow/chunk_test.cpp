@@ -1,5 +1,6 @@
 // Every region that the search accepts, against the unchunked graph.
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <random>
 
 #include "support/random_graph.hpp"
@@ -25,11 +26,12 @@ Region random_region(const Graph& graph, const Flows& flows, std::mt19937& rando
 }  // namespace
 
 TEST_CASE("random regions, nested ones too, give the unchunked values and gradients") {
-  int regions = 0;
+  const int windows = GENERATE(10, 60);
+  int regions = 0, overlapping = 0;
   for (unsigned seed = 0; seed < 2000; ++seed) {
-    CAPTURE(seed);
+    CAPTURE(seed, windows);
     std::mt19937 random(seed);
-    Graph graph = random_graph(seed, {.dropout = true});
+    Graph graph = random_graph(seed, {.windows = windows, .dropout = true});
     fold(graph, true);
     const Outputs expected = run(graph);
     if (seed % 3 == 0) graph = unkept(graph, kept_values(graph));
@@ -43,7 +45,9 @@ TEST_CASE("random regions, nested ones too, give the unchunked values and gradie
       }
       graph = with_loop(graph, flows, region, 1 + static_cast<tg::Index>(random() % 3));
       ++regions;
+      overlapping += int{!region.reaches.empty()};
     }
   }
   CHECK(regions > 3000);
+  CHECK(overlapping > 10 * windows);
 }

@@ -37,6 +37,34 @@ TEST_CASE("random annotations give the one-rank values and gradients") {
   CHECK(annotated >= 2000);
 }
 
+// The dimensions have 2 to 12 indices and windows span up to 7, so many halos cover several shards, and empty
+// ones.
+TEST_CASE("windows along sharded dimensions give the one-rank values and gradients, in chunks too") {
+  const char* meshes[] = {"x=2", "x=2,y=2", "x=3", "x=3,y=2", "x=5", "x=1,y=4"};
+  int with_halos = 0, with_tiles = 0;
+  for (unsigned seed = 0; seed < 600; ++seed) {
+    CAPTURE(seed);
+    const Features features{.windows = 50, .axes = 1 + static_cast<int>(seed % 2)};
+    const Graph graph = random_graph(seed, features);
+    if (graph.axes.empty()) continue;
+    const tg::MeshShape shape(meshes[seed % 6]);
+    const Outputs expected = run_eagerly(seed, features);
+    REQUIRE(on_mesh(graph, shape, expected) < rounding);
+    if (std::ranges::none_of(distributed(graph).nodes, fills_halos)) continue;
+    ++with_halos;
+    if (seed % 5 > 1) continue;
+    try {
+      const double gap = on_mesh(graph, shape, expected, tg::Budget::percent(70));
+      REQUIRE(gap < rounding);
+      ++with_tiles;
+    } catch (const tg::Error& error) {
+      REQUIRE(std::string(error.what()).find("is too small") != std::string::npos);
+    }
+  }
+  CHECK(with_halos > 300);
+  CHECK(with_tiles > 30);
+}
+
 TEST_CASE("values may move between sub-meshes, and to a mesh of other ranks") {
   for (unsigned seed = 0; seed < 600; ++seed) {
     CAPTURE(seed);

@@ -10,6 +10,7 @@ namespace support {
 struct Features {
   bool gradients = true;
   bool scans = true;
+  int windows = 10;  // the percentage of ops that are convolutions or poolings
   bool dropout = false;
   bool regions = false;     // some ops go in `chunked` calls, legal or not
   int axes = 0;             // of the mesh; with any, some values are annotated

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tgraph/autodiff/saver.hpp>
+#include <tgraph/ops/scan.hpp>
 
 namespace tgraph {
 namespace detail {
@@ -18,15 +19,15 @@ class Backpropagation {
     find_what_varies();
   }
 
-  /// The gradient of every node at the top level; `none` where it is zero.
-  constexpr Table<Id> run(Ref of) {
+  /// The gradient of every node of the current scope, if that of `of` is `seed`; `none` where it is zero.
+  constexpr Table<Id> run(Ref of, Ref seed) {
     const Id first_node = graph_.size();
     const Id first_scope = graph_.scopes.size();
     const Site site = context_.site;
     Table<Id> grads(first_node, none);
-    add_to(grads, of.id, number(of, 1));
+    add_to(grads, of.id, seed);
     int at = order_.size() - 1;
-    reverse(top_scope, at, grads);
+    reverse(context_.scope, at, grads);
     Saver(context_, Recompute::least, first_scope).mend(first_node);
     separate_regions(first_node);
     for (Id id = first_node; id < graph_.size(); ++id) graph_[id].site.backward = true;
@@ -149,10 +150,17 @@ class Backpropagation {
   Marks varies_;  // with a value whose gradient is wanted
 };
 
-/// The gradient of the sum of `of`, for each of `wanted`; `none` for one that it does not depend on.
-constexpr Table<Id> gradients(Ref of, const Table<Id>& wanted) {
-  if (of.context->scope != top_scope) fail("tgraph::grad: it cannot be called in the body of a repeat.");
-  const Table<Id> all = Backpropagation(of, wanted).run(of);
+/// The gradient of the sum of `of`, for each of `wanted`; `none` for one that it does not depend on. A `seed`
+/// weights the sum.
+constexpr Table<Id> gradients(Ref of, const Table<Id>& wanted, Ref seed = {}) {
+  for (const Id id : wanted) {
+    if (of.context->graph[id].scope == of.context->scope) continue;
+    fail(
+        "tgraph::grad: in the body of a loop, it is taken with respect to values of that body, and outside a "
+        "loop to values outside it.");
+  }
+  if (seed.id == none) seed = number(of, 1);
+  const Table<Id> all = Backpropagation(of, wanted).run(of, seed);
   Table<Id> found;
   for (const Id id : wanted) found.add(all[id]);
   return found;
@@ -166,31 +174,64 @@ constexpr auto check_scalar() {
   return scalar;
 }
 
-}  // namespace detail
+template <class X>
+concept Differentiable = is_values<X> || is_stacked<X> || ParameterStruct<X>;
 
-/// The gradient of the scalar `y` with respect to `x`, which is a Value, a Stacked or a parameter struct. The
-/// result has the type of `x`, and is zero wherever `y` does not depend on `x`.
-template <AnyValue Y, class X>
-  requires(AnyValue<X> || detail::is_stacked<X> || detail::ParameterStruct<X>)
-constexpr auto grad(Y y, X x, detail::Where where = detail::Where::current()) {
-  using namespace detail;
-  const CallSite site(ref_of(y), where);
-  if constexpr (!check_scalar<Y>()) {
-    return with_leaves(x, [](Ref leaf) { return arrange(stand_in_for(leaf), leaf.shape()); });
+/// Replaces the handle of each Value in `x` by `change(handle)`.
+template <class X, class Change>
+constexpr X with_each_value(const X& x, const Change& change) {
+  const auto in_one = [&](auto part) {
+    for_each_leaf(part, []<class V>(V& /*leaf*/, const LeafPlace& /*place*/) {
+      check_element_type<std::floating_point<typename V::element_type>, typename V::element_type>();
+    });
+    return with_leaves(part, change);
+  };
+  if constexpr (is_values<X>) {
+    return transformed(x, in_one);
+  } else {
+    return in_one(x);
   }
+}
+
+template <class X>
+constexpr X gradients_for(Ref y, const X& x, Ref seed) {
   Table<Id> wanted;
-  for_each_leaf(x, [&]<class V>(V& leaf, const LeafPlace& /*place*/) {
-    using Leaf = typename V::element_type;
-    check_element_type<std::floating_point<Leaf>, Leaf>();
-    context_of(ref_of(y), ref_of(leaf));
-    wanted.add(ref_of(leaf).id);
+  with_each_value(x, [&](Ref leaf) {
+    context_of(y, leaf);
+    wanted.add(leaf.id);
+    return leaf;
   });
-  const Table<Id> found = gradients(ref_of(y), wanted);
+  const Table<Id> found = gradients(y, wanted, seed);
   int number = 0;
-  return with_leaves(x, [&](Ref leaf) {
+  return with_each_value(x, [&](Ref leaf) {
     const Id id = found[number++];
     return id == none ? zeros_like(leaf) : Ref{leaf.context, id};
   });
+}
+
+}  // namespace detail
+
+/// The gradient of the scalar `y` with respect to `x`, which is a Value, a tuple of them, a Stacked or a
+/// parameter struct. The result has the type of `x`, and is zero wherever `y` does not depend on `x`.
+template <AnyValue Y, detail::Differentiable X>
+constexpr X grad(Y y, const X& x, detail::Where where = detail::Where::current()) {
+  using namespace detail;
+  const CallSite site(ref_of(y), where);
+  if constexpr (!check_scalar<Y>()) {
+    return with_each_value(x, [](Ref leaf) { return arrange(stand_in_for(leaf), leaf.shape()); });
+  }
+  return gradients_for(ref_of(y), x, {});
+}
+
+/// The same for a `y` of any shape whose own gradient is `of_y`: a vector-Jacobian product.
+template <AnyValue Y, detail::Differentiable X>
+constexpr X grad(Y y, const X& x, std::type_identity_t<Y> of_y,
+                 detail::Where where = detail::Where::current()) {
+  using namespace detail;
+  const CallSite site(ref_of(y), where);
+  check_element_type<std::floating_point<typename Y::element_type>, typename Y::element_type>();
+  context_of(ref_of(y), ref_of(of_y));
+  return gradients_for(ref_of(y), x, ref_of(of_y));
 }
 
 }  // namespace tgraph

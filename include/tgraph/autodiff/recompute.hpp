@@ -66,7 +66,8 @@ constexpr Id viewed(const Graph& graph, Id id) {
 constexpr Id source_of_chunk(const Graph& graph, Id id) {
   const auto is_chunk = [&](const NodeRecord& node) {
     const Id piece = node.attrs.start.piece;
-    return node.op->role == Role::view && piece != none && graph.dims[piece].cut.loop != none;
+    return node.op->role == Role::view && piece != none && graph.dims[piece].cut.loop != none &&
+           graph.dims[piece].serves == none && node.attrs.start.within == none;
   };
   if (!is_chunk(graph[id])) return none;
   for (id = graph[id].in[0]; graph[id].op->role == Role::view; id = graph[id].in[0]) {
@@ -133,7 +134,7 @@ class Remaking {
     const int factor = rule.factor_at(the_result, position);
     if (!repeats(id) || factor == none) return twin = piece_of(graph_, id, position, cut, scope);
     NodeRecord node = before_[id];
-    for (int i = 0; i < node.in.size(); ++i)
+    for (int i = 0; i < node.in.size() && !rule.slides(factor); ++i)
       node.in[i] = piece(node.in[i], rule.position_of(factor, i), cut, scope);
     node.shape[position] = graph_.piece(node.shape[position], cut);
     node.scope = scope;

@@ -39,7 +39,7 @@ class Saver {
         backward_(backward_scans(graph_, first_scope)),
         mirrors_(graph_.size(), none),
         free_(graph_.size(), unknown) {
-    backward_[top_scope] = top_scope;
+    for (Id open = context.scope; open != none; open = graph_.scopes[open].parent) backward_[open] = open;
   }
 
   /// Tells it that the backward scan already has the value of `id`, in the node `mirror`.

@@ -5,6 +5,7 @@
 #include <array>
 #include <string>
 #include <tgraph/comm/communicator.hpp>
+#include <tgraph/core/stop.hpp>
 #include <utility>
 
 namespace tgraph::detail {
@@ -25,6 +26,7 @@ class Verdict {
     } catch (const std::exception& error) {
       if (ranks_ == nullptr) throw;
       message_ = *error.what() == 0 ? "an exception with no message" : error.what();
+      is_cancelled_ = dynamic_cast<const Cancelled*>(&error) != nullptr;
     }
   }
 
@@ -41,14 +43,19 @@ class Verdict {
     if (first == ranks.size()) return;
     std::array<i32, 256> words{};
     auto* letters = reinterpret_cast<char*>(words.data());
-    if (first == ranks.rank()) message_.copy(letters, sizeof(words) - 1);
+    if (first == ranks.rank()) {
+      message_.copy(letters, sizeof(words) - sizeof(i32) - 1);
+      words.back() = is_cancelled_ ? 1 : 0;
+    }
     ranks.all_reduce(all, words.data(), std::ssize(words), DType::i32, Reduction::sum);
+    if (words.back() != 0) cancel();
     throw Error(letters);
   }
 
  private:
   Communicator* ranks_ = nullptr;
   std::string message_;
+  bool is_cancelled_ = false;
 };
 
 }  // namespace tgraph::detail

@@ -7,7 +7,7 @@
 
 namespace tgraph::detail {
 
-inline constexpr int max_rank = 8;
+inline constexpr int max_rank = 9;
 inline constexpr int max_factors = 12;
 inline constexpr int max_operands = 6;
 /// Of an elementwise op, a reduction or a product.

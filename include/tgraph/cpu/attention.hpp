@@ -243,7 +243,8 @@ void attention(const AttentionProblem& problem, bool is_forward, Executor& execu
   alignas(alignment) std::atomic<Index> drawn = 0;
   executor.for_each(workers, [&](Index number, int) {
     Worker worker(problem, is_forward, scratch + number * share);
-    for (Index task; (task = drawn.fetch_add(1, std::memory_order_relaxed)) < tasks;) {
+    for (Index task;
+         (task = drawn.fetch_add(1, std::memory_order_relaxed)) < tasks && !executor.is_stopped();) {
       // Under a causal mask the last queries take longest, so they go first.
       const Index first = (parts - 1 - task % parts) * Worker::task_queries;
       is_forward

@@ -73,7 +73,9 @@ void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index sc
   alignas(alignment) std::atomic<Index> drawn = 0;
   executor.for_each(std::min(blocking.workers, tasks), [&](Index share, int) {
     gemm::Worker<T, Arch> worker(product, blocking, scratch + share * blocking.block.bytes());
-    for (Index task; (task = drawn.fetch_add(1, std::memory_order_relaxed)) < tasks;) worker.run(task);
+    for (Index task;
+         (task = drawn.fetch_add(1, std::memory_order_relaxed)) < tasks && !executor.is_stopped();)
+      worker.run(task);
   });
   if (product.bias == nullptr || gemm::VectorProduct<T, Arch>::suits(product)) add_addend();
 }

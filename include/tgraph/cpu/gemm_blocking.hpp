@@ -97,6 +97,11 @@ struct Blocking {
     // With few rows the time goes into reading b, so a block takes the shape that reads it in order.
     const bool shallow =
         sizes.rows <= 4 * tile_rows && sizes.columns > 4 * tile_columns && product.columns.stride().b == 1;
+    // A block of whole runs, or within one, can be read unpacked.
+    const Index run = product.depth.run(0, sizes.depth);
+    const Index piece = run < max_depth ? even_piece(sizes.depth, max_depth / run * run, run)
+                                        : even_piece(run, max_depth, 16);
+    if (!shallow && run < sizes.depth && (run % piece == 0 || piece % run == 0)) return piece;
     return std::min(even_piece(sizes.depth, shallow ? shallow_depth : max_depth, 16), sizes.depth);
   }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <limits>
+#include <optional>
 #include <tgraph/core/nest.hpp>
 #include <type_traits>
 #include <utility>
@@ -67,6 +68,16 @@ class Group {
   /// How many of the `count` positions from `position` lie `stride()` apart, without a jump.
   [[nodiscard]] Index run(Index position, Index count) const {
     return rank_ < 2 ? count : std::min(count, axes_[0].size - position % axes_[0].size);
+  }
+
+  /// The strides from each run of those positions to the next, if all are equally long and equally far apart.
+  [[nodiscard]] std::optional<Steps> jump(Index position, Index count) const {
+    if (run(position, count) == count) return Steps{};
+    const Index each = axes_[0].size;
+    if (position % each != 0 || count % each != 0 ||
+        position / each % axes_[1].size + count / each > axes_[1].size)
+      return {};
+    return axes_[1].stride;
   }
 
   /// Lists the offsets in `matrix` of the `count` positions from `first`.

@@ -33,11 +33,12 @@ class Tile {
     const T* bias;  // if set, `bias[column[j]]` is added last
   };
 
-  /// The left operand, packed or where it lies: element (i, k) is `data[row[i] + k * step]`.
+  /// The left operand, packed or where it lies: element (i, k) is
+  /// `data[row[i] + k % run * step + k / run * jump]`.
   struct Left {
     const T* data;
     const Index* row;
-    Index step;
+    Index step, run, jump;
     bool is_packed;
   };
 
@@ -129,19 +130,24 @@ class Tile {
       line[i] = a.data + (Packed ? a_row[0] + static_cast<Index>(i) : a_row[i]);
     }
     const Index step = Packed ? rows : a.step;
-    Index k = 0;
+    const T* const end = b + depth * columns;
+    Index start = 0;
+    do {
+      Index k = start;
+      start += a.jump;
 #pragma GCC unroll 8
-    for (const T* end = b + depth * columns; b != end; k += step, b += columns) {
-      Vector right[Vectors];
+      for (const T* stop = Packed ? end : b + a.run * columns; b != stop; k += step, b += columns) {
+        Vector right[Vectors];
 #pragma GCC unroll 8
-      for (std::size_t j = 0; j < Vectors; ++j) right[j] = Vector::load_aligned(b + j * lanes);
+        for (std::size_t j = 0; j < Vectors; ++j) right[j] = Vector::load_aligned(b + j * lanes);
 #pragma GCC unroll 8
-      for (std::size_t i = 0; i < Rows; ++i) {
-        const Vector left(line[i][k]);
+        for (std::size_t i = 0; i < Rows; ++i) {
+          const Vector left(line[i][k]);
 #pragma GCC unroll 8
-        for (std::size_t j = 0; j < Vectors; ++j) sum[i][j] = xsimd::fma(left, right[j], sum[i][j]);
+          for (std::size_t j = 0; j < Vectors; ++j) sum[i][j] = xsimd::fma(left, right[j], sum[i][j]);
+        }
       }
-    }
+    } while (b != end);
 #pragma GCC unroll 8
     for (std::size_t i = 0; i < Rows; ++i) {
       T* const to = c + c_row[i];

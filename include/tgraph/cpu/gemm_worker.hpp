@@ -88,17 +88,22 @@ class Worker {
   [[nodiscard]] bool suits_unpacked(Source<T> a, Index rows, Span along, Index columns) const {
     const Index step = std::abs(product_.depth.stride().a);
     const Index bytes = ((rows - 1) * std::abs(product_.rows.stride().a) + along.count * step) * a.bytes();
-    return !is_narrow(a.stored) && product_.depth.run(along.first, along.count) == along.count &&
+    return !is_narrow(a.stored) &&
+           product_.depth.run(along.first, along.count) >= std::min<Index>(along.count, 16) &&
            (step == 1 ? columns <= 4 * Tile::columns || bytes <= 256 << 10 : bytes <= 64 << 10);
   }
 
   [[nodiscard]] typename Tile::Left left_block(Source<T> a, Index rows, Span along, Index columns) const {
-    if (suits_unpacked(a, rows, along, columns))
-      return {a.values() + product_.depth.offset(along.first).a, a_rows_, product_.depth.stride().a, false};
+    const Group& depth = product_.depth;
+    if (const auto jump = depth.jump(along.first, along.count);
+        jump && suits_unpacked(a, rows, along, columns)) {
+      return {a.values() + depth.offset(along.first).a, a_rows_, depth.stride().a,
+              depth.run(along.first, along.count),      jump->a, false};
+    }
     Packer<T, Arch, Tile::rows>::pack(a, a_rows_, rows, product_.depth, &Steps::a, along, a_panels_);
     const Index pitch = panel_pitch(Tile::rows, along.count, sizeof(T));
     for (Index i = 0; i < rows; ++i) packed_rows_[i] = i / Tile::rows * pitch + i % Tile::rows;
-    return {a_panels_, packed_rows_, Tile::rows, true};
+    return {a_panels_, packed_rows_, Tile::rows, along.count, 0, true};
   }
 
   const Product<T>& product_;

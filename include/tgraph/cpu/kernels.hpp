@@ -42,6 +42,11 @@ void run_op(const Call& call) {
     gather<Out, Arch>(nest, call.indexed, executor);
   } else if constexpr (std::same_as<O, Scatter>) {
     scatter<Out, Arch>(nest, call.indexed, executor);
+  } else if constexpr (std::derived_from<O, Fold>) {
+    Folding(nest, call.folded, call.value)
+        .run(
+            [&](const Nest& part, double value) { fill<Out, Arch>(part, static_cast<Out>(value), executor); },
+            [&](const Nest& part) { copy<Out, Arch>(part, executor); });
   } else if constexpr (std::same_as<O, Constant>) {
     fill<Out, Arch>(nest, static_cast<Out>(call.value), executor);
   } else if constexpr (std::same_as<O, Key>) {

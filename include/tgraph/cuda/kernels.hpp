@@ -158,6 +158,10 @@ struct KernelsFor {
           : attend<Out, widest_attention<Out>, O::is_forward>(call, problem);
     } else if constexpr (O::work == Work::lookup) {
       look_up<Out>(call, O::sparse);
+    } else if constexpr (std::derived_from<O, detail::Fold>) {
+      Folding(call.nest, call.folded, call.value)
+          .run([&](const Nest& part, double value) { queue.fill(part, dtype_of<Out>, value); },
+               [&](const Nest& part) { queue.copy(part, dtype_of<Out>); });
     } else if constexpr (std::same_as<O, Constant>) {
       queue.generate(call.nest, Kind::constant, static_cast<Out>(call.value));
     } else if constexpr (std::same_as<O, Key>) {

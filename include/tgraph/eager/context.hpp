@@ -22,7 +22,7 @@ class EagerContext : public Context {
                std::shared_ptr<KernelStates> states = std::make_shared<KernelStates>())
       : kernels_(kernels),
         options_(std::move(options)),
-        executor_(threads_for(options_)),
+        executor_(threads_for(options_), options_.pool),
         setting_{Device::cpu, options_.communicator, &executor_},
         topology_(graph, {}, ranks_of(options_)),
         sizes_(options_.sizes),

@@ -127,6 +127,7 @@ class EagerPlan {
                               const Shape& shape) const {
     place.offset += window_bytes(place.view, graph_, ranges_, node);
     place.view = view_through(rule, ranges_, place.view, from, to, shape);
+    place.offset += step_by_windows(place.view, graph_, ranges_, node);
     return place;
   }
 

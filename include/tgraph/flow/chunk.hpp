@@ -46,22 +46,34 @@ class Chunking {
     } else {
       graph_.scopes[before_.child_toward(region_.scope, node.scope)].parent = loop_;
     }
-    for (int i = 0; i < node.in.size(); ++i) {
-      const Id operand = node.in[i];
-      if (position(id, i) == position(operand)) continue;
-      const Id scope = region_.members[operand] ? graph_[operand].scope : loop_;
-      node.in[i] = piece(operand, position(id, i), scope);
+    // Windows find their own place in whatever holds them.
+    for (int i = 0; i < node.in.size() && !flows_.rule(id).slides(region_.split[id]); ++i) {
+      if (position(id, i) != none) node.in[i] = piece(node.in[i], position(id, i), reach(id));
     }
-    if (position(id) != none)
-      node.shape[position(id)] = graph_.piece(node.shape[position(id)], {.loop = loop_});
+    if (position(id) != none) node.shape[position(id)] = cut(node.shape[position(id)], reach(id));
     graph_[id] = node;
   }
 
+  [[nodiscard]] constexpr Reach reach(Id id) const {
+    return region_.reaches.empty() ? Reach{} : region_.reaches[id];
+  }
+
+  constexpr Id cut(Id dim, const Reach& reach) {
+    if (reach == Reach{} && (region_.reaches.empty() || graph_.are_alike(dim, region_.dim)))
+      return graph_.piece(dim, {.loop = loop_});
+    return graph_.piece(dim, {.loop = loop_}, graph_.piece(region_.dim, {.loop = loop_}), reach);
+  }
+
   /// Members share a piece, since siblings run as one call only if their operands are the same.
-  constexpr Id piece(Id of, int at, Id scope) {
+  constexpr Id piece(Id of, int at, const Reach& reach) {
+    const Id dim = cut(before_[of].shape[at], reach);
+    const Id held = graph_[of].shape[at];
+    if (held == dim) return of;
     Id& last = last_piece_[of];
-    if (last == none || graph_[last].attrs.position != at)
-      last = piece_of(graph_, of, at, {.loop = loop_}, scope);
+    if (last == none || graph_[last].attrs.position != at || graph_[last].shape[at] != dim) {
+      last = view_of_piece(graph_, of, at, dim, region_.members[of] ? graph_[of].scope : loop_);
+      if (held != before_[of].shape[at]) graph_[last].attrs.start.within = held;
+    }
     return last;
   }
 
@@ -76,9 +88,10 @@ class Chunking {
     } else {
       const int at = position(id);
       node.op = at == none ? &op_info<Total> : &op_info<Stack>;
-      node.in = {id};
-      node.attrs = {
-          .position = at, .loop = loop_, .start = {.piece = at == none ? none : graph_[id].shape[at]}};
+      node.in = {at == none ? id : piece(id, at, {})};
+      node.attrs = {.position = at,
+                    .loop = loop_,
+                    .start = {.piece = at == none ? none : graph_[node.in[0]].shape[at]}};
     }
     return outside_[id] = graph_.nodes.add(node);
   }

@@ -81,6 +81,9 @@ constexpr bool check_region() {
   static_assert(Reason != Obstacle::not_a_sum, "tgraph::chunked: only a sum can reduce the dimension.");
   static_assert(Reason != Obstacle::partial_read,
                 "tgraph::chunked: a sum is read before its last piece is in.");
+  static_assert(Reason != Obstacle::overlap,
+                "tgraph::chunked: windows slide along the dimension inside a scan, or values at two "
+                "resolutions leave the region.");
   return true;
 }
 

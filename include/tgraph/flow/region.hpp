@@ -2,6 +2,7 @@
 // loop over pieces of that factor can hold.
 #pragma once
 
+#include <tgraph/flow/halos.hpp>
 #include <tgraph/flow/units.hpp>
 
 namespace tgraph {
@@ -21,12 +22,13 @@ struct Region {
   // A sum over chunks is a Partial placement in time: each pass adds its share, and the value is whole only
   // after the last one. Inside the loop, only what is linear in it may read it.
   Marks shares;
+  Table<Reach> reaches = {};  // of each member, from a piece of `dim`; empty if no tiles overlap
   // The first thing that stood in the flow's way. A search that went around it still gives members.
   Obstacle obstacle = Obstacle::none;
   Id obstacle_at = none;
 };
 
-enum class Spread : std::uint8_t { upstream, both_ways };
+enum class Spread : std::uint8_t { upstream, both_ways, up_to_windows };
 
 class RegionSearch {
  public:
@@ -52,17 +54,27 @@ class RegionSearch {
     while (!barred_[units_[first.node]] && is_cuttable() && flood(seeds)) {
       find_shares();
       const Conflict conflict = nearest_conflict();
-      if (conflict.operand == none) {
-        if (!complete()) break;
+      Marks barred(graph_.size());
+      const auto bar = [&](Id unit) {
+        barred[unit] = true;
+        follows_seed[unit] ? units_.mark_descendants(barred) : units_.mark_ancestors(barred);
+      };
+      if (conflict.operand != none) {
+        note(region_.shares[conflict.operand] ? Obstacle::partial_read : Obstacle::users_disagree,
+             culprit(conflict));
+        const Id from = units_[conflict.operand];
+        const Id to = units_[conflict.user];
+        from == to ? void(barred[to] = true) : bar(follows_seed[from] ? to : from);
+      } else if (HaloSearch halos(graph_, flows_, region_.scope, region_.members, region_.split);
+                 halos.culprit() != none) {
+        note(Obstacle::overlap, halos.culprit());
+        bar(units_[follows_seed[units_[halos.culprit()]] ? halos.last_crossing() : halos.culprit()]);
+      } else {
+        if (halos.dim() != none) region_.dim = halos.dim();
+        if (!is_cuttable() || !complete()) break;
+        region_.reaches = std::move(halos).reaches();
         return std::move(region_);
       }
-      note(region_.shares[conflict.operand] ? Obstacle::partial_read : Obstacle::users_disagree,
-           culprit(conflict));
-      const Id from = units_[conflict.operand];
-      const Id to = units_[conflict.user];
-      Marks barred(graph_.size());
-      barred[from == to || follows_seed[from] ? to : from] = true;
-      if (from != to) follows_seed[from] ? units_.mark_descendants(barred) : units_.mark_ancestors(barred);
       for (Id id = units_.begin(); id < units_.end(); ++id)
         barred_[id] = static_cast<char>(barred_[id] | barred[id]);
     }
@@ -114,6 +126,13 @@ class RegionSearch {
     return units_[id] != none && !barred_[units_[id]] && region_.split[id] == none;
   }
 
+  /// A view's windows may still take in what has windows itself, as padding does: that is only a copy.
+  [[nodiscard]] constexpr bool stops_at(Id id, int factor) const {
+    if (spread_ != Spread::up_to_windows || !flows_.rule(id).slides(factor)) return false;
+    const NodeRecord& operand = graph_[graph_[id].in[0]];
+    return !is_view(graph_[id].op->role) || is_view(operand.op->role) || operand.attrs.slides == none;
+  }
+
   /// Breadth first. Returns whether the first seed can be split.
   constexpr bool flood(std::span<const Seed> seeds) {
     region_.members.assign(graph_.size(), false);
@@ -129,15 +148,16 @@ class RegionSearch {
       const Id id = queue_[next++];
       for (int i = 0; i < graph_[id].in.size(); ++i) {
         const Id operand = graph_[id].in[i];
-        if (position(id, i) == none || !is_open(operand)) continue;
+        if (position(id, i) == none || !is_open(operand) || stops_at(id, region_.split[id])) continue;
         if (!passable_[operand] && units_[operand] != units_[id]) continue;
         reach(operand, flows_.rule(operand).factor_at(the_result, position(id, i)));
       }
       if (position(id) == none) continue;
-      const bool leaves = spread_ == Spread::both_ways && passable_[id];
+      const bool leaves = spread_ != Spread::upstream && passable_[id];
       for (const auto [user, operand] : flows_.users(id)) {
         if (!is_open(user) || (!leaves && units_[user] != units_[id])) continue;
-        reach(user, flows_.rule(user).factor_at(operand, position(id)));
+        const int factor = flows_.rule(user).factor_at(operand, position(id));
+        if (!stops_at(user, factor)) reach(user, factor);
       }
     }
     for (Id id = units_.begin(); id < units_.end(); ++id) region_.members[id] = region_.members[units_[id]];
@@ -230,8 +250,8 @@ class RegionSearch {
 
 /// The seed's node lies in the scope of `units`, or in a loop inside it.
 constexpr Region find_region(const Graph& graph, const Flows& flows, const Units& units, Seed seed,
-                             const Marks& passable) {
-  return RegionSearch(graph, flows, units, passable, Spread::both_ways).run({&seed, 1});
+                             const Marks& passable, Spread spread = Spread::both_ways) {
+  return RegionSearch(graph, flows, units, passable, spread).run({&seed, 1});
 }
 
 /// The loop over `dim`, as the model names it, that makes `outputs` from the `allowed` nodes. An output that

@@ -85,7 +85,7 @@ class Tracer {
     return found;
   }
 
-  /// The nodes that `last` needs, or is, which reduce one of `dims` or need it whole.
+  /// The nodes that `last` needs, or is, which reduce one of `dims`, slide along it or need it whole.
   [[nodiscard]] constexpr std::vector<int> computing_on(const DimSet& dims, Id last) const {
     const Marks needed = live_nodes(graph_, Table<Id>(1, last));
     std::vector<int> nodes;
@@ -94,7 +94,7 @@ class Tracer {
       for (int i = 0; needed[id] && i < graph_[id].in.size(); ++i) {
         for (const NodeDim dim : dims.at(graph_[id].in[i])) {
           const int factor = flows_.rule(id).factor_at(i, dim.position);
-          computes = computes || factor == none || flows_.rule(id).reduces(factor);
+          computes = computes || factor == none || flows_.rule(id).factors[factor].use != Use::pass;
         }
       }
       if (computes) nodes.push_back(id);

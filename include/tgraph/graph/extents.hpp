@@ -92,15 +92,34 @@ class GlobalSizes {
     return news;
   }
 
+  constexpr bool apply_windows(const Graph& graph, const Relation& relation) {
+    const Index whole = of(graph, relation.whole), stated = of(graph, relation.parts[0]);
+    if (whole == 0) return false;
+    const std::string_view name = graph.dims[relation.whole].name;
+    if (whole + relation.padding < relation.margin) {
+      fail("tgraph: a window that spans ", relation.margin, " indices is larger than its input: ", name,
+           " has ", whole, ", and ", relation.padding, " of padding.");
+    }
+    const Index count = (whole + relation.padding - relation.margin) / relation.stride + 1;
+    if (stated != 0 && stated != count) {
+      fail("tgraph: ", name, " (", whole, ") has room for ", count, " windows, but their dimension ",
+           graph.dims[relation.parts[0]].name, " has the size ", stated, ".");
+    }
+    set(graph, relation.parts[0], count);
+    return stated == 0;
+  }
+
   constexpr bool apply(const Graph& graph, const Relation& relation) {
     const auto refuse_local = [&](Id dim) {
       if (graph.dims[graph.dims[dim].extent].local_of == none) return;
       fail("tgraph: ", graph.dims[dim].name,
-           " differs from rank to rank, so it cannot be split, merged, sliced or joined. Use dist_reshape.");
+           " differs from rank to rank, so it cannot be split, merged, sliced, joined or put in windows. Use "
+           "dist_reshape.");
     };
     refuse_local(relation.whole);
     for (const Id part : relation.parts) refuse_local(part);
     if (relation.kind == Relation::Kind::piece) return apply_piece(graph, relation);
+    if (relation.kind == Relation::Kind::windows) return apply_windows(graph, relation);
     const bool product = relation.kind == Relation::Kind::product;
     Index known = product ? 1 : relation.margin;
     Id unknown = none;

@@ -13,6 +13,7 @@ enum class Obstacle : std::uint8_t {
   users_disagree,  // one user wants a value in pieces, and another wants it whole or cut another way
   not_a_sum,       // it is reduced by a maximum or a minimum
   partial_read,    // a sum over it is read before the last piece is in
+  overlap,         // windows make its pieces overlap where they must not
 };
 
 }  // namespace tgraph

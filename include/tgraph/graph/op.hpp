@@ -148,6 +148,11 @@ constexpr bool ends_region(const NodeRecord& node) {
   return node.op->role == Role::view && node.attrs.dim != none;
 }
 
+/// Whether the node is an exchange that leaves the placements as they are, and widens shards to halos.
+constexpr bool fills_halos(const NodeRecord& node) {
+  return node.op->role == Role::exchange && node.attrs.from == node.attrs.to;
+}
+
 constexpr Rule rule_of(const Graph& graph, Id id) { return graph[id].op->rule(graph, graph[id]); }
 
 constexpr Table<Rule> rules_of(const Graph& graph) {

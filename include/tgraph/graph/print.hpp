@@ -16,7 +16,8 @@ inline std::string path_text(const Path& path) {
 inline std::string dim_text(const Graph& graph, Id id) {
   const DimRecord& dim = graph.dims[id];
   if (dim.parent == none) return std::string(dim.name);
-  return text(dim_text(graph, dim.parent), "/", dim.cut.axis == none ? "chunk" : graph.axes[dim.cut.axis]);
+  return text(dim_text(graph, dim.parent), "/", dim.cut.axis == none ? "chunk" : graph.axes[dim.cut.axis],
+              dim.serves == none ? "" : "+halo");
 }
 
 inline std::string shape_text(const Graph& graph, const Shape& shape) {
@@ -25,12 +26,15 @@ inline std::string shape_text(const Graph& graph, const Shape& shape) {
   return text("[", out, "]");
 }
 
+/// `model.hpp:37`, or nothing.
+inline std::string site_text(const Site& site) {
+  return site.line == 0 ? "" : text(std::filesystem::path(site.file).filename().string(), ":", site.line);
+}
+
 /// `node 41 (exp, model.hpp:37)`
 inline std::string node_text(const Graph& graph, Id id) {
-  const Site site = graph[id].site;
-  const std::string file = std::filesystem::path(site.file).filename().string();
-  return text("node ", id, " (", graph[id].op->name, site.line == 0 ? "" : text(", ", file, ":", site.line),
-              ")");
+  const std::string site = site_text(graph[id].site);
+  return text("node ", id, " (", graph[id].op->name, site.empty() ? "" : ", ", site, ")");
 }
 
 /// `(dp, tp=1)`, where a fixed axis shows its coordinate.
@@ -88,6 +92,23 @@ inline std::string attribute_text(const Graph& graph, const NodeRecord& node) {
   return attrs.start.constant == 0 ? "" : text(" from ", attrs.start.constant);
 }
 
+/// `for seq, in chunks of 128`
+inline std::string scope_text(const Graph& graph, Id scope) {
+  const Scope& loop = graph.scopes[scope];
+  return text("for ", dim_text(graph, loop.dim), loop.reverse ? ", reversed" : "",
+              loop.chunk == 0 ? "" : text(", in ", loop.tiles ? "tiles" : "chunks", " of ", loop.chunk));
+}
+
+/// `f32[batch/dp, hidden] partial over tp`
+inline std::string result_text(const Graph& graph, const NodeRecord& node) {
+  std::string out = text(name_of(node.dtype), shape_text(graph, node.shape));
+  for (int axis = 0; axis < graph.axes.size(); ++axis) {
+    if (node.partial[axis] != Reduction::none) out += text(" partial over ", graph.axes[axis]);
+  }
+  if (node.mesh > 0) out += text(" on ", mesh_text(graph, node.mesh));
+  return out + (node.repeats && !is_view(node.op->role) ? " again" : "");
+}
+
 inline std::string to_text(const Graph& graph) {
   std::string out;
   std::string indent;
@@ -99,19 +120,11 @@ inline std::string to_text(const Graph& graph) {
     }
     for (; scope != node.scope; indent += "  ") {
       scope = graph.child_toward(scope, node.scope);
-      const Scope& loop = graph.scopes[scope];
-      out += text(indent, "for ", dim_text(graph, loop.dim), loop.reverse ? ", reversed" : "",
-                  loop.chunk == 0 ? "" : text(", in ", loop.tiles ? "tiles" : "chunks", " of ", loop.chunk),
-                  ":\n");
+      out += text(indent, scope_text(graph, scope), ":\n");
     }
     out += text(indent, "%", id, " = ", node.op->name);
     for (const Id operand : node.in) out += text(" %", operand);
-    out += text(attribute_text(graph, node), " : ", name_of(node.dtype), shape_text(graph, node.shape));
-    for (int axis = 0; axis < graph.axes.size(); ++axis) {
-      if (node.partial[axis] != Reduction::none) out += text(" partial over ", graph.axes[axis]);
-    }
-    if (node.mesh > 0) out += text(" on ", mesh_text(graph, node.mesh));
-    out += node.repeats && !is_view(node.op->role) ? " again\n" : "\n";
+    out += text(attribute_text(graph, node), " : ", result_text(graph, node), "\n");
   }
   out += "return";
   for (const Id result : graph.results) out += text(" %", result);

@@ -11,14 +11,20 @@ struct MeshPosition {
   Index coordinate[max_axes] = {};  // all 0: the fullest rank
 };
 
+/// The first shard and the first chunk are the largest, but their halos end at the border. So plans count
+/// each halo as large as it can be anywhere, and its offset then means nothing.
+enum class Halos : std::uint8_t { exact, largest };
+
 /// The range of every dimension, on one rank and in the current pass of each loop.
 class Ranges {
  public:
-  /// Starts over, in the first pass of every loop, whose chunks are the largest.
-  constexpr void reset(const Graph& graph, const GlobalSizes& sizes, const MeshPosition& mesh) {
+  /// Starts over, in the first pass of every loop.
+  constexpr void reset(const Graph& graph, const GlobalSizes& sizes, const MeshPosition& mesh,
+                       Halos halos = Halos::exact) {
     ranges_.assign(graph.dims.size(), {});
     passes_.assign(graph.scopes.size(), 0);
     mesh_ = mesh;
+    halos_ = halos;
     for (Id id = 0; id < graph.dims.size(); ++id) {
       const Index global = sizes.of(graph, id);
       ranges_[id] = {global, 0, global};
@@ -31,6 +37,7 @@ class Ranges {
     std::copy(other.ranges_.begin(), other.ranges_.end(), ranges_.begin());
     std::copy(other.passes_.begin(), other.passes_.end(), passes_.begin());
     mesh_ = other.mesh_;
+    halos_ = other.halos_;
   }
 
   constexpr const Range& operator[](Id dim) const { return ranges_[dim]; }
@@ -42,9 +49,13 @@ class Ranges {
   constexpr void set(Id dim, Range range) { ranges_[dim] = range; }
 
   /// The range of `dim` on another rank.
-  [[nodiscard]] constexpr Range at(const Graph& graph, Id dim, const MeshPosition& mesh) const {
+  [[nodiscard]] constexpr Range at(const Graph& graph, Id dim, const MeshPosition& mesh,
+                                   Halos halos = Halos::exact) const {
     const DimRecord& record = graph.dims[dim];
-    if (record.parent != none) return cut(graph, dim, at(graph, record.parent, mesh), mesh);
+    if (record.serves != none)
+      return halo(graph, dim, at(graph, record.parent, mesh, halos), at(graph, record.serves, mesh, halos),
+                  halos);
+    if (record.parent != none) return cut(graph, dim, at(graph, record.parent, mesh, halos), mesh);
     if (record.local_of == none) return ranges_[dim];
     const Index size = at(graph, record.local_of, mesh).size;
     return {size, 0, size};
@@ -71,7 +82,8 @@ class Ranges {
     Index at = start.constant;
     if (start.after != none) at += ranges_[start.after].size;
     if (start.piece != none)
-      at += ranges_[start.piece].offset - ranges_[graph.dims[start.piece].parent].offset;
+      at += ranges_[start.piece].offset -
+            ranges_[start.within == none ? graph.dims[start.piece].parent : start.within].offset;
     if (start.scan != none) {
       const Index pass = passes_[start.scan];
       at += graph.scopes[start.scan].reverse ? passes(graph, start.scan) - 1 - pass : pass;
@@ -110,10 +122,25 @@ class Ranges {
     return piece_of(parent, step, ceil_div(parent.size / step, mesh.size[axis]), mesh.coordinate[axis]);
   }
 
+  [[nodiscard]] constexpr Range halo(const Graph& graph, Id dim, Range parent, Range served,
+                                     Halos halos) const {
+    const Reach& reach = graph.dims[dim].reach;
+    const Index own = unit(graph, dim), other = unit(graph, graph.dims[dim].serves);
+    if (halos == Halos::largest)
+      return {std::min(parent.size, own * reach.most(served.size / other)), parent.offset, parent.global};
+    const Range grains =
+        reach.from({served.size / other, served.offset / other}, {parent.size / own, parent.offset / own});
+    return {own * grains.size, own * grains.offset, parent.global};
+  }
+
   constexpr void cut_pieces(const Graph& graph) {
     for (Id id = 0; id < graph.dims.size(); ++id) {
       const DimRecord& dim = graph.dims[id];
-      if (dim.parent != none) ranges_[id] = cut(graph, id, ranges_[dim.parent], mesh_);
+      if (dim.serves != none) {
+        ranges_[id] = halo(graph, id, ranges_[dim.parent], ranges_[dim.serves], halos_);
+      } else if (dim.parent != none) {
+        ranges_[id] = cut(graph, id, ranges_[dim.parent], mesh_);
+      }
       if (dim.local_of != none) ranges_[id] = at(graph, id, mesh_);
     }
   }
@@ -121,6 +148,7 @@ class Ranges {
   Table<Range> ranges_;
   Table<Index> passes_;
   MeshPosition mesh_;
+  Halos halos_ = Halos::exact;
 };
 
 }  // namespace tgraph::detail

@@ -4,7 +4,9 @@
 
 #include <tgraph/core/dim.hpp>
 #include <tgraph/core/nest.hpp>
+#include <tgraph/core/random.hpp>
 #include <tgraph/graph/obstacle.hpp>
+#include <tgraph/graph/slide.hpp>
 #include <vector>
 
 namespace tgraph::detail {
@@ -43,6 +45,17 @@ class Table {
     items_.push_back(item);
     refresh();
     return size_ - 1;
+  }
+  /// The index of `item`, which is added unless it is there.
+  constexpr Id intern(const T& item) {
+    for (Id id = 0; id < size_; ++id) {
+      if (data_[id] == item) return id;
+    }
+    return add(item);
+  }
+  constexpr void drop_last() {
+    items_.pop_back();
+    refresh();
   }
   constexpr void assign(int size, const T& item) {
     items_.assign(static_cast<std::size_t>(size), item);
@@ -93,16 +106,22 @@ struct DimRecord {
   Cut cut = {};
   Id local_of = none;  // of a local dimension: the shard whose size it has
   int mesh = none;     // and the ranks that have one
+  // A halo is a piece that overlaps its neighbours: all of its parent that the piece `serves` reaches.
+  Id serves = none;
+  Reach reach = {};
 };
 
 /// What the ops require of sizes. Bind derives the sizes not given, and checks the rest.
 struct Relation {
-  enum class Kind : std::uint8_t { product, sum, within, piece };
+  enum class Kind : std::uint8_t { product, sum, within, piece, windows };
   Kind kind = Kind::product;
   Id whole = none;
   Shape parts;
   Index margin = 0;  // within: margin + the sum of the parts <= whole
   Index pieces = 0;  // piece: the one part is piece number `margin` of this many
+  // windows: the one part counts those of `margin` indices, a stride apart, in the whole and its padding
+  Index stride = 0, padding = 0;
+  friend constexpr bool operator==(const Relation&, const Relation&) = default;
 };
 
 /// The top level, or the body of a loop. Every node lies in one.
@@ -120,9 +139,10 @@ inline constexpr Id top_scope = 0;
 /// Where a window starts along its dimension: the sum of the terms that are set.
 struct Start {
   Index constant = 0;
-  Id after = none;  // the size of this dimension
-  Id scan = none;   // the current index of this scan
-  Id piece = none;  // the offset of this piece in its parent
+  Id after = none;   // the size of this dimension
+  Id scan = none;    // the current index of this scan
+  Id piece = none;   // the offset of this piece in its parent,
+  Id within = none;  // or in this other piece
   friend constexpr bool operator==(const Start&, const Start&) = default;
 };
 
@@ -164,6 +184,8 @@ struct Attributes {
   Reduction reduction = Reduction::none;  // of a collective
   int from = none;                        // the Dist that the operand has to have
   int to = none;                          // that of the result
+  int slides = none;                      // the windows between the operand and the result
+  bool is_sought = false;                 // of an extremum: its user looks for its bits in the operand
   friend constexpr bool operator==(const Attributes&, const Attributes&) = default;
 };
 
@@ -205,6 +227,9 @@ struct Argument {
   int state_dist = none;                              // of its master and its optimizer state, likewise
   int rule = 0;                                       // which of the optimizer's
   unsigned shards = 0;  // of a trained parameter: a bit for each axis that cuts its gradient
+  // Of a statistic, and of an input that is state: the node of its next value while the model is recorded,
+  // and then the number of that result.
+  Id assigned = none;
 };
 
 struct SettingRecord {
@@ -245,6 +270,7 @@ struct Graph {
   Table<std::string_view> axes;
   Table<MeshRecord> meshes;
   Table<Dist> dists;
+  Table<Slides> slides;
   Table<std::string_view> labels;
   Table<ForcedRegion> regions;
   Table<int> attributes;  // of custom ops: the setting that holds each
@@ -263,20 +289,36 @@ struct Graph {
     return spec.key == spec.extent_key ? extent : intern(spec.name, spec.key, extent, spec.fixed);
   }
 
-  /// The piece that `cut` makes of `parent`, added on first use.
-  constexpr Id piece(Id parent, Cut cut) {
+  /// The piece that `cut` makes of `parent`, or the halo that `serves` another. It is added on first use.
+  constexpr Id piece(Id parent, Cut cut, Id serves = none, const Reach& reach = {}) {
     for (Id id = dims.size() - 1; id > parent; --id) {
-      if (dims[id].parent == parent && dims[id].cut == cut) return id;
+      const DimRecord& dim = dims[id];
+      if (dim.parent == parent && dim.cut == cut && dim.serves == serves && dim.reach == reach) return id;
     }
-    return dims.add({.name = dims[parent].name, .extent = dims[parent].extent, .parent = parent, .cut = cut});
+    return dims.add({.name = dims[parent].name,
+                     .extent = dims[parent].extent,
+                     .parent = parent,
+                     .cut = cut,
+                     .serves = serves,
+                     .reach = reach});
   }
 
-  /// The number of `wanted`, added on first use.
-  constexpr int dist(const Dist& wanted) {
-    for (int id = 0; id < dists.size(); ++id) {
-      if (dists[id] == wanted) return id;
-    }
-    return dists.add(wanted);
+  /// A dimension with `more` indices than `of`, which no type names. One tensor may have one in each `slot`.
+  constexpr Id grown(Id of, Index more, int slot) {
+    constexpr std::string_view names[max_slides] = {"(padded 1)", "(padded 2)", "(padded 3)"};
+    const Id extent = dims[of].extent;
+    const std::uint64_t key =
+        random_bits(dims[extent].key, static_cast<std::uint64_t>(more * max_slides + slot));
+    const Id id = intern(names[slot], key, none, 0);
+    relations.intern({Relation::Kind::sum, id, {extent}, more});
+    return id;
+  }
+
+  /// Whether two dimensions always have the same grains at hand.
+  [[nodiscard]] constexpr bool are_alike(Id a, Id b) const {
+    if (a == b || a == none || b == none) return a == b;
+    return grain(a) == grain(b) && dims[a].cut == dims[b].cut && dims[a].reach == dims[b].reach &&
+           are_alike(dims[a].parent, dims[b].parent) && are_alike(dims[a].serves, dims[b].serves);
   }
 
   /// The extent in whose elements `dim` is cut: a merged dimension breaks only where its leading factor does.

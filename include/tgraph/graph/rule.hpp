@@ -12,6 +12,7 @@ inline constexpr int the_result = max_operands;
 enum class Use : std::uint8_t {
   pass,     // a piece of the operands gives the same piece of the result
   reduced,  // a piece of the operands gives a share of the whole result
+  slide,    // a piece of the result needs a halo of the operand, as the node's windows say
   whole,    // cannot be split
 };
 
@@ -55,6 +56,10 @@ struct Rule {
 
   [[nodiscard]] constexpr bool reduces(int factor) const {
     return factor != none && factors[factor].use == Use::reduced;
+  }
+
+  [[nodiscard]] constexpr bool slides(int factor) const {
+    return factor != none && factors[factor].use == Use::slide;
   }
 };
 
@@ -104,6 +109,38 @@ constexpr Rule rule_of_relabelling(const Graph& graph, const NodeRecord& node) {
     rule.factors.push_back({node.shape[p], use, {{p}, p}});
   }
   return rule;
+}
+
+/// For a node with windows. There is a factor for each position of the narrow tensor, in their order. A
+/// merged dimension has no halos, since it breaks only between grains.
+constexpr Rule rule_of_windows(const Graph& graph, const NodeRecord& node) {
+  const Slides& slides = graph.slides[node.attrs.slides];
+  const Shape& narrow = slides.folds ? graph[node.in[0]].shape : node.shape;
+  const Shape& wide = slides.folds ? node.shape : graph[node.in[0]].shape;
+  const int taps = narrow.size() - wide.size();
+  Rule rule;
+  for (int p = 0; p < narrow.size(); ++p) {
+    Factor factor{narrow[p], p < taps && slides.folds ? Use::reduced : Use::pass};
+    factor.at[slides.folds ? 0 : the_result] = p;
+    factor.at[slides.folds ? the_result : 0] = p < taps ? none : p - taps;
+    rule.factors.push_back(factor);
+  }
+  const auto is_plain = [&](Id dim) { return graph.grain(dim) == graph.dims[dim].extent; };
+  for (const Sliding& slide : slides.along) {
+    Factor& factor = rule.factors[slide.narrow];
+    factor.dim = node.shape[slides.in_result(slide)];
+    factor.use = is_plain(narrow[slide.narrow]) && is_plain(wide[slide.wide]) ? Use::slide : Use::whole;
+  }
+  return rule;
+}
+
+/// What a piece of the result at `position` needs of the operand.
+constexpr Reach reach_at(const Graph& graph, const NodeRecord& node, int position) {
+  const Slides& slides = graph.slides[node.attrs.slides];
+  for (const Sliding& slide : slides.along) {
+    if (slides.in_result(slide) == position) return Reach::of(slide, slides.folds);
+  }
+  return {};
 }
 
 /// The same rule, with nothing that may be split.

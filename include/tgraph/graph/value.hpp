@@ -184,7 +184,7 @@ class Value : detail::Operators<Value<T, Ds...>> {
  public:
   using element_type = T;
   using dims = detail::Dims<Ds...>;
-  static_assert(sizeof...(Ds) <= detail::max_rank, "tgraph::Value: a tensor has at most 8 dimensions.");
+  static_assert(sizeof...(Ds) <= detail::max_rank, "tgraph::Value: a tensor has at most 9 dimensions.");
   static_assert(dims::distinct, "tgraph::Value: a dimension appears twice in one tensor. Give one an Alias.");
 
   constexpr Value() = default;

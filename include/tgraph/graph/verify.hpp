@@ -30,7 +30,7 @@ constexpr void verify_rule(const Graph& graph, Id id) {
   const NodeRecord& node = graph[id];
   const Rule rule = rule_of(graph, id);
   for (const Factor& factor : rule.factors) {
-    if (factor.use == Use::whole) continue;
+    if (factor.use == Use::whole || factor.use == Use::slide) continue;
     const bool keeps = factor.at[the_result] != none;
     if (keeps == (factor.use == Use::reduced)) reject(graph, id, "has a rule that contradicts its shape");
     if (!keeps && (node.op->elementwise || is_view(node.op->role))) reject(graph, id, "drops a dimension");

@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <system_error>
@@ -29,6 +30,9 @@ class File {
     return file;
   }
 
+  /// Reads the caller's bytes as if they were a file.
+  static File over(std::span<const std::byte> bytes) { return File(bytes); }
+
   /// Creates `path`, which must not exist. Errors speak of `name`, the file that it stands in for.
   static File create(const std::filesystem::path& path, const std::filesystem::path& name) {
     return {path, name, "write", O_WRONLY | O_CREAT | O_EXCL};
@@ -42,21 +46,27 @@ class File {
   File(File&& other) noexcept
       : name_(std::move(other.name_)),
         verb_(other.verb_),
-        descriptor_(std::exchange(other.descriptor_, -1)) {}
+        descriptor_(std::exchange(other.descriptor_, -1)),
+        bytes_(other.bytes_) {}
   File& operator=(File&& other) noexcept {
     std::swap(name_, other.name_);
     std::swap(verb_, other.verb_);
     std::swap(descriptor_, other.descriptor_);
+    std::swap(bytes_, other.bytes_);
     return *this;
   }
   ~File() {
     if (descriptor_ >= 0) ::close(descriptor_);
   }
 
-  [[nodiscard]] Index size() const { return status().st_size; }
+  [[nodiscard]] Index size() const { return bytes_ ? std::ssize(*bytes_) : status().st_size; }
 
   /// Fills `out` from `offset`. It moves no file position, so threads may share the file.
   void read(Index offset, std::span<std::byte> out) const {
+    if (bytes_) {
+      if (offset + std::ssize(out) > size()) refuse("it is truncated");
+      return void(std::copy_n(bytes_->begin() + offset, out.size(), out.begin()));
+    }
     while (!out.empty()) {
       const auto count = ::pread(descriptor_, out.data(), std::min(out.size(), max_transfer), offset);
       if (count < 0 && errno == EINTR) continue;
@@ -104,6 +114,9 @@ class File {
     check(descriptor_ >= 0);
   }
 
+  explicit File(std::span<const std::byte> bytes)
+      : name_("the bytes in memory"), verb_("read"), descriptor_(-1), bytes_(bytes) {}
+
   void check(bool succeeded) const {
     if (!succeeded) refuse(std::generic_category().message(errno));
   }
@@ -117,6 +130,7 @@ class File {
   std::filesystem::path name_;
   const char* verb_;
   int descriptor_;
+  std::optional<std::span<const std::byte>> bytes_;
 };
 
 }  // namespace tgraph::detail

@@ -97,18 +97,10 @@ inline void stage_safetensors(StagedFiles& files, const std::filesystem::path& p
 class SafetensorsFile {
  public:
   /// Checks the header against the file's size, so that no tensor claims bytes that are not there.
-  explicit SafetensorsFile(const std::filesystem::path& path) : file_(detail::File::open(path)) {
-    const nlohmann::json header = read_header();
-    for (const auto& [name, fields] : header.items()) {
-      if (name != "__metadata__") entries_.emplace(name, parse_entry(name, fields));
-    }
-    check_layout();
-    const auto found = header.find("__metadata__");
-    if (found == header.end() || !found->is_object()) return;
-    for (const auto& [key, value] : found->items()) {
-      if (value.is_string()) metadata_[key] = value.get<std::string>();
-    }
-  }
+  explicit SafetensorsFile(const std::filesystem::path& path) : SafetensorsFile(detail::File::open(path)) {}
+
+  /// The contents of such a file, which must outlive it.
+  explicit SafetensorsFile(std::span<const std::byte> bytes) : SafetensorsFile(detail::File::over(bytes)) {}
 
   [[nodiscard]] const std::map<std::string, std::string>& metadata() const { return metadata_; }
 
@@ -155,6 +147,19 @@ class SafetensorsFile {
     Index begin = 0;  // in bytes from the end of the header
     Index end = 0;
   };
+
+  explicit SafetensorsFile(detail::File file) : file_(std::move(file)) {
+    const nlohmann::json header = read_header();
+    for (const auto& [name, fields] : header.items()) {
+      if (name != "__metadata__") entries_.emplace(name, parse_entry(name, fields));
+    }
+    check_layout();
+    const auto found = header.find("__metadata__");
+    if (found == header.end() || !found->is_object()) return;
+    for (const auto& [key, value] : found->items()) {
+      if (value.is_string()) metadata_[key] = value.get<std::string>();
+    }
+  }
 
   nlohmann::json read_header() {
     const Index size = file_.size();

@@ -75,7 +75,8 @@ inline Staging staging_for(const Graph& graph, const Ranges& ranges, const NodeR
   constexpr Index most_staged = Index{4} << 20;
   const auto bytes = [&](const Shape& shape) {
     Index count = 1;
-    for (const Id dim : shape) count = checked_product(count, ranges.at(graph, dim, fullest).size);
+    for (const Id dim : shape)
+      count = checked_product(count, ranges.at(graph, dim, fullest, Halos::largest).size);
     return round_up(count * size_of(node.dtype), alignment);
   };
   Index shares = 1;
@@ -83,7 +84,9 @@ inline Staging staging_for(const Graph& graph, const Ranges& ranges, const NodeR
     if (graph.dists[node.attrs.from].partial[axis] != graph.dists[node.attrs.to].partial[axis])
       shares *= fullest.size[axis];
   }
-  const Index whole = bytes(graph[node.in[0]].shape) + shares * bytes(node.shape);
+  // Halos overlap, so an element may go into a parcel for each of the other ranks.
+  const Index parcels = fills_halos(node) ? ranks - 1 : 1;
+  const Index whole = parcels * bytes(graph[node.in[0]].shape) + shares * bytes(node.shape);
   const Index rounds = std::max<Index>(1, ceil_div(whole, most_staged));
   // In rounds, each block to or from a rank may take one element more than its share.
   const Index spare = rounds == 1 ? 0 : 2 * ranks * size_of(node.dtype);

@@ -6,6 +6,7 @@
 #include <tgraph/graph/ranges.hpp>
 #include <tgraph/graph/tidy.hpp>
 #include <tgraph/graph/value.hpp>
+#include <tgraph/lower/registry.hpp>
 
 namespace tgraph::detail {
 
@@ -26,20 +27,27 @@ inline void apply_settings(Graph& graph, const SettingValues& given) {
   }
 }
 
-inline bool is_all_ones(const Graph& graph, Id id) {
+inline bool is_all(const Graph& graph, Id id, double value) {
   id = viewed(graph, id);
   const Attributes& attrs = graph[id].attrs;
   return graph[id].op->is_constant && attrs.index == none && attrs.dim == none && attrs.axis == none &&
-         attrs.value == 1;
+         attrs.value == value;
 }
 
 /// The operand whose value the node has, or `none`.
 inline Id same_value_as(const Graph& graph, const NodeRecord& node, bool training) {
   if (node.op->role == Role::choice)
-    return node.in[training && graph.settings[node.attrs.index].value != 0 ? 1 : 0];
+    return node
+        .in[training && (node.attrs.index == none || graph.settings[node.attrs.index].value != 0) ? 1 : 0];
 
-  if (node.op->neutral_one && is_all_ones(graph, node.in[0])) return node.in[1];
-  if (node.op->neutral_one && is_all_ones(graph, node.in[1])) return node.in[0];
+  if (node.op->neutral_one && is_all(graph, node.in[0], 1)) return node.in[1];
+  if (node.op->neutral_one && is_all(graph, node.in[1], 1)) return node.in[0];
+  // The gradient of what a choice has left out is zero, and so is all that is linear in it.
+  for (int i = 0; node.site.backward && has_kernel(node.op->role) && i < node.in.size(); ++i) {
+    if (graph[node.in[i]].dtype != node.dtype || !is_all(graph, node.in[i], 0)) continue;
+    if (node.op->role == Role::sum) return node.in[1 - i];
+    if (passes_shares(node, 1U << i)) return viewed(graph, node.in[i]);
+  }
   const bool renames = node.op->role == Role::view && node.attrs.position == none && !ends_region(node);
   return renames && graph[node.in[0]].shape == node.shape ? node.in[0] : none;
 }

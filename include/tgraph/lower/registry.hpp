@@ -22,8 +22,9 @@ struct Call {
   Nest nest;                     // of a built-in op
   NamedCall* named = nullptr;    // of a custom op
   int indexed = none;            // the loop that an index operand selects along
+  FoldedLoops folded = {};       // of a fold
   const Nest* siblings[3] = {};  // by their numbers, if they run as one call
-  double value = 0;              // of a constant, or the rate of an op that drops
+  double value = 0;              // of a constant or a fold's border, or the rate of an op that drops
   std::uint64_t key = 0;         // of the node's random stream in this step
   int stream = 0;                // the number of that stream
   Executor* executor = nullptr;

@@ -14,7 +14,7 @@ inline Graph unfused(Graph recorded, bool trains) {
   Context context{std::move(recorded)};
   Graph& graph = context.graph;
   if (trains) {
-    graph.results = Table<Id>(1, graph.results[0]);
+    graph.results.drop_last();  // the gradient's norm
     for (NodeRecord& node : graph.nodes) node.op = node.op->role == Role::update ? &op_info<Own> : node.op;
     tidy(graph);
   }

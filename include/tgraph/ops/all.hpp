@@ -16,6 +16,9 @@
 #include <tgraph/ops/random.hpp>
 #include <tgraph/ops/reduce.hpp>
 #include <tgraph/ops/reshape.hpp>
+#include <tgraph/ops/scan.hpp>
+#include <tgraph/ops/training.hpp>
+#include <tgraph/ops/unfold.hpp>
 #include <tgraph/ops/window.hpp>
 
 namespace tgraph::detail {
@@ -24,8 +27,8 @@ inline constexpr auto computed_ops =
     boost::hana::tuple_t<Constant, Iota, Key, Mix, Uniform, Add, Sub, Mul, Div, Neg, Contract, Dot, SumOver,
                          MaxOver, MinOver, Less, LessEqual, Greater, GreaterEqual, Equal, NotEqual, And, Or,
                          Not, Select, Cast, Exp, Log, Tanh, Sigmoid, Erf, Sqrt, Rsqrt, Relu, Maximum, Minimum,
-                         GeluTanh, GeluTanhSlope, Merge, Pad, Gather, Scatter, Attention, AttentionOfQueries,
-                         AttentionOfKeys, AttentionOfValues>;
+                         GeluTanh, GeluTanhSlope, Merge, Pad, Fold, Surround, Gather, Scatter, Attention,
+                         AttentionOfQueries, AttentionOfKeys, AttentionOfValues>;
 
 /// Calls `visit.operator()<O, Out, In>()` for each op and each pair of element types that it accepts.
 void for_each_kernel_type(const auto& visit) {

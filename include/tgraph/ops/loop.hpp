@@ -126,7 +126,8 @@ constexpr Block with_leaves(Block block, const Change& change) {
 template <class Given, class Returned>
 constexpr auto check_body_result() {
   constexpr bool fits = std::is_convertible_v<Returned, Given>;
-  static_assert(fits, "tgraph::repeat: the body must return the type of the state that it takes.");
+  static_assert(fits,
+                "tgraph: the body of a repeat or a scan must return the type of the state that it takes.");
   return fits;
 }
 

@@ -32,10 +32,16 @@ struct Uniform : Op {
   static constexpr bool accepts = std::floating_point<Out> && std::same_as<In, i64>;
 };
 
-/// Operand 1 in training when its setting is not 0, and otherwise operand 0.
+/// Operand 1 in training, unless it has a setting that is 0; otherwise operand 0.
 struct Choice : Op {
   static constexpr std::string_view name = "choice";
   static constexpr Role role = Role::choice;
+  static constexpr Ref gradient(const Backward& b) {
+    const Id zero = number(b.grad, 0).id;
+    return b.out.context->emit<Choice>(b.grad.dtype(), b.grad.shape(),
+                                       {b.operand == 0 ? b.grad.id : zero, b.operand == 0 ? zero : b.grad.id},
+                                       b.attrs());
+  }
 };
 
 /// Of a new stream, in the current pass of each scan.

@@ -6,7 +6,7 @@
 namespace tgraph {
 namespace detail {
 
-template <Reduction R>
+template <class O, Reduction R>
 struct Extreme : Op {
   static constexpr Reduction reduction = R;
   static constexpr bool reads_narrow = true;
@@ -18,17 +18,19 @@ struct Extreme : Op {
     rule.reduction = R;
     return rule;
   }
-  // Ties share the gradient evenly.
+  // Ties share the gradient evenly. The extremum is taken anew, since the operand may be made again for the
+  // backward pass, and then round another way.
   static constexpr Ref gradient(const Backward& b) {
-    const Ref hits = convert(map<Equal>(b.in(0), b.out), b.out.dtype());
+    const Ref sought = emit_from<O>(b.in(0), b.out.shape(), {.is_sought = true});
+    const Ref hits = convert(map<Equal>(b.in(0), sought), b.out.dtype());
     return hits * (b.grad / sum_to(hits, b.out.shape()));
   }
 };
 
-struct MaxOver : Extreme<Reduction::max> {
+struct MaxOver : Extreme<MaxOver, Reduction::max> {
   static constexpr std::string_view name = "max";
 };
-struct MinOver : Extreme<Reduction::min> {
+struct MinOver : Extreme<MinOver, Reduction::min> {
   static constexpr std::string_view name = "min";
 };
 

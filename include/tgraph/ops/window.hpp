@@ -43,15 +43,17 @@ constexpr Ref Slice::gradient(const Backward& b) {
   return emit_from<Pad>(b.grad, b.in(0).shape(), b.attrs());
 }
 
+/// In `scope`: the part of `x` that has `piece` at `position`.
+constexpr Id view_of_piece(Graph& graph, Id x, int position, Id piece, Id scope) {
+  const Id id = append_after<Piece>(graph, x, {.position = position, .start = {.piece = piece}});
+  graph[id].shape[position] = piece;
+  graph[id].scope = scope;
+  return id;
+}
+
 /// In `scope`: the piece of `x` that `cut` makes at `position`.
 constexpr Id piece_of(Graph& graph, Id x, int position, Cut cut, Id scope) {
-  NodeRecord node = graph[x];
-  node.op = &op_info<Piece>;
-  node.shape[position] = graph.piece(node.shape[position], cut);
-  node.in = {x};
-  node.attrs = {.position = position, .start = {.piece = node.shape[position]}};
-  node.scope = scope;
-  return graph.nodes.add(node);
+  return view_of_piece(graph, x, position, graph.piece(graph[x].shape[position], cut), scope);
 }
 
 /// Leaves room to add a size without overflow.
@@ -66,13 +68,16 @@ constexpr Ref slice_at(Ref x, int position, const Shape& kept, Index start) {
   return emit_from<Slice>(x, spliced(x.shape(), position, kept), {.position = position, .start = {start}});
 }
 
+/// Of two tensors that are zero wherever the other is not.
+constexpr Ref overlaid(Ref a, Ref b) { return a.dtype() == DType::boolean ? map<Or>(a, b) : a + b; }
+
 constexpr Ref concat_at(Ref a, int in_a, Ref b, int in_b, Id whole) {
   const Id first = a.shape()[in_a];
   context_of(a, b).graph.relations.add({Relation::Kind::sum, whole, {first, b.shape()[in_b]}});
   const Ref head = emit_from<Pad>(a, spliced(a.shape(), in_a, {whole}), {.position = in_a});
   const Ref tail =
       emit_from<Pad>(b, spliced(b.shape(), in_b, {whole}), {.position = in_b, .start = {.after = first}});
-  return a.dtype() == DType::boolean ? map<Or>(head, tail) : head + tail;
+  return overlaid(head, tail);
 }
 
 template <class First, class Second>

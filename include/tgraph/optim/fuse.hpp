@@ -59,7 +59,9 @@ constexpr void add_training(Context& context) {
   Graph& graph = context.graph;
   Table<Id> parameters;
   for (Id id = 0; id < graph.size(); ++id) {
-    if (graph[id].op->role == Role::parameter && is_floating(graph[id].dtype)) parameters.add(id);
+    if (graph[id].op->role == Role::parameter && is_floating(graph[id].dtype) &&
+        graph.parameters[graph[id].attrs.index].assigned == none)
+      parameters.add(id);
   }
   const Ref loss = context[graph.results[0]];
   const Table<Id> found = gradients(loss * emit_leaf<LossWeight>(context, loss.dtype(), {}), parameters);

@@ -143,7 +143,7 @@ class Lowered {
   void measure() {
     sizes_ = target_->sizes;
     sizes_.extend(graph_);
-    ranges_.reset(graph_, sizes_, target_->mesh);
+    ranges_.reset(graph_, sizes_, target_->mesh, Halos::largest);
     blocks_ = buffer_blocks(graph_, storage_, ranges_);
     for (const auto& [id, rule] : heavy_) {
       blocks_.add({id, id, scratch_bytes(kernels_[id], graph_, id, rule, ranges_, target_->workers)});
@@ -207,7 +207,7 @@ inline Index unchunked_bytes(const Graph& graph, const Target& target) {
   GlobalSizes sizes = target.sizes;
   sizes.extend(graph);
   Ranges ranges;
-  ranges.reset(graph, sizes, target.mesh);
+  ranges.reset(graph, sizes, target.mesh, Halos::largest);
   return std::ranges::max(live_bytes(buffer_blocks(graph, Storage(graph, false), ranges), graph.size()));
 }
 

@@ -69,6 +69,25 @@ void for_each_recomputation(const Lowered& plan, const Visit& visit) {
     visit(Remaking(graph, value, at_hand(value, value)).in_pieces());
 }
 
+/// How many nodes look for an extremum in another copy of the values that it was taken from. Two copies may
+/// round differently, and then none of them equals it.
+inline int unsure_searches(const Graph& graph) {
+  const auto origin = [&](Id id) {
+    for (;; id = graph[id].in[0]) {
+      const NodeRecord& node = graph[id];
+      const Role role = node.op->role;
+      // Where tiles overlap, the loop's own copy of a border is not the one that it stacks.
+      const bool is_stacked = role == Role::stack && graph[node.in[0]].attrs.start.within == none;
+      if (!is_view(role) && !is_stacked && role != Role::collective && role != Role::exchange) return id;
+    }
+  };
+  return static_cast<int>(std::ranges::count_if(graph.nodes, [&](const NodeRecord& node) {
+    if (!node.op->elementwise || node.in.size() != 2) return false;
+    const NodeRecord& sought = graph[origin(node.in[1])];
+    return sought.attrs.is_sought && origin(sought.in[0]) != origin(node.in[0]);
+  }));
+}
+
 /// The nodes whose results are at least this large, and views of those.
 inline Marks larger_than(const Lowered& plan, Index elements) {
   const Graph& graph = plan.graph();

@@ -21,7 +21,8 @@ class MoveSearch {
         slowest_(slowest),
         boldness_(boldness),
         excess_(plan.excess(level)),
-        seconds_(plan.seconds()) {}
+        seconds_(plan.seconds()),
+        unsure_(unsure_searches(plan.graph())) {}
 
   void try_smaller_chunks(bool anywhere) {
     for (const Id loop : plan_.loops()) {
@@ -32,6 +33,7 @@ class MoveSearch {
 
   void try_recomputing() {
     for_each_recomputation(plan_, [&](Graph graph) {
+      if (unsure_searches(graph) > unsure_) return;
       Lowered trial(std::move(graph), plan_.target());
       if (is_best(trial)) best_ = std::move(trial);
     });
@@ -45,6 +47,7 @@ class MoveSearch {
     for (const Region& region : regions_at_peak(plan_, flows)) {
       const Index grains = plan_.ranges().grains(graph, region.dim);
       Lowered trial(with_loop(graph, flows, region, grains), plan_.target());
+      if (unsure_searches(trial.graph()) > unsure_) continue;
       best = std::max(best, try_chunks(std::move(trial), graph.scopes.size()));
     }
     return best;
@@ -93,6 +96,7 @@ class MoveSearch {
   double boldness_;
   double excess_;
   double seconds_;
+  int unsure_;
   double best_score_ = 0;
   std::optional<Lowered> best_;
 };

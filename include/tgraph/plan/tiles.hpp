@@ -130,16 +130,18 @@ class Tiler {
     Choice best;
     const Rule& rule = flows.rule(seed);
     for (int f = 0; f < rule.factors.size(); ++f) {
-      if (rule.factors[f].use != Use::pass || (tried_[seed] >> f & 1U) != 0 ||
+      if (rule.factors[f].use == Use::whole || rule.reduces(f) || (tried_[seed] >> f & 1U) != 0 ||
           plan_.ranges().grains(graph(), rule.factors[f].dim) < 2)
         continue;
       tried_[seed] |= 1U << f;
       const Marks everywhere(graph().size(), true);
-      Choice choice = with_chunk(flows, find_region(graph(), flows, units, {seed, f}, everywhere));
+      Choice choice =
+          with_chunk(flows, find_region(graph(), flows, units, {seed, f}, everywhere, Spread::up_to_windows));
       if (!choice.burdens.empty()) {
         Units fewer = units;
         for (const Id id : choice.burdens) fewer.exclude(id);
-        Choice lighter = with_chunk(flows, find_region(graph(), flows, fewer, {seed, f}, everywhere));
+        Choice lighter = with_chunk(
+            flows, find_region(graph(), flows, fewer, {seed, f}, everywhere, Spread::up_to_windows));
         if (!lighter.region.members.empty() && lighter.gain >= choice.gain) choice = std::move(lighter);
       }
       for (Id id = 0; id < choice.region.members.size(); ++id) {
@@ -173,6 +175,12 @@ class Tiler {
       for (int p = 0; p < at; ++p) run /= static_cast<double>(plan_.ranges()[graph()[tensor].shape[p]].size);
       if (tensor == owner_of(graph(), tensor) && size >= static_cast<double>(sizes_.least))
         traffic.run = std::min(traffic.run, run);
+    }
+    if (const int at = flows.rule(id).position_of(region.split[id], the_result);
+        at != none && !region.reaches.empty()) {
+      const Index overlap = region.reaches[id].most(1) - region.reaches[id].scale;
+      traffic.repeated += traffic.split * static_cast<double>(std::max<Index>(overlap, 0)) /
+                          static_cast<double>(plan_.ranges()[node.shape[at]].size);
     }
     return traffic;
   }

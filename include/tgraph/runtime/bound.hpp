@@ -1,6 +1,7 @@
 // A graph bound to sizes, a mesh and a budget: all of a program that does not depend on its types.
 #pragma once
 
+#include <tgraph/runtime/carried.hpp>
 #include <tgraph/runtime/device_run.hpp>
 #include <tgraph/runtime/prepare.hpp>
 
@@ -13,6 +14,11 @@ inline int ranks_of(const Options& options) {
 
 inline int threads_for(const Options& options) {
   if (options.threads < 0) fail("tgraph::bind: threads is ", options.threads, "; it must not be negative.");
+  if (options.pool != nullptr) {
+    const int threads = options.pool->threads();
+    if (threads < 1) fail("tgraph::bind: the pool has ", threads, " threads; it needs at least 1.");
+    return options.threads > 0 ? std::min(options.threads, threads) : threads;
+  }
   if (options.threads > 0) return options.threads;
   return std::max(
       1, available_threads() / (options.communicator ? options.communicator->ranks_in_process() : 1));
@@ -32,7 +38,7 @@ inline std::shared_ptr<WeightStore> make_weights(Graph graph, const Options& opt
   GlobalSizes sizes = sizes_of_launch(graph, topology);
   place_for_launch(graph, sizes, topology, options);
   return std::make_shared<WeightStore>(graph, sizes, topology, rank_of(options), options.dtype,
-                                       options.accelerator);
+                                       options.accelerator, options.memory);
 }
 
 inline Plan plan_without_ranks(const Graph& graph, Kernels kernels, const Options& options,
@@ -62,14 +68,15 @@ class Bound {
       : weights_(std::move(weights)),
         ranks_(options.communicator),
         rules_(optimizer == nullptr ? nullptr : std::make_unique<Rules>(*optimizer)),
-        executor_(threads_for(options)),
+        executor_(threads_for(options), options.pool),
         engine_(executor_, ranks_, options.accelerator),
         topology_(graph, options.mesh, ranks_of(options)),
         fixed_(fixed_sizes(graph)),
         prepared_(graph, target_for(fixed_, topology_, kernels, connect(graph), options), topology_, options,
                   storage_for(options), rules_.get(), tiles),
-        interpreter_(prepared_.lowered(), *weights_, topology_, engine_),
+        interpreter_(prepared_.lowered(), *weights_, topology_, engine_, options.memory),
         sizes_(this->graph(), fixed_, prepared_.bounds(), options.sizes, topology_, ranks_),
+        carried_(this->graph(), prepared_.lowered().ranges(), options.memory),
         random_{options.seed} {
     Verdict verdict;
     verdict.start(ranks_);
@@ -93,7 +100,8 @@ class Bound {
   ~Bound() = default;
 
   [[nodiscard]] const Plan& plan() const { return prepared_.plan(); }
-  [[nodiscard]] const Graph& graph() const { return prepared_.lowered().graph(); }
+  [[nodiscard]] const Lowered& lowered() const { return prepared_.lowered(); }
+  [[nodiscard]] const Graph& graph() const { return lowered().graph(); }
   [[nodiscard]] const std::string& explanation() const { return prepared_.explanation(); }
   [[nodiscard]] RawView result(int number) const {
     return on_device_ ? on_device_->result(number) : interpreter_.result(number);
@@ -104,43 +112,68 @@ class Bound {
   [[nodiscard]] Communicator* ranks() const { return ranks_; }
   [[nodiscard]] RandomState& random_state() { return random_; }
 
-  void reset_state() { interpreter_.reset_state(); }
+  void reset_state() {
+    interpreter_.reset_state();
+    carried_.reset();
+  }
+
+  void start_profile() { interpreter_.start_profile(); }
+  Profile stop_profile() { return interpreter_.stop_profile(); }
 
   // Of a program that trains:
   [[nodiscard]] Rules& rules() { return *rules_; }
   [[nodiscard]] Updater& updater() { return *updater_; }
 
-  /// One micro-batch, and the update if it is the last of its step. The results are the loss and the
-  /// gradient's squared norm.
-  StepResult train(std::span<const RawView> inputs, double weight = 1, bool is_last = true) {
+  /// One micro-batch, and the update if it is the last of its step. The first result is the loss, and the
+  /// last the gradient's squared norm.
+  StepResult train(std::span<const RawView> inputs, double weight = 1, bool is_last = true,
+                   StopToken stop = {}) {
     updater_->begin(weight, is_last);
-    run(inputs);
+    execute(inputs, stop);
     const RawView loss = result(0);
-    return updater_->end(
+    const StepResult step = updater_->end(
         loss.dtype == DType::f32 ? *reinterpret_cast<f32*>(loss.data) : *reinterpret_cast<f64*>(loss.data),
-        *reinterpret_cast<f64*>(result(1).data));
+        *reinterpret_cast<f64*>(result(graph().results.size() - 1).data));
+    if (step.skipped || !std::isfinite(step.loss)) return step;
+    carried_.store_state([this](int number) { return result(number); });
+    carried_.store_statistics(*weights_, [this](int number) { return result(number); });
+    return step;
   }
 
-  void run(std::span<const RawView> inputs) {
+  void run(std::span<const RawView> inputs, StopToken stop = {}) {
+    execute(inputs, stop);
+    carried_.store_state([this](int number) { return result(number); });
+  }
+
+ private:
+  void execute(std::span<const RawView> given, StopToken stop) {
     const Memory& arena = interpreter_.arena();
-    for (const RawView& input : inputs) {
+    for (const RawView& input : given) {
       if (std::less{}(input.data, arena.data()) || !std::less{}(input.data, arena.data() + arena.size()))
         continue;
-      fail("tgraph: input ", &input - inputs.data(),
+      fail("tgraph: input ", &input - given.data(),
            " is a result of the same program, which this run overwrites. Copy it to a Tensor.");
     }
-    const Run run{inputs, updater_ ? &*updater_ : nullptr, random_bits(random_.seed, random_.runs + 1)};
+    Run run{carried_.with_state(given), updater_ ? &*updater_ : nullptr,
+            random_bits(random_.seed, random_.runs + 1)};
+    const GlobalSizes& sizes = sizes_.of(run.inputs);
+    carried_.size_state(sizes);
     if (on_device_) {
-      on_device_->run(sizes_.of(inputs), run);
+      // What is queued cannot be called back.
+      Verdict verdict;
+      verdict.start(ranks_);
+      if (stop.stop_requested()) verdict.attempt(cancel);
+      verdict.reach();
+      on_device_->run(sizes, run);
     } else {
-      interpreter_.start(sizes_.of(inputs), run);
+      run.stop = stop;
+      interpreter_.start(sizes, run);
       interpreter_.execute_all();
       interpreter_.finish();
     }
     ++random_.runs;
   }
 
- private:
   /// Returns the number of threads to plan for. Scratch depends on it, and ranks whose plans differed
   /// could wait for each other forever.
   [[nodiscard]] int connect(const Graph& graph) const {
@@ -195,6 +228,7 @@ class Bound {
   Preparation prepared_;
   Interpreter interpreter_;
   InputSizes sizes_;
+  Carried carried_;
   std::optional<Updater> updater_;
   std::optional<DeviceRun> on_device_;
   RandomState random_;

@@ -165,7 +165,7 @@ class Inspection {
         mesh.size[axis] = is_along(size.name, graph.axes[axis]) ? size.value : mesh.size[axis];
     }
     Ranges ranges;
-    ranges.reset(graph, known, mesh);
+    ranges.reset(graph, known, mesh, Halos::largest);
     std::vector<Collective> found = collectives_of(graph, ranges);
     for (Collective& collective : found) collective.bytes = sized ? collective.bytes : 0;
     return found;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <tgraph/runtime/schedule.hpp>
+#include <tgraph/runtime/steady_call.hpp>
 #include <tgraph/runtime/updater.hpp>
 
 namespace tgraph::detail {
@@ -12,6 +13,7 @@ struct Run {
   std::span<const RawView> inputs;
   Updater* updater = nullptr;
   std::uint64_t key = 0;  // of its random numbers
+  StopToken stop = {};
 };
 
 class Cursor {
@@ -27,7 +29,12 @@ class Cursor {
         engine_(engine),
         ranges_(ranges),
         lane_(std::max(lane, 0)),
-        is_lane_(lane != none) {}
+        is_lane_(lane != none),
+        steady_(static_cast<std::size_t>(graph_.size())) {
+    for (Id id = 0; id < graph_.size(); ++id) {
+      if (is_steady(id)) steady_[static_cast<std::size_t>(id)] = std::make_unique<SteadyCall>();
+    }
+  }
 
   [[nodiscard]] Ranges& ranges() { return ranges_; }
   void reset_state() { states_.clear(); }
@@ -140,7 +147,22 @@ class Cursor {
   }
 
  private:
+  [[nodiscard]] bool is_steady(Id id) const {
+    const NodeRecord& node = graph_[id];
+    const OpInfo& op = *node.op;
+    return has_kernel(op.role) && !op.is_custom && !op.sparse && op.sibling == none &&
+           node.in.size() <= max_streams && node.scope != top_scope && graph_.scopes[node.scope].chunk == 0 &&
+           ranges_.passes(graph_, node.scope) > 2 * SteadyCall::first_pass &&
+           (!is_lane_ || graph_.tile_loop(node.scope) != none);
+  }
+
   void compute(Id id) {
+    SteadyCall* const steady = steady_[static_cast<std::size_t>(id)].get();
+    if (steady != nullptr && ranges_.pass(graph_[id].scope) >= SteadyCall::first_pass) return steady->run_next();
+    describe_and_compute(id, steady);
+  }
+
+  [[gnu::noinline]] void describe_and_compute(Id id, SteadyCall* steady) {
     const NodeRecord& node = graph_[id];
     const Step& step = schedule_.steps[id];
     Call call;
@@ -168,7 +190,9 @@ class Cursor {
         if (position != none) call.nest.loops[f].in[2] = addend.strides[position];
       }
     }
-    run_kernel(step.kernels.choose(call), call, states_, {id, 0});
+    const Kernel& kernel = step.kernels.choose(call);
+    run_kernel(kernel, call, states_, {id, 0});
+    if (steady != nullptr) steady->learn(call, kernel);
   }
 
   [[gnu::noinline]] void compute_siblings(Id first, const Call& common) {
@@ -196,7 +220,10 @@ class Cursor {
       if (graph_.scopes[scan].chunk == 0) layer = layer * ranges_.passes(graph_, scan) + ranges_.pass(scan);
     }
     call.named = &named;
+    // A user's kernel may count on all of its tasks.
+    const StopToken stop = engine_.executor().watch({});
     run_kernel(schedule_.steps[id].kernels.choose(call), call, states_, {id, layer});
+    engine_.executor().watch(stop);
   }
 
   void share(Id id) const {
@@ -218,6 +245,7 @@ class Cursor {
   int lane_;
   bool is_lane_;
   KernelStates states_;
+  std::vector<std::unique_ptr<SteadyCall>> steady_;  // by node
 };
 
 }  // namespace tgraph::detail

@@ -128,7 +128,7 @@ class Exchanger {
                   [&](const RawView& part, const RawView& staged) { engine_.copy(part, staged, false); });
   }
 
-  // Two receivers want the same block or disjoint ones, so each element is packed at most once.
+  // Receivers that want the same block share its parcel.
   void pack(const RawView& source, int receiver) {
     const Box box = overlap(rank_, receiver);
     if (bytes(box) == 0) return;

@@ -67,7 +67,7 @@ class Flow<detail::Inspection<Model, Trains>> {
     });
   }
 
-  /// The nodes on the way to `dim` that reduced what it comes from, or needed that whole.
+  /// The nodes on the way to `dim` that reduced what it comes from, slid along it or needed that whole.
   static constexpr std::vector<int> compute_trace(NodeDim dim) {
     return traced([&](const detail::Tracer& tracer) {
       return tracer.computing_on(tracer.downstream(tracer.upstream(checked(dim))), dim.node);
@@ -79,7 +79,8 @@ class Flow<detail::Inspection<Model, Trains>> {
         [&](const detail::Tracer& tracer) { return tracer.upstream(checked(later)).has(checked(earlier)); });
   }
 
-  /// Whether anything on the way from `earlier` to the node `later` reduces it or needs it whole.
+  /// Whether anything on the way from `earlier` to the node `later` reduces it, slides along it or needs it
+  /// whole.
   static constexpr bool computed_between(NodeDim earlier, int later) {
     record(later);
     return traced([&](const detail::Tracer& tracer) {

@@ -32,6 +32,7 @@ constexpr void zip_side_tables(A& a, B& b, const Visit& visit) {
   visit(a.axes, b.axes);
   visit(a.meshes, b.meshes);
   visit(a.dists, b.dists);
+  visit(a.slides, b.slides);
   visit(a.labels, b.labels);
   visit(a.regions, b.regions);
   visit(a.attributes, b.attributes);
@@ -50,6 +51,7 @@ struct Frozen {
   FrozenTable<std::string_view, Others> axes;
   FrozenTable<MeshRecord, Others> meshes;
   FrozenTable<Dist, Others> dists;
+  FrozenTable<Slides, Others> slides;
   FrozenTable<std::string_view, Others> labels;
   FrozenTable<ForcedRegion, Others> regions;
   FrozenTable<int, Others> attributes;

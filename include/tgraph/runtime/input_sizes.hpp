@@ -117,7 +117,7 @@ class InputSizes {
     sizes_.assign(fixed_);
     for (int i = 0; i < graph_.inputs.size(); ++i) {
       const Shape& shape = graph_.inputs[i].shape;
-      for (int p = 0; p < shape.size(); ++p) {
+      for (int p = 0; p < shape.size() && graph_.inputs[i].assigned == none; ++p) {
         if (graph_.dims[shape[p]].local_of == none)
           sizes_.set(graph_, shape[p], inputs[static_cast<std::size_t>(i)].sizes[p]);
       }

@@ -10,11 +10,12 @@ namespace tgraph::detail {
 
 class Interpreter {
  public:
-  Interpreter(const Lowered& plan, const Store& weights, const Topology& topology, Engine& engine)
+  Interpreter(const Lowered& plan, const Store& weights, const Topology& topology, Engine& engine,
+              std::pmr::memory_resource* memory)
       : graph_(plan.graph()),
         topology_(topology),
         engine_(engine),
-        schedule_(plan, topology, engine),
+        schedule_(plan, topology, engine, memory),
         cursor_(schedule_, plan.ranges(), weights, run_, engine),
         lanes_(plan, schedule_, weights, run_, engine.executor()),
         fullest_(plan.ranges()),
@@ -30,14 +31,17 @@ class Interpreter {
   void start(const GlobalSizes& sizes, const Run& run) {
     run_ = run;
     cursor_.ranges().reset(graph_, sizes, topology_.position(engine_.rank()));
-    fullest_.reset(graph_, sizes, topology_.fullest());
-    verdict_.start(schedule_.can_fail ? engine_.ranks() : nullptr);
+    fullest_.reset(graph_, sizes, topology_.fullest(), Halos::largest);
+    // On the host, any rank may be stopped.
+    verdict_.start(schedule_.can_fail || engine_.queue() == nullptr ? engine_.ranks() : nullptr);
+    engine_.executor().watch(run.stop);
     faults_are_shared_ = false;
   }
 
   void execute_all() { run_scope(top_scope); }
 
   void finish(const std::optional<Fault>& fault = {}) {
+    stop_watching();
     // A custom kernel's error on the host may have used up the verdict, and the device's faults need one too.
     if (engine_.queue() != nullptr && has_host_kernels()) {
       verdict_.reach();
@@ -54,14 +58,36 @@ class Interpreter {
 
   void reset_state() { cursor_.reset_state(); }
 
+  void start_profile() {
+    if (engine_.queue() != nullptr)
+      fail("tgraph::start_profile: it times kernels on the CPU. For a GPU, use Nsight Systems.");
+    // The ranks' clocks start together.
+    if (engine_.has_peers()) std::ignore = engine_.ranks()->any(false);
+    const auto start = [this, now = Stopwatch::Clock::now()](Stopwatch& watch, int lane) {
+      watch.start(now, engine_.rank(), lane);
+    };
+    start(stopwatch_, 0);
+    lanes_.for_each_stopwatch(start);
+  }
+
+  Profile stop_profile() {
+    std::vector<Stopwatch::Lap> laps;
+    stopwatch_.stop(laps);
+    lanes_.for_each_stopwatch([&](Stopwatch& watch, int /*lane*/) { watch.stop(laps); });
+    if (engine_.has_peers()) laps = laps_of_all(laps, *engine_.ranks());
+    return profile_of(graph_, laps, topology_.ranks());
+  }
+
   /// Of the last run.
   [[nodiscard]] RawView result(int number) const { return cursor_.view_of(graph_.results[number]); }
 
  private:
   void run_scope(Id scope) {
     const auto run_node = [this](Id id) {
-      execute(id);
-      for (const Id exit : schedule_.steps[id].exits) cursor_.leave(exit);
+      stopwatch_.time(id, graph_[id], 1, [&] {
+        execute(id);
+        for (const Id exit : schedule_.steps[id].exits) cursor_.leave(exit);
+      });
     };
     schedule_.walk(scope, run_node, [this](Id loop) { run_loop(loop); });
   }
@@ -92,13 +118,21 @@ class Interpreter {
       case Role::update:
         return update(id);
       case Role::compute:
-        return verdict_.attempt([&] { cursor_.execute(id); });
+        return verdict_.attempt([&] { engine_.executor().is_stopped() ? cancel() : cursor_.execute(id); });
       default:
         return cursor_.execute(id);
     }
   }
 
+  /// From here on, the run goes to its end.
+  void stop_watching() {
+    const bool is_stopped = engine_.executor().is_stopped();
+    engine_.executor().watch({});
+    if (is_stopped) verdict_.attempt(cancel);
+  }
+
   void update(Id id) {
+    stop_watching();
     Queue* const queue = engine_.queue();
     if (queue == nullptr || has_host_kernels()) verdict_.reach();
     if (queue != nullptr && verdict_.has_failed())
@@ -136,6 +170,7 @@ class Interpreter {
   Run run_;
   Schedule schedule_;
   Cursor cursor_;
+  Stopwatch stopwatch_;
   Lanes lanes_;
   Ranges fullest_;
   Exchanger exchanger_;

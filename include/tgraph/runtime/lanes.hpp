@@ -5,6 +5,7 @@
 #include <atomic>
 #include <exception>
 #include <tgraph/runtime/cursor.hpp>
+#include <tgraph/runtime/stopwatch.hpp>
 #include <thread>
 
 namespace tgraph::detail {
@@ -38,20 +39,25 @@ class Lanes {
     const Index rest = all % executor_.workers();
     const bool leaves_rest = rest == 1 || (loops_[loop].is_divisible && 2 * rest <= executor_.workers());
     const Index passes = leaves_rest ? all - rest : all;
-    const Index count = std::min<Index>(passes, loops_[loop].lanes);
+    busy_ = std::min<Index>(passes, loops_[loop].lanes);
     for (const Id total : loops_[loop].totals) turn(total) = 0;
     drawn_.value = 0;
     failed_.value = passes;
-    executor_.for_each(count, [&](Index number, int) {
+    executor_.for_each(busy_, [&](Index number, int) {
       Lane& lane = *lanes_[static_cast<std::size_t>(number)];
       lane.cursor.ranges().follow(ranges);
       run_passes(lane, loop);
     });
-    for (Index number = 0; failed_.value < passes && number < count; ++number) {
+    for (Index number = 0; failed_.value < passes && number < busy_; ++number) {
       const Lane& lane = *lanes_[static_cast<std::size_t>(number)];
       if (lane.error && lane.pass == failed_.value) std::rethrow_exception(lane.error);
     }
     return passes;
+  }
+
+  /// Calls `visit(stopwatch, number)` for each lane.
+  void for_each_stopwatch(const auto& visit) {
+    for (int number = 0; const auto& lane : lanes_) visit(lane->stopwatch, ++number);
   }
 
  private:
@@ -75,6 +81,7 @@ class Lanes {
     TeamExecutor alone{1};
     Engine engine{alone, nullptr};
     Cursor cursor;
+    Stopwatch stopwatch;
     Index pass = 0;
     std::exception_ptr error;
   };
@@ -86,7 +93,8 @@ class Lanes {
   void run_passes(Lane& lane, Id loop) noexcept {
     lane.error = nullptr;
     try {
-      while ((lane.pass = drawn_.value.fetch_add(1, std::memory_order_relaxed)) < failed_.value) {
+      while (!executor_.is_stopped() &&
+             (lane.pass = drawn_.value.fetch_add(1, std::memory_order_relaxed)) < failed_.value) {
         lane.cursor.ranges().set_pass(graph_, loop, lane.pass);
         run_scope(lane, loop);
       }
@@ -100,10 +108,13 @@ class Lanes {
 
   void run_scope(Lane& lane, Id scope) {
     const auto run_node = [&](Id id) {
-      lane.cursor.execute(id);
-      for (const Id exit : schedule_.steps[id].exits)
-        graph_.scopes[scope].tiles&& graph_[exit].op->role == Role::total ? add_in_turn(lane, exit)
-                                                                          : lane.cursor.leave(exit);
+      lane.stopwatch.time(id, graph_[id], busy_, [&] {
+        lane.cursor.execute(id);
+        for (const Id exit : schedule_.steps[id].exits) {
+          const bool is_shared = graph_[exit].op->role == Role::total && graph_.scopes[scope].tiles;
+          is_shared ? add_in_turn(lane, exit) : lane.cursor.leave(exit);
+        }
+      });
     };
     schedule_.walk(scope, run_node, [&](Id loop) {
       Ranges& ranges = lane.cursor.ranges();
@@ -129,6 +140,7 @@ class Lanes {
   Executor& executor_;
   Table<Plan> loops_;  // by scope
   std::vector<std::unique_ptr<Lane>> lanes_;
+  Index busy_ = 0;           // of them, in this loop
   std::vector<Turn> turns_;  // by node
   Turn drawn_;               // the next pass to run
   Turn failed_;              // the first pass that threw, or else their number

@@ -18,10 +18,34 @@ inline RawView at_window(RawView view, const Graph& graph, const Ranges& ranges,
   return view;
 }
 
+/// Where the first indices that are at hand of the narrow tensor and of its taps lie in the wide one's piece.
+inline Index local_shift(const Sliding& slide, const Shape& wide, const Shape& narrow, const Ranges& ranges) {
+  const Index tap = slide.tap == none ? 0 : ranges[narrow[slide.tap]].offset;
+  return slide.stride * ranges[narrow[slide.narrow]].offset + slide.dilation * tap + slide.shift -
+         ranges[wide[slide.wide]].offset;
+}
+
+/// Gives a view node's value the strides of its windows, if it has any. Returns the bytes to its start.
+inline Index step_by_windows(RawView& view, const Graph& graph, const Ranges& ranges,
+                             const NodeRecord& node) {
+  if (node.attrs.slides == none || view.count() == 0) return 0;
+  Index start = 0;
+  for (const Sliding& slide : graph.slides[node.attrs.slides].along) {
+    const Index step = view.strides[slide.narrow];
+    start += step * local_shift(slide, graph[node.in[0]].shape, node.shape, ranges);
+    view.strides[slide.narrow] = step * slide.stride;
+    if (slide.tap != none) view.strides[slide.tap] = step * slide.dilation;
+  }
+  return start * size_of(view.dtype);
+}
+
 /// The value of a view node.
 inline RawView viewed(const RawView& operand, const Graph& graph, const Ranges& ranges,
                       const NodeRecord& node, const Rule& rule) {
-  return view_through(rule, ranges, at_window(operand, graph, ranges, node), 0, the_result, node.shape);
+  RawView view =
+      view_through(rule, ranges, at_window(operand, graph, ranges, node), 0, the_result, node.shape);
+  view.data += step_by_windows(view, graph, ranges, node);
+  return view;
 }
 
 /// Fills in the nest and the constants of a built-in op. `call.key` is the step's, and `out` starts at its
@@ -44,6 +68,14 @@ void describe_call(Call& call, const Graph& graph, const Ranges& ranges, const N
   call.stream = node.attrs.index;
   call.key = random_bits(call.key, static_cast<std::uint64_t>(node.attrs.index));
   if (node.op->drops && node.attrs.index != none) call.value = graph.settings[node.attrs.index].value;
+  if (node.attrs.slides != none) {
+    const Shape& narrow = graph[node.in[0]].shape;
+    call.value = node.attrs.value;
+    for (const Sliding& slide : graph.slides[node.attrs.slides].along) {
+      call.folded.push_back({slide.narrow, slide.tap, ranges[narrow[slide.narrow]].size, slide.stride,
+                             slide.dilation, local_shift(slide, node.shape, narrow, ranges)});
+    }
+  }
   if (node.op->is_constant) {
     call.value = node.attrs.axis != none    ? static_cast<double>(ranges.mesh().size[node.attrs.axis])
                  : node.attrs.dim != none   ? static_cast<double>(ranges[node.attrs.dim].global)

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdlib>
+#include <cstring>
 #include <memory>
+#include <memory_resource>
 #include <new>
 #include <tgraph/plan/budget.hpp>
 
@@ -17,13 +19,22 @@ class Memory {
   Memory() = default;
 
   /// Not initialized. `purpose` names it in an error.
-  Memory(Index bytes, std::string_view purpose) : size_(bytes) {
+  Memory(Index bytes, std::string_view purpose, std::pmr::memory_resource* source = nullptr) : size_(bytes) {
+    if (source != nullptr) {
+      borrow(*source, purpose);
+      return;
+    }
     const auto align = static_cast<std::align_val_t>(alignment_for(bytes));
     adopt({::operator new(static_cast<std::size_t>(bytes), align, std::nothrow), Release{align}}, 0, purpose);
   }
 
   /// From calloc, whose large blocks cost nothing until they are used.
-  static Memory zeros(Index bytes, std::string_view purpose) {
+  static Memory zeros(Index bytes, std::string_view purpose, std::pmr::memory_resource* source = nullptr) {
+    if (source != nullptr) {
+      Memory borrowed(bytes, purpose, source);
+      std::memset(borrowed.data_, 0, static_cast<std::size_t>(bytes));
+      return borrowed;
+    }
     Memory memory;
     memory.size_ = bytes;
     const std::size_t spare = alignment_for(bytes);
@@ -51,6 +62,16 @@ class Memory {
   static constexpr std::size_t huge_page = std::size_t{2} << 20U;
   static std::size_t alignment_for(Index bytes) {
     return bytes >= Index{2 * huge_page} ? huge_page : std::size_t{alignment};
+  }
+
+  void borrow(std::pmr::memory_resource& source, std::string_view purpose) {
+    const auto size = static_cast<std::size_t>(size_);
+    try {
+      data_ = static_cast<std::byte*>(source.allocate(size, alignment));
+    } catch (const std::bad_alloc&) {
+      fail("tgraph: the options' memory has no room for ", purpose, ", which take ", bytes_text(size_), ".");
+    }
+    other_ = {data_, [&source, size](void* block) { source.deallocate(block, size, alignment); }};
   }
 
   void adopt(Block block, std::size_t spare, std::string_view purpose) {

@@ -2,13 +2,17 @@
 #pragma once
 
 #include <map>
-#include <tgraph/comm/communicator.hpp>
-#include <tgraph/device/accelerator.hpp>
-
+#include <memory>
+#include <memory_resource>
+#include <tgraph/core/dim.hpp>
+#include <tgraph/core/thread_pool.hpp>
 #include <tgraph/plan/budget.hpp>
 #include <tgraph/shard/mesh_shape.hpp>
 
 namespace tgraph {
+
+class Accelerator;
+class Communicator;
 
 struct Options {
   /// The sizes that neither the types nor the weights give. For an input's dimension it is an upper bound.
@@ -22,8 +26,14 @@ struct Options {
   /// Null for the CPU. The weights must be made with the same one. Inputs and results stay in the host's
   /// memory.
   std::shared_ptr<Accelerator> accelerator = nullptr;
-  /// For this rank. 0 divides OMP_NUM_THREADS among the ranks of the process.
+  /// For this rank. 0 takes all of the pool's, or else divides OMP_NUM_THREADS among the ranks of the
+  /// process.
   int threads = 0;
+  /// Runs the kernels, in place of OpenMP. It must outlive the program.
+  ThreadPool* pool = nullptr;
+  /// Gives all the host's memory for tensors: weights, the arena, state, gradients and the optimizer's state.
+  /// Null for the heap. It must outlive what it holds.
+  std::pmr::memory_resource* memory = nullptr;
   /// On the CPU, runs neighbouring kernels together, a cache-sized tile on each thread. Only rounding
   /// differs.
   bool fuse_kernels = true;

@@ -140,13 +140,14 @@ class HeldPiece {
 struct Store {
   Store() = default;
   /// Zeros. Padding stays so in a gradient, and passes can run across it.
-  Store(ParameterLayout of, Index copies, std::string_view purpose, std::shared_ptr<Accelerator> on)
+  Store(ParameterLayout of, Index copies, std::string_view purpose, std::shared_ptr<Accelerator> on,
+        std::pmr::memory_resource* memory)
       : accelerator(std::move(on)), layout(std::move(of)) {
     for (const Slot& slot : layout.slots()) {
       if (buffers[slot.dtype].data() != nullptr) continue;
       const Index bytes = copies * layout.elements(slot.dtype) * size_of(slot.dtype);
       buffers[slot.dtype] = accelerator ? Memory(accelerator->allocate(bytes, false, purpose), bytes)
-                                        : Memory::zeros(bytes, purpose);
+                                        : Memory::zeros(bytes, purpose, memory);
     }
   }
 

@@ -23,8 +23,12 @@ class BoundModel {
   /// The graph as it runs, with its chunk loops and recomputation.
   [[nodiscard]] std::string text() const { return to_text(bound_->graph()); }
 
-  /// Drops the state of custom kernels, which the next run makes anew.
+  /// Sets the model's state to zeros, and drops that of custom kernels, which the next run makes anew.
   void reset_state() { bound_->reset_state(); }
+
+  /// Times each kernel of the runs between these two calls, which then allocate. Both are collective.
+  void start_profile() { bound_->start_profile(); }
+  Profile stop_profile() { return bound_->stop_profile(); }
 
  protected:
   using Source = FrozenModel<Model, Trains>;
@@ -76,8 +80,8 @@ class Program<Model, std::tuple<Inputs...>> : public detail::BoundModel<Model, f
 
   /// Returns a TensorView, or a tuple of them, which is valid until the next call. Every rank takes the
   /// whole of the inputs, and gets the whole of the results.
-  auto operator()(typename detail::TensorsOf<Inputs>::View... inputs) {
-    this->bound_->run(this->raw_views(inputs...));
+  auto operator()(typename detail::TensorsOf<Inputs>::View... inputs, StopToken stop = {}) {
+    this->bound_->run(this->raw_views(inputs...), stop);
     return results_as(*this->bound_, std::type_identity<typename detail::Signature<Model>::Result>{});
   }
 };
@@ -95,14 +99,19 @@ class Trainer<Loss, std::tuple<Inputs...>> : public detail::BoundModel<Loss, tru
 
   /// Computes the loss and its gradients, and updates the weights. After an Error they are unchanged, and
   /// what `accumulate` had gathered is dropped.
-  StepResult step(typename detail::TensorsOf<Inputs>::View... inputs, double weight = 1) {
-    return this->bound_->train(this->raw_views(inputs...), weight);
+  StepResult step(typename detail::TensorsOf<Inputs>::View... inputs, double weight = 1,
+                  StopToken stop = {}) {
+    return this->bound_->train(this->raw_views(inputs...), weight, true, stop);
+  }
+  StepResult step(typename detail::TensorsOf<Inputs>::View... inputs, StopToken stop) {
+    return step(inputs..., 1, stop);
   }
 
   /// Adds a micro-batch to the next `step`, whose loss and gradient are then the means over all its batches,
   /// by their weights. Returns this one's loss.
-  double accumulate(typename detail::TensorsOf<Inputs>::View... inputs, double weight = 1) {
-    return this->bound_->train(this->raw_views(inputs...), weight, false).loss;
+  double accumulate(typename detail::TensorsOf<Inputs>::View... inputs, double weight = 1,
+                    StopToken stop = {}) {
+    return this->bound_->train(this->raw_views(inputs...), weight, false, stop).loss;
   }
 
   /// The settings of its rules may change between steps, on all ranks alike.

@@ -14,20 +14,27 @@ struct NoParameters {};
 template <class Function>
 struct SignatureOf;
 
-/// A model takes Values, which are its inputs, and at most one parameter struct, in any order.
+template <class A>
+inline constexpr bool is_state = std::is_lvalue_reference_v<A> && is_value<std::remove_reference_t<A>> &&
+                                 !std::is_const_v<std::remove_reference_t<A>>;
+
+/// A model takes Values and at most one parameter struct, in any order. A Value that it can change is state,
+/// and the others are its inputs.
 template <class Returned, class... Arguments>
 struct SignatureOf<Returned (*)(Arguments...)> {
   template <class A>
-  using IfInput = std::conditional_t<is_value<A>, std::tuple<A>, std::tuple<>>;
+  using IfInput = std::conditional_t<is_value<std::remove_cvref_t<A>> && !is_state<A>,
+                                     std::tuple<std::remove_cvref_t<A>>, std::tuple<>>;
   template <class A>
   using IfParameters = std::conditional_t<is_value<A>, std::tuple<>, std::tuple<A>>;
 
   using All = std::tuple<std::remove_cvref_t<Arguments>...>;
-  using Inputs = decltype(std::tuple_cat(IfInput<std::remove_cvref_t<Arguments>>{}...));
+  using Inputs = decltype(std::tuple_cat(IfInput<Arguments>{}...));
   using Structs =
       decltype(std::tuple_cat(IfParameters<std::remove_cvref_t<Arguments>>{}..., std::tuple<NoParameters>{}));
   using Parameters = std::tuple_element_t<0, Structs>;
   using Result = Returned;
+  static constexpr std::array<bool, sizeof...(Arguments)> are_state = {is_state<Arguments>...};
 
   static_assert(std::tuple_size_v<Structs> <= 2,
                 "tgraph: a model takes Values and at most one parameter struct.");
@@ -69,6 +76,13 @@ constexpr A declare_argument(Context& context) {
 /// Completes a recorded graph, which still has its annotations: for training, the loss is its first result.
 constexpr Graph finish_graph(Context& context, bool training) {
   Graph& graph = context.graph;
+  for (Argument& input : graph.inputs) {
+    if (input.assigned != none) input.assigned = graph.results.add(input.assigned);
+  }
+  for (Argument& parameter : graph.parameters) {
+    if (parameter.assigned != none)
+      parameter.assigned = training ? graph.results.add(parameter.assigned) : none;
+  }
   find_obstacles(graph);
   fold_annotations(graph);
   if (training) add_training(context);
@@ -97,6 +111,12 @@ constexpr auto check_arguments(std::type_identity<std::tuple<As...>> /*arguments
   return std::bool_constant<check_extents(decltype((Dims<>{} + ... + dims_in<As>())){}) && distinct>{};
 }
 
+constexpr Id next_state_of(const AnyValue auto& state) {
+  if (ref_of(state).id == none || ref_of(state).node().scope != top_scope)
+    fail("tgraph: a model leaves its state empty, or sets it inside a loop.");
+  return ref_of(state).id;
+}
+
 template <auto Model>
 constexpr Graph build_graph(bool training) {
   using Arguments = std::type_identity<typename Signature<Model>::All>;
@@ -108,6 +128,17 @@ constexpr Graph build_graph(bool training) {
         if (result.id == none) fail("tgraph: a model returns a Value that nothing was assigned to.");
         context.graph.results.add(result.id);
       }
+      std::size_t number = 0;
+      Id input = 0;
+      [[maybe_unused]] const auto note_state = [&]<class A>(const A& argument) {
+        if constexpr (is_value<A>) {
+          if (Signature<Model>::are_state[number])
+            context.graph.inputs[input].assigned = next_state_of(argument);
+          ++input;
+        }
+        ++number;
+      };
+      std::apply([&](const As&... each) { (note_state(each), ...); }, arguments);
     };
     record(Arguments{});
   } else {

@@ -27,12 +27,13 @@ struct Step {
 
 class Schedule {
  public:
-  Schedule(const Lowered& plan, const Topology& topology, const Engine& engine)
+  Schedule(const Lowered& plan, const Topology& topology, const Engine& engine,
+           std::pmr::memory_resource* memory)
       : graph(plan.graph()), storage(plan.storage()), blocks(plan.blocks()), steps(graph.size()) {
     const Index bytes = lay_out(blocks);
     arena = engine.accelerator()
                 ? Memory(engine.accelerator()->allocate(bytes, false, "the activations"), bytes)
-                : Memory(bytes, "the activations");
+                : Memory(bytes, "the activations", memory);
     for (Id id = 0; id < graph.size(); ++id) {
       const NodeRecord& node = graph[id];
       Step& step = steps[id];

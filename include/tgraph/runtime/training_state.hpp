@@ -36,13 +36,14 @@ struct TrainingLayouts {
 
 class TrainingState {
  public:
-  TrainingState(const Store& weights, TrainingLayouts layouts, const Rules& rules)
+  TrainingState(const Store& weights, TrainingLayouts layouts, const Rules& rules,
+                std::pmr::memory_resource* memory)
       : weights_(weights),
-        gradients_(std::move(layouts.gradients), 1, "the gradients", weights.accelerator),
-        masters_(std::move(layouts.masters), 1, "the master weights", weights.accelerator) {
+        gradients_(std::move(layouts.gradients), 1, "the gradients", weights.accelerator, memory),
+        masters_(std::move(layouts.masters), 1, "the master weights", weights.accelerator, memory) {
     for (ParameterLayout& layout : layouts.state) {
       const Index copies = std::ssize(rules.kind(static_cast<int>(state_.size())).state);
-      state_.emplace_back(std::move(layout), copies, "the optimizer's state", weights.accelerator);
+      state_.emplace_back(std::move(layout), copies, "the optimizer's state", weights.accelerator, memory);
     }
   }
 

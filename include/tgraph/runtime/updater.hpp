@@ -3,18 +3,10 @@
 
 #include <tgraph/runtime/engine.hpp>
 #include <tgraph/runtime/options.hpp>
+#include <tgraph/runtime/step_result.hpp>
 #include <tgraph/runtime/training_state.hpp>
 
-namespace tgraph {
-
-struct StepResult {
-  double loss = 0;       // before the update
-  double grad_norm = 0;  // before clipping
-  /// The gradient was not finite, so every rank has left the weights and the optimizer's state alone.
-  bool skipped = false;
-};
-
-namespace detail {
+namespace tgraph::detail {
 
 /// Where training stands, apart from its tensors.
 struct Progress {
@@ -30,7 +22,7 @@ class Updater {
           const Options& options, Engine& engine)
       : graph_(graph),
         rules_(rules),
-        state_(weights, std::move(layouts), rules),
+        state_(weights, std::move(layouts), rules, options.memory),
         engine_(engine),
         clip_(options.clip),
         scales_loss_(weights.layout.contents().storage == DType::f16),
@@ -262,5 +254,4 @@ class Updater {
   Run run_;
 };
 
-}  // namespace detail
-}  // namespace tgraph
+}  // namespace tgraph::detail

@@ -19,9 +19,9 @@ struct WeightStore : Store {
 
   /// The pieces of one rank. `sizes` has those of the parameters.
   WeightStore(const Graph& graph, const GlobalSizes& sizes, const Topology& topology, int rank, DType storage,
-              std::shared_ptr<Accelerator> on = nullptr)
+              std::shared_ptr<Accelerator> on = nullptr, std::pmr::memory_resource* memory = nullptr)
       : Store({graph, sizes, topology, rank, weight_contents(graph, storage)}, 1, "the weights",
-              std::move(on)),
+              std::move(on), memory),
         names(parameter_names(graph)) {
     for (const Argument& parameter : graph.parameters)
       dists.push_back(portable(graph, parameter.dist == none ? Dist{} : graph.dists[parameter.dist]));
@@ -31,6 +31,16 @@ struct WeightStore : Store {
     const auto found = std::ranges::find(names, name);
     if (found == names.end()) refuse_name(name, names);
     return static_cast<int>(found - names.begin());
+  }
+
+  void randomize(std::uint64_t seed, double deviation) const {
+    for (const std::string& name : names) {
+      const int index = find(name);
+      if (!slot(index).is_matrix()) continue;
+      if (compute_type(slot(index).dtype) == DType::f32)
+        ParameterView<f32>(piece(index), name).randomize(seed, deviation);
+      if (slot(index).dtype == DType::f64) ParameterView<f64>(piece(index), name).randomize(seed, deviation);
+    }
   }
 
   Names names;
@@ -85,14 +95,7 @@ class Weights {
   }
 
   /// Gives the floating parameters of two dimensions or more, not counting layers, normal values with mean 0.
-  void randomize(std::uint64_t seed, double deviation) {
-    for (const std::string& name : names()) {
-      const detail::Slot& slot = store().layout.slots()[store().find(name)];
-      if (slot.is_matrix() && detail::compute_type(slot.dtype) == DType::f32)
-        at<f32>(name).randomize(seed, deviation);
-      if (slot.is_matrix() && slot.dtype == DType::f64) at<f64>(name).randomize(seed, deviation);
-    }
-  }
+  void randomize(std::uint64_t seed, double deviation) { store().randomize(seed, deviation); }
 
  private:
   friend struct detail::WeightAccess;

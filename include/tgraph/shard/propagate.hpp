@@ -9,6 +9,7 @@
 // until it has a second user.
 #pragma once
 
+#include <tgraph/shard/halo.hpp>
 #include <tgraph/shard/mix.hpp>
 
 namespace tgraph::detail {
@@ -141,6 +142,13 @@ class Propagation {
     return passes_shares(node, shares) ? shares : 0;
   }
 
+  /// Whether the axis splits the node's windows, and every rank along it has all that they slide over.
+  [[nodiscard]] constexpr bool slides_over_whole(Id id, int axis) const {
+    if (!rules_[id].slides(splits_[id][axis])) return false;
+    const Dist have = dist_of(graph_.dims.begin(), graph_[graph_[id].in[0]]);
+    return have.sharded[axis] == none && have.partial[axis] == Reduction::none;
+  }
+
   constexpr void rewrite(Id id) {
     const NodeRecord node = graph_[id];
     const bool stated = node.op->role == Role::annotation && node.attrs.to != none;
@@ -153,7 +161,7 @@ class Propagation {
       if (shares != 0) result.partial[axis] = Reduction::sum;
       if (rules_[id].reduces(splits_[id][axis])) result.partial[axis] = rules_[id].reduction;
       for (int i = 0; i < node.in.size(); ++i) {
-        wanted[i].sharded[axis] = position(id, axis, i);
+        if (!slides_over_whole(id, axis)) wanted[i].sharded[axis] = position(id, axis, i);
         if ((shares >> static_cast<unsigned>(i) & 1U) != 0) wanted[i].partial[axis] = Reduction::sum;
       }
     }
@@ -168,6 +176,7 @@ class Propagation {
       if (!stated || is_declaration(id)) note_collectives(id, first_new);
     }
     set_dist(graph_, id, result);
+    if (node.attrs.slides != none) add_halos(graph_, id);
   }
 
   constexpr void note_collectives(Id user, Id first_new) {

@@ -191,7 +191,7 @@ class Resharding {
     const int scattered = scattered_axis(target);
     const Dist before = std::exchange(now_, target);
     // Equal exchanges get equal attributes, so that one can stand for the other.
-    Attributes attrs{.from = graph_.dist(before), .to = graph_.dist(target)};
+    Attributes attrs{.from = graph_.dists.intern(before), .to = graph_.dists.intern(target)};
     if (before.mesh != target.mesh) return append<SendReceive>(attrs);
     attrs.axis = scattered != none ? scattered : moved != none ? moved : gathered;
     if (scattered != none) attrs.reduction = before.partial[scattered];

@@ -1,0 +1,137 @@
+// `erase`: compiles a model, and returns a handle that files without its types can use. It needs tgraph::io.
+#pragma once
+
+#include <tgraph/host/any_model.hpp>
+#include <tgraph/io/weights.hpp>
+#include <tgraph/tgraph.hpp>
+
+namespace tgraph {
+namespace detail {
+
+struct StoredWeights final : ErasedWeights {
+  explicit StoredWeights(std::shared_ptr<WeightStore> of) : store(std::move(of)) {}
+
+  [[nodiscard]] std::vector<std::string> names() const override { return store->names; }
+  [[nodiscard]] std::vector<Index> sizes(std::string_view name) const override { return piece(name).sizes(); }
+  [[nodiscard]] std::vector<f32> values(std::string_view name) const override {
+    return ParameterView<f32>(piece(name), name).values();
+  }
+  void assign(std::string_view name, std::span<const f32> values) override {
+    ParameterView<f32>(piece(name), name).assign(values);
+  }
+  void randomize(std::uint64_t seed, double deviation) override { store->randomize(seed, deviation); }
+  void load(const std::string& path) override { load_store(*store, SafetensorsFile(path)); }
+  void load(std::span<const std::byte> bytes) override { load_store(*store, SafetensorsFile(bytes)); }
+  void save(const std::string& path) const override { save_store(*store, path); }
+
+  [[nodiscard]] HeldPiece piece(std::string_view name) const { return store->piece(store->find(name)); }
+
+  std::shared_ptr<WeightStore> store;
+};
+
+/// Checks what the types of a Program would.
+class CheckedProgram final : public ErasedProgram {
+ public:
+  CheckedProgram(const Graph& graph, Kernels kernels, const std::shared_ptr<WeightStore>& weights,
+                 const Options& options, const Optimizer* optimizer)
+      : bound_(graph, kernels, weights, options, optimizer) {
+    for (const Argument& input : graph.inputs) {
+      if (input.assigned == none) wanted_.push_back(input);
+    }
+    inputs_.resize(wanted_.size());
+    const auto states = static_cast<std::size_t>(graph.inputs.size()) - wanted_.size();
+    results_.assign(static_cast<std::size_t>(graph.results.size()) - states,
+                    AnyAccess::make<AnyView>(RawView{}));
+  }
+
+  [[nodiscard]] const Plan& plan() const override { return bound_.plan(); }
+  void reset_state() override { bound_.reset_state(); }
+  void scale_rates(double factor) override { bound_.rules().optimizer().scale_rates(factor); }
+
+  std::span<const AnyView> run(std::span<const AnyView> inputs, StopToken stop) override {
+    bound_.run(checked(inputs), stop);
+    int number = 0;
+    for (AnyView& result : results_) result = AnyAccess::make<AnyView>(bound_.result(number++));
+    return results_;
+  }
+
+  StepResult train(std::span<const AnyView> inputs, double weight, bool is_last, StopToken stop) override {
+    return bound_.train(checked(inputs), weight, is_last, stop);
+  }
+
+ private:
+  std::span<const RawView> checked(std::span<const AnyView> inputs) {
+    if (inputs.size() != wanted_.size())
+      fail("tgraph: the model takes ", wanted_.size(), " inputs, but was given ", inputs.size(), ".");
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const RawView& view = inputs_[i] = AnyAccess::view(inputs[i]);
+      if (view.dtype == wanted_[i].dtype && view.sizes.size() == wanted_[i].shape.size()) continue;
+      fail("tgraph: input ", i, " must be ", name_of(wanted_[i].dtype),
+           shape_text(bound_.graph(), wanted_[i].shape), ", but is ", name_of(view.dtype), " with ",
+           view.sizes.size(), " dimensions.");
+    }
+    return inputs_;
+  }
+
+  Bound bound_;
+  std::vector<Argument> wanted_;
+  std::vector<RawView> inputs_;
+  std::vector<AnyView> results_;
+};
+
+class RecordedModel final : public ErasedModel {
+ public:
+  RecordedModel(Graph graph, Kernels kernels, std::optional<Optimizer> optimizer)
+      : graph_(std::move(graph)), kernels_(kernels), optimizer_(std::move(optimizer)) {}
+
+  [[nodiscard]] std::unique_ptr<ErasedWeights> weights(const Options& options) const override {
+    return std::make_unique<StoredWeights>(make_weights(graph_, options));
+  }
+
+  [[nodiscard]] Plan plan(const Options& options) const override {
+    std::optional<Rules> rules;
+    if (optimizer_) rules.emplace(*optimizer_);
+    return plan_without_ranks(graph_, kernels_, options, rules ? &*rules : nullptr);
+  }
+
+  [[nodiscard]] std::unique_ptr<ErasedProgram> bind(const ErasedWeights& weights,
+                                                    const Options& options) const override {
+    const auto& store = static_cast<const StoredWeights&>(weights).store;
+    const auto fits = [](const Slot& slot, const Argument& parameter) {
+      return compute_type(slot.dtype) == parameter.dtype && slot.global.size() == parameter.shape.size() &&
+             slot.layers == parameter.stacks.size();
+    };
+    if (store->names != parameter_names(graph_) ||
+        !std::ranges::equal(store->layout.slots(), graph_.parameters, fits))
+      fail("tgraph::bind: these weights are those of a model with other parameters.");
+    return std::make_unique<CheckedProgram>(graph_, kernels_, store, options,
+                                            optimizer_ ? &*optimizer_ : nullptr);
+  }
+
+ private:
+  Graph graph_;
+  Kernels kernels_;
+  std::optional<Optimizer> optimizer_;
+};
+
+template <class Handle, class Source>
+Handle erased(const std::optional<Optimizer>& optimizer) {
+  return AnyAccess::make<Handle>(std::vector<Variant>{
+      {"default",
+       std::make_shared<RecordedModel>(Source::graph.thaw(), KernelTable<Source>::kernels(), optimizer)}});
+}
+
+}  // namespace detail
+
+template <auto Model>
+AnyModel erase() {
+  return detail::erased<AnyModel, detail::FrozenModel<Model, false>>({});
+}
+
+template <auto Loss>
+AnyLoss erase(const Optimizer& optimizer) {
+  static_assert(detail::check_scalar<typename detail::Signature<Loss>::Result>() || true);
+  return detail::erased<AnyLoss, detail::FrozenModel<Loss, true>>(optimizer);
+}
+
+}  // namespace tgraph
