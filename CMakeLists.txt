@@ -1,55 +1,63 @@
 cmake_minimum_required(VERSION 3.25)
-project(tgraph DESCRIPTION "Typed neural-network graphs in header-only C++20" LANGUAGES CXX)
+project(tgraph VERSION 0.1.0 DESCRIPTION "Typed neural-network graphs in header-only C++20" LANGUAGES CXX)
 
+option(TGRAPH_PROGRAMS "Build tgraph's own tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(TGRAPH_INSTALL "Install tgraph" ${PROJECT_IS_TOP_LEVEL})
+option(TGRAPH_IO "Provide tgraph::io. It needs nlohmann-json and xxHash" ON)
+option(TGRAPH_CUDA "Provide tgraph::cuda. It needs nvcc and CMake 3.25.2" OFF)
+
+include(cmake/AddModel.cmake)
 include(cmake/Dependencies.cmake)
-if(PROJECT_IS_TOP_LEVEL)
+include(cmake/Targets.cmake)
+if(TGRAPH_PROGRAMS)
   include(cmake/OwnPrograms.cmake)
 endif()
 
-tgraph_require_hana()
+set(tgraph_scope GLOBAL)
+set(tgraph_include_dir ${PROJECT_SOURCE_DIR}/include)
+tgraph_find_headers()
+
+set(hana_dir ${TGRAPH_BOOST_INCLUDE_DIR})
+if(NOT hana_dir)
+  tgraph_fetch(hana boostorg/hana boost-1.91.0 SOURCE_SUBDIR headers-only)
+  set(hana_dir ${source_dir}/include)
+endif()
 tgraph_require(xsimd 14 xtensor-stack/xsimd 14.2.0 HEADERS xsimd)
-tgraph_require(nlohmann_json 3.11 nlohmann/json v3.12.0 HEADERS nlohmann_json::nlohmann_json)
-tgraph_require_xxhash()
-find_package(Threads REQUIRED)
-find_package(OpenMP COMPONENTS CXX)
+find_package(Threads REQUIRED GLOBAL)
+find_package(OpenMP COMPONENTS CXX GLOBAL)
+tgraph_define_core(${hana_dir})
+
+if(TGRAPH_IO)
+  tgraph_require(nlohmann_json 3.11 nlohmann/json v3.12.0 HEADERS nlohmann_json::nlohmann_json)
+  set(source_dir ${TGRAPH_XXHASH_INCLUDE_DIR})
+  if(NOT source_dir)
+    tgraph_fetch(xxhash Cyan4973/xxHash v0.8.3 SOURCE_SUBDIR headers-only)
+  endif()
+  tgraph_define_io(${source_dir})
+endif()
+
 set(MPI_CXX_SKIP_MPICXX ON)
-find_package(MPI COMPONENTS CXX)
-
-add_library(tgraph INTERFACE)
-add_library(tgraph::tgraph ALIAS tgraph)
-target_include_directories(tgraph INTERFACE ${PROJECT_SOURCE_DIR}/include)
-target_compile_features(tgraph INTERFACE cxx_std_20)
-target_link_libraries(tgraph INTERFACE tgraph_hana xsimd Threads::Threads)
-if(OpenMP_CXX_FOUND)
-  target_link_libraries(tgraph INTERFACE OpenMP::OpenMP_CXX)
-endif()
-# Graph passes run in constant evaluation, far past the compilers' default limits.
-target_compile_options(tgraph INTERFACE
-  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fconstexpr-ops-limit=17179869184>
-  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fconstexpr-loop-limit=16777216>
-  $<$<COMPILE_LANG_AND_ID:CXX,Clang,AppleClang>:-fconstexpr-steps=2147483647>)
-
-# For code that sees only <tgraph/host/any_model.hpp>.
-add_library(tgraph_handles INTERFACE)
-add_library(tgraph::handles ALIAS tgraph_handles)
-target_include_directories(tgraph_handles INTERFACE ${PROJECT_SOURCE_DIR}/include)
-target_compile_features(tgraph_handles INTERFACE cxx_std_20)
-
-add_library(tgraph_io INTERFACE)
-add_library(tgraph::io ALIAS tgraph_io)
-target_link_libraries(tgraph_io INTERFACE tgraph::tgraph nlohmann_json::nlohmann_json tgraph_xxhash)
-
+find_package(MPI COMPONENTS CXX GLOBAL)
 if(MPI_CXX_FOUND)
-  add_library(tgraph_mpi INTERFACE)
-  add_library(tgraph::mpi ALIAS tgraph_mpi)
-  target_link_libraries(tgraph_mpi INTERFACE tgraph::tgraph MPI::MPI_CXX)
-  target_compile_definitions(tgraph_mpi INTERFACE TGRAPH_WITH_MPI)
+  tgraph_define_mpi()
 endif()
 
-include(cmake/AddModel.cmake)
-include(cmake/Cuda.cmake)
+if(TGRAPH_CUDA)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+  endif()
+  enable_language(CUDA)
+  find_package(CUDAToolkit 12 REQUIRED GLOBAL)
+  tgraph_define_cuda()
+endif()
 
-if(PROJECT_IS_TOP_LEVEL)
+if(TGRAPH_INSTALL)
+  include(cmake/Install.cmake)
+endif()
+
+if(TGRAPH_PROGRAMS)
+  # So that warnings in the library's own headers show.
+  set_target_properties(tgraph::handles PROPERTIES SYSTEM OFF)
   enable_testing()
   add_subdirectory(examples)
   add_subdirectory(tests)

@@ -7,6 +7,7 @@ dependencies:
   - catch2=3.16.0
   - cli11=2.7.2
   - cmake>=3.25
+  - dlpack=1.3
   - libboost-headers=1.91.0
   - libjpeg-turbo=3.2.0
   - libpng=1.6

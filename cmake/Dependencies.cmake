@@ -33,36 +33,3 @@ function(tgraph_require package version repository tag)
     tgraph_fetch(${package} ${repository} ${tag})
   endif()
 endfunction()
-
-function(tgraph_check_boost_version accepted folder)
-  file(STRINGS ${folder}/boost/version.hpp line REGEX "^#define BOOST_VERSION ")
-  string(REGEX MATCH "[0-9]+" version "${line}")
-  if(version LESS 108100 OR NOT EXISTS ${folder}/boost/hana.hpp)
-    set(${accepted} FALSE PARENT_SCOPE)
-  endif()
-endfunction()
-
-# Makes the target tgraph_hana. Header-only Boost packages have no CMake config, and FindBoost is
-# gone from newer CMake, so this looks for the headers themselves.
-function(tgraph_require_hana)
-  find_path(TGRAPH_BOOST_INCLUDE_DIR boost/version.hpp VALIDATOR tgraph_check_boost_version
-    DOC "The include folder of Boost 1.81 or later")
-  if(TGRAPH_BOOST_INCLUDE_DIR)
-    message(STATUS "Found Boost.Hana: ${TGRAPH_BOOST_INCLUDE_DIR}")
-    add_library(tgraph_hana INTERFACE IMPORTED GLOBAL)
-    target_include_directories(tgraph_hana INTERFACE ${TGRAPH_BOOST_INCLUDE_DIR})
-  else()
-    tgraph_fetch_headers(hana boostorg/hana boost-1.91.0 tgraph_hana)
-  endif()
-endfunction()
-
-# Makes the target tgraph_xxhash. Only the header is used, and most packages of it have no CMake config.
-function(tgraph_require_xxhash)
-  find_path(TGRAPH_XXHASH_INCLUDE_DIR xxhash.h DOC "The include folder of xxHash 0.8 or later")
-  set(source_dir ${TGRAPH_XXHASH_INCLUDE_DIR})
-  if(NOT source_dir)
-    tgraph_fetch(xxhash Cyan4973/xxHash v0.8.3 SOURCE_SUBDIR headers-only)
-  endif()
-  add_library(tgraph_xxhash INTERFACE IMPORTED GLOBAL)
-  target_include_directories(tgraph_xxhash INTERFACE ${source_dir})
-endfunction()

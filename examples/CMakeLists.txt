@@ -92,8 +92,11 @@ tgraph_program(propagate SOURCES propagate/main.cpp)
 # Its graphs have a few nodes each, so optimizing would only slow the build.
 target_compile_options(propagate PRIVATE -O0)
 
-# Eager compiles every kernel, and these two have little to compute.
-target_compile_options(custom_op PRIVATE $<$<CONFIG:Release>:-O0>)
+# These have little to compute.
+foreach(example IN ITEMS 1_tensors 3_sharding 4_llama custom_op)
+  target_compile_options(${example} PRIVATE $<$<CONFIG:Release>:-O0>)
+endforeach()
+target_compile_options(2_training PRIVATE $<$<CONFIG:Release>:-O1>)
 target_compile_options(mlp PRIVATE $<$<CONFIG:Release>:-O1>)
 
 # Flags are parsed once, and optimizing CLI11 takes longer than the rest of its compilation.

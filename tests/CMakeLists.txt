@@ -6,6 +6,8 @@ if(catch2_source)
 else()
   include(${Catch2_DIR}/Catch.cmake)
 endif()
+# The CMake package of DLPack 1 still calls itself 0.6.
+tgraph_require(dlpack 0.6 dmlc/dlpack v1.3 HEADERS dlpack::dlpack)
 find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
 
 include_directories(${CMAKE_CURRENT_SOURCE_DIR})
@@ -43,7 +45,7 @@ add_library(test_support OBJECT support/library.cpp support/random_graph.cpp)
 target_link_libraries(test_support PRIVATE tgraph_own)
 add_library(test_cases OBJECT)
 target_compile_definitions(test_cases PRIVATE TGRAPH_CHECKPOINT_V1="${CMAKE_CURRENT_SOURCE_DIR}/io/checkpoint_v1")
-target_link_libraries(test_cases PRIVATE tgraph_own embed_support gpt_support Catch2::Catch2)
+target_link_libraries(test_cases PRIVATE tgraph_own dlpack::dlpack embed_support gpt_support Catch2::Catch2)
 join_tests(kernel core cpu)
 join_tests(graph autodiff flow graph nn ops)
 join_tests(mesh comm plan shard)
@@ -52,7 +54,7 @@ join_tests(eager eager)
 join_tests(example examples)
 tgraph_program(tgraph_tests SOURCES support/heap.cpp support/locks.cpp
   LINK ${CMAKE_DL_LIBS} test_support test_cases embed_support gpt_support Catch2::Catch2WithMain)
-catch_discover_tests(tgraph_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+catch_discover_tests(tgraph_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 LABELS library)
 
 if(TARGET tgraph::mpi)
   set(mpirun ${MPIEXEC_EXECUTABLE})
@@ -62,7 +64,7 @@ if(TARGET tgraph::mpi)
 endif()
 
 if(TARGET gpt)
-  foreach(name IN ITEMS gpt_cli gpt_lora gpt_resume)
+  foreach(name IN ITEMS gpt_cli gpt_files gpt_lora gpt_resume)
     add_test(NAME ${name}
       COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples/${name}_test.py $<TARGET_FILE:gpt> ${mpirun})
     set_tests_properties(${name} PROPERTIES ENVIRONMENT "${mpi_environment}" TIMEOUT 600)
@@ -83,9 +85,20 @@ if(TARGET poisson)
     PASS_REGULAR_EXPRESSION "solvers: 2\nlargest error: 0\\.00")
 endif()
 
-if(TARGET custom_op)
-  add_test(NAME custom_op_example COMMAND custom_op)
-endif()
+foreach(example IN ITEMS 3_sharding 4_llama custom_op)
+  add_test(NAME ${example}_example COMMAND ${example})
+endforeach()
+add_test(NAME 1_tensors_example COMMAND 1_tensors)
+set_tests_properties(1_tensors_example PROPERTIES PASS_REGULAR_EXPRESSION "0.25, 0.25,  0.5")
+add_test(NAME 2_training_example COMMAND 2_training)
+set_tests_properties(2_training_example PROPERTIES PASS_REGULAR_EXPRESSION "chunk loops: .*loss: (0\\.00|[0-9.]+e-)"
+  ENVIRONMENT OMP_WAIT_POLICY=passive)
+
+# For scripts/check-interop and scripts/fuzz.
+add_library(bridge MODULE EXCLUDE_FROM_ALL interop/bridge.cpp)
+target_link_libraries(bridge PRIVATE tgraph_own dlpack::dlpack)
+add_executable(fuzz_readers EXCLUDE_FROM_ALL fuzz/readers.cpp)
+target_link_libraries(fuzz_readers PRIVATE tgraph_own gpt_support -fsanitize=fuzzer)
 
 add_library(simulation OBJECT support/simulation.cpp)
 target_link_libraries(simulation PRIVATE tgraph_own)
@@ -113,6 +126,8 @@ if(TARGET tgraph::cuda)
 endif()
 catch_discover_tests(cuda_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION "SKIPPED:")
 
+add_test(NAME one_version COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_version.py ${PROJECT_VERSION})
+
 add_test(NAME layering
   COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_layering.py ${PROJECT_SOURCE_DIR}/include)
 
@@ -121,12 +136,26 @@ add_test(NAME handles_stand_alone
   COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -I${PROJECT_SOURCE_DIR}/include -M ${PROJECT_SOURCE_DIR}/examples/sensor/models.hpp)
 set_tests_properties(handles_stand_alone PROPERTIES FAIL_REGULAR_EXPRESSION "boost/|xsimd/|nlohmann/")
 
-# Misuses are compiled with the flags that tgraph::tgraph gives a consumer.
+# These are compiled with the flags that the targets give a consumer.
 set(consumer_flags ${CMAKE_CURRENT_BINARY_DIR}/consumer_flags.rsp)
+set(folders "$<TARGET_PROPERTY:tgraph::io,INTERFACE_INCLUDE_DIRECTORIES>")
+list(APPEND folders "$<TARGET_PROPERTY:dlpack::dlpack,INTERFACE_INCLUDE_DIRECTORIES>" ${MPI_CXX_INCLUDE_DIRS})
 file(GENERATE OUTPUT ${consumer_flags} CONTENT "-std=c++20
-\"-I$<JOIN:$<TARGET_PROPERTY:tgraph,INTERFACE_INCLUDE_DIRECTORIES>,\"\n\"-I>\"
-$<JOIN:$<FILTER:$<TARGET_PROPERTY:tgraph,INTERFACE_COMPILE_OPTIONS>,INCLUDE,^-fconstexpr>,\n>
+\"-I$<JOIN:${folders},\"\n\"-I>\"
+$<JOIN:$<FILTER:$<TARGET_PROPERTY:tgraph::tgraph,INTERFACE_COMPILE_OPTIONS>,INCLUDE,^-fconstexpr>,\n>
+$<$<TARGET_EXISTS:tgraph::mpi>:-DTGRAPH_WITH_MPI -DOMPI_SKIP_MPICXX>
 " CONDITION $<COMPILE_LANGUAGE:CXX>)
+add_test(NAME public_api
+  COMMAND ${CMAKE_CXX_COMPILER} @${consumer_flags} -fsyntax-only ${CMAKE_CURRENT_SOURCE_DIR}/api/release_0_1.cpp)
+set(check_snippets Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_snippets.py)
+add_test(NAME snippets COMMAND ${check_snippets} ${CMAKE_CURRENT_SOURCE_DIR}/docs/snippets.cpp
+  ${CMAKE_CXX_COMPILER} @${consumer_flags} -fsyntax-only)
+if(TARGET tgraph::cuda)
+  add_test(NAME cuda_snippets COMMAND ${check_snippets} ${CMAKE_CURRENT_SOURCE_DIR}/docs/snippets.cu
+    ${CMAKE_CUDA_COMPILER} -std=c++20 --expt-relaxed-constexpr -ptx -o /dev/null -I${PROJECT_SOURCE_DIR}/include
+    "-I$<JOIN:$<TARGET_PROPERTY:tgraph::detail_hana,INTERFACE_INCLUDE_DIRECTORIES>;${MPI_CXX_INCLUDE_DIRS},;-I>"
+    -DOMPI_SKIP_MPICXX -DTGRAPH_WITH_MPI -DTGRAPH_WITH_NCCL COMMAND_EXPAND_LISTS)
+endif()
 file(GLOB misuses CONFIGURE_DEPENDS compile_errors/*.cpp)
 foreach(source IN LISTS misuses)
   cmake_path(GET source STEM name)

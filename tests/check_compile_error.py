@@ -12,16 +12,28 @@ from pathlib import Path
 LINE_LIMIT = 25
 
 
-def faults(output: str, expected: list[str]) -> list[str]:
-    lines = output.splitlines()
+def include_lines(output: str, compiler: list[str]) -> int:
+    """Those that would lead to the output's headers from <tgraph/tgraph.hpp>."""
+    command = [*compiler, "-xc++", "-", "-M", "-H"]
+    tree = subprocess.run(
+        command, input="#include <tgraph/tgraph.hpp>", capture_output=True, text=True, check=True
+    ).stderr
+    depths = {name: len(dots) for dots, name in reversed(re.findall(r"^(\.+) (.*)", tree, re.MULTILINE))}
+    shown = re.findall(r"^ *(?:In file included )?from .*:\n([^ :]+):", output, re.MULTILINE)
+    return sum(depths.get(name, 0) for name in shown)
+
+
+def faults(output: str, expected: list[str], includes: int) -> list[str]:
+    # The sources include only what they need, to be quick. The list of includes counts as it does for a user.
+    lines = [line for line in output.splitlines() if not re.match(r"(In file included| +) from ", line)]
     errors = sum("error:" in line for line in lines)
     found = [f"the output lacks {text!r}" for text in expected if text not in output]
     if not expected:
         found.append("the source has no `// expect:` line")
     if errors != 1:
         found.append(f"there are {errors} errors, not 1")
-    if len(lines) >= LINE_LIMIT:
-        found.append(f"the output has {len(lines)} lines, and must stay under {LINE_LIMIT}")
+    if (count := len(lines) + includes) >= LINE_LIMIT:
+        found.append(f"the output has {count} lines, and must stay under {LINE_LIMIT}")
     return found
 
 
@@ -37,7 +49,7 @@ def main() -> None:
         check=False,
     ).stdout
     print(output)
-    if found := faults(output, expected):
+    if found := faults(output, expected, include_lines(output, compiler)):
         sys.exit("\n".join(found))
 
 

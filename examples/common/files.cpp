@@ -25,11 +25,15 @@ bool same_file(const fs::path& a, const fs::path& b) {
 
 }  // namespace
 
-std::string read_file(const fs::path& path) {
+std::string read_file(const fs::path& path, std::size_t most_bytes) {
+  std::error_code unknown;
+  const std::uintmax_t size = fs::file_size(path, unknown);
   std::ifstream in(path, std::ios::binary);
   std::string content;
   std::array<char, 1U << 16U> buffer{};
   while (in) {
+    if ((unknown ? content.size() : size) > most_bytes)
+      fail("cannot read ", path.string(), ": it has more than ", most_bytes, " bytes.");
     in.read(buffer.data(), buffer.size());
     content.append(buffer.data(), static_cast<std::size_t>(in.gcount()));
   }
@@ -39,6 +43,11 @@ std::string read_file(const fs::path& path) {
 
 void check_written(std::ostream& file, const std::string& path) {
   if (!file.flush()) fail("cannot write ", path, ": ", std::generic_category().message(errno), ".");
+}
+
+void write_file(const std::string& path, const std::string& content) {
+  std::ofstream file(path);
+  check_written(file << content, path);
 }
 
 void flush_output() {
@@ -54,8 +63,7 @@ void write_plan(const std::string& path, const tgraph::Plan& plan) {
     json["collectives"].push_back(
         {{"kind", each.kind}, {"axis", each.axis}, {"of", each.of}, {"bytes", each.bytes}});
   }
-  std::ofstream file(path);
-  check_written(file << json.dump(2) << '\n', path);
+  write_file(path, json.dump(2) + '\n');
 }
 
 void Claims::keep(const char* flag, const fs::path& path) { files_.emplace_back(flag, path); }

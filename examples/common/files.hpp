@@ -1,6 +1,7 @@
 // The files that every example reads and writes, with errors that name the file and the cause.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <ostream>
 #include <string>
@@ -10,7 +11,12 @@
 namespace common {
 
 /// The bytes of a file or a pipe.
-std::string read_file(const std::filesystem::path& path);
+std::string read_file(const std::filesystem::path& path, std::size_t most_bytes = SIZE_MAX);
+
+/// Of a config or a vocabulary.
+inline constexpr std::size_t most_table_bytes = std::size_t{1} << 28U;
+
+void write_file(const std::string& path, const std::string& content);
 
 /// Flushes `file`, and fails if anything written to it was lost.
 void check_written(std::ostream& file, const std::string& path);

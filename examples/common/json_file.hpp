@@ -4,10 +4,9 @@
 #include <algorithm>
 #include <filesystem>
 #include <initializer_list>
-#include <nlohmann/json.hpp>
 #include <string>
 #include <tgraph/core/dtype.hpp>
-#include <tgraph/core/error.hpp>
+#include <tgraph/io/json.hpp>
 #include <utility>
 
 #include "files.hpp"
@@ -19,12 +18,10 @@ class JsonFile {
   using Json = nlohmann::json;
 
   explicit JsonFile(std::filesystem::path path, Json::value_t kind = Json::value_t::object)
-      : path_(std::move(path)), text_(read_file(path_)) {
-    try {
-      root_ = Json::parse(text_);
-    } catch (const Json::exception& error) {
-      refuse("not valid JSON: ", error.what());
-    }
+      : path_(std::move(path)), text_(read_file(path_, most_table_bytes)) {
+    if (const std::string fault = tgraph::detail::JsonLimits::fault_of(text_); !fault.empty())
+      refuse("not valid JSON: ", fault);
+    root_ = Json::parse(text_);
     if (root_.type() != kind) refuse("not a JSON ", Json(kind).type_name());
   }
 

@@ -119,7 +119,7 @@ Config read_config(const fs::path& folder) {
 }
 
 Checkpoint::Checkpoint(const Config& config)
-    : path_((config.bert / "model.safetensors").string()),
+    : path_(tgraph::SafetensorsFile::path_in(config.bert).string()),
       file_(std::make_unique<tgraph::SafetensorsFile>(path_)) {
   for (const std::string& name : file_->names()) unread_.insert(name);
 }

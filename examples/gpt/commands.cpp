@@ -60,6 +60,7 @@ struct Run {
     if (flags.dry_run) return print(tg::plan_for<model::loss>(options));
     auto program = tg::bind<model::loss>(load_weights(flags, config, options), options);
     const Index steps = std::min(flags.steps.value_or(batches.count()), batches.count());
+    start_pictures(flags, program, speaks());
     std::optional<Report> report;
     if (speaks()) report.emplace(flags, program.plan(), steps);
     for (Index step = 0; step < steps; ++step) {
@@ -67,6 +68,7 @@ struct Run {
       const float loss = program(inputs_of(batch), labels_of(batch))();
       if (report) report->step({&batch, 1}, loss);
     }
+    finish_pictures(flags, program, speaks());
     if (report) report->print_mean();
   }
 

@@ -43,7 +43,12 @@ void add_data_flags(CLI::App& command, Flags& flags) {
   command.add_option("--device", flags.device, "Under mpirun, cuda gives each rank a GPU")
       ->check(CLI::IsMember({"cpu", "cuda"}));
   command.add_flag("--tf32", flags.tf32, "On a GPU, round the operands of f32 matrix products to TF32");
-  command.add_flag("--dry-run", flags.dry_run, "Print the plan, for a mesh of any size, and stop");
+  auto* dry =
+      command.add_flag("--dry-run", flags.dry_run, "Print the plan, for a mesh of any size, and stop");
+  add_word(command, "--dot", flags.dot, "FILE", "Gets the graph, for Graphviz")->excludes(dry);
+  add_word(command, "--memory", flags.memory, "FILE", "Gets the memory over a step, as SVG")->excludes(dry);
+  add_word(command, "--trace", flags.trace, "FILE", "Gets each kernel's times, for Perfetto")->excludes(dry);
+  command.add_flag("--profile", flags.profile, "Print the slowest kernels")->excludes(dry);
   add_word(command, "--log", flags.log, "FILE", "Gets a line of JSON a step");
 }
 

@@ -41,7 +41,8 @@ struct Flags {
   std::string mesh;
   bool sequence_parallel = false;
   bool dry_run = false;
-  std::optional<std::string> budget, log, plan, save;
+  bool profile = false;
+  std::optional<std::string> budget, log, plan, save, dot, memory, trace;
 
   std::string prompt;
   tgraph::Index tokens = 64;

@@ -41,12 +41,12 @@ void stage_text(StagedFiles& files, const fs::path& path, const std::string& con
 }  // namespace
 
 std::optional<fs::path> find_weights(const fs::path& folder) {
-  fs::path weights = folder / "model.safetensors";
+  fs::path weights = tgraph::SafetensorsFile::path_in(folder);
   if (fs::exists(fs::symlink_status(weights))) return weights;
   if (fs::exists(folder / adapter_weights))
     fail(folder.string(), " holds an adapter. Give it as --adapter, and its base as --model.");
-  for (const char* other : {"model.safetensors.index.json", "pytorch_model.bin",
-                            "pytorch_model.bin.index.json", "tf_model.h5", "flax_model.msgpack"}) {
+  for (const char* other :
+       {"pytorch_model.bin", "pytorch_model.bin.index.json", "tf_model.h5", "flax_model.msgpack"}) {
     if (fs::exists(folder / other)) fail(weights.string(), " is missing, and ", other, " is not supported.");
   }
   return std::nullopt;
@@ -57,6 +57,13 @@ std::vector<fs::path> model_files(const fs::path& folder) {
                                  folder / "checkpoint.safetensors", folder / adapter_weights,
                                  folder / adapter_config};
   for (const char* name : companions) files.push_back(folder / name);
+  std::error_code ignored;
+  for (const fs::path& file : fs::directory_iterator(folder, ignored)) {
+    const std::string name = file.filename().string();
+    if (name == "model.safetensors.index.json" ||
+        (name.starts_with("model-") && name.ends_with(".safetensors")))
+      files.push_back(file);
+  }
   return files;
 }
 
@@ -81,7 +88,8 @@ void check_writable(const fs::path& destination, bool for_adapter) {
     fs::path existing = fs::absolute(destination);
     while (!fs::exists(fs::symlink_status(existing))) existing = existing.parent_path();
     if (!fs::is_directory(existing)) fail(existing.string(), " is not a folder.");
-    if (fs::exists(destination / (for_adapter ? "model.safetensors" : adapter_weights)))
+    if (fs::exists(for_adapter ? tgraph::SafetensorsFile::path_in(destination)
+                               : destination / adapter_weights))
       fail("it holds ", for_adapter ? "a whole model" : "an adapter", ". Choose another folder.");
 
     // Permission bits do not tell of read-only mounts or a full disk; a write that is never committed does.

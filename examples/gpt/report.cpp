@@ -7,7 +7,7 @@
 #include <iomanip>
 #include <iostream>
 #include <nlohmann/json.hpp>
-#include <tgraph/core/error.hpp>
+#include <tgraph/io/trace.hpp>
 
 #include "folder.hpp"
 
@@ -38,6 +38,14 @@ void check_outputs(const Flags& flags) {
   }
   if (flags.plan) claims.overwrite("--plan", *flags.plan);
   if (flags.log) claims.overwrite("--log", *flags.log);
+  if (flags.dot) claims.overwrite("--dot", *flags.dot);
+  if (flags.memory) claims.overwrite("--memory", *flags.memory);
+  if (flags.trace) claims.overwrite("--trace", *flags.trace);
+}
+
+void write_profile(const Flags& flags, const tgraph::Profile& profile) {
+  if (flags.profile) std::cout << profile.summary;
+  if (flags.trace) common::write_file(*flags.trace, tgraph::trace_json(profile));
 }
 
 std::string random_weights_notice(const Flags& flags) {

@@ -6,13 +6,14 @@
 #include <optional>
 #include <span>
 #include <tgraph/runtime/plan.hpp>
+#include <tgraph/runtime/profile.hpp>
 
 #include "data.hpp"
 #include "flags.hpp"
 
 namespace gpt {
 
-/// Refuses a --log or a --plan that would overwrite an input, a file of a model, or the other.
+/// Refuses an output that would overwrite an input, a file of a model, or another output.
 void check_outputs(const Flags& flags);
 
 /// A line that says that the model starts from random weights; empty if its folder has weights.
@@ -20,6 +21,9 @@ std::string random_weights_notice(const Flags& flags);
 
 /// Writes the file of --plan, if there is one.
 void write_plan(const Flags& flags, const tgraph::Plan& plan);
+
+/// For --profile and --trace.
+void write_profile(const Flags& flags, const tgraph::Profile& profile);
 
 /// The file of `generate --log`: each token's id and the time since the one before.
 class TokenLog {

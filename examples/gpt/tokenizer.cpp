@@ -20,6 +20,7 @@ namespace {
 using tgraph::detail::fail;
 
 constexpr i64 no_token = -1;
+constexpr std::size_t most_unused_ids = 1U << 16U;
 
 // White space is spelled out as Unicode defines it; PCRE2's \s would also take U+180E.
 constexpr std::string_view word_pattern = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+)"
@@ -96,6 +97,11 @@ std::vector<std::string> token_bytes(const Vocabulary& vocabulary) {
   std::vector<std::string> tokens;
   const auto token_at = [&](i64 id) -> std::string& {
     const auto index = static_cast<std::size_t>(id);
+    if (const std::size_t count = vocabulary.ids.size() + vocabulary.added.size();
+        index > count + most_unused_ids) {
+      fail(vocabulary.source.parent_path().string(), ": a token has the id ", id, ", but there are only ",
+           count, " tokens, and at most ", most_unused_ids, " ids may be unused.");
+    }
     if (index >= tokens.size()) tokens.resize(index + 1);
     return tokens[index];
   };

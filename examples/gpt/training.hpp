@@ -6,7 +6,7 @@
 #include <tgraph/io/checkpoint.hpp>
 
 #include "interrupt.hpp"
-#include "report.hpp"
+#include "pictures.hpp"
 #include "weights.hpp"
 
 namespace gpt {
@@ -74,6 +74,7 @@ class Training {
   void run() {
     std::optional<Report> report;
     if (flags_.save) catch_interrupts();
+    start_pictures(flags_, trainer_, ranks_.rank() == 0);
     if (ranks_.rank() == 0) report.emplace(flags_, trainer_.plan(), steps_, step_);
     for (Index skips = 0; step_ < steps_;) {
       const double factor = flags_.schedule == "cosine"
@@ -93,6 +94,7 @@ class Training {
       if (flags_.save_every > 0 && step_ % flags_.save_every == 0 && step_ < steps_) save();
     }
     if (flags_.save) save();
+    finish_pictures(flags_, trainer_, ranks_.rank() == 0);
   }
 
  private:

@@ -42,7 +42,9 @@ Vocabulary read_separate_files(const fs::path& folder) {
     read_ids(added, added.root(), vocabulary.added);
   }
 
-  const std::string content = read_file(vocabulary.source);
+  const std::string content = read_file(vocabulary.source, common::most_table_bytes);
+  if (content.starts_with("\xFF\xFE") || content.starts_with("\xFE\xFF"))
+    fail(vocabulary.source.string(), ": it is UTF-16; save it as UTF-8.");
   std::istringstream lines(content.substr(content.starts_with("\xEF\xBB\xBF") ? 3 : 0));
   std::string line;
   for (Index number = 1; std::getline(lines, line); ++number) {

@@ -86,7 +86,7 @@ Stored classify(const Flags& flags, const Folder& folder, const Stored& pixels, 
 void print_likeliest(std::span<const float> row, const std::vector<std::string>& labels) {
   std::vector<std::size_t> order(row.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater{}, [&](std::size_t i) { return row[i]; });
+  std::ranges::sort(order, {}, [&](std::size_t i) { return std::pair(-row[i], i); });
   const auto weight = [&](std::size_t i) { return std::exp(double{row[i]} - row[order[0]]); };
   const double total = std::transform_reduce(order.begin(), order.end(), 0.0, std::plus{}, weight);
   for (const std::size_t i : std::span(order).first(std::min<std::size_t>(5, order.size()))) {

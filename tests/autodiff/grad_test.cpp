@@ -76,6 +76,8 @@ const Case cases[] = {
     CASE(tg::tanh(p.m - p.v)),
     CASE(tg::sigmoid(p.m - p.v)),
     CASE(tg::erf(p.m - p.v)),
+    CASE(tg::sin(p.m) * tg::cos(p.v)),
+    CASE(tg::silu(p.m) * tg::abs(p.m - p.v)),
     CASE(tg::relu(p.m - p.v)),
     CASE(tg::gelu(p.m - p.v)),
     CASE(tg::gelu_tanh(2 * (p.m - p.v))),

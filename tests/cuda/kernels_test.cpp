@@ -100,9 +100,9 @@ DEVICE_CASE(whole_table, "the table has a kernel for each of the CPU's, and the 
 
 DEVICE_CASE(maps, "maps and copies") {
   const auto gpu = device.open();
-  const std::set<std::string_view> approximate = {Exp::name,      Log::name,          Tanh::name,
-                                                  Sigmoid::name,  Erf::name,          Rsqrt::name,
-                                                  GeluTanh::name, GeluTanhSlope::name};
+  const std::set<std::string_view> approximate = {Exp::name, Log::name,   Tanh::name,     Sigmoid::name,
+                                                  Erf::name, Rsqrt::name, GeluTanh::name, GeluTanhSlope::name,
+                                                  Sin::name, Cos::name};
   Variety variety;
   unsigned seed = 0;
   for (const Entry& entry : entries(Family::map)) {

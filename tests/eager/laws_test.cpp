@@ -19,7 +19,8 @@ TEST_CASE("every op of the library keeps its laws") {
   };
   check([](auto x, auto w) { return tg::max<Depth>(tg::contract<Column>(x, w)) / tg::min<Column>(x - 3); });
   check([](auto x, auto /*w*/) {
-    return tg::contract<Column>(tg::gelu_tanh(x) + tg::erf(x), tg::sigmoid(-x) * tg::tanh(x));
+    return tg::contract<Column>(tg::gelu_tanh(x) + tg::erf(x) + tg::sin(x) + tg::cos(x),
+                                tg::sigmoid(-x) * tg::tanh(x));
   });
   check([](auto x, auto /*w*/) {
     return tg::sum<Column>(tg::log(tg::sqrt(x + 2)) + tg::rsqrt(tg::exp(x)) + tg::relu(x));

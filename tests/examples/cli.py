@@ -12,22 +12,31 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 HANG_SECONDS = 120
+# Threads that spin while they wait would starve the tests that run beside this one.
+ENVIRONMENT = {
+    "OMP_WAIT_POLICY": "passive",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_odls_base_sigkill_timeout": "0",
+    **os.environ,
+}
+
+Words = Sequence[object]
 
 
 class CliCase(unittest.TestCase):
     program: ClassVar[Path]
+    mpirun: ClassVar[str | None] = None
 
     def setUp(self) -> None:
         scratch = tempfile.TemporaryDirectory()
         self.addCleanup(scratch.cleanup)
         self.folder = Path(scratch.name)
 
-    def attempt(self, *words: object) -> subprocess.CompletedProcess[str]:
+    def attempt(self, *words: object, launch: Words = ()) -> subprocess.CompletedProcess[str]:
         return subprocess.run(
-            [str(word) for word in (self.program, *words)],
+            [str(word) for word in (*launch, self.program, *words)],
             cwd=self.folder,
-            # Threads that spin while they wait would starve the tests that run beside this one.
-            env={"OMP_WAIT_POLICY": "passive", **os.environ},
+            env=ENVIRONMENT,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             errors="backslashreplace",
@@ -35,25 +44,29 @@ class CliCase(unittest.TestCase):
             check=False,
         )
 
-    def output(self, *words: object) -> str:
-        done = self.attempt(*words)
+    def output(self, *words: object, launch: Words = ()) -> str:
+        done = self.attempt(*words, launch=launch)
         self.assertEqual(done.returncode, 0, done.stderr)
         return done.stdout
 
-    def log(self, *words: object) -> list[dict[str, float]]:
+    def log(self, *words: object, launch: Words = ()) -> list[dict[str, float]]:
         """Also leaves a file for `plan`."""
-        self.output(*words, "--log", "log.jsonl", "--plan", "plan.json")
+        self.output(*words, "--log", "log.jsonl", "--plan", "plan.json", launch=launch)
         return [json.loads(line) for line in (self.folder / "log.jsonl").read_text().splitlines()]
 
     def plan(self) -> Any:
         return json.loads((self.folder / "plan.json").read_text())
 
-    def refusal(self, cause: str, *words: object) -> None:
+    def refusal(self, cause: str, *words: object, launch: Words = ()) -> str:
         """Expects a failure with one message, which matches the pattern `cause`."""
-        done = self.attempt(*words)
+        done = self.attempt(*words, launch=launch)
         self.assertGreater(done.returncode, 0, done.stderr)
-        self.assertEqual(len(done.stderr.splitlines()), 1, done.stderr)
-        self.assertRegex(done.stderr, f"^{self.program.name}: .*{cause}")
+        messages = done.stderr.splitlines()
+        if self.mpirun in launch:  # which adds its own account of the exit
+            messages = [line for line in messages if line.startswith(f"{self.program.name}: ")]
+        self.assertEqual(len(messages), 1, done.stderr)
+        self.assertRegex(messages[0], f"^{self.program.name}: .*{cause}")
+        return messages[0]
 
     def assert_close(self, found: Sequence[float], expected: Sequence[float], tolerance: float) -> None:
         self.assertEqual(len(found), len(expected))

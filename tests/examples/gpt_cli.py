@@ -3,41 +3,23 @@
 from __future__ import annotations
 
 import json
-import os
 import struct
 import subprocess
-import tempfile
 import threading
-import unittest
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, ClassVar
+
+from cli import ENVIRONMENT, HANG_SECONDS, CliCase, Words
 
 CONFIG = {"vocab_size": 256, "n_positions": 32, "n_embd": 32, "n_head": 2, "n_layer": 2}
 TEXT = "".join(f"The quick brown fox jumps over {count} lazy dogs.\n" for count in range(12))
-HANG_SECONDS = 120
-# Threads that spin while they wait would starve the tests that run beside this one.
-ENVIRONMENT = {
-    "OMP_WAIT_POLICY": "passive",
-    "OMPI_MCA_mpi_yield_when_idle": "1",
-    "OMPI_MCA_odls_base_sigkill_timeout": "0",
-    **os.environ,
-}
-
-Words = Sequence[object]
 
 
-class GptCase(unittest.TestCase):
+class GptCase(CliCase):
     """Each test runs in a folder of its own, which has `model/config.json` and `text.txt`."""
 
-    program: ClassVar[Path]
-    mpirun: ClassVar[str | None] = None
-
     def setUp(self) -> None:
-        scratch = tempfile.TemporaryDirectory()
-        self.addCleanup(scratch.cleanup)
-        self.folder = Path(scratch.name)
+        super().setUp()
         self.make_model("model")
         (self.folder / "text.txt").write_text(TEXT)
 
@@ -90,47 +72,11 @@ class GptCase(unittest.TestCase):
                 watchdog.cancel()
                 stop()
 
-    def attempt(self, *words: object, launch: Words = ()) -> subprocess.CompletedProcess[str]:
-        return subprocess.run(
-            [str(word) for word in (*launch, self.program, *words)],
-            cwd=self.folder,
-            env=ENVIRONMENT,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="backslashreplace",
-            timeout=HANG_SECONDS,
-            check=False,
-        )
-
-    def output(self, *words: object, launch: Words = ()) -> str:
-        done = self.attempt(*words, launch=launch)
-        self.assertEqual(done.returncode, 0, done.stderr)
-        return done.stdout
-
-    def log(self, *words: object, launch: Words = ()) -> list[dict[str, float]]:
-        """Also leaves a file for `plan`."""
-        self.output(*words, "--log", "log.jsonl", "--plan", "plan.json", launch=launch)
-        return [json.loads(line) for line in (self.folder / "log.jsonl").read_text().splitlines()]
-
-    def plan(self) -> Any:
-        return json.loads((self.folder / "plan.json").read_text())
-
     def assert_same_run(self, found: list[dict[str, float]], expected: list[dict[str, float]]) -> None:
         self.assertEqual(len(found), len(expected))
         for step, line in enumerate(expected):
             for key in line.keys() - {"ms"}:
                 self.assertAlmostEqual(found[step][key], line[key], delta=2e-5 * line[key], msg=key)
-
-    def refusal(self, cause: str, *words: object, launch: Words = ()) -> str:
-        """Expects a failure with one message, which matches the pattern `cause`."""
-        done = self.attempt(*words, launch=launch)
-        self.assertGreater(done.returncode, 0, done.stderr)
-        messages = done.stderr.splitlines()
-        if self.mpirun in launch:  # which adds its own account of the exit
-            messages = [line for line in messages if line.startswith("gpt: ")]
-        self.assertEqual(len(messages), 1, done.stderr)
-        self.assertRegex(messages[0], f"^gpt: .*{cause}")
-        return messages[0]
 
 
 def train(*flags: object, model: str = "model", steps: int = 3) -> Words:

@@ -12,7 +12,8 @@ import time
 import unittest
 from pathlib import Path
 
-from gpt_cli import HANG_SECONDS, TEXT, GptCase, Words, evaluate, generate, train
+from cli import HANG_SECONDS, Words
+from gpt_cli import TEXT, GptCase, evaluate, generate, train
 
 
 class Results(GptCase):

@@ -10,7 +10,8 @@ import unittest
 from pathlib import Path
 from typing import ClassVar
 
-from gpt_cli import GptCase, Words, evaluate, train
+from cli import Words
+from gpt_cli import GptCase, evaluate, train
 
 CUDA = ("--device", "cuda")
 

@@ -7,7 +7,8 @@ import sys
 import unittest
 from pathlib import Path
 
-from gpt_cli import GptCase, Words, evaluate, generate, train
+from cli import Words
+from gpt_cli import GptCase, evaluate, generate, train
 from tensor_files import read_tensors, write_tensors
 
 ADAPTERS = "adapter/adapter_model.safetensors"

@@ -18,7 +18,8 @@ import unittest
 from pathlib import Path
 from typing import Any
 
-from gpt_cli import GptCase, Words, evaluate, generate, train
+from cli import Words
+from gpt_cli import GptCase, evaluate, generate, train
 
 CHECKPOINT = "checkpoint.safetensors"
 TEXT = ("--text", "text.txt")

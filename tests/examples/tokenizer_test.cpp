@@ -144,4 +144,9 @@ TEST_CASE_METHOD(Files, "tokenizer: another kind of tokenizer is refused", "[gpt
   CHECK_ERROR(separate(), "add_prefix_space");
 }
 
+TEST_CASE_METHOD(Files, "tokenizer: an id far past the tokens takes no memory", "[gpt]") {
+  vocab["far"] = 16'000'000;
+  CHECK_ERROR(separate(), "at most 65536 ids may be unused");
+}
+
 }  // namespace

@@ -125,6 +125,9 @@ TEST_CASE("safetensors: a damaged file is refused with its name and the cause", 
       {bytes_of<std::uint64_t>({99'000'000}), "truncated"},
       {image("{", ""), "not a JSON object"},
       {image("[]", ""), "not a JSON object"},
+      {image(std::string(100'000, '['), ""), "nests more than 64 deep"},
+      {only(tensor(detail::shape_text(std::vector<Index>(65, 1)), "[0,8]", "F64")),
+       "has 65 numbers in \"shape\""},
       {only("3"), "has no dtype"},
       {only(tensor("[-2]", "[0,8]")), "\"shape\""},
       {only(tensor("[2.0]", "[0,8]")), "\"shape\""},
@@ -151,6 +154,57 @@ TEST_CASE("safetensors: a damaged file is refused with its name and the cause", 
   }
   CHECK_ERROR(SafetensorsFile(folder / "absent"), "absent: No such file");
   CHECK_ERROR(SafetensorsFile(folder.path()), "not a regular file");
+}
+
+TEST_CASE("safetensors: 16-bit tensors are written as they are, and read as any floating type", "[io]") {
+  const ScratchFolder folder;
+  SafetensorsWriter writer;
+  writer.add<bool>("a", {1}, std::array{true});
+  writer.add<bf16>("b", {1}, std::array{bf16(1.5F)});
+  writer.add<f16>("c", {1}, std::array{f16(1 + 0x1p-10F)});
+  writer.save(folder / "f");
+  CHECK(folder.contents().at("f").ends_with("\xC0\x3F\x01\x3C\x01"));
+  const SafetensorsFile file(folder / "f");
+  CHECK((file.dtype("b") == "BF16" && file.dtype("c") == "F16"));
+  CHECK(read<f16>(file, "b", 1)[0] == 1.5F);
+  CHECK(read<bf16>(file, "c", 1)[0] == 1.0F);
+  CHECK_ERROR(read<f16>(file, "a", 1), "does not convert to f16");
+}
+
+TEST_CASE("safetensors: an index joins the shards beside it", "[io]") {
+  const ScratchFolder folder;
+  for (const auto& [shard, name] : {std::pair("one", "y"), {"two", "x"}, {"again", "x"}}) {
+    SafetensorsWriter writer;
+    writer.add<i32>(name, {1}, std::array<i32, 1>{name[0]});
+    writer.save(folder / shard);
+  }
+  const auto open = [&](const std::string& map) {
+    folder.write("model.safetensors.index.json", "\xEF\xBB\xBF{\r\n\"weight_map\": " + map + "}");
+    return SafetensorsFile(SafetensorsFile::path_in(folder.path()));
+  };
+  const SafetensorsFile file = open(R"({"y": "one", "x": "two"})");
+  CHECK(file.names() == std::vector<std::string>{"x", "y"});
+  CHECK((read<i32>(file, "x", 1)[0] == 'x' && read<i32>(file, "y", 1)[0] == 'y'));
+  CHECK_ERROR(file.shape("z"), "index.json: it has no tensor 'z'");
+  CHECK_ERROR(open("{}"), "has no weight_map");
+  CHECK_ERROR(open(R"({"x": "one"})"), "lists tensor 'x' in one, which lacks it");
+  CHECK_ERROR(open(R"({"x": "three"})"), "three: No such file");
+  CHECK_ERROR(open(R"({"x": "../two"})"), "not the name of a file beside it");
+  CHECK_ERROR(open(R"({"x": "two", "z": "again"})"), "another shard has its tensor 'x' too");
+  folder.write("model.safetensors", "");
+  CHECK(SafetensorsFile::path_in(folder.path()) == folder / "model.safetensors");
+}
+
+TEST_CASE("json: a text past the limits is refused before a tree is built", "[io]") {
+  using detail::JsonLimits;
+  const auto nested = [](std::size_t depth) { return std::string(depth, '[') + std::string(depth, ']'); };
+  CHECK(JsonLimits::fault_of("[" + nested(63) + "," + nested(63) + "]").empty());
+  CHECK(JsonLimits::fault_of(nested(65)) == "it nests more than 64 deep");
+  CHECK(JsonLimits::fault_of("\xFF\xFE{") == "it is UTF-16; save it as UTF-8");
+  CHECK(JsonLimits::fault_of('"' + std::string(100'000, 'a')).size() <= 300);
+  std::string zeros(2 * JsonLimits::most_values + 2, ',');
+  for (std::size_t i = 1; i < zeros.size(); i += 2) zeros[i] = '0';
+  CHECK_THAT(JsonLimits::fault_of(zeros.replace(0, 1, "[")), ContainsSubstring("more than 8388608 values"));
 }
 
 TEST_CASE("safetensors: the writer refuses what could not be read back", "[io]") {

@@ -86,4 +86,8 @@ TEST_CASE_METHOD(Eagerly, "eager dropout is the identity, but checks its rate") 
   }
 }
 
+TEST_CASE_METHOD(Eagerly, "rms_norm divides by the root of the mean square plus epsilon") {
+  CHECK_THAT(read(tg::rms_norm<Row>(list<f64>({3, -4}), list<f64>({1, 2}), 12.5)), Near({0.6, -1.6}));
+}
+
 }  // namespace

@@ -96,4 +96,21 @@ TEST_CASE("attention holds no scores, but a percentage budget is still of a grap
   CHECK(plan.unchunked_activation_bytes >= 2 * scores);
 }
 
+using Queries = Value<f64, Row, Head, Layer, Depth>;
+using Shared = Value<f64, Head, OtherRow, Depth>;
+
+constexpr Queries grouped(Queries q, Shared k) {
+  return tg::attention<Depth, OtherRow>(q, k, k, tg::causal_mask<Row, OtherRow>(q));
+}
+static_assert(tg::Compiled<grouped>::count("attention") == 1);
+
+TEST_CASE_METHOD(Eagerly, "groups of queries share their keys and values in the one op") {
+  const Queries q = eager(sample<f64, Row, Head, Layer, Depth>({5, 2, 3, 4}));
+  const Shared k = eager(sample<f64, Head, OtherRow, Depth>({2, 5, 4}, 1));
+  const auto scores = tg::where(tg::causal_mask<Row, OtherRow>(q), tg::contract<Depth>(q, k) / 2, -infinity);
+  const Queries expected = tg::contract<OtherRow>(tg::softmax<OtherRow>(scores), k), found = grouped(q, k);
+  CHECK_THAT(read(found), Near(read(expected)));
+  CHECK_THAT(read(tg::grad(found, k, q)), Near(read(tg::grad(expected, k, q))));
+}
+
 }  // namespace

@@ -56,6 +56,10 @@ void check_functions(double tolerance) {
   follows(tg::exp(x), x, [](double a) { return std::exp(a); });
   follows(tg::tanh(x), x, [](double a) { return std::tanh(a); });
   follows(tg::erf(x), x, [](double a) { return std::erf(a); });
+  follows(tg::sin(x), x, [](double a) { return std::sin(a); });
+  follows(tg::cos(x), x, [](double a) { return std::cos(a); });
+  follows(tg::abs(x), x, [](double a) { return std::abs(a); });
+  follows(tg::silu(x), x, [](double a) { return a / (1 + std::exp(-a)); });
   follows(tg::sigmoid(x), x, [](double a) { return 1 / (1 + std::exp(-a)); });
   follows(tg::relu(x), x, [](double a) { return std::max(a, 0.0); });
   follows(tg::log(positive), positive, [](double a) { return std::log(a); });

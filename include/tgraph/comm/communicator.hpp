@@ -60,57 +60,63 @@ inline void check_all_reduce(Group group, int ranks, const void* data, Index cou
   }
 }
 
-}  // namespace detail
-
-/// Get one from `run_ranks`, or make an `MpiCommunicator`. Users call `rank`, `size` and `any`; the rest, and
-/// deriving from it, is for the library. All ranks call each collective at the same point, each for its own
-/// group.
-class Communicator {
+/// What the library needs of a Communicator. All ranks call each collective at the same point, each for its
+/// own group.
+class Transport {
  public:
-  Communicator(const Communicator&) = delete;
-  Communicator& operator=(const Communicator&) = delete;
-  virtual ~Communicator() = default;
+  Transport(const Transport&) = delete;
+  Transport& operator=(const Transport&) = delete;
+  virtual ~Transport() = default;
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
-
-  /// Whether `condition` holds on any rank. Collective.
-  [[nodiscard]] bool any(bool condition) {
-    all_reduce({1, size_}, &condition, 1, DType::boolean, Reduction::any);
-    return condition;
-  }
 
   /// How many ranks share this process's threads.
   [[nodiscard]] virtual int ranks_in_process() const { return 1; }
 
   /// Readies `group` for use. Collective, and may allocate. A group of one rank or of all needs no call.
-  virtual void prepare(detail::Group group) { detail::check_group("prepare", group, size_); }
+  virtual void prepare(Group group) { check_group("prepare", group, size()); }
 
   /// Replaces each element by its reduction over the group, taken in rank order, so that every rank and
   /// every kind of communicator gets the same bits. Max and min propagate NaN; integer sums wrap; for
   /// bool, sum and max are "or" and min is "and". Groups may differ in `count`. Allocates nothing (what MPI
   /// does inside its calls is its own affair).
-  virtual void all_reduce(detail::Group group, void* data, Index count, DType dtype,
-                          detail::Reduction reduction) = 0;
+  virtual void all_reduce(Group group, void* data, Index count, DType dtype, Reduction reduction) = 0;
 
   /// Moves bytes between pairs of ranks, at most once each way. Every rank calls it, with nothing if need be.
-  virtual void exchange(std::span<const detail::Transfer> sends,
-                        std::span<const detail::Transfer> receives) = 0;
+  virtual void exchange(std::span<const Transfer> sends, std::span<const Transfer> receives) = 0;
 
   /// Whether it has the two calls below, which do the same in a GPU's memory and are queued on a
   /// `cudaStream_t`.
   [[nodiscard]] virtual bool reaches_device() const { return false; }
-  virtual void all_reduce_on(void* /*stream*/, detail::Group /*group*/, void* /*data*/, Index /*count*/,
+  virtual void all_reduce_on(void* /*stream*/, Group /*group*/, void* /*data*/, Index /*count*/,
                              DType /*dtype*/, Reduction /*reduction*/) {}
-  virtual void exchange_on(void* /*stream*/, std::span<const detail::Transfer> /*sends*/,
-                           std::span<const detail::Transfer> /*receives*/) {}
+  virtual void exchange_on(void* /*stream*/, std::span<const Transfer> /*sends*/,
+                           std::span<const Transfer> /*receives*/) {}
 
  protected:
-  Communicator(int rank, int size) : rank_(rank), size_(size) {}
+  Transport(int rank, int size) : rank_(rank), size_(size) {}
 
  private:
   int rank_;
   int size_;
+};
+
+}  // namespace detail
+
+/// Get one from `run_ranks`, or make an `MpiCommunicator`. Only the library derives from it.
+class Communicator : public detail::Transport {
+ public:
+  using Transport::rank, Transport::size;
+
+  /// Whether `condition` holds on any rank. Collective.
+  [[nodiscard]] bool any(bool condition) {
+    all_reduce({1, size()}, &condition, 1, DType::boolean, Reduction::any);
+    return condition;
+  }
+
+ protected:
+  Communicator(int rank, int size) : Transport(rank, size) {}
 };
 
 }  // namespace tgraph

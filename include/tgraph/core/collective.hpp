@@ -7,7 +7,7 @@
 namespace tgraph {
 
 struct Collective {
-  /// `all_reduce`, `all_gather`, `reduce_scatter`, `all_to_all` or `send_receive`.
+  /// `all_reduce`, `all_gather`, `reduce_scatter`, `all_to_all`, `send_receive` or `halo_exchange`.
   std::string_view kind = "";
   /// One of the axes that it runs along; empty between meshes.
   std::string_view axis = "";

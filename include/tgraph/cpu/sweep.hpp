@@ -107,11 +107,14 @@ struct Sweep {
     if (tail < count) padded(update, tail, count - tail);
   }
 
-  // Every element goes through this one loop. Inlined, each copy could have different products fused into
-  // its sums, and an element's last bit would depend on where it lies.
+  // Every element goes through this one loop. Inlined or cloned, each copy could have different products
+  // fused into its sums, and an element's last bit would depend on where it lies.
   template <Index... Slot>
-  [[gnu::noinline, gnu::flatten]] void batches(const Update& shared_update, Index count,
-                                               std::integer_sequence<Index, Slot...>) const {
+#if __has_cpp_attribute(gnu::noclone)
+  [[gnu::noclone]]
+#endif
+  [[gnu::noinline, gnu::flatten]] void
+  batches(const Update& shared_update, Index count, std::integer_sequence<Index, Slot...>) const {
     // Stores cannot alias local copies, so these stay in registers.
     const Sweep at = *this;
     const Update update = shared_update;

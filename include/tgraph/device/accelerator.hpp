@@ -80,22 +80,26 @@ class Queue {
   [[nodiscard]] virtual void* stream() = 0;
 };
 
-}  // namespace detail
-
-/// A GPU. Get one from `cuda::open`, and give it to `weights_for` and `bind` in the options. Users read
-/// `name()`; the rest, and deriving from it, is for the library.
-class Accelerator {
+/// What the library needs of an Accelerator.
+class Backend {
  public:
-  virtual ~Accelerator() = default;
+  virtual ~Backend() = default;
 
-  [[nodiscard]] virtual std::string name() const = 0;
-
-  [[nodiscard]] virtual detail::Kernels kernels() const = 0;
+  [[nodiscard]] virtual Kernels kernels() const = 0;
   /// Zeros, on the device or pinned on the host. `purpose` names it in an error.
   virtual std::shared_ptr<void> allocate(Index bytes, bool pinned, std::string_view purpose) = 0;
   /// Between the device's memory and any of the host's, either way. It waits.
   virtual void transfer(void* to, const void* from, Index bytes) = 0;
-  virtual std::unique_ptr<detail::Queue> make_queue() = 0;
+  virtual std::unique_ptr<Queue> make_queue() = 0;
+};
+
+}  // namespace detail
+
+/// A GPU. Get one from `cuda::open`, and give it to `weights_for` and `bind` in the options. Only the library
+/// derives from it.
+class Accelerator : public detail::Backend {
+ public:
+  [[nodiscard]] virtual std::string name() const = 0;
 };
 
 }  // namespace tgraph

@@ -120,7 +120,7 @@ class EagerContext : public Context {
   /// Takes in the meshes that have been named since the last time.
   void seat_ranks() {
     if (setting_.ranks == nullptr || graph.axes.empty()) return;
-    topology_ = Topology(graph, options_.mesh.within(graph.axes), setting_.ranks->size());
+    topology_ = Topology(graph, MeshAccess::within(options_.mesh, graph.axes), setting_.ranks->size());
     for (int axis = 0; axis < graph.axes.size(); ++axis)
       setting_.ranks->prepare(group_along(topology_, axis));
   }

@@ -125,7 +125,7 @@ class GraphCall final : public PreparedCall {
     for (const Passed* argument : arguments)
       dists.push_back(argument->sharding == nullptr ? Dist{} : dist_of_argument((*argument->sharding)->dist));
     const Topology& topology = topology_.emplace(
-        graph_, graph_.axes.empty() ? MeshShape() : request.options.mesh.within(graph_.axes),
+        graph_, graph_.axes.empty() ? MeshShape() : MeshAccess::within(request.options.mesh, graph_.axes),
         ranks_of(request.options));
     known_.solve(graph_, topology);
     for (Id dim = 0; dim < graph_.dims.size(); ++dim) known_.require(graph_, dim);

@@ -5,6 +5,7 @@
 #include <iomanip>
 #include <ostream>
 #include <tgraph/eager/dist_tensor.hpp>
+#include <tgraph/graph/print.hpp>
 
 namespace tgraph {
 namespace detail {

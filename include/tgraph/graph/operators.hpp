@@ -88,7 +88,8 @@ struct Operators {
   TGRAPH_BINARY_OPERATOR(&, And)
   TGRAPH_BINARY_OPERATOR(|, Or)
   friend constexpr auto operator-(Located<V> x) { return unary<Neg>(x.value, x.where); }
-  friend constexpr auto operator!(Located<V> x) { return unary<Not>(x.value, x.where); }
+  // A conversion to Located would tie with that to bool, so this one has no line.
+  friend constexpr auto operator!(V x) { return unary<Not>(x, Where{}); }
 };
 
 #undef TGRAPH_BINARY_OPERATOR

@@ -35,6 +35,22 @@ inline constexpr bool is_stacked<Stacked<Layer, Block>> = true;
 template <class S>
 concept ParameterStruct = boost::hana::Struct<S>::value;
 
+template <class Tree>
+constexpr auto check_parameters() {
+  if constexpr (is_stacked<Tree>) {
+    return check_parameters<typename Tree::block_type>();
+  } else if constexpr (ParameterStruct<Tree>) {
+    return boost::hana::unpack(boost::hana::accessors<Tree>(), [](auto... members) {
+      return (check_parameters<std::remove_cvref_t<decltype(boost::hana::second(members)(Tree{}))>>() && ...);
+    });
+  } else {
+    static_assert(AnyValue<Tree>,
+                  "tgraph: a model's argument or parameter must be a Value, a Stacked, or a struct of those "
+                  "defined with BOOST_HANA_DEFINE_STRUCT.");
+    return AnyValue<Tree>;
+  }
+}
+
 /// Where a leaf stands in a parameter struct.
 struct LeafPlace {
   Path path;
@@ -53,10 +69,7 @@ constexpr void for_each_leaf(Tree& tree, const Visit& visit, LeafPlace place = {
     for (const std::string_view part : place.path) key = key * 31 + key_of(part);
     place.stacks.push_back(key);
     for_each_leaf(Access::block(tree), visit, place);
-  } else {
-    static_assert(ParameterStruct<Tree>,
-                  "tgraph: a member of a parameter struct must be a Value, a Stacked, or a struct of those "
-                  "defined with BOOST_HANA_DEFINE_STRUCT.");
+  } else if constexpr (check_parameters<Tree>()) {
     boost::hana::for_each(boost::hana::accessors<Tree>(), [&](auto member) {
       LeafPlace inner = place;
       inner.path.push_back(boost::hana::first(member).c_str());

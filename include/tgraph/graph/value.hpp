@@ -198,6 +198,12 @@ class Value : detail::Operators<Value<T, Ds...>> {
     ref_ = detail::arrange(ref, dims::shape(ref.context->graph));
   }
 
+  constexpr explicit operator bool() const {
+    static_assert(sizeof(T) == 0,
+                  "tgraph: a model cannot branch on a Value. Choose by tgraph::where(condition, a, b).");
+    return false;
+  }
+
  private:
   friend struct detail::Access;
   detail::Ref ref_;

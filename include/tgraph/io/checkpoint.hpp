@@ -177,7 +177,7 @@ class CheckpointReader {
     const auto expect = [&](const std::string& name, const HeldPiece& piece) {
       if (unread.erase(name) == 0)
         file_.refuse("it has no ", name, ", so it is of another model or optimizer");
-      const std::string_view type = SafetensorsAccess::dtype(tensors_, name);
+      const std::string type = tensors_.dtype(name);
       if (tensors_.shape(name) == piece.sizes() && type == stored_name_of(piece.dtype())) return;
       file_.refuse(name, " is ", type, " of shape ", shape_text(tensors_.shape(name)), ", but the model has ",
                    stored_name_of(piece.dtype()), " of shape ", shape_text(piece.sizes()));

@@ -22,6 +22,12 @@ constexpr Number stored_value(Number value) {
   return value;
 }
 
+template <class Stored>
+using StoredValue = decltype(stored_value(Stored{}));
+
+template <class T>
+concept Storable = Element<T> || std::same_as<T, f16> || std::same_as<T, bf16>;
+
 /// Calls `visit(Stored{})` with the type that the format calls `name`; false if there is none here.
 template <class Visit>
 bool with_stored_type(std::string_view name, const Visit& visit) {
@@ -41,7 +47,7 @@ constexpr std::string_view stored_name_of(DType dtype) {
 }
 
 /// Values convert within their kind: floating, integer or boolean.
-template <class Stored, class T, class Value = decltype(stored_value(Stored{}))>
+template <class Stored, class T, class Value = StoredValue<Stored>>
 concept ReadableAs = std::floating_point<Value> == std::floating_point<T> &&
                      std::same_as<Value, bool> == std::same_as<T, bool>;
 

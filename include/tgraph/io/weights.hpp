@@ -1,6 +1,7 @@
 // Weights alone, from and to safetensors that have the parameters' own names and shapes.
 #pragma once
 
+#include <tgraph/comm/verdict.hpp>
 #include <tgraph/io/safetensors.hpp>
 #include <tgraph/runtime/weights.hpp>
 
@@ -29,22 +30,28 @@ inline void load_store(const WeightStore& store, const SafetensorsFile& file) {
   });
 }
 
-inline void save_store(const WeightStore& store, const std::filesystem::path& path) {
+/// The first rank holds a copy of all the values until it has written them.
+inline void save_store(const WeightStore& store, const std::filesystem::path& path,
+                       Communicator* ranks = nullptr) {
+  const bool writes = ranks == nullptr || ranks->rank() == 0;
   SafetensorsWriter writer;
   for (const std::string& name : store.names) {
     const HeldPiece piece = store.piece(store.find(name));
-    with_element(piece.dtype(), [&]<class T>(T /*type*/) {
-      const ParameterView<T> view(piece, name);
-      if constexpr (std::same_as<T, bool>) {
-        const auto values = std::make_unique<bool[]>(static_cast<std::size_t>(view.count()));
-        writer.add<bool>(name, view.sizes(),
-                         {values.get(), std::ranges::copy(view.values(), values.get()).out});
-      } else {
-        writer.add_lazily<T>(name, view.sizes(), [view] { return view.values(); });
-      }
-    });
+    const auto add = [&]<class Stored>(Stored /*type*/) {
+      const ParameterView<StoredValue<Stored>> view(piece, name);
+      const auto values = ranks == nullptr ? view.values() : view.gathered(*ranks);
+      if (!writes) return;
+      const auto stored = std::make_unique<Stored[]>(values.size());
+      std::ranges::transform(values, stored.get(), [](auto value) { return static_cast<Stored>(value); });
+      writer.add<Stored>(name, view.sizes(), {stored.get(), values.size()});
+    };
+    const DType dtype = store.slot(store.find(name)).dtype;
+    dtype == DType::bf16 ? add(bf16{}) : dtype == DType::f16 ? add(f16{}) : with_element(dtype, add);
   }
-  writer.save(path);
+  Verdict verdict;
+  verdict.start(ranks);
+  if (writes) verdict.attempt([&] { writer.save(path); });
+  verdict.reach();
 }
 
 }  // namespace detail
@@ -56,10 +63,17 @@ void load_weights(Weights<Parameters>& weights, const SafetensorsFile& file) {
   detail::load_store(*detail::WeightAccess::store(weights), file);
 }
 
-/// Replaces `path` atomically. The weights must be whole; `save_checkpoint` takes sharded ones.
+/// Replaces `path` atomically. 16-bit weights are saved as such.
 template <class Parameters>
 void save_weights(const Weights<Parameters>& weights, const std::filesystem::path& path) {
   detail::save_store(*detail::WeightAccess::store(weights), path);
+}
+
+/// The same for sharded weights. Collective; rank 0 writes.
+template <class Parameters>
+void save_weights(const Weights<Parameters>& weights, const std::filesystem::path& path,
+                  Communicator& ranks) {
+  detail::save_store(*detail::WeightAccess::store(weights), path, &ranks);
 }
 
 }  // namespace tgraph

@@ -37,6 +37,19 @@ constexpr auto gelu(V x, detail::Where where = detail::Where::current()) {
   return x * (0.5 + 0.5 * erf(x * (1 / std::numbers::sqrt2)));
 }
 
+/// x * sigmoid(x).
+template <AnyValue V>
+constexpr auto silu(V x, detail::Where where = detail::Where::current()) {
+  const detail::CallSite site(detail::ref_of(x), where);
+  return x * sigmoid(x);
+}
+
+template <AnyValue V>
+constexpr auto abs(V x, detail::Where where = detail::Where::current()) {
+  const detail::CallSite site(detail::ref_of(x), where);
+  return maximum(x, 0 - x);
+}
+
 template <Dimension D, AnyValue V>
 constexpr auto softmax(V x, detail::Where where = detail::Where::current()) {
   const detail::CallSite site(detail::ref_of(x), where);
@@ -58,6 +71,18 @@ constexpr auto layer_norm(V x, Value<typename V::element_type, D> gain,
     const V centered = x - mean<D>(x);
     const auto squares = contract<D>(centered, centered);
     return centered * rsqrt(squares / extent<D, typename V::element_type>(x) + epsilon) * gain + bias;
+  } else {
+    return x;
+  }
+}
+
+/// Gives `x` a root mean square of 1 along `D`, then scales it.
+template <Dimension D, AnyValue V, Scalar Epsilon = double>
+constexpr auto rms_norm(V x, Value<typename V::element_type, D> gain, Epsilon epsilon = 1e-6,
+                        detail::Where where = detail::Where::current()) {
+  const detail::CallSite site(detail::ref_of(x), where);
+  if constexpr (detail::check_in_operand<detail::Dims<D>, typename V::dims>()) {
+    return x * rsqrt(contract<D>(x, x) / extent<D, typename V::element_type>(x) + epsilon) * gain;
   } else {
     return x;
   }

@@ -26,9 +26,9 @@ namespace tgraph::detail {
 inline constexpr auto computed_ops =
     boost::hana::tuple_t<Constant, Iota, Key, Mix, Uniform, Add, Sub, Mul, Div, Neg, Contract, Dot, SumOver,
                          MaxOver, MinOver, Less, LessEqual, Greater, GreaterEqual, Equal, NotEqual, And, Or,
-                         Not, Select, Cast, Exp, Log, Tanh, Sigmoid, Erf, Sqrt, Rsqrt, Relu, Maximum, Minimum,
-                         GeluTanh, GeluTanhSlope, Merge, Pad, Fold, Surround, Gather, Scatter, Attention,
-                         AttentionOfQueries, AttentionOfKeys, AttentionOfValues>;
+                         Not, Select, Cast, Exp, Log, Sin, Cos, Tanh, Sigmoid, Erf, Sqrt, Rsqrt, Relu,
+                         Maximum, Minimum, GeluTanh, GeluTanhSlope, Merge, Pad, Fold, Surround, Gather,
+                         Scatter, Attention, AttentionOfQueries, AttentionOfKeys, AttentionOfValues>;
 
 /// Calls `visit.operator()<O, Out, In>()` for each op and each pair of element types that it accepts.
 void for_each_kernel_type(const auto& visit) {

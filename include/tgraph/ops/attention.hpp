@@ -141,12 +141,25 @@ struct Attention : AttentionOp<AttentionResult::output> {
 };
 
 /// `q` has first the dimensions that it shares with `k`, and last `feature`. The one op serves where k and v
-/// have the same batch dimensions, and the queries and the values one dimension each of their own.
+/// have the same batch dimensions, and the values one dimension of their own.
 constexpr Ref attend(Ref q, Ref k, Ref v, Ref mask, Id key, Setting rate, const Shape& result) {
   Context& context = context_of(q, k);
   context_of(v, mask);
   context_of(q, v);
   const Id feature = q.shape().back();
+  Shape groups;
+  for (const Id dim : q.shape()) {
+    if (!k.shape().contains(dim)) groups.push_back(dim);
+  }
+  if (groups.size() > 1) {
+    // Groups of queries share their keys, through a view. The mask tells which dimension is not a group.
+    Id query = groups.back();
+    for (const Id dim : groups) query = mask.shape().contains(dim) ? dim : query;
+    const Shape others = without(q.shape(), query);
+    q = arrange(q, spliced(others, others.size() - 1, {query, feature}));
+    k = arrange(k, union_of(k.shape(), without(groups, query)));
+    v = arrange(v, union_of(v.shape(), without(groups, query)));
+  }
   const Shape batch = without(without(k.shape(), feature), key);
   const Shape scores = spliced(q.shape(), q.shape().size() - 1, {key});
   const int rank = batch.size() + 2;

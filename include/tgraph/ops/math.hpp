@@ -44,6 +44,28 @@ struct Log : OnFloats<1> {
   static constexpr Ref gradient(const Backward& b) { return b.grad / b.in(0); }
 };
 
+struct Sin : OnFloats<1> {
+  static constexpr std::string_view name = "sin";
+  template <class Out, class V>
+  static constexpr V apply(V x) {
+    using std::sin;
+    return sin(x);
+  }
+  static constexpr Ref gradient(const Backward& b);
+};
+
+struct Cos : OnFloats<1> {
+  static constexpr std::string_view name = "cos";
+  template <class Out, class V>
+  static constexpr V apply(V x) {
+    using std::cos;
+    return cos(x);
+  }
+  static constexpr Ref gradient(const Backward& b) { return b.grad * map<Neg>(map<Sin>(b.in(0))); }
+};
+
+constexpr Ref Sin::gradient(const Backward& b) { return b.grad * map<Cos>(b.in(0)); }
+
 struct Tanh : OnFloats<1> {
   static constexpr std::string_view name = "tanh";
   template <class Out, class V>
@@ -177,6 +199,14 @@ constexpr auto exp(AnyValue auto x, detail::Where where = detail::Where::current
 
 constexpr auto log(AnyValue auto x, detail::Where where = detail::Where::current()) {
   return detail::unary<detail::Log>(x, where);
+}
+
+constexpr auto sin(AnyValue auto x, detail::Where where = detail::Where::current()) {
+  return detail::unary<detail::Sin>(x, where);
+}
+
+constexpr auto cos(AnyValue auto x, detail::Where where = detail::Where::current()) {
+  return detail::unary<detail::Cos>(x, where);
 }
 
 constexpr auto tanh(AnyValue auto x, detail::Where where = detail::Where::current()) {

@@ -158,7 +158,8 @@ class Cursor {
 
   void compute(Id id) {
     SteadyCall* const steady = steady_[static_cast<std::size_t>(id)].get();
-    if (steady != nullptr && ranges_.pass(graph_[id].scope) >= SteadyCall::first_pass) return steady->run_next();
+    if (steady != nullptr && ranges_.pass(graph_[id].scope) >= SteadyCall::first_pass)
+      return steady->run_next();
     describe_and_compute(id, steady);
   }
 

@@ -108,7 +108,9 @@ template <class... As>
 constexpr auto check_arguments(std::type_identity<std::tuple<As...>> /*arguments*/) {
   // A Value with a dimension twice has reported that itself.
   constexpr bool distinct = (OperandType<As>::dims::distinct && ...);
-  return std::bool_constant<check_extents(decltype((Dims<>{} + ... + dims_in<As>())){}) && distinct>{};
+  constexpr bool known = (check_parameters<As>() && ...);
+  return std::bool_constant<check_extents(decltype((Dims<>{} + ... + dims_in<As>())){}) && distinct &&
+                            known>{};
 }
 
 constexpr Id next_state_of(const AnyValue auto& state) {
@@ -117,31 +119,51 @@ constexpr Id next_state_of(const AnyValue auto& state) {
   return ref_of(state).id;
 }
 
+template <auto Model, class... As, std::size_t... K>
+constexpr bool record(Context& context, std::type_identity<std::tuple<As...>> /*arguments*/,
+                      std::index_sequence<K...> /*all*/) {
+  std::tuple<As...> arguments{declare_argument<As>(context)...};  // braces keep the order
+  auto* model = +Model;
+  for (const Ref result : refs_of(model(std::get<K>(arguments)...))) {
+    if (result.id == none) fail("tgraph: a model returns a Value that nothing was assigned to.");
+    context.graph.results.add(result.id);
+  }
+  Id input = 0;
+  [[maybe_unused]] const auto note_state = [&]<class A>(const A& argument, bool is_state) {
+    if constexpr (is_value<A>)
+      context.graph.inputs[input++].assigned = is_state ? next_state_of(argument) : none;
+  };
+  (note_state(std::get<K>(arguments), Signature<Model>::are_state[K]), ...);
+  return true;
+}
+
+template <auto Model, class All = typename Signature<Model>::All>
+constexpr bool record(Context& context) {
+  return record<Model>(context, std::type_identity<All>{},
+                       std::make_index_sequence<std::tuple_size_v<All>>{});
+}
+
+template <auto Model>
+constexpr bool records() {
+  Context context;
+  return record<Model>(context);
+}
+
+/// The compiler gives the cause. It does so apart from the graph, whose users would each fail in turn.
+template <auto Model>
+void report_why_not() {
+  [[maybe_unused]] constexpr bool a_model_must_be_constexpr = records<Model>();
+}
+
 template <auto Model>
 constexpr Graph build_graph(bool training) {
-  using Arguments = std::type_identity<typename Signature<Model>::All>;
   Context context;
-  if constexpr (check_arguments(Arguments{})) {
-    const auto record = [&]<class... As>(std::type_identity<std::tuple<As...>> /*arguments*/) {
-      std::tuple<As...> arguments{declare_argument<As>(context)...};  // braces keep the order
-      for (const Ref result : refs_of(std::apply(+Model, arguments))) {
-        if (result.id == none) fail("tgraph: a model returns a Value that nothing was assigned to.");
-        context.graph.results.add(result.id);
-      }
-      std::size_t number = 0;
-      Id input = 0;
-      [[maybe_unused]] const auto note_state = [&]<class A>(const A& argument) {
-        if constexpr (is_value<A>) {
-          if (Signature<Model>::are_state[number])
-            context.graph.inputs[input].assigned = next_state_of(argument);
-          ++input;
-        }
-        ++number;
-      };
-      std::apply([&](const As&... each) { (note_state(each), ...); }, arguments);
-    };
-    record(Arguments{});
+  if constexpr (!check_arguments(std::type_identity<typename Signature<Model>::All>{})) {
+    context.graph.results.add(stand_in_for(context, DType::f32).id);
+  } else if constexpr (requires { typename std::bool_constant<records<Model>()>; }) {
+    record<Model>(context);
   } else {
+    static_cast<void>(&report_why_not<Model>);
     context.graph.results.add(stand_in_for(context, DType::f32).id);
   }
   // A mistake can cut the loss off from the parameters, which would be a second error.

@@ -6,6 +6,11 @@
 #include <tgraph/graph/extents.hpp>
 #include <tgraph/graph/operators.hpp>
 #include <valarray>
+#include <version>
+
+#ifdef __cpp_lib_mdspan
+#include <mdspan>
+#endif
 
 namespace tgraph {
 namespace detail {
@@ -58,6 +63,21 @@ class TensorView {
   template <class Writable>
     requires std::same_as<const Writable, T>
   TensorView(const TensorView<Writable, Ds...>& other) : sizes_(other.sizes()), values_(other.values()) {}
+
+#ifdef __cpp_lib_mdspan
+  template <class U, class Extents>
+    requires(std::convertible_to<U (*)[], T (*)[]> && Extents::rank() == sizeof...(Ds))
+  TensorView(std::mdspan<U, Extents> row_major)
+      : TensorView(
+            [&]<std::size_t... P>(std::index_sequence<P...>) {
+              return Shape{static_cast<Index>(row_major.extent(P))...};
+            }(std::index_sequence_for<Ds...>{}),
+            {row_major.data_handle(), static_cast<std::size_t>(row_major.size())}) {}
+
+  [[nodiscard]] auto to_mdspan() const {
+    return std::mdspan<T, std::dextents<Index, sizeof...(Ds)>>(values_.data(), sizes_);
+  }
+#endif
 
   [[nodiscard]] const Shape& sizes() const { return sizes_; }
   [[nodiscard]] std::span<T> values() const { return values_; }

@@ -11,7 +11,8 @@
 namespace tgraph {
 namespace detail {
 class Topology;
-}
+struct MeshAccess;
+}  // namespace detail
 
 /// Sizes of mesh axes, by name. An axis that is not named has size 1.
 class MeshShape {
@@ -23,10 +24,12 @@ class MeshShape {
     std::istringstream items(text);
     for (std::string item; std::getline(items, item, ',');) {
       std::istringstream fields(item);
+      fields.imbue(std::locale::classic());
       std::string name;
       Index size = 0;
       std::getline(fields >> std::ws, name, '=') >> size;
-      if (!fields || !(fields >> std::ws).eof() || size < 1 || size > most_ranks) {
+      name.erase(name.find_last_not_of(" \t") + 1);
+      if (!fields || name.empty() || !(fields >> std::ws).eof() || size < 1 || size > most_ranks) {
         detail::fail("tgraph: cannot read the mesh '", text,
                      "'. Write axis=size, as in dp=2, with sizes from 1 to ", most_ranks, ".");
       }
@@ -44,18 +47,6 @@ class MeshShape {
     return shape;
   }
 
-  /// Without the axes that are not among `names`. For the library.
-  [[nodiscard]] MeshShape within(const auto& names) const {
-    MeshShape shape = *this;
-    const auto is_other = [&](const auto& axis) {
-      return std::ranges::find(names, axis.first) == names.end();
-    };
-    std::erase_if(shape.sizes_, is_other);
-    std::erase_if(shape.ranks_, is_other);
-    if (shape.sizes_.empty() && !sizes_.empty()) return *this;  // a misspelt axis is then refused by name
-    return shape;
-  }
-
   /// The product of the sizes.
   [[nodiscard]] Index ranks() const {
     Index count = 1;
@@ -67,10 +58,24 @@ class MeshShape {
 
  private:
   friend class detail::Topology;
+  friend struct detail::MeshAccess;
   static constexpr Index most_ranks = Index{1} << 20;
 
   std::map<std::string, Index> sizes_;
   std::map<std::string, std::vector<int>> ranks_;
+};
+
+struct detail::MeshAccess {
+  /// Without the axes that are not among `names`.
+  static MeshShape within(const MeshShape& all, const auto& names) {
+    MeshShape shape = all;
+    const auto is_other = [&](const auto& axis) {
+      return std::ranges::find(names, axis.first) == names.end();
+    };
+    std::erase_if(shape.sizes_, is_other);
+    std::erase_if(shape.ranks_, is_other);
+    return shape.sizes_.empty() ? all : shape;  // a misspelt axis is then refused by name
+  }
 };
 
 }  // namespace tgraph

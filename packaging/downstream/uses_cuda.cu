@@ -1,0 +1,3 @@
+#include <tgraph/cuda/cuda.hpp>
+
+const char* no_error() { return cudaGetErrorString(cudaSuccess); }

@@ -1,0 +1,14 @@
+// The headers that programs may include, but for those of MPI and CUDA.
+#pragma once
+
+#include <tgraph/host/any_model.hpp>
+#include <tgraph/host/erase.hpp>
+#include <tgraph/io/checkpoint.hpp>
+#include <tgraph/io/dlpack.hpp>
+#include <tgraph/io/pictures.hpp>
+#include <tgraph/io/safetensors.hpp>
+#include <tgraph/io/trace.hpp>
+#include <tgraph/io/weights.hpp>
+#include <tgraph/optim/rule.hpp>
+#include <tgraph/optimizer.hpp>
+#include <tgraph/tgraph.hpp>

@@ -1,0 +1,211 @@
+// The context of the manual's snippets; see check_snippets.py. They are compiled, and not run.
+// clang-format off
+#include <fstream>
+#include <iostream>
+#include <stop_token>
+
+#include "../api/headers.hpp"
+
+namespace readme {
+#include "README/tgraph"
+}  // namespace readme
+
+namespace tutorial {
+#include "tutorial/tensors"
+#include "tutorial/parameters"
+#include "tutorial/sharding"
+void run(const tg::Tensor<f32, Batch, Pixel>& images, const tg::Tensor<i64, Batch>& labels) {
+#include "tutorial/tensors-2"
+#include "tutorial/training"
+#include "tutorial/a-memory-budget"
+#include "tutorial/sharding-2"
+}
+}  // namespace tutorial
+
+#include "models/dimensions-and-values"
+struct Hidden : tg::Dim<"hidden"> {};
+struct Layer : tg::Dim<"layer"> {};
+struct Row : tg::Dim<"row"> {};
+struct Column : tg::Dim<"column"> {};
+#include "models/parameters"
+struct Mlp {
+  BOOST_HANA_DEFINE_STRUCT(Mlp, (Value<f32, Embed, Hidden>, up), (Value<f32, Hidden, Embed>, down));
+};
+using Line = tg::Mesh<tg::Axis<"x">>;
+constexpr auto model = forward;
+constexpr Value<f32> loss(Net w, Stream x, Stream labels) {
+  return tg::sum(forward(w, tg::shard_tensor<Line, tg::Shard<Batch>>(x)) * labels);
+}
+extern tg::Weights<Net> weights;
+extern tg::Trainer<loss> trainer;
+extern tg::Tensor<f32, Batch, Seq, Embed> x, y, labels, x1, x2, labels1, labels2;
+extern tg::Options options;
+extern tg::Sizes sizes;
+
+namespace models {
+using Grid = Line;
+void run(std::span<const f32> values, std::span<const f32> span) {
+#include "models/weights-and-tensors"
+#include "models/bind-and-run"
+#include "models/looking-at-a-graph"
+}
+}  // namespace models
+
+namespace training {
+#include "training/a-rule-of-your-own"
+static_assert(tg::UpdateRule<Signum>);
+std::shared_ptr<tg::Accelerator> open_gpu();
+void run(int step, int drawn, double counted1, double counted2, tg::Communicator& ranks, decltype(x) tokens) {
+{
+#include "training/training"
+}
+{
+#include "training/groups-and-frozen-parameters"
+}
+{
+#include "training/schedules"
+}
+{
+#include "training/accumulation"
+}
+{
+#include "training/the-optimizers-alone"
+}
+{
+#include "training/mixed-precision"
+}
+{
+#include "training/zero"
+}
+{
+#include "training/checkpoints"
+}
+{
+#include "sharding/running"
+}
+{
+#include "cuda/opening-a-gpu"
+}
+{
+#include "pictures/pictures-and-profiles"
+}
+}
+}  // namespace training
+
+namespace sharding {
+#include "sharding/sharding"
+}  // namespace sharding
+
+namespace chunking {
+struct Query : tg::Dim<"query"> {};
+struct Key : tg::Alias<Query, "key"> {};
+struct Feature : tg::Dim<"feature", 64> {};
+using Rows = Value<f32, Query, Feature>;
+#include "chunking/one-small-graph.1"
+constexpr Rows by_hand(Rows x, Value<f32, Key, Feature> keys) {
+#include "chunking/regions-by-hand"
+}
+void run() {
+#include "chunking/one-small-graph.2"
+#include "chunking/dimension-flow"
+tg::bind<by_hand>();
+}
+}  // namespace chunking
+
+namespace layers {
+struct Height : tg::Dim<"height"> {};
+struct Width : tg::Dim<"width"> {};
+struct Rows : tg::Dim<"rows"> {};
+struct Columns : tg::Dim<"columns"> {};
+struct In : tg::Dim<"in"> {};
+struct Time : tg::Dim<"time"> {};
+struct Unit : tg::Dim<"unit"> {};
+#include "layers/windows.1"
+struct Net {
+  BOOST_HANA_DEFINE_STRUCT(Net, (Value<f32, Kh, Kw, In, Unit>, filter), (Value<f32, Unit>, bias), (tg::Gru<In, Unit>, gru));
+};
+using Block = Value<f32, Batch, Time, In>;
+void windows(Net w, Value<f32, Batch, Height, Width, In> x) {
+#include "layers/windows.2"
+}
+void scans(Net w, Block x, Value<f32, Batch, In> first) {
+#include "layers/scans"
+}
+#include "layers/state.1"
+void state(tg::Weights<Net>& weights, tg::Tensor<f32, Batch, Time, In> first_block, decltype(first_block) second_block) {
+#include "layers/state.2"
+}
+void derivatives(Value<f32, Batch> u, Value<f32, Batch> x, Value<f32, Batch> y) {
+#include "layers/derivatives"
+}
+}  // namespace layers
+
+namespace embedding {
+#include "embedding/a-model-in-one-source-file.1"
+#include "embedding/a-model-in-one-source-file.2"
+void run(void* block, std::size_t size, std::span<const char> embedded, std::stop_source source, std::vector<f32> values) {
+{
+#include "embedding/your-threads"
+}
+{
+#include "embedding/your-memory"
+}
+{
+#include "embedding/weights-from-a-file-or-from-bytes"
+}
+{
+#include "embedding/cancelling"
+}
+{
+#include "embedding/a-model-in-one-source-file.3"
+}
+}
+}  // namespace embedding
+
+namespace eager_calls {
+struct Found : tg::Dim<"found"> {};
+#include "eager/op-objects.2"
+void run(tg::Tensor<f32, Row> x, decltype(x) a, decltype(x) b, decltype(x) c, decltype(x) d, tg::Tensor<bool, Row> mask) {
+#include "eager/op-objects.1"
+#include "eager/op-objects.3"
+#include "eager/sizes-that-depend-on-the-data"
+#include "eager/threads-and-streams"
+#include "eager/distributed-values"
+}
+void whole_model() {
+#include "eager/running-a-model-eagerly"
+}
+void print(Stream x) {
+#include "eager/printing"
+}
+}  // namespace eager_calls
+
+namespace ops {
+#include "ops/your-own-op"
+#include "ops/pointwise-ops.1"
+#include "ops/pointwise-ops.2"
+using tg::f64;
+void run(Value<f32, Row, Column> x, decltype(x) y, tg::Tensor<f32, Row, Column> tensor, tg::Tensor<f64, Row, Column> sample) {
+{
+#include "ops/pointwise-ops.3"
+}
+{
+#include "ops/your-own-op-2"
+#include "ops/the-law-checker"
+}
+}
+struct Kernel : tg::OpKernel<f32> {
+#include "ops/choice"
+std::vector<float> packed;
+#include "ops/state"
+};
+}  // namespace ops
+
+namespace interop {
+constexpr Value<f32, Row> sums(Value<f32, Row, Column> x) { return tg::sum<Column>(x); }
+void run(tg::Program<sums>& program, const std::vector<f32>& values, DLManagedTensorVersioned* managed) {
+#include "interop/your-own-memory"
+#include "interop/dlpack"
+#include "interop/safetensors"
+}
+}  // namespace interop
