@@ -49,7 +49,7 @@ class Sketch {
       mapping.push_back(static_cast<int>(axis));
     }
     const std::vector<Reduction> no_partials(question_.mesh.size(), Reduction::none);
-    ir::InlineVector<ir::Placed, ir::max_axes> placements;
+    ir::InlineVector<tgraph::Placement, ir::max_axes> placements;
     for (const auto placement : tgraph::Distribution::from_dims_mapping(mapping, no_partials).placements())
       placements.push_back({placement.shard});
     const Ref x = context_.emit<ir::Input>(dtype, shape, {}, {.index = graph.inputs.add({dtype, shape})});

@@ -228,13 +228,14 @@ void files(std::span<f32> values, DLManagedTensor* foreign) {
       tg::to_dlpack(Data({1, 4})));
 }
 
-void handles(const std::vector<f32>& values, tg::StopToken stop) {
+void handles(const std::vector<f32>& values, tg::StopToken stop, tg::Communicator& ranks) {
   const tg::AnyModel erased = tg::erase<model>();
   const tg::AnyLoss erased_loss = tg::erase<loss>(tg::Sgd{});
   tg::AnyWeights weights = erased.weights({});
   weights.assign(weights.names()[0], weights.values("gain"));
   weights.randomize(1, 1);
   weights.save("file");
+  weights.save("file", ranks);
   weights.load("file");
   weights.load(std::as_bytes(std::span(values)));
   tg::AnyProgram program = erased.bind(weights, {}, erased.instruction_sets()[0]);

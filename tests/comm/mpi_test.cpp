@@ -9,7 +9,6 @@
 namespace {
 
 using namespace tgraph;
-using detail::Reduction;
 
 std::string failures;
 

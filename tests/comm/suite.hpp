@@ -13,18 +13,9 @@
 #include <tgraph/comm/communicator.hpp>
 #include <vector>
 
-namespace tgraph::test {
+#include "support/errors.hpp"
 
-/// The message of the `Error` that `action` throws, or nothing.
-template <class Action>
-std::string error_of(const Action& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "";
-}
+namespace tgraph::test {
 
 class CommunicatorSuite {
  public:
@@ -50,7 +41,6 @@ class CommunicatorSuite {
 
  private:
   using Group = detail::Group;
-  using Reduction = detail::Reduction;
 
   explicit CommunicatorSuite(Communicator& communicator) : comm_(communicator) {}
 

@@ -20,7 +20,7 @@ namespace {
 using namespace tgraph;
 using Catch::Matchers::ContainsSubstring;
 using detail::Group;
-using detail::Reduction;
+
 using test::error_of;
 
 /// On a buffer that is freed as soon as the call ends, however it ends.

@@ -12,6 +12,11 @@ using nests::Random;
 using tg::DType, tg::Index;
 using tg::detail::Call, tg::detail::KernelKey, tg::detail::Nest;
 
+template <class O>
+KernelKey key_for(DType dtype = DType::f32) {
+  return {tg::detail::op_info<O>.key, dtype, dtype};
+}
+
 /// Calls `visit(T{})` with the type in which `dtype` is stored.
 auto with_stored(DType dtype, const auto& visit) {
   if (dtype == DType::bf16) return visit(tg::bf16{});

@@ -73,6 +73,15 @@ TEST_CASE("kernels run on the caller's pool, with the bits of one thread") {
   CHECK(serial.calls > 0);
 }
 
+TEST_CASE("an op object runs on the caller's pool") {
+  Backwards serial;
+  tg::OpObject<tg::Function<std::plus{}>> add(tg::Device::cpu, {}, {.pool = &serial});
+  const auto x = sample<f32, Row>({1 << 20});
+  const auto doubled = add(x, x);
+  CHECK(doubled.values().back() == 2 * x.values().back());
+  CHECK(serial.calls > 0);
+}
+
 TEST_CASE("tensors lie in the caller's memory, which the plan sizes", "[counts]") {
   const tg::Plan plan = tg::plan_for<loss>(tg::AdamW{}, {.sizes = bound, .threads = 1});
   std::vector<std::byte> block(static_cast<std::size_t>(plan.activation_bytes + plan.state_bytes + 1024),
@@ -209,6 +218,41 @@ TEST_CASE("another thread can stop a run, and one rank's token stops them all") 
     }
   });
   CHECK(cancelled == std::vector{1, 1});
+}
+
+struct German : std::numpunct<char> {
+  [[nodiscard]] char do_decimal_point() const override { return ','; }
+  [[nodiscard]] char do_thousands_sep() const override { return '.'; }
+  [[nodiscard]] std::string do_grouping() const override { return "\1"; }
+};
+
+TEST_CASE("the host's locale does not change what a plan says") {
+  const auto said = [] { return tg::plan_for<loss>(tg::AdamW{}, {.sizes = bound, .threads = 1}).summary; };
+  const std::string expected = said();
+  const std::locale before = std::locale::global({std::locale::classic(), new German});
+  const std::string found = said();
+  std::locale::global(before);
+  CHECK(found == expected);
+}
+
+struct Gain {
+  BOOST_HANA_DEFINE_STRUCT(Gain, (Value<f32, Unit>, gain));
+};
+constexpr Value<f32, Unit> sharded_gain(Gain w) { return tg::shard_tensor<Line, S<Unit>>(w.gain); }
+
+TEST_CASE("erased weights are saved whole from their shards") {
+  const tg::test::ScratchFolder folder;
+  const tg::AnyModel model = tg::erase<sharded_gain>();
+  on_ranks("x=2", {}, [&](const tg::Options& options, int /*rank*/) {
+    tg::AnyWeights weights = model.weights(options);
+    weights.randomize(1, 1);
+    weights.save(folder / "net", *options.communicator);
+    return 0;
+  });
+  tg::AnyWeights loaded = model.weights(), expected = model.weights();
+  loaded.load(folder / "net");
+  expected.randomize(1, 1);
+  CHECK(loaded.values("gain") == expected.values("gain"));
 }
 
 TEST_CASE("erased handles train and run as typed ones do, and check what types would") {

@@ -5,20 +5,21 @@
 #include "support/random_graph.hpp"
 
 using namespace tg::detail;
+using tg::Placement, tg::Reduction;
 
 namespace {
 
 struct A : tg::Dim<"a"> {};
 struct D : tg::Dim<"d"> {};
 
-using Placements = InlineVector<Placed, max_axes>;
+using Placements = InlineVector<Placement, max_axes>;
 
-std::vector<Placements> all_placements(int axes, const std::vector<Placed>& choices) {
+std::vector<Placements> all_placements(int axes, const std::vector<Placement>& choices) {
   if (axes == 0) return {{}};
   std::vector<Placements> all;
   for (Placements placements : all_placements(axes - 1, choices)) {
     placements.push_back({});
-    for (const Placed choice : choices) {
+    for (const Placement choice : choices) {
       placements.back() = choice;
       all.push_back(placements);
     }
@@ -63,7 +64,7 @@ std::string_view kinds_between(const Placements& from, const Placements& to) {
 TEST_CASE("any placement reshards to any other, with its gradient") {
   const auto [text, axes] =
       GENERATE(table<std::string, int>({{"x=4", 1}, {"x=3,y=2", 2}, {"x=2,y=2,z=2", 3}}));
-  std::vector<Placed> choices = {{}, {0}, {1}, {none, Reduction::sum}};
+  std::vector<Placement> choices = {{}, {0}, {1}, {none, Reduction::sum}};
   if (axes < 3) {
     for (const Reduction kind : {Reduction::mean, Reduction::max, Reduction::min, Reduction::product})
       choices.push_back({none, kind});
@@ -86,10 +87,10 @@ TEST_CASE("any placement reshards to any other, with its gradient") {
 }
 
 TEST_CASE("a reshard takes the cheapest collective") {
-  constexpr Placed whole;
-  constexpr Placed rows{0};
-  constexpr Placed columns{1};
-  constexpr Placed sum{none, Reduction::sum};
+  constexpr Placement whole;
+  constexpr Placement rows{0};
+  constexpr Placement columns{1};
+  constexpr Placement sum{none, Reduction::sum};
   CHECK(kinds_between({whole, whole}, {rows, columns}) == "nothing");
   CHECK(kinds_between({rows, whole}, {rows, rows}) == "nothing");
   CHECK(kinds_between({whole, rows}, {sum, sum}) == "nothing");

@@ -12,7 +12,8 @@
 #include <random>
 #include <string>
 #include <string_view>
-#include <tgraph/core/error.hpp>
+
+#include "support/errors.hpp"
 
 namespace tgraph::test {
 
@@ -49,18 +50,7 @@ class ScratchFolder {
       std::filesystem::temp_directory_path() / detail::text("tgraph-test-", std::random_device()());
 };
 
-/// The message of the Error that `action` throws.
-template <class Action>
-std::string error_of(const Action& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    return error.what();
-  }
-  return "(no error)";
-}
-
-/// The same while no file may grow past `bytes`, which fails a write partway as a full disk does.
+/// `error_of`, while no file may grow past `bytes`, which fails a write partway as a full disk does.
 template <class Action>
 std::string error_on_full_disk(rlim_t bytes, const Action& action) {
   struct Restore {

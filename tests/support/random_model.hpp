@@ -11,6 +11,8 @@ namespace support::model {
 using namespace tg::detail;
 using tg::DType;
 using tg::Index;
+using tg::Placement;
+using tg::Reduction;
 
 struct A : tg::Dim<"a"> {};
 struct OtherA : tg::Alias<A, "other_a"> {};
@@ -141,7 +143,7 @@ class Builder {
 
   Ref annotated(Ref x) {
     MeshSpec mesh;
-    InlineVector<Placed, max_axes> placements;
+    InlineVector<Placement, max_axes> placements;
 
     const bool moves = features_.sub_meshes && below(2) == 0;
     const bool elsewhere = moves && below(3) == 0;
@@ -151,8 +153,8 @@ class Builder {
       if (moves && !elsewhere && below(2) == 0) mesh.fixed[axis] = below(2);
       constexpr Reduction kinds[] = {Reduction::sum, Reduction::sum, Reduction::mean, Reduction::max,
                                      Reduction::product};
-      placements.push_back(below(6) == 0 ? Placed{none, kinds[below(5)]}
-                                         : Placed{below(x.shape().size() + 1) - 1});
+      placements.push_back(below(6) == 0 ? Placement{none, kinds[below(5)]}
+                                         : Placement{below(x.shape().size() + 1) - 1});
     }
     const bool reshards = features_.sub_meshes || below(2) == 0;
     if (features_.ignores_annotations) return x;

@@ -24,9 +24,8 @@ constexpr Table<Id> backward_scans(const Graph& graph, Id first_scope = top_scop
 
 /// Whether the node brings a parameter, or a layer of one, from other ranks.
 constexpr bool moves_weights(const Graph& graph, Id id) {
-  if (graph[id].op->role != Role::exchange) return false;
-  for (id = graph[id].in[0]; is_view(graph[id].op->role);) id = graph[id].in[0];
-  return graph[id].op->role == Role::parameter;
+  return graph[id].op->role == Role::exchange &&
+         graph[owner_of(graph, graph[id].in[0])].op->role == Role::parameter;
 }
 
 class Saver {

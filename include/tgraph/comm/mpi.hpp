@@ -98,8 +98,7 @@ class MpiCommunicator final : public Communicator {
     axis.group = {group.stride, group.count, axis.ranks};
   }
 
-  void all_reduce(detail::Group group, void* data, Index count, DType dtype,
-                  detail::Reduction reduction) override {
+  void all_reduce(detail::Group group, void* data, Index count, DType dtype, Reduction reduction) override {
     detail::check_all_reduce(group, size(), data, count, reduction);
     if (group.count == 1 || group.place(rank()) < 0) return;
     detail::comm::require_mpi();

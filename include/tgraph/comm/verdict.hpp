@@ -58,4 +58,12 @@ class Verdict {
   bool is_cancelled_ = false;
 };
 
+/// If `work` throws on any rank, this throws on all. Collective.
+void run_together(Communicator* ranks, const auto& work) {
+  Verdict verdict;
+  verdict.start(ranks);
+  verdict.attempt(work);
+  verdict.reach();
+}
+
 }  // namespace tgraph::detail

@@ -87,7 +87,18 @@ constexpr std::string_view name_of(Reduction reduction) {
   return names[static_cast<int>(reduction)];
 }
 
-using tgraph::Reduction;
+/// What it means to accumulate: integers wrap around, and booleans take "or".
+template <class T>
+constexpr T added(T a, T b) {
+  if constexpr (std::same_as<T, bool>) {
+    return a || b;
+  } else if constexpr (std::integral<T>) {
+    using Unsigned = std::make_unsigned_t<T>;
+    return static_cast<T>(static_cast<Unsigned>(a) + static_cast<Unsigned>(b));
+  } else {
+    return a + b;
+  }
+}
 
 constexpr Index ceil_div(Index count, Index divisor) { return (count + divisor - 1) / divisor; }
 constexpr Index round_up(Index count, Index multiple) { return ceil_div(count, multiple) * multiple; }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <locale>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -36,6 +37,7 @@ struct TextPart {
 
 [[gnu::noinline]] inline std::string joined(std::initializer_list<TextPart> parts) {
   std::ostringstream out;
+  out.imbue(std::locale::classic());
   for (const TextPart& part : parts) part.print(out, part.value);
   return out.str();
 }

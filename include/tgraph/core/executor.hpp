@@ -40,6 +40,17 @@ class Executor {
     }
   }
 
+  /// For tasks that need a workspace, of which there are `count`. Each of as many jobs makes its own with
+  /// `make(number)`, and then draws tasks in their order for `body(workspace, task)`.
+  void for_each_with(Index count, const auto& make, Index tasks, const auto& body) {
+    alignas(alignment) std::atomic<Index> drawn = 0;
+    for_each(std::min(count, tasks), [&](Index number, int /*worker*/) {
+      auto workspace = make(number);
+      for (Index task; (task = drawn.fetch_add(1, std::memory_order_relaxed)) < tasks && !is_stopped();)
+        body(workspace, task);
+    });
+  }
+
   /// Returns the token that it watched before.
   StopToken watch(StopToken stop) {
     has_stopped_.store(false, std::memory_order_relaxed);

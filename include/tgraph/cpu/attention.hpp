@@ -3,7 +3,6 @@
 // that no query of the block sees are skipped.
 #pragma once
 
-#include <atomic>
 #include <cmath>
 #include <numeric>
 #include <tgraph/core/attention.hpp>
@@ -238,19 +237,14 @@ void attention(const AttentionProblem& problem, bool is_forward, Executor& execu
   const Index tasks = problem.items * parts;
   const Index work =
       problem.items * problem.queries.size * problem.keys * (problem.features + problem.values);
-  const Index workers = std::min({Index{executor.workers()}, tasks, 1 + work / least_work});
+  const Index workers = std::min<Index>(executor.workers(), 1 + work / least_work);
   const Index share = Worker::scratch_bytes(problem, is_forward);
-  alignas(alignment) std::atomic<Index> drawn = 0;
-  executor.for_each(workers, [&](Index number, int) {
-    Worker worker(problem, is_forward, scratch + number * share);
-    for (Index task;
-         (task = drawn.fetch_add(1, std::memory_order_relaxed)) < tasks && !executor.is_stopped();) {
-      // Under a causal mask the last queries take longest, so they go first.
-      const Index first = (parts - 1 - task % parts) * Worker::task_queries;
-      is_forward
-          ? worker.forward(task / parts, first, std::min(first + Worker::task_queries, problem.queries.size))
-          : worker.backward(task);
-    }
+  const auto make = [&](Index number) { return Worker(problem, is_forward, scratch + number * share); };
+  executor.for_each_with(workers, make, tasks, [&](Worker& worker, Index task) {
+    if (!is_forward) return worker.backward(task);
+    // Under a causal mask the last queries take longest, so they go first.
+    const Index first = (parts - 1 - task % parts) * Worker::task_queries;
+    worker.forward(task / parts, first, std::min(first + Worker::task_queries, problem.queries.size));
   });
 }
 

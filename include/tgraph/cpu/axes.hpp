@@ -51,6 +51,8 @@ inline Index number_globally(Nest& nest) {
 }
 
 inline bool any_loop(const Loop&) { return true; }
+inline bool is_reduced(const Loop& loop) { return loop.out == 0; }
+inline bool is_kept(const Loop& loop) { return loop.out != 0; }
 
 /// Sorts a stride among others: the shortest first, and 0, which says nothing of the layout, last.
 inline Index distance(Index stride) {

@@ -3,7 +3,6 @@
 // only to accumulate.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <tgraph/core/executor.hpp>
 #include <tgraph/core/nest.hpp>
@@ -15,30 +14,18 @@
 
 namespace tgraph::detail::cpu {
 
-namespace gemm {
-
-/// Calls `visit(offsets)` at each point of the loops that are summed over, or of those that are not.
-template <class Visit>
-void for_each_point(const Nest& nest, bool summed, Steps at, const Visit& visit, int level = 0) {
-  if (level == nest.loops.size()) return visit(at);
-  const Loop& loop = nest.loops[level];
-  const Index size = (loop.out == 0) == summed ? loop.range.size : 1;
-  for (Index i = 0; i < size; ++i) for_each_point(nest, summed, at + strides_of(loop) * i, visit, level + 1);
-}
-
-}  // namespace gemm
-
 /// The meaning of contract(), in plain loops, for any arithmetic type.
 template <class T>
 void contract_reference(const Nest& nest) {
   const auto* a = static_cast<const T*>(nest.in[0]);
   const auto* b = static_cast<const T*>(nest.in[1]);
   auto* c = static_cast<T*>(nest.out);
-  gemm::for_each_point(nest, false, {}, [&](gemm::Steps output) {
-    T sum = nest.accumulate ? c[output.c] : T{};
-    gemm::for_each_point(nest, true, output,
-                         [&](gemm::Steps at) { sum = static_cast<T>(sum + a[at.a] * b[at.b]); });
-    c[output.c] = sum;
+  strided::for_each_point(nest, strided::is_kept, {}, [&](const strided::Offsets& output) {
+    T sum = nest.accumulate ? c[output.out] : T{};
+    strided::for_each_point(nest, strided::is_reduced, output, [&](const strided::Offsets& at) {
+      sum = static_cast<T>(sum + a[at.in[0]] * b[at.in[1]]);
+    });
+    c[output.out] = sum;
   });
 }
 
@@ -58,8 +45,10 @@ void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index sc
   if (sizes.outputs() == 0) return;
   const auto add_addend = [&] { nest.in[2] == nullptr ? void() : copy<T, Arch>(addend_of(nest), executor); };
   if (sizes.depth == 0) {
-    if (!nest.accumulate)
-      gemm::for_each_point(nest, false, {}, [&](gemm::Steps at) { static_cast<T*>(nest.out)[at.c] = T{0}; });
+    if (!nest.accumulate) {
+      strided::for_each_point(nest, strided::is_kept, {},
+                              [&](const strided::Offsets& at) { static_cast<T*>(nest.out)[at.out] = T{0}; });
+    }
     return add_addend();
   }
   using Blocking = gemm::Blocking<T, Arch>;
@@ -68,15 +57,12 @@ void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index sc
   const gemm::Product<T> product(nest, transpose);
   const Blocking blocking(product, executor.workers(), scratch_bytes);
   const Index tasks = blocking.batch_tasks * blocking.row_tasks * blocking.column_tasks;
-  // The executor gets one job for each share of the scratch, so a small product needs only one share
-  // however many threads there are. The jobs draw tasks from a common counter.
-  alignas(alignment) std::atomic<Index> drawn = 0;
-  executor.for_each(std::min(blocking.workers, tasks), [&](Index share, int) {
-    gemm::Worker<T, Arch> worker(product, blocking, scratch + share * blocking.block.bytes());
-    for (Index task;
-         (task = drawn.fetch_add(1, std::memory_order_relaxed)) < tasks && !executor.is_stopped();)
-      worker.run(task);
-  });
+  // A small product needs only one share of the scratch, however many threads there are.
+  using Worker = gemm::Worker<T, Arch>;
+  const auto make = [&](Index share) {
+    return Worker(product, blocking, scratch + share * blocking.block.bytes());
+  };
+  executor.for_each_with(blocking.workers, make, tasks, [](Worker& worker, Index task) { worker.run(task); });
   if (product.bias == nullptr || gemm::VectorProduct<T, Arch>::suits(product)) add_addend();
 }
 

@@ -3,10 +3,9 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdlib>
-#include <limits>
 #include <optional>
 #include <tgraph/core/nest.hpp>
+#include <tgraph/cpu/axes.hpp>
 #include <type_traits>
 #include <utility>
 
@@ -177,9 +176,7 @@ struct Product {
         bias = nullptr;
     }
     // A broadcast loop goes outermost, where it breaks no run of adjacent elements.
-    const auto gap = [](Index step) {
-      return step == 0 ? std::numeric_limits<Index>::max() : std::abs(step);
-    };
+    const auto gap = [](Index step) { return strided::distance(step); };
     batch.arrange([&](Steps stride) { return gap(stride.c); });
     rows.arrange([&](Steps stride) { return gap(stride.a); });
     columns.arrange([&](Steps stride) { return gap(stride.c); });

@@ -10,19 +10,6 @@
 
 namespace tgraph::detail::cpu::strided {
 
-/// What `accumulate` means: integers wrap around, and booleans take "or".
-template <class T>
-constexpr T added(T a, T b) {
-  if constexpr (std::same_as<T, bool>) {
-    return a || b;
-  } else if constexpr (std::integral<T>) {
-    using Unsigned = std::make_unsigned_t<T>;
-    return static_cast<T>(static_cast<Unsigned>(a) + static_cast<Unsigned>(b));
-  } else {
-    return a + b;
-  }
-}
-
 template <class T>
 constexpr void put(T& to, T value, bool accumulate) {
   to = accumulate ? added(to, value) : value;

@@ -14,9 +14,6 @@ namespace tgraph::detail::cpu {
 
 namespace strided {
 
-inline bool is_reduced(const Loop& loop) { return loop.out == 0; }
-inline bool is_kept(const Loop& loop) { return loop.out != 0; }
-
 /// Cuts a reduction into tasks. The cuts depend on the nest alone, never on the number of workers.
 template <class T, Reduction R, class Arch, bool Product>
 class Reducer {

@@ -22,13 +22,10 @@ class NcclCommunicator final : public Communicator {
         host_(comm) {
     // A rank that threw by itself would leave the others waiting in NCCL.
     ncclUniqueId id{};
-    detail::Verdict verdict;
-    verdict.start(&host_);
-    verdict.attempt([&] {
+    detail::run_together(&host_, [&] {
       detail::cuda::check(cudaSetDevice(ordinal), "cudaSetDevice");
       if (rank() == 0) check(ncclGetUniqueId(&id), "ncclGetUniqueId");
     });
-    verdict.reach();
     host_.all_reduce({1, size()}, &id, sizeof id / sizeof(i32), DType::i32, Reduction::sum);
     ncclComm_t all = nullptr;
     check(ncclCommInitRank(&all, size(), id, rank()), "ncclCommInitRank");

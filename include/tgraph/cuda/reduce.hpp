@@ -12,9 +12,8 @@ struct ReducedAxes {
   Axes kept, reduced;
 
   explicit ReducedAxes(const Nest& nest)
-      : kept(
-            nest, [](const Loop& loop) { return loop.out != 0; }, cpu::strided::by_output),
-        reduced(nest, [](const Loop& loop) { return loop.out == 0; }, by_input) {}
+      : kept(nest, cpu::strided::is_kept, cpu::strided::by_output),
+        reduced(nest, cpu::strided::is_reduced, by_input) {}
 
   static Index by_input(const Offsets& stride) { return cpu::strided::distance(stride.in[0]); }
 };

@@ -50,17 +50,6 @@ TGRAPH_HOST_DEVICE T load(const void* data, DType stored, Index at) {
 }
 
 template <class T>
-TGRAPH_HOST_DEVICE T added(T a, T b) {
-  if constexpr (std::same_as<T, bool>) {
-    return a || b;
-  } else if constexpr (std::integral<T>) {
-    return static_cast<T>(static_cast<std::make_unsigned_t<T>>(a) + static_cast<std::make_unsigned_t<T>>(b));
-  } else {
-    return a + b;
-  }
-}
-
-template <class T>
 TGRAPH_HOST_DEVICE void store(void* data, DType stored, Index at, T value, bool accumulate) {
   if (accumulate) value = added(load<T>(data, stored, at), value);
   if constexpr (std::same_as<T, f32>) {

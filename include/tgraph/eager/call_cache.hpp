@@ -21,7 +21,7 @@ class CallCache {
  public:
   CallCache(Device device, const OpAttributes& base, Options options)
       : options_(std::move(options)),
-        executor_(threads_for(options_)),
+        executor_(threads_for(options_), options_.pool),
         setting_{device, options_.communicator, &executor_} {
     if (options_.accelerator) fail("tgraph::OpObject: eager calls take no accelerator. Use tgraph::bind.");
     for (const auto& entry : base) base_[std::string(entry.name)] = entry.value.value;

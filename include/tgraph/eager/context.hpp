@@ -121,8 +121,7 @@ class EagerContext : public Context {
   void seat_ranks() {
     if (setting_.ranks == nullptr || graph.axes.empty()) return;
     topology_ = Topology(graph, MeshAccess::within(options_.mesh, graph.axes), setting_.ranks->size());
-    for (int axis = 0; axis < graph.axes.size(); ++axis)
-      setting_.ranks->prepare(group_along(topology_, axis));
+    prepare_axes(*setting_.ranks, graph, topology_);
   }
 
   void settle(const Shape& needed) {

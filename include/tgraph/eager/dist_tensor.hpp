@@ -72,10 +72,8 @@ class DistTensor {
   [[nodiscard]] std::span<const T> local_values() const { return detail::span_of(values_); }
 
   [[nodiscard]] Distribution distribution() const {
-    std::vector<Placement> placements;
-    for (const detail::Placed& placed : sharding_->dist.placements)
-      placements.push_back({placed.sharded, placed.partial});
-    return {sizeof...(Ds), placements};
+    const auto& placements = sharding_->dist.placements;
+    return {sizeof...(Ds), {placements.begin(), placements.end()}};
   }
 
  private:

@@ -47,8 +47,7 @@ class EagerPlan {
         topology_(topology),
         setting_(setting),
         output_(static_cast<int>(inputs.size())) {
-    Id owner = graph.results[0];
-    while (is_view(graph[owner].op->role)) owner = graph[owner].in[0];
+    const Id owner = owner_of(graph, graph.results[0]);
     for (Id id = 0; id < graph.size(); ++id) {
       const NodeRecord& node = graph[id];
       const Rule rule = rule_of(graph, id);

@@ -141,8 +141,7 @@ class GraphCall final : public PreparedCall {
   }
 
   void connect() const override {
-    for (int axis = 0; ranks_ != nullptr && axis < graph_.axes.size(); ++axis)
-      ranks_->prepare(group_along(*topology_, axis));
+    if (ranks_ != nullptr) prepare_axes(*ranks_, graph_, *topology_);
   }
 
   void run(const Slots& slots, Allocator /*allocator*/) override { plan_->run(slots); }
@@ -157,7 +156,7 @@ class GraphCall final : public PreparedCall {
 
   /// A piece gives itself away by its size, but a share would pass for the whole.
   Dist dist_of_argument(const PortableDist& dist) {
-    const auto is_share = [](Placed placed) { return placed.partial != Reduction::none; };
+    const auto is_share = [](Placement placed) { return placed.partial != Reduction::none; };
     if (ranks_ == nullptr && std::ranges::any_of(dist.placements, is_share))
       fail("tgraph::OpObject: a tensor is Partial, so the options need its mesh and communicator.");
     return dist_in(graph_, dist);

@@ -156,13 +156,12 @@ template <Dimension D, Scalar Chunk, class Body>
 constexpr auto chunked(AnyValue auto anchor, Chunk chunk, const Body& body,
                        detail::Where where = detail::Where::current()) {
   using namespace detail;
-  const auto mark = [&] { const CallSite site(ref_of(anchor), where); };
-  mark();
+  mark_site(ref_of(anchor), where);
   Context& context = *ref_of(anchor).context;
   if (context.eager) return body();
   open_region(context, context.graph.dim(D::spec), as_setting(chunk));
   const auto results = body();
-  mark();
+  mark_site(ref_of(anchor), where);
   const auto ends = with_refs(results, [](Ref x, std::size_t /*number*/) { return end_of_region(x); });
   close_region(context);
   return ends;

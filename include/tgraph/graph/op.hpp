@@ -42,10 +42,18 @@ constexpr bool leaves_loop(Role role) {
   return role == Role::stack || role == Role::total || role == Role::last;
 }
 
-/// Whether a node may move into a loop or be made twice: it has no effect, and no loop relies on its place.
-constexpr bool is_pure(Role role) {
-  return role == Role::compute || role == Role::sum || role == Role::view || role == Role::choice;
+constexpr bool has_kernel(Role role) { return role == Role::compute || role == Role::sum; }
+
+constexpr bool communicates(Role role) {
+  return role == Role::collective || role == Role::exchange || role == Role::refresh;
 }
+
+constexpr bool optimizes(Role role) { return role == Role::norm || role == Role::update; }
+
+constexpr bool writes_weights(Role role) { return role == Role::update || role == Role::refresh; }
+
+/// Whether a node may move into a loop or be made twice: it has no effect, and no loop relies on its place.
+constexpr bool is_pure(Role role) { return has_kernel(role) || role == Role::view || role == Role::choice; }
 
 /// All ranks make the same passes, so they may communicate in a chunk loop.
 constexpr bool may_chunk(Role role) {
@@ -142,6 +150,11 @@ inline constexpr OpInfo op_info{
     O::name,   key_of(O::name), O::role,         O::linear,      O::work,      O::elementwise,
     O::sparse, O::neutral_one,  O::reads_narrow, O::is_constant, O::is_custom, O::custom,
     O::drops,  O::is_composite, O::sibling,      &O::expand,     &O::rule,     &O::gradient};
+
+template <class O>
+constexpr bool is_op(const NodeRecord& node) {
+  return node.op->key == op_info<O>.key;
+}
 
 /// Whether the node is the view through which a value leaves a `chunked` call.
 constexpr bool ends_region(const NodeRecord& node) {

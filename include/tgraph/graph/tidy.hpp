@@ -23,8 +23,6 @@ constexpr Id owner_of(const Graph& graph, Id id) {
   return id;
 }
 
-constexpr bool writes_weights(Role role) { return role == Role::update || role == Role::refresh; }
-
 /// The results and the updates.
 constexpr Table<Id> roots_of(const Graph& graph) {
   Table<Id> roots = graph.results;

@@ -26,6 +26,9 @@ class CallSite {
   Context* context_;
 };
 
+/// For a call with a body, whose own calls mark its nodes: marks only those that come before the next call.
+constexpr void mark_site(Ref anchor, Where where) { const CallSite site(anchor, where); }
+
 template <class D, class... Ds>
 inline constexpr bool is_among = ((D::spec.key == Ds::spec.key) || ...);
 

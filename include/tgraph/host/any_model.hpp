@@ -21,7 +21,7 @@ struct ErasedWeights {
   virtual void randomize(std::uint64_t seed, double deviation) = 0;
   virtual void load(const std::string& path) = 0;
   virtual void load(std::span<const std::byte> bytes) = 0;
-  virtual void save(const std::string& path) const = 0;
+  virtual void save(const std::string& path, Communicator* ranks) const = 0;
 };
 
 struct ErasedProgram {
@@ -94,7 +94,9 @@ class AnyWeights {
   void load(const std::string& path) { inside().load(path); }
   /// From the contents of a safetensors file.
   void load(std::span<const std::byte> bytes) { inside().load(bytes); }
-  void save(const std::string& path) const { inside().save(path); }
+  void save(const std::string& path) const { inside().save(path, nullptr); }
+  /// For sharded weights. Collective; rank 0 writes.
+  void save(const std::string& path, Communicator& ranks) const { inside().save(path, &ranks); }
 
  private:
   friend struct detail::AnyAccess;

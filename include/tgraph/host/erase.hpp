@@ -22,7 +22,7 @@ struct StoredWeights final : ErasedWeights {
   void randomize(std::uint64_t seed, double deviation) override { store->randomize(seed, deviation); }
   void load(const std::string& path) override { load_store(*store, SafetensorsFile(path)); }
   void load(std::span<const std::byte> bytes) override { load_store(*store, SafetensorsFile(bytes)); }
-  void save(const std::string& path) const override { save_store(*store, path); }
+  void save(const std::string& path, Communicator* ranks) const override { save_store(*store, path, ranks); }
 
   [[nodiscard]] HeldPiece piece(std::string_view name) const { return store->piece(store->find(name)); }
 

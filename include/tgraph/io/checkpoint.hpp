@@ -278,17 +278,12 @@ class CheckpointReader {
 inline Notes load_checkpoint(const std::filesystem::path& folder, Bound& bound) {
   Communicator* const ranks = bound.ranks();
   std::optional<CheckpointReader> reader;
-  Verdict verdict;
-  verdict.start(ranks);
-  verdict.attempt([&] {
+  run_together(ranks, [&] {
     reader.emplace(folder);
     ranks == nullptr ? reader->check_sums(0, 1) : reader->check_sums(ranks->rank(), ranks->size());
     reader->check_fit(bound);
   });
-  verdict.reach();
-  verdict.start(ranks);
-  verdict.attempt([&] { reader->read_into(bound); });
-  verdict.reach();
+  run_together(ranks, [&] { reader->read_into(bound); });
   return reader->notes();
 }
 

@@ -27,9 +27,12 @@ inline constexpr NodeKind node_kinds[] = {{"forward", "#bcd7f0"},
                                           {"collective", "#f7b9a8"},
                                           {"scratch and tiles", "#d9d9d9"}};
 
-inline const char* color_of(const NodeRecord& node) {
+inline const char* color_of(const Graph& graph, Id id) {
+  const NodeRecord& node = graph[id];
   const Role role = node.op->role;
-  if (role == Role::collective || role == Role::exchange || role == Role::refresh) return node_kinds[3].color;
+  // The backward pass adds the stacks that keep a forward scan's values.
+  if (role == Role::stack) return color_of(graph, node.in[0]);
+  if (communicates(role)) return node_kinds[3].color;
   if (role == Role::input || role == Role::parameter) return "#ffffff";
   return node_kinds[node.repeats ? 2 : node.site.backward ? 1 : 0].color;
 }
@@ -48,9 +51,9 @@ inline void add_dot_scope(std::string& out, const Graph& graph, Id scope, Id& id
       continue;
     }
     if (!node.op->is_constant && !is_view(node.op->role)) {
-      out +=
-          text("n", id, " [label=<<b>%", id, " ", xml_text(text(node.op->name, attribute_text(graph, node))),
-               "</b><br/>", xml_text(result_text(graph, node)), "> fillcolor=\"", color_of(node), "\"]\n");
+      out += text("n", id, " [label=<<b>%", id, " ",
+                  xml_text(text(node.op->name, attribute_text(graph, node))), "</b><br/>",
+                  xml_text(result_text(graph, node)), "> fillcolor=\"", color_of(graph, id), "\"]\n");
     }
     ++id;
   }
@@ -63,7 +66,7 @@ inline std::string dot_of(const Graph& graph) {
   Id next = 0;
   add_dot_scope(out, graph, top_scope, next);
   const auto add_edge = [&](Id from, const std::string& to) {
-    while (is_view(graph[from].op->role)) from = graph[from].in[0];
+    from = owner_of(graph, from);
     if (!graph[from].op->is_constant) out += text("n", from, " -> ", to, "\n");
   };
   for (Id id = 0; id < graph.size(); ++id) {
@@ -115,7 +118,7 @@ inline std::string memory_svg_of(const Lowered& lowered, const Plan& plan) {
     if (block.bytes == 0 || block.room != none) continue;
     const Id owner = b < lowered.storage().buffers().size() ? lowered.storage().buffers()[b].owner : none;
     box(x(block.first), y(block.offset + block.bytes), x(block.last + 1), y(block.offset),
-        owner == none ? node_kinds[4].color : color_of(graph[owner]),
+        owner == none ? node_kinds[4].color : color_of(graph, owner),
         text(bytes_text(block.bytes), ": ", node_text(graph, owner == none ? block.first : owner)));
   }
   const Table<Index> live = live_bytes(blocks, graph.size());

@@ -48,10 +48,9 @@ inline void save_store(const WeightStore& store, const std::filesystem::path& pa
     const DType dtype = store.slot(store.find(name)).dtype;
     dtype == DType::bf16 ? add(bf16{}) : dtype == DType::f16 ? add(f16{}) : with_element(dtype, add);
   }
-  Verdict verdict;
-  verdict.start(ranks);
-  if (writes) verdict.attempt([&] { writer.save(path); });
-  verdict.reach();
+  run_together(ranks, [&] {
+    if (writes) writer.save(path);
+  });
 }
 
 }  // namespace detail

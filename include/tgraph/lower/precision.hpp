@@ -39,7 +39,7 @@ class Narrowing {
   };
 
   static bool reads_narrow(const NodeRecord& node) {
-    return node.op->reads_narrow || (node.op->role != Role::compute && node.op->role != Role::sum);
+    return node.op->reads_narrow || !has_kernel(node.op->role);
   }
 
   void study(Id id) {

@@ -90,8 +90,6 @@ struct CustomInfo {
   }
 };
 
-constexpr bool has_kernel(Role role) { return role == Role::compute || role == Role::sum; }
-
 constexpr KernelKey kernel_key(const NodeRecord* nodes, Id id) {
   const NodeRecord& node = nodes[id];
   return {node.op->key, compute_type(node.dtype),

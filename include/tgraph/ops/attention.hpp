@@ -46,6 +46,10 @@ constexpr Shape without(Shape shape, Id dim) {
   return shape;
 }
 
+constexpr Ref attention_scale(Ref q, Id feature) {
+  return map<Rsqrt>(emit_leaf<Constant>(*q.context, q.dtype(), {}, {.dim = feature}));
+}
+
 /// The softmax of the scaled scores, whose dimensions are those of `q` but `feature`, then the new ones of
 /// `k`.
 constexpr Ref attention_weights(Ref q, Ref k, Ref mask, Id feature, Id key) {
@@ -53,7 +57,7 @@ constexpr Ref attention_weights(Ref q, Ref k, Ref mask, Id feature, Id key) {
   for (const Id dim : k.shape()) {
     if (dim != feature && !shape.contains(dim)) shape.push_back(dim);
   }
-  const Ref scale = map<Rsqrt>(emit_leaf<Constant>(*q.context, q.dtype(), {}, {.dim = feature}));
+  const Ref scale = attention_scale(q, feature);
   const Ref scores =
       choose(mask, product(q * scale, k, shape), number(q, -std::numeric_limits<double>::infinity()));
   const Shape rows = without(scores.shape(), key);
@@ -117,7 +121,7 @@ struct AttentionOp : Op {
     const Ref of_weights = dropped(product(grad, v, weights.shape()));
     const Ref of_scores =
         weights * (of_weights - product(weights, of_weights, without(weights.shape(), key)));
-    const Ref scale = map<Rsqrt>(emit_leaf<Constant>(context, q.dtype(), {}, {.dim = feature}));
+    const Ref scale = attention_scale(q, feature);
     return product(of_scores, Result == AttentionResult::of_keys ? q : k, node.shape) * scale;
   }
 

@@ -5,6 +5,7 @@
 #include <tgraph/graph/parameters.hpp>
 #include <tgraph/ops/window.hpp>
 #include <tuple>
+#include <utility>
 
 namespace tgraph {
 namespace detail {
@@ -131,14 +132,29 @@ constexpr auto check_body_result() {
   return fits;
 }
 
-template <class Block, class State, class Body>
-constexpr auto run_body(const Body& body, const Block& block, const State& state) {
-  if constexpr (check_body_result<State, decltype(body(block, state))>()) {
-    return State(body(block, state));
+/// What a body has returned, as the state that it took.
+template <class State, class Returned>
+constexpr State next_state(const State& state, const Returned& returned) {
+  if constexpr (check_body_result<State, Returned>()) {
+    return State(returned);
   } else {
     return with_refs(state,
                      [](Ref x, std::size_t /*number*/) { return arrange(stand_in_for(x), x.shape()); });
   }
+}
+
+/// In a scan: the state of the current pass.
+template <class State>
+constexpr State open_carries(const State& first) {
+  return with_refs(first, [](Ref x, std::size_t /*number*/) { return map<Carry>(x); });
+}
+
+/// Returns the state after the last pass.
+template <class State>
+constexpr State close_carries(const State& carries, const State& next) {
+  const auto values = refs_of(next);
+  return with_refs(carries,
+                   [&](Ref carry, std::size_t number) { return close_carry(carry, values[number]); });
 }
 
 }  // namespace detail
@@ -150,27 +166,24 @@ template <class Layer, class Block, class State, class Body>
 constexpr auto repeat(const Stacked<Layer, Block>& layers, State state, const Body& body,
                       detail::Where where = detail::Where::current()) {
   using namespace detail;
-  // The body's own calls mark its nodes, so this call does not hold its site while the body runs.
   const Ref anchor = refs_of(state)[0];
-  const auto mark = [&] { const CallSite site(anchor, where); };
-  mark();
+  mark_site(anchor, where);
   Context& context = *anchor.context;
   const Id dim = context.graph.dim(Layer::spec);
   if (context.eager) {
     for (Index i = 0; i < context.measure(context, dim); ++i) {
       const auto layer = [i](Ref leaf) { return slice_at(leaf, 0, {}, i); };
-      state = run_body(body, with_leaves(Access::block(layers), layer), state);
+      state = next_state(state, body(with_leaves(Access::block(layers), layer), std::as_const(state)));
     }
     return state;
   }
   const Id scan = context.graph.scopes.add({.parent = context.scope, .dim = dim});
   const InScope inside(context, scan);
-  const State carries = with_refs(state, [](Ref first, std::size_t /*number*/) { return map<Carry>(first); });
+  const State carries = open_carries(state);
   const auto layer = [scan](Ref leaf) { return each(leaf, scan); };
-  const auto values = refs_of(run_body(body, with_leaves(Access::block(layers), layer), carries));
-  mark();
-  return with_refs(carries,
-                   [&](Ref carry, std::size_t number) { return close_carry(carry, values[number]); });
+  const State next = next_state(carries, body(with_leaves(Access::block(layers), layer), carries));
+  mark_site(anchor, where);
+  return close_carries(carries, next);
 }
 
 }  // namespace tgraph

@@ -91,12 +91,10 @@ template <AnyValue V, Scalar Rate>
 constexpr auto dropout(V x, Rate rate, detail::Where where = detail::Where::current()) {
   using T = typename V::element_type;
   const detail::CallSite site(detail::ref_of(x), where);
-  if constexpr (!detail::check_element_type<std::floating_point<T>, T>()) {
-    return x;
-  } else if constexpr (std::same_as<Rate, Setting>) {
-    return detail::Access::wrap<V>(detail::drop(detail::ref_of(x), rate));
+  if constexpr (detail::check_element_type<std::floating_point<T>, T>()) {
+    return detail::Access::wrap<V>(detail::drop(detail::ref_of(x), detail::as_setting(rate)));
   } else {
-    return dropout(x, Setting{"", static_cast<double>(rate)});
+    return x;
   }
 }
 

@@ -42,11 +42,6 @@ constexpr auto at_all_indices(V y, const auto& gather) {
   }
 }
 
-template <class State, class Returned>
-constexpr State next_state(const State& state, const Returned& returned) {
-  return run_body([&](int /*block*/, const State& /*state*/) { return returned; }, 0, state);
-}
-
 /// An eager context runs the body for each index, and adds its outputs into place.
 template <class D, class Inputs, class State, class Body>
 constexpr auto unrolled_scan(Context& context, const Inputs& inputs, State state, const Body& body,
@@ -86,10 +81,8 @@ constexpr auto scan(const Inputs& inputs, const State& state, const Body& body,
                     Direction direction = Direction::forward,
                     detail::Where where = detail::Where::current()) {
   using namespace detail;
-  // As in `repeat`, the body's own calls mark its nodes.
   const Ref anchor = refs_of(state)[0];
-  const auto mark = [&] { const CallSite site(anchor, where); };
-  mark();
+  mark_site(anchor, where);
   Context& context = *anchor.context;
   for (const Ref input : refs_of(inputs)) context_of(anchor, input);
   if (context.eager) return unrolled_scan<D>(context, inputs, state, body, direction);
@@ -100,13 +93,12 @@ constexpr auto scan(const Inputs& inputs, const State& state, const Body& body,
   const auto gather = [loop](Ref y) { return stack(y, loop); };
   const auto picked = transformed(inputs, [&](auto x) { return at_one_index<D>(x, pick); });
   const InScope inside(context, loop);
-  const State carries = with_refs(state, [](Ref first, std::size_t /*number*/) { return map<Carry>(first); });
-  const auto [next, outputs] = body(picked, carries);
-  const auto values = refs_of(next_state(carries, next));
-  mark();
+  const State carries = open_carries(state);
+  const auto [returned, outputs] = body(picked, carries);
+  const State next = next_state(carries, returned);
+  mark_site(anchor, where);
   const auto all = transformed(outputs, [&](auto y) { return at_all_indices<D>(y, gather); });
-  return std::pair(
-      with_refs(carries, [&](Ref carry, std::size_t k) { return close_carry(carry, values[k]); }), all);
+  return std::pair(close_carries(carries, next), all);
 }
 
 }  // namespace tgraph

@@ -127,7 +127,7 @@ constexpr Ref Unfold::gradient(const Backward& b) {
     strides *= slide.stride;
   }
   // Where windows overlap, the product itself would be several times as large as the input.
-  const bool is_product = grad.op->key == op_info<Contract>.key || grad.op->key == op_info<Mul>.key;
+  const bool is_product = is_op<Contract>(grad) || is_op<Mul>(grad);
   for (int i = 0; is_product && taps > strides && i < 2; ++i) {
     const Ref folded = fold_of_product(b, {b.out.context, grad.in[i]}, {b.out.context, grad.in[1 - i]});
     if (folded.id != none) return folded;

@@ -84,8 +84,7 @@ constexpr void add_training(Context& context) {
 /// Takes the `frozen` parameters out of a training step, with all the work that only their gradients need.
 constexpr void freeze(Graph& graph, const Marks& frozen) {
   for (NodeRecord& node : graph.nodes) {
-    const bool optimizes = node.op->role == Role::norm || node.op->role == Role::update;
-    if (!optimizes || !frozen[graph[node.in[0]].attrs.index]) continue;
+    if (!optimizes(node.op->role) || !frozen[graph[node.in[0]].attrs.index]) continue;
     node.op = &op_info<Constant>;
     node.in = {};
   }

@@ -168,15 +168,19 @@ class Planner {
   /// It does not depend on the budget, so the figure that an error gives is one that works.
   [[nodiscard]] Lowered smallest() const {
     Lowered best = plain_;
-    for (const Index divisor : {4, 1}) {
-      // First in long strides from the start, then in short ones from the best so far.
-      for (bool smaller = true; smaller;) {
-        const Index least = best.arena_bytes();
-        Lowered plan = divisor > 1 ? attempt(least / divisor) : best;
-        if (divisor == 1) shrink(plan, least - least / 8, bold);
-        smaller = plan.arena_bytes() < least - least / 16;
-        if (plan.arena_bytes() < least) best = std::move(plan);
-      }
+    // Returns whether the plan is enough of a gain to try again.
+    const auto consider = [&](Lowered plan) {
+      const Index least = best.arena_bytes(), bytes = plan.arena_bytes();
+      if (bytes < least) best = std::move(plan);
+      return bytes < least - least / 16;
+    };
+    // First in long strides from the start, then in short ones from the best so far.
+    for (bool gains = true; gains;) gains = consider(attempt(best.arena_bytes() / 4));
+    for (bool gains = true; gains;) {
+      Lowered plan = best;
+      const Index least = best.arena_bytes();
+      shrink(plan, least - least / 8, bold);
+      gains = consider(std::move(plan));
     }
     return best;
   }

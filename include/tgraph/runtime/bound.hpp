@@ -78,9 +78,7 @@ class Bound {
         sizes_(this->graph(), fixed_, prepared_.bounds(), options.sizes, topology_, ranks_),
         carried_(this->graph(), prepared_.lowered().ranges(), options.memory),
         random_{options.seed} {
-    Verdict verdict;
-    verdict.start(ranks_);
-    verdict.attempt([&] {
+    run_together(ranks_, [&] {
       check_pieces(rank_of(options));
       if (!weights_->names.empty() && weights_->accelerator != options.accelerator)
         fail(
@@ -92,7 +90,6 @@ class Bound {
                               weights_->layout.contents(), *rules_);
       updater_.emplace(this->graph(), *weights_, std::move(layouts), *rules_, options, engine_);
     });
-    verdict.reach();
   }
 
   Bound(const Bound&) = delete;
@@ -160,10 +157,9 @@ class Bound {
     carried_.size_state(sizes);
     if (on_device_) {
       // What is queued cannot be called back.
-      Verdict verdict;
-      verdict.start(ranks_);
-      if (stop.stop_requested()) verdict.attempt(cancel);
-      verdict.reach();
+      run_together(ranks_, [&] {
+        if (stop.stop_requested()) cancel();
+      });
       on_device_->run(sizes, run);
     } else {
       run.stop = stop;
@@ -179,7 +175,7 @@ class Bound {
   [[nodiscard]] int connect(const Graph& graph) const {
     int workers = executor_.workers();
     if (ranks_ == nullptr) return workers;
-    for (int axis = 0; axis < graph.axes.size(); ++axis) ranks_->prepare(group_along(topology_, axis));
+    prepare_axes(*ranks_, graph, topology_);
     ranks_->all_reduce({1, ranks_->size()}, &workers, 1, DType::i32, Reduction::max);
     return workers;
   }

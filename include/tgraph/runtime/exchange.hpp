@@ -178,6 +178,11 @@ inline Group group_along(const Topology& topology, int axis) {
   return {topology.stride(axis), static_cast<int>(topology.fullest().size[axis]), topology.ranks_of(axis)};
 }
 
+/// Collective.
+inline void prepare_axes(Communicator& ranks, const Graph& graph, const Topology& topology) {
+  for (int axis = 0; axis < graph.axes.size(); ++axis) ranks.prepare(group_along(topology, axis));
+}
+
 /// `view` is dense. A rank that has no part in it passes none.
 inline void all_reduce(const RawView* view, const NodeRecord& node, const Topology& topology,
                        Engine& engine) {

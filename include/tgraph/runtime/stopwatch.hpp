@@ -88,6 +88,7 @@ inline Profile profile_of(const Graph& graph, const std::vector<Stopwatch::Lap>&
   }
   std::ranges::sort(totals, std::greater{}, &Total::seconds);
   std::ostringstream out;
+  out.imbue(std::locale::classic());
   out << std::fixed << "        ms  share    calls  kernel\n";
   for (const auto& [seconds, calls, kernel] : totals) {
     if (seconds <= all / 200) break;

@@ -30,11 +30,6 @@ struct Reshard : Annotate {
 };
 
 template <class O>
-constexpr bool is_op(const NodeRecord& node) {
-  return node.op->key == op_info<O>.key;
-}
-
-template <class O>
 constexpr Ref annotate(Ref x, const Dist& dist, int setting = none) {
   return emit_from<O>(x, x.shape(), {.index = setting, .to = x.context->graph.dists.add(dist)});
 }

@@ -52,13 +52,6 @@ struct OpDistAttr {
   using mesh = typename Result::mesh;
 };
 
-/// A placement as a value. With neither member set, it is Replicate.
-struct Placement {
-  int shard = -1;  // the position of the dimension
-  Reduction partial = Reduction::none;
-  friend constexpr bool operator==(Placement, Placement) = default;
-};
-
 /// How a tensor of `rank` dimensions is distributed, as a value.
 class Distribution {
  public:

@@ -70,7 +70,7 @@ constexpr void verify_distributed(const Graph& graph) {
       const bool split = dist.sharded[axis] != none || dist.partial[axis] != Reduction::none;
       if (split && !graph.meshes[node.mesh].spans(axis))
         reject(graph, id, "is split along an axis that its mesh lacks");
-      if (node.op->role != Role::compute && node.op->role != Role::sum) continue;
+      if (!has_kernel(node.op->role)) continue;
       for (const Id operand : node.in) {
         const Reduction share = graph[operand].partial[axis];
         if (share != Reduction::none && share != dist.partial[axis])

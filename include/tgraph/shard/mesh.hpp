@@ -58,6 +58,13 @@ using Product = std::integral_constant<Reduction, Reduction::product>;
 using Any = std::integral_constant<Reduction, Reduction::any>;
 using All = std::integral_constant<Reduction, Reduction::all>;
 
+/// A placement as a value. With neither member set, it is Replicate.
+struct Placement {
+  int shard = -1;  // the position of the dimension
+  Reduction partial = Reduction::none;
+  friend constexpr bool operator==(Placement, Placement) = default;
+};
+
 namespace detail {
 
 using AxisNames = InlineVector<std::string_view, max_axes>;
@@ -112,20 +119,14 @@ constexpr int mesh_in(Graph& graph, const MeshSpec& spec) {
   return graph.meshes.add(mesh);
 }
 
-/// One axis's placement, with the dimension by position.
-struct Placed {
-  int sharded = none;
-  Reduction partial = Reduction::none;
-  friend constexpr bool operator==(Placed, Placed) = default;
-};
-
-constexpr Dist dist_in(Graph& graph, const MeshSpec& spec, const InlineVector<Placed, max_axes>& placements) {
+constexpr Dist dist_in(Graph& graph, const MeshSpec& spec,
+                       const InlineVector<Placement, max_axes>& placements) {
   Dist dist{mesh_in(graph, spec)};
   const MeshRecord& mesh = graph.meshes[dist.mesh];
   for (int place = 0; place < mesh.axes.size(); ++place) {
     const int axis = mesh.axes[place];
     if (!mesh.spans(axis)) continue;  // with one rank, all placements are the same
-    dist.sharded[axis] = placements[place].sharded;
+    dist.sharded[axis] = placements[place].shard;
     dist.partial[axis] = placements[place].partial;
   }
   return dist;
@@ -134,7 +135,7 @@ constexpr Dist dist_in(Graph& graph, const MeshSpec& spec, const InlineVector<Pl
 /// A Dist that means the same in every graph. With no axes, the tensor is on no mesh.
 struct PortableDist {
   MeshSpec mesh;
-  InlineVector<Placed, max_axes> placements;
+  InlineVector<Placement, max_axes> placements;
   friend constexpr bool operator==(const PortableDist&, const PortableDist&) = default;
 };
 
@@ -182,7 +183,7 @@ constexpr Dist dist_of_type(Graph& graph) {
   };
   return dist_in(
       graph, MeshTraits<M>::spec,
-      {Placed{position(PlacementTraits<Ps>::dims::shape(graph)), PlacementTraits<Ps>::partial}...});
+      {Placement{position(PlacementTraits<Ps>::dims::shape(graph)), PlacementTraits<Ps>::partial}...});
 }
 
 template <class M, class... Placements>

@@ -91,9 +91,8 @@ constexpr Id assign_meshes(Graph& graph) {
     }
   }
   for (Id id = 0; id < graph.size(); ++id) {
-    const Role role = graph[id].op->role;
-    const bool optimizes = role == Role::norm || role == Role::update || graph[id].site.line == 0;
-    if (mixed[id] && !graph[id].site.backward && !optimizes) return id;
+    const NodeRecord& node = graph[id];
+    if (mixed[id] && !node.site.backward && node.site.line != 0 && !optimizes(node.op->role)) return id;
   }
   return none;
 }

@@ -52,9 +52,7 @@ class Propagation {
   };
 
   /// Fusion replaces these, and reduces the gradients by the bucket.
-  [[nodiscard]] constexpr bool optimizes(Id id) const {
-    return graph_[id].op->role == Role::norm || graph_[id].op->role == Role::update;
-  }
+  [[nodiscard]] constexpr bool optimizes(Id id) const { return detail::optimizes(graph_[id].op->role); }
 
   [[nodiscard]] constexpr bool is_declaration(Id id) const {
     return graph_[id].op->role == Role::annotation && graph_[id].attrs.from != none &&

@@ -196,7 +196,8 @@ class Resharding {
     attrs.axis = scattered != none ? scattered : moved != none ? moved : gathered;
     if (scattered != none) attrs.reduction = before.partial[scattered];
     if (scattered != none) return append<ReduceScatter>(attrs);
-    moved == none&& gathered != none ? append<AllGather>(attrs) : append<AllToAll>(attrs);
+    if (moved == none && gathered != none) return append<AllGather>(attrs);
+    append<AllToAll>(attrs);
   }
 
   // Equal shares have themselves as their mean, maximum or minimum.
@@ -215,9 +216,5 @@ class Resharding {
 };
 
 constexpr Id resharded(Graph& graph, Id x, const Dist& goal) { return Resharding(graph, x, goal).run(); }
-
-constexpr bool communicates(Role role) {
-  return role == Role::collective || role == Role::exchange || role == Role::refresh;
-}
 
 }  // namespace tgraph::detail
