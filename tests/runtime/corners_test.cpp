@@ -41,13 +41,15 @@ TEST_CASE("a product with zero keeps its NaN in the forward pass") {
   CHECK_THAT(numbers(tg::bind<zeroed>({.sizes = {tg::size<Row>(2)}})(x)), Near({not_a_number, 0}));
 }
 
-// The gradient has to wait through two sums, so it is worth making again, beside a maximum that is small
-// enough to keep.
-constexpr Value<f64> waiting_mask(Value<f64, Row, Column> x) {
+// The gradient has to wait through the peak, so it is worth making again, beside a maximum that is small
+// enough to keep. Beside f64, the comparison's booleans would be small enough too.
+constexpr Value<f32> waiting_mask(Value<f32, Row, Column> x) {
   const auto y = tg::tanh(x);
   const auto mask = tg::grad(tg::sum(tg::max<Column>(y)), y);
-  const auto powers = tg::exp(x / tg::sum(mask));
-  return tg::sum(mask * tg::sum(tg::tanh(powers / tg::sum(powers))) * x);
+  const auto u = tg::exp(x / tg::sum(mask));
+  const auto v = tg::tanh(u / tg::sum(u));
+  const auto w = tg::exp(v / tg::sum(v));
+  return tg::sum(mask * tg::sum((u + v + w) / tg::sum(w)) * x);
 }
 
 TEST_CASE("no plan looks for a maximum in another copy of its operand") {
@@ -55,7 +57,7 @@ TEST_CASE("no plan looks for a maximum in another copy of its operand") {
   for (int percent = 15; percent < 100; percent += 10) {
     try {
       const auto program = tg::bind<waiting_mask>(
-          {.sizes = {tg::size<Row>(512), tg::size<Column>(32)}, .budget = tg::Budget::percent(percent)});
+          {.sizes = {tg::size<Row>(64), tg::size<Column>(32)}, .budget = tg::Budget::percent(percent)});
       CHECK(tg::detail::unsure_searches(tg::detail::BoundAccess::of(program).graph()) == 0);
       ++plans;
     } catch (const tg::Error& error) {
