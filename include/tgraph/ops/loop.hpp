@@ -132,9 +132,10 @@ constexpr auto check_body_result() {
   return fits;
 }
 
-/// What a body has returned, as the state that it took.
+/// What a body has returned, as the state that it took. The deduced type has the check made at the user's
+/// call, which keeps its error short.
 template <class State, class Returned>
-constexpr State next_state(const State& state, const Returned& returned) {
+constexpr auto next_state(const State& state, const Returned& returned) {
   if constexpr (check_body_result<State, Returned>()) {
     return State(returned);
   } else {
