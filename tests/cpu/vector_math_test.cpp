@@ -18,6 +18,7 @@ template <class Op>
 void check_sigmoid_shape() {
   const auto at = [](float x) { return Op::template apply<float>(V(x)).first(); };
   double worst = 0;
+  // NOLINTNEXTLINE(bugprone-float-loop-counter): the steps are geometric
   for (float x = 1e-30F; x < 20; x *= x < 0.01F ? 1.001F : 1.00001F)
     worst = std::max(
         {worst, error_of(at(x), Op::template apply<double>(double{x})), at(-x) == -at(x) ? 0.0 : infinity});

@@ -61,6 +61,7 @@ DLManagedTensorVersioned* exported(Owner owner, const auto& view_of) {
   struct Export {
     Owner owner;
     RawView layout = {};
+    // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): it is filled in below
     DLManagedTensorVersioned managed = {};
   };
   auto made = std::make_unique<Export>(Export{std::move(owner)});
