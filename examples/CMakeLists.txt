@@ -96,8 +96,9 @@ target_compile_options(propagate PRIVATE -O0)
 foreach(example IN ITEMS 1_tensors 3_sharding 4_llama custom_op)
   target_compile_options(${example} PRIVATE $<$<CONFIG:Release>:-O0>)
 endforeach()
-target_compile_options(2_training PRIVATE $<$<CONFIG:Release>:-O1>)
-target_compile_options(mlp PRIVATE $<$<CONFIG:Release>:-O1>)
+foreach(example IN ITEMS 2_training mlp moe)
+  target_compile_options(${example} PRIVATE $<$<CONFIG:Release>:-O1>)
+endforeach()
 
 # Flags are parsed once, and optimizing CLI11 takes longer than the rest of its compilation.
 set_source_files_properties(gpt/flags.cpp evoformer/main.cpp embed/main.cpp resnet/folder.cpp resnet/main.cpp

@@ -52,6 +52,11 @@ join_tests(mesh comm plan shard)
 join_tests(training host io lower optim runtime)
 join_tests(eager eager)
 join_tests(example examples)
+# Optimizing instrumented code takes three times as long. The linker keeps the first copy of an inline function, so
+# these still run the optimized planner and kernels of test_support.
+foreach(name IN ITEMS graph mesh training eager example)
+  set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/${name}_tests.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Debug>:-O0>)
+endforeach()
 tgraph_program(tgraph_tests SOURCES support/heap.cpp support/locks.cpp
   LINK ${CMAKE_DL_LIBS} test_support test_cases embed_support gpt_support Catch2::Catch2WithMain)
 catch_discover_tests(tgraph_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 LABELS library)

@@ -10,7 +10,7 @@ using namespace typed;
 using Local = tg::LocalOf<Row>;
 
 TEST_CASE("random annotated models give their dense values when they run eagerly on a mesh") {
-  for (unsigned seed = 0; seed < 300; ++seed) {
+  for (unsigned seed = 0; seed < 300 / support::thinning; ++seed) {
     CAPTURE(seed);
     const support::Features features{.axes = 2, .sub_meshes = seed % 3 == 0};
     const support::Outputs expected = support::run_eagerly(seed, features);

@@ -28,7 +28,7 @@ Region random_region(const Graph& graph, const Flows& flows, std::mt19937& rando
 TEST_CASE("random regions, nested ones too, give the unchunked values and gradients") {
   const int windows = GENERATE(10, 60);
   int regions = 0, overlapping = 0;
-  for (unsigned seed = 0; seed < (windows > 10 ? 800 : 2000); ++seed) {
+  for (unsigned seed = 0; seed < (windows > 10 ? 800 : 2000) / thinning; ++seed) {
     CAPTURE(seed, windows);
     std::mt19937 random(seed);
     Graph graph = random_graph(seed, {.windows = windows, .dropout = true});
@@ -48,6 +48,6 @@ TEST_CASE("random regions, nested ones too, give the unchunked values and gradie
       overlapping += int{!region.reaches.empty()};
     }
   }
-  CHECK(regions > (windows > 10 ? 1200 : 3000));
-  CHECK(overlapping > 100);
+  CHECK(regions > (windows > 10 ? 1200 : 3000) / thinning);
+  CHECK(overlapping > 100 / thinning);
 }

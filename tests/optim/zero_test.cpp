@@ -78,7 +78,7 @@ bool unless_refused(std::string_view words, const auto& check) {
 }  // namespace
 
 TEST_CASE("every ZeRO stage trains random graphs as one rank does") {
-  for (unsigned seed = 0; seed < 300; ++seed) {
+  for (unsigned seed = 0; seed < 300 / thinning; ++seed) {
     const Features features{.dropout = true, .axes = 1 + static_cast<int>(seed % 5 / 2)};
     const Graph graph = training_graph(seed, features);
     for (int zero = 0; zero <= 3; ++zero) {
@@ -95,7 +95,7 @@ TEST_CASE("every ZeRO stage trains random graphs as one rank does") {
 
 TEST_CASE("ZeRO composes with sub-meshes") {
   const Features features{.axes = 2, .sub_meshes = true};
-  for (unsigned seed = 0; seed < 150; ++seed) {
+  for (unsigned seed = 0; seed < 150 / thinning; ++seed) {
     const bool has_other = training_graph(seed, features).axes.size() == 3;
     tg::MeshShape shape(has_other ? "x=2,y=3,other=3" : "x=2,y=3");
     if (has_other) shape = shape.with_ranks("other", {4, 1, 2});
@@ -110,7 +110,7 @@ TEST_CASE("ZeRO composes with sub-meshes") {
 
 TEST_CASE("ZeRO composes with budgets") {
   int met = 0;
-  for (unsigned seed = 0; seed < 150; ++seed) {
+  for (unsigned seed = 0; seed < 150 / thinning; ++seed) {
     const tg::Options options{.budget = tg::Budget::percent(80),
                               .mesh = tg::MeshShape("x=3"),
                               .zero = 1 + static_cast<int>(seed % 3)};
@@ -120,12 +120,12 @@ TEST_CASE("ZeRO composes with budgets") {
       CHECK(gap < rounding);
     })};
   }
-  CHECK(met > 30);
+  CHECK(met > 30 / thinning);
 }
 
 TEST_CASE("ZeRO composes with frozen parameters") {
   int trained = 0;
-  for (unsigned seed = 0; seed < 150; ++seed) {
+  for (unsigned seed = 0; seed < 150 / thinning; ++seed) {
     const tg::Options options{.mesh = mesh_for(training_graph(seed, {.axes = 2}), seed),
                               .zero = static_cast<int>(seed % 4),
                               .frozen = {text("p", seed % 5)}};
@@ -135,7 +135,7 @@ TEST_CASE("ZeRO composes with frozen parameters") {
       CHECK(gap < rounding);
     })};
   }
-  CHECK(trained > 100);
+  CHECK(trained > 100 / thinning);
 }
 
 // A few graphs magnify a rounding some 50 times, in either type. A fault would not shrink with f16's three
@@ -143,7 +143,7 @@ TEST_CASE("ZeRO composes with frozen parameters") {
 TEST_CASE("16-bit storage changes the gradients of random graphs only by its rounding") {
   const tg::Optimizer optimizer = tg::Sgd{.lr = 1};
   std::vector<double> roundings;  // of each run: its error, in roundings of its type
-  for (unsigned seed = 0; seed < 300; ++seed) {
+  for (unsigned seed = 0; seed < 300 / thinning; ++seed) {
     const Graph graph = training_graph(
         seed, {.dropout = true, .axes = 1 + static_cast<int>(seed % 2), .maxima = seed % 3 == 0},
         tg::DType::f32);
@@ -169,7 +169,7 @@ TEST_CASE("16-bit storage changes the gradients of random graphs only by its rou
       check(tg::f16{}, 0x1p-11);
     });
   }
-  CHECK(roundings.size() > 500);
+  CHECK(roundings.size() > 500 / thinning);
   CHECK(static_cast<double>(std::ranges::count_if(roundings, [](double error) { return error < 2; })) >
         0.95 * static_cast<double>(roundings.size()));
 }

@@ -55,7 +55,7 @@ constexpr Value<f32> outer(Value<f32, Seq> x, Value<f32, Hidden> y) {
 
 TEST_CASE("random graphs keep their values under a budget, and the least budget named works") {
   int met = 0;
-  for (unsigned seed = 0; seed < 300; ++seed) {
+  for (unsigned seed = 0; seed < 300 / support::thinning; ++seed) {
     CAPTURE(seed);
     tg::detail::Graph graph = support::random_graph(seed, {.dropout = true, .regions = seed % 4 == 0});
     // Nested regions over one dimension would be refused, whatever the budget.
@@ -78,7 +78,7 @@ TEST_CASE("random graphs keep their values under a budget, and the least budget 
       REQUIRE(plan.activation_bytes <= budget);
     }
   }
-  CHECK(met > 100);
+  CHECK(met > 100 / support::thinning);
 }
 
 TEST_CASE("training under a budget takes what it planned, and a step allocates nothing") {

@@ -78,7 +78,7 @@ struct Training {
 
 TEST_CASE("any region keeps its values as a tile loop, to the bit on any number of threads") {
   int loops = 0;
-  for (unsigned seed = 0; seed < 600; ++seed) {
+  for (unsigned seed = 0; seed < 600 / support::thinning; ++seed) {
     CAPTURE(seed);
     std::mt19937 random(seed);
     const auto below = [&](int count) { return static_cast<int>(random() % static_cast<unsigned>(count)); };
@@ -98,12 +98,12 @@ TEST_CASE("any region keeps its values as a tile loop, to the bit on any number 
     REQUIRE(support::run(tiled, {.threads = 2}) == alone);
     ++loops;
   }
-  CHECK(loops > 200);
+  CHECK(loops > 200 / support::thinning);
 }
 
 TEST_CASE("the tile loops that bind finds keep the values and the budget") {
   int tiled = 0;
-  for (unsigned seed = 0; seed < 300; ++seed) {
+  for (unsigned seed = 0; seed < 300 / support::thinning; ++seed) {
     CAPTURE(seed);
     const Graph graph = support::random_graph(seed, {.dropout = true});
     tg::Plan plain, plan;
@@ -116,11 +116,11 @@ TEST_CASE("the tile loops that bind finds keep the values and the budget") {
     REQUIRE(plan.activation_bytes <= budget.limit(0));
     tiled += plan.summary.find("tiles of") != std::string::npos ? 1 : 0;
   }
-  CHECK(tiled > 150);
+  CHECK(tiled > 150 / support::thinning);
 }
 
 TEST_CASE("tile loops keep the results of sharded training with micro-batches") {
-  for (unsigned seed = 0; seed < 120; ++seed) {
+  for (unsigned seed = 0; seed < 120 / support::thinning; ++seed) {
     CAPTURE(seed);
     Graph graph = support::random_training_graph(seed, {.dropout = true, .axes = 1});
     if (graph.axes.empty()) mesh_in(graph, {{"x"}});
@@ -147,6 +147,7 @@ TEST_CASE("a small model's whole step is one tile loop, at any size up to the bo
   CHECK(alone.trainer->plan().activation_bytes < plain.trainer->plan().activation_bytes / 2);
   const support::Outputs expected = alone.steps();
   CHECK(difference(expected, plain.steps()) < 1e-5);
+  tg::detail::available_threads();  // starts OpenMP, which may allocate
   for (const int threads : {2, 3, 7}) CHECK(Training({.threads = threads}).steps() == expected);
 }
 

@@ -26,7 +26,7 @@ TEST_CASE("random annotations give the one-rank values and gradients") {
   const char* meshes[] = {"x=2",         "x=2,y=2", "x=2,y=1,z=2", "x=3", "x=1,y=3",
                           "x=2,y=2,z=2", "x=4",     "x=3,y=2",     "z=3"};
   int annotated = 0;
-  for (unsigned seed = 0; seed < 2200; ++seed) {
+  for (unsigned seed = 0; seed < 2200 / thinning; ++seed) {
     CAPTURE(seed);
     const Features features{.axes = 1 + static_cast<int>(seed % 3)};
     const Graph graph = random_graph(seed, features);
@@ -34,7 +34,7 @@ TEST_CASE("random annotations give the one-rank values and gradients") {
     REQUIRE(on_mesh(graph, tg::MeshShape(meshes[seed % 9]), run_eagerly(seed, features)) < rounding);
     ++annotated;
   }
-  CHECK(annotated >= 2000);
+  CHECK(annotated >= 2000 / thinning);
 }
 
 // The dimensions have 2 to 12 indices and windows span up to 7, so many halos cover several shards, and empty
@@ -42,7 +42,7 @@ TEST_CASE("random annotations give the one-rank values and gradients") {
 TEST_CASE("windows along sharded dimensions give the one-rank values and gradients, in chunks too") {
   const char* meshes[] = {"x=2", "x=2,y=2", "x=3", "x=3,y=2", "x=5", "x=1,y=4"};
   int with_halos = 0, with_tiles = 0;
-  for (unsigned seed = 0; seed < 600; ++seed) {
+  for (unsigned seed = 0; seed < 680 / thinning; ++seed) {
     CAPTURE(seed);
     const Features features{.windows = 50, .axes = 1 + static_cast<int>(seed % 2)};
     const Graph graph = random_graph(seed, features);
@@ -61,12 +61,12 @@ TEST_CASE("windows along sharded dimensions give the one-rank values and gradien
       REQUIRE(std::string(error.what()).find("is too small") != std::string::npos);
     }
   }
-  CHECK(with_halos > 300);
-  CHECK(with_tiles > 30);
+  CHECK(with_halos > 300 / thinning);
+  CHECK(with_tiles > 30 / thinning);
 }
 
 TEST_CASE("values may move between sub-meshes, and to a mesh of other ranks") {
-  for (unsigned seed = 0; seed < 600; ++seed) {
+  for (unsigned seed = 0; seed < 600 / thinning; ++seed) {
     CAPTURE(seed);
     const Features features{.axes = 2, .sub_meshes = true};
     const Graph graph = random_graph(seed, features);
@@ -87,7 +87,7 @@ TEST_CASE("values may move between sub-meshes, and to a mesh of other ranks") {
 }
 
 TEST_CASE("dropout does not depend on the mesh") {
-  for (unsigned seed = 0; seed < 200; ++seed) {
+  for (unsigned seed = 0; seed < 200 / thinning; ++seed) {
     CAPTURE(seed);
     const Graph graph = random_graph(seed, {.dropout = true, .axes = 1});
     if (!graph.axes.empty()) REQUIRE(on_mesh(graph, tg::MeshShape("x=3"), run(graph)) < rounding);
@@ -96,7 +96,7 @@ TEST_CASE("dropout does not depend on the mesh") {
 
 TEST_CASE("a budget composes with a mesh") {
   int met = 0;
-  for (unsigned seed = 0; seed < 150; ++seed) {
+  for (unsigned seed = 0; seed < 150 / thinning; ++seed) {
     CAPTURE(seed);
     const Graph graph = random_graph(seed, {.dropout = true, .axes = 1});
     if (graph.axes.empty()) continue;
@@ -108,5 +108,5 @@ TEST_CASE("a budget composes with a mesh") {
       REQUIRE(std::string(error.what()).find("is too small") != std::string::npos);
     }
   }
-  CHECK(met > 10);
+  CHECK(met > 10 / thinning);
 }

@@ -7,6 +7,13 @@
 
 namespace support {
 
+/// Sanitizers make a random model ten times slower, so there the long sweeps take a share of their seeds.
+#ifdef TGRAPH_TESTS_SANITIZED
+inline constexpr int thinning = 8;
+#else
+inline constexpr int thinning = 1;
+#endif
+
 struct Features {
   bool gradients = true;
   bool scans = true;
