@@ -1,6 +1,7 @@
 // A rank's piece of a distributed tensor, apart from any graph.
 #pragma once
 
+#include <memory>
 #include <tgraph/graph/ranges.hpp>
 #include <tgraph/runtime/tensor.hpp>
 #include <tgraph/shard/dist_attr.hpp>
