@@ -7,7 +7,7 @@
 
 namespace support {
 
-/// Sanitizers make a random model ten times slower, so there the long sweeps take a share of their seeds.
+/// Sanitizers make a random model six times slower, so there the long sweeps take a share of their seeds.
 #ifdef TGRAPH_TESTS_SANITIZED
 inline constexpr int thinning = 8;
 #else
