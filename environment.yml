@@ -9,6 +9,7 @@ dependencies:
   - cmake>=3.25
   - dlpack=1.3
   - libboost-headers=1.91.0
+  - libexif=0.6.26
   - libjpeg-turbo=3.2.0
   - libpng=1.6
   - libutf8proc=2.11.3

@@ -22,58 +22,16 @@ add_library(examples_common STATIC common/files.cpp)
 target_include_directories(examples_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(examples_common PUBLIC tgraph::io PRIVATE tgraph_own)
 
-# The parts of the gpt example that need no graph. Tests and benchmarks include them as <gpt/...>.
-set(json_sources gpt/adapter.cpp gpt/config.cpp gpt/data.cpp gpt/folder.cpp gpt/report.cpp
-  gpt/sampling.cpp gpt/vocabulary.cpp)
-set(support_sources ${json_sources} gpt/tokenizer.cpp)
-add_library(gpt_support STATIC ${support_sources})
-target_link_libraries(gpt_support PUBLIC examples_common PRIVATE tgraph_own PCRE2::8BIT)
-
-# Most of these files' compile time goes to the JSON library, so they share one copy of it.
+# Most of a support file's compile time goes to the JSON library, so an example's files share one copy of it.
 # clang-tidy needs a compile command for each file, and so scripts/lint turns this off.
 option(TGRAPH_UNITY "Compile each example's JSON code as one file" ON)
-set_target_properties(gpt_support PROPERTIES UNITY_BUILD ${TGRAPH_UNITY} UNITY_BUILD_MODE GROUP)
-set_source_files_properties(${json_sources} PROPERTIES UNITY_GROUP json)
-target_compile_options(gpt_support PRIVATE $<$<CONFIG:Release>:-O2>)
 
-tgraph_program(gpt SOURCES gpt/commands.cpp gpt/flags.cpp gpt/gpu.cpp gpt/main.cpp
-  LINK gpt_support CLI11::CLI11 ${CMAKE_DL_LIBS} $<TARGET_NAME_IF_EXISTS:tgraph::mpi>)
-set_target_properties(gpt PROPERTIES BUILD_RPATH $ORIGIN)
-# The kernels spell out their vectors and unrolling, so -O3 would only slow the build.
-target_compile_options(gpt PRIVATE $<$<CONFIG:Release>:-O2>)
-# One file is most of the work, and at link time g++ can generate its code on every core.
-set(parallel_code $<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:-flto=auto>)
-set_source_files_properties(gpt/commands.cpp PROPERTIES COMPILE_OPTIONS ${parallel_code})
-target_link_options(gpt PRIVATE ${parallel_code})
-
-if(TARGET tgraph::cuda)
-  add_library(example_gpus STATIC cuda/gpus.cu)
-  target_include_directories(example_gpus PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-  target_link_libraries(example_gpus PUBLIC tgraph::cuda)
-  set_target_properties(example_gpus PROPERTIES POSITION_INDEPENDENT_CODE ON)
-  add_library(gpt_cuda MODULE cuda/gpt_module.cpp)
-  target_link_libraries(gpt_cuda PRIVATE example_gpus tgraph_own
-    $<TARGET_NAME_IF_EXISTS:tgraph::mpi> $<TARGET_NAME_IF_EXISTS:tgraph::nccl>)
-endif()
+foreach(example IN ITEMS gpt embed resnet)
+  include(${example}/targets.cmake)
+endforeach()
 
 tgraph_program(evoformer SOURCES evoformer/main.cpp evoformer/report.cpp evoformer/run.cpp
   LINK examples_common CLI11::CLI11)
-
-add_library(embed_support STATIC embed/folder.cpp embed/text.cpp embed/vocabulary.cpp embed/wordpiece.cpp)
-target_link_libraries(embed_support PUBLIC examples_common PRIVATE tgraph_own utf8proc::utf8proc)
-set_target_properties(embed_support PROPERTIES UNITY_BUILD ${TGRAPH_UNITY})
-target_compile_options(embed_support PRIVATE $<$<CONFIG:Release>:-O2>)
-tgraph_program(embed SOURCES embed/main.cpp embed/run.cpp LINK embed_support CLI11::CLI11)
-
-find_package(libjpeg-turbo 2 CONFIG QUIET)
-find_package(PNG QUIET)
-if(TARGET libjpeg-turbo::turbojpeg AND PNG_FOUND)
-  tgraph_program(resnet SOURCES resnet/folder.cpp resnet/image.cpp resnet/main.cpp resnet/run.cpp
-    LINK examples_common CLI11::CLI11 libjpeg-turbo::turbojpeg PNG::PNG)
-  target_compile_options(resnet PRIVATE $<$<CONFIG:Release>:-O2>)
-else()
-  message(WARNING "The resnet example is left out: it needs libjpeg-turbo and libpng.")
-endif()
 
 # Not tgraph_own, whose -march=native would tie the program to this machine.
 tgraph_add_model(sensor_models SOURCE sensor/models.cpp HEADER sensor/models.hpp
@@ -101,5 +59,4 @@ foreach(example IN ITEMS 2_training mlp moe)
 endforeach()
 
 # Flags are parsed once, and optimizing CLI11 takes longer than the rest of its compilation.
-set_source_files_properties(gpt/flags.cpp evoformer/main.cpp embed/main.cpp resnet/folder.cpp resnet/main.cpp
-  PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(evoformer/main.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,0 +1,33 @@
+# The parts of the gpt example that need no graph. Tests and benchmarks include them as <gpt/...>.
+set(json_sources gpt/adapter.cpp gpt/config.cpp gpt/data.cpp gpt/folder.cpp gpt/report.cpp
+  gpt/sampling.cpp gpt/vocabulary.cpp)
+set(support_sources ${json_sources} gpt/tokenizer.cpp)
+add_library(gpt_support STATIC ${support_sources})
+target_link_libraries(gpt_support PUBLIC examples_common PRIVATE tgraph_own PCRE2::8BIT)
+
+set_target_properties(gpt_support PROPERTIES UNITY_BUILD ${TGRAPH_UNITY} UNITY_BUILD_MODE GROUP)
+set_source_files_properties(${json_sources} PROPERTIES UNITY_GROUP json)
+target_compile_options(gpt_support PRIVATE $<$<CONFIG:Release>:-O2>)
+
+tgraph_program(gpt SOURCES gpt/commands.cpp gpt/flags.cpp gpt/gpu.cpp gpt/main.cpp
+  LINK gpt_support CLI11::CLI11 ${CMAKE_DL_LIBS} $<TARGET_NAME_IF_EXISTS:tgraph::mpi>)
+set_target_properties(gpt PROPERTIES BUILD_RPATH $ORIGIN)
+# The kernels spell out their vectors and unrolling, so -O3 would only slow the build.
+target_compile_options(gpt PRIVATE $<$<CONFIG:Release>:-O2>)
+# One file is most of the work, and at link time g++ can generate its code on every core.
+set(parallel_code $<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:-flto=auto>)
+set_source_files_properties(gpt/commands.cpp PROPERTIES COMPILE_OPTIONS ${parallel_code})
+target_link_options(gpt PRIVATE ${parallel_code})
+
+if(TARGET tgraph::cuda)
+  add_library(example_gpus STATIC cuda/gpus.cu)
+  target_include_directories(example_gpus PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(example_gpus PUBLIC tgraph::cuda)
+  set_target_properties(example_gpus PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  add_library(gpt_cuda MODULE cuda/gpt_module.cpp)
+  target_link_libraries(gpt_cuda PRIVATE example_gpus tgraph_own
+    $<TARGET_NAME_IF_EXISTS:tgraph::mpi> $<TARGET_NAME_IF_EXISTS:tgraph::nccl>)
+endif()
+
+# Flags are parsed once, and optimizing CLI11 takes longer than the rest of its compilation.
+set_source_files_properties(gpt/flags.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,0 +1,10 @@
+find_package(libjpeg-turbo 2 CONFIG QUIET)
+find_package(PNG QUIET)
+if(TARGET libjpeg-turbo::turbojpeg AND PNG_FOUND)
+  tgraph_program(resnet SOURCES resnet/folder.cpp resnet/image.cpp resnet/main.cpp resnet/run.cpp
+    LINK examples_common CLI11::CLI11 libjpeg-turbo::turbojpeg PNG::PNG)
+  target_compile_options(resnet PRIVATE $<$<CONFIG:Release>:-O2>)
+else()
+  message(WARNING "The resnet example is left out: it needs libjpeg-turbo and libpng.")
+endif()
+set_source_files_properties(resnet/folder.cpp resnet/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
