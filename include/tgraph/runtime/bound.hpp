@@ -108,6 +108,7 @@ class Bound {
   /// Null for one rank.
   [[nodiscard]] Communicator* ranks() const { return ranks_; }
   [[nodiscard]] RandomState& random_state() { return random_; }
+  [[nodiscard]] Carried& carried() { return carried_; }
 
   void reset_state() {
     interpreter_.reset_state();

@@ -67,6 +67,27 @@ class Carried {
     }
   }
 
+  /// The state that the last run left, in the order of the model's arguments. None while it is fresh.
+  [[nodiscard]] std::vector<RawView> held() const {
+    std::vector<RawView> views;
+    for (int i = 0; i < inputs_.size() && !is_fresh_; ++i) {
+      if (graph_.inputs[i].assigned != none) views.push_back(inputs_[i]);
+    }
+    return views;
+  }
+
+  /// Whether the state of the graph's input number `input` can have these sizes.
+  [[nodiscard]] bool has_room(int input, const Extents& sizes) const {
+    const RawView view = dense_view(nullptr, graph_.inputs[input].dtype, sizes);
+    return view.count() * size_of(view.dtype) <= states_[static_cast<std::size_t>(input)].size();
+  }
+
+  /// Gives that state the sizes of an earlier run, for the caller to fill.
+  RawView restore(int input, const Extents& sizes) {
+    is_fresh_ = false;
+    return inputs_[input] = dense_view(state(input).data(), graph_.inputs[input].dtype, sizes);
+  }
+
   void reset() {
     for (const Memory& memory : states_) std::fill_n(memory.data(), memory.size(), std::byte{});
     is_fresh_ = true;
