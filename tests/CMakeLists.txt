@@ -69,9 +69,11 @@ if(TARGET tgraph::mpi)
 endif()
 
 if(TARGET gpt)
-  foreach(name IN ITEMS gpt_cli gpt_files gpt_lora gpt_resume)
-    add_test(NAME ${name}
-      COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples/${name}_test.py $<TARGET_FILE:gpt> ${mpirun})
+  file(GLOB scripts CONFIGURE_DEPENDS examples/gpt_*_test.py)
+  list(FILTER scripts EXCLUDE REGEX "/gpt_cuda_test.py$")  # it has arguments of its own, below
+  foreach(script IN LISTS scripts)
+    string(REGEX REPLACE ".*/(.*)_test.py$" "\\1" name ${script})
+    add_test(NAME ${name} COMMAND Python3::Interpreter ${script} $<TARGET_FILE:gpt> ${mpirun})
     set_tests_properties(${name} PROPERTIES ENVIRONMENT "${mpi_environment}" TIMEOUT 600)
   endforeach()
 endif()
