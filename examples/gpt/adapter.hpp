@@ -1,6 +1,7 @@
 // LoRA adapters, in the files of Hugging Face's `peft`.
 #pragma once
 
+#include <memory>
 #include <set>
 #include <tgraph/io/safetensors.hpp>
 
@@ -13,19 +14,20 @@ inline constexpr const char* adapter_config = "adapter_config.json";
 /// Of a tensor's name, before that of the model's own file.
 inline constexpr const char* adapter_prefix = "base_model.model.transformer.";
 
-/// What an adapter adds to one matrix of [inputs, outputs].
+/// What an adapter does to one tensor of [inputs, outputs]. A bias has one input.
 struct LowRank {
   Index rank = 0, outputs = 0;
   double scale = 0;
   std::vector<float> a, b;  // [rank, inputs] and [outputs, rank]
+  std::vector<float> base;  // if the adapter has it, this replaces the tensor before the product is added
 
-  /// `run` has the matrix's elements from `first` on.
+  /// `run` has the tensor's elements from `first` on.
   void add_to(Index first, std::span<float> run) const;
 };
 
 class Adapter {
  public:
-  /// Refuses what is more than plain LoRA, by name.
+  /// Refuses, by name, a setting under which peft would not compute what the merged weights do.
   explicit Adapter(const std::filesystem::path& folder);
 
   /// Nothing if it leaves the tensor `name` alone.
@@ -35,10 +37,15 @@ class Adapter {
   void finish() const;
 
  private:
+  class Settings;
+
+  std::vector<float> read(const std::string& tensor, const std::vector<Index>& shape);
+  std::vector<float> read_tied(const std::vector<Index>& shape);
+
+  std::shared_ptr<const Settings> settings_;
   std::filesystem::path path_;
-  Index rank_ = 0;
-  double scale_ = 0;
   tgraph::SafetensorsFile file_;
+  std::string body_;  // "transformer.", or nothing if it was saved from a GPT2Model
   std::set<std::string> unused_;
 };
 
