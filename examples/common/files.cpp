@@ -1,7 +1,6 @@
-// Reads files, checks writes and formats plans.
+// Checks writes and formats plans.
 #include "files.hpp"
 
-#include <array>
 #include <cerrno>
 #include <fstream>
 #include <iostream>
@@ -24,22 +23,6 @@ bool same_file(const fs::path& a, const fs::path& b) {
 }
 
 }  // namespace
-
-std::string read_file(const fs::path& path, std::size_t most_bytes) {
-  std::error_code unknown;
-  const std::uintmax_t size = fs::file_size(path, unknown);
-  std::ifstream in(path, std::ios::binary);
-  std::string content;
-  std::array<char, 1U << 16U> buffer{};
-  while (in) {
-    if ((unknown ? content.size() : size) > most_bytes)
-      fail("cannot read ", path.string(), ": it has more than ", most_bytes, " bytes.");
-    in.read(buffer.data(), buffer.size());
-    content.append(buffer.data(), static_cast<std::size_t>(in.gcount()));
-  }
-  if (!in.eof()) fail("cannot read ", path.string(), ": ", std::generic_category().message(errno), ".");
-  return content;
-}
 
 void check_written(std::ostream& file, const std::string& path) {
   if (!file.flush()) fail("cannot write ", path, ": ", std::generic_category().message(errno), ".");

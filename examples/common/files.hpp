@@ -5,16 +5,13 @@
 #include <filesystem>
 #include <ostream>
 #include <string>
+#include <tgraph/io/read_file.hpp>
 #include <tgraph/runtime/plan.hpp>
 #include <vector>
 
 namespace common {
 
-/// The bytes of a file or a pipe.
-std::string read_file(const std::filesystem::path& path, std::size_t most_bytes = SIZE_MAX);
-
-/// Of a config or a vocabulary.
-inline constexpr std::size_t most_table_bytes = std::size_t{1} << 28U;
+using tgraph::detail::most_table_bytes, tgraph::detail::read_file;
 
 void write_file(const std::string& path, const std::string& content);
 

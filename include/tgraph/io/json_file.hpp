@@ -1,0 +1,69 @@
+// A JSON file from a model folder, whose errors name the file and the key.
+#pragma once
+
+#include <algorithm>
+#include <filesystem>
+#include <initializer_list>
+#include <string>
+#include <tgraph/core/dtype.hpp>
+#include <tgraph/io/json.hpp>
+#include <tgraph/io/read_file.hpp>
+#include <utility>
+
+namespace tgraph::detail {
+
+class JsonFile {
+ public:
+  using Json = nlohmann::json;
+
+  explicit JsonFile(std::filesystem::path path, Json::value_t kind = Json::value_t::object)
+      : path_(std::move(path)), text_(read_file(path_, most_table_bytes)) {
+    if (const std::string fault = JsonLimits::fault_of(text_); !fault.empty())
+      refuse("not valid JSON: ", fault);
+    root_ = Json::parse(text_);
+    if (root_.type() != kind) refuse("not a JSON ", Json(kind).type_name());
+  }
+
+  [[nodiscard]] const std::string& text() const { return text_; }
+  [[nodiscard]] const Json& root() const { return root_; }
+
+  /// The value at `key`, in which '/' descends; null if there is none.
+  [[nodiscard]] const Json* find(const std::string& key) const {
+    const Json::json_pointer pointer("/" + key);
+    return root_.contains(pointer) ? &root_.at(pointer) : nullptr;
+  }
+
+  /// Refuses a value at `key` other than those `supported`. A missing key passes.
+  void require(const std::string& key, std::initializer_list<Json> supported) const {
+    const Json* value = find(key);
+    if (value == nullptr || std::ranges::find(supported, *value) != supported.end()) return;
+    std::string choices;
+    for (const Json& choice : supported) choices += (choices.empty() ? "" : " or ") + choice.dump();
+    refuse(key, " is ", describe(*value), ", but only ", choices, " is supported");
+  }
+
+  /// `value` as an integer from `least` to `most`; an error calls it `what`.
+  [[nodiscard]] Index integer(const Json& value, const std::string& what, Index least, Index most) const {
+    if (!value.is_number_integer() || value.get<double>() < static_cast<double>(least) ||
+        value.get<double>() > static_cast<double>(most)) {
+      refuse(what, " is ", describe(value), ", but must be an integer from ", least, " to ", most);
+    }
+    return value.get<Index>();
+  }
+
+  static std::string describe(const Json& value) {
+    return value.is_primitive() ? value.dump() : std::string("an ") + value.type_name();
+  }
+
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... cause) const {
+    fail(path_.string(), ": ", cause..., ".");
+  }
+
+ private:
+  std::filesystem::path path_;
+  std::string text_;
+  Json root_;
+};
+
+}  // namespace tgraph::detail
