@@ -14,11 +14,12 @@ if(CMAKE_CXX_COMPILER_ID MATCHES Clang)
 endif()
 configure_file(cmake/tgraph.pc.in ${made}/tgraph.pc @ONLY)
 configure_file(cmake/tgraph-io.pc.in ${made}/tgraph-io.pc @ONLY)
+configure_file(cmake/tgraph-text.pc.in ${made}/tgraph-text.pc @ONLY)
 
 install(DIRECTORY include/tgraph DESTINATION include)
 install(FILES ${made}/tgraphConfig.cmake ${made}/tgraphConfigVersion.cmake cmake/AddModel.cmake cmake/Targets.cmake
   LICENSE DESTINATION share/tgraph)
-install(FILES ${made}/tgraph.pc DESTINATION share/pkgconfig)
+install(FILES ${made}/tgraph.pc ${made}/tgraph-text.pc DESTINATION share/pkgconfig)
 if(TGRAPH_IO)
   install(FILES ${made}/tgraph-io.pc DESTINATION share/pkgconfig)
 endif()

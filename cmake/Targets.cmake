@@ -5,6 +5,11 @@
 set(tgraph_gcc_flags -fconstexpr-ops-limit=17179869184 -fconstexpr-loop-limit=16777216)
 set(tgraph_clang_flags -fconstexpr-steps=2147483647)
 
+set(tgraph_least_cuda 12.4)
+# From this release on, PCRE2 has Unicode 16, by which Hugging Face tells letters and digits.
+set(tgraph_least_pcre2 10.45)
+set(tgraph_least_utf8proc 2.9)
+
 function(tgraph_check_boost_version accepted folder)
   file(STRINGS ${folder}/boost/version.hpp line REGEX "^#define BOOST_VERSION ")
   string(REGEX MATCH "[0-9]+" version "${line}")
@@ -47,6 +52,11 @@ endfunction()
 function(tgraph_define_io xxhash_dir)
   tgraph_target(io tgraph::tgraph nlohmann_json::nlohmann_json)
   target_include_directories(tgraph::io INTERFACE ${xxhash_dir})
+endfunction()
+
+# Not tgraph::tgraph: a tokenizer needs neither graphs nor kernels.
+function(tgraph_define_text)
+  tgraph_target(text tgraph::handles nlohmann_json::nlohmann_json PCRE2::8BIT utf8proc::utf8proc)
 endfunction()
 
 function(tgraph_define_mpi)

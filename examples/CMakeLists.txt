@@ -1,21 +1,6 @@
 tgraph_program_per_file()
 
 tgraph_require(CLI11 2.4 CLIUtils/CLI11 v2.7.2 HEADERS CLI11::CLI11)
-find_package(PCRE2 10.43 CONFIG QUIET COMPONENTS 8BIT)
-if(NOT PCRE2_FOUND)
-  set(PCRE2_BUILD_PCRE2GREP OFF CACHE BOOL "")
-  set(PCRE2_BUILD_TESTS OFF CACHE BOOL "")
-  tgraph_fetch(PCRE2 PCRE2Project/pcre2 pcre2-10.47)
-  add_library(PCRE2::8BIT ALIAS pcre2-8-static)
-endif()
-find_package(utf8proc 2.9 CONFIG QUIET)
-if(NOT utf8proc_FOUND)
-  set(UTF8PROC_INSTALL OFF CACHE BOOL "")
-  tgraph_fetch(utf8proc JuliaStrings/utf8proc v2.11.3)
-  if(NOT TARGET utf8proc::utf8proc)
-    add_library(utf8proc::utf8proc ALIAS utf8proc)
-  endif()
-endif()
 
 # What the examples share. Linking it also lets a target include any example's headers.
 add_library(examples_common STATIC common/files.cpp)

@@ -1,4 +1,5 @@
-tgraph_require(Catch2 3.4 catchorg/Catch2 v3.16.0)
+# From 3.8 on, a skipped test has an exit status that no failure has.
+tgraph_require(Catch2 3.8 catchorg/Catch2 v3.16.0)
 # An installed Catch2 keeps Catch.cmake beside its config; a fetched one, in extras/.
 FetchContent_GetProperties(Catch2 SOURCE_DIR catch2_source)
 if(catch2_source)
@@ -45,16 +46,17 @@ add_library(test_support OBJECT support/library.cpp support/random_graph.cpp)
 target_link_libraries(test_support PRIVATE tgraph_own)
 add_library(test_cases OBJECT)
 target_compile_definitions(test_cases PRIVATE TGRAPH_CHECKPOINT_V1="${CMAKE_CURRENT_SOURCE_DIR}/io/checkpoint_v1")
-target_link_libraries(test_cases PRIVATE tgraph_own dlpack::dlpack embed_support gpt_support Catch2::Catch2)
+target_link_libraries(test_cases PRIVATE tgraph_own tgraph::text dlpack::dlpack embed_support gpt_support Catch2::Catch2)
 join_tests(kernel core cpu)
 join_tests(graph autodiff flow graph nn ops)
 join_tests(mesh comm plan shard)
 join_tests(training host io lower optim runtime)
 join_tests(eager eager)
+join_tests(text text)
 join_tests(example examples)
 # Optimizing instrumented code takes three times as long. The linker keeps the first copy of an inline function, so
 # these still run the optimized planner and kernels of test_support.
-foreach(name IN ITEMS graph mesh training eager example)
+foreach(name IN ITEMS graph mesh training eager text example)
   set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/${name}_tests.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Debug>:-O0>)
 endforeach()
 tgraph_program(tgraph_tests SOURCES support/heap.cpp support/locks.cpp
@@ -86,26 +88,33 @@ foreach(example IN ITEMS embed evoformer moe optimizer propagate resnet sensor)
   endif()
 endforeach()
 
+# Not PASS_REGULAR_EXPRESSION, with which CTest ignores the exit status.
+set(check_output Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_output.py)
 if(TARGET poisson)
-  add_test(NAME poisson COMMAND ${mpirun} ${MPIEXEC_NUMPROC_FLAG} 3 $<TARGET_FILE:poisson>)
-  set_tests_properties(poisson PROPERTIES ENVIRONMENT "${mpi_environment};OMPI_MCA_mpi_yield_when_idle=1" TIMEOUT 300
-    PASS_REGULAR_EXPRESSION "solvers: 2\nlargest error: 0\\.00")
+  add_test(NAME poisson COMMAND ${check_output} "solvers: 2\\nlargest error: 0\\.00"
+    ${mpirun} ${MPIEXEC_NUMPROC_FLAG} 3 $<TARGET_FILE:poisson>)
+  set_tests_properties(poisson PROPERTIES ENVIRONMENT "${mpi_environment};OMPI_MCA_mpi_yield_when_idle=1" TIMEOUT 300)
 endif()
 
 foreach(example IN ITEMS 3_sharding 4_llama custom_op)
   add_test(NAME ${example}_example COMMAND ${example})
 endforeach()
-add_test(NAME 1_tensors_example COMMAND 1_tensors)
-set_tests_properties(1_tensors_example PROPERTIES PASS_REGULAR_EXPRESSION "0.25, 0.25,  0.5")
-add_test(NAME 2_training_example COMMAND 2_training)
-set_tests_properties(2_training_example PROPERTIES PASS_REGULAR_EXPRESSION "chunk loops: .*loss: (0\\.00|[0-9.]+e-)"
-  ENVIRONMENT OMP_WAIT_POLICY=passive)
+add_test(NAME 1_tensors_example COMMAND ${check_output} "0\\.25, 0\\.25,  0\\.5" $<TARGET_FILE:1_tensors>)
+add_test(NAME 2_training_example
+  COMMAND ${check_output} "chunk loops: .*loss: (0\\.00|[0-9.]+e-)" $<TARGET_FILE:2_training>)
+set_tests_properties(2_training_example PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 
-# For scripts/check-interop and scripts/fuzz.
+add_test(NAME build_rules COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/build_rules_test.py
+  ${CMAKE_COMMAND} -G ${CMAKE_GENERATOR} -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}
+  -DTGRAPH_BOOST_INCLUDE_DIR=${hana_dir})
+
+# For scripts/check-interop, scripts/check-tokenizers and scripts/fuzz.
 add_library(bridge MODULE EXCLUDE_FROM_ALL interop/bridge.cpp)
 target_link_libraries(bridge PRIVATE tgraph_own dlpack::dlpack)
+add_executable(tokenizer_driver EXCLUDE_FROM_ALL text/driver.cpp)
+target_link_libraries(tokenizer_driver PRIVATE tgraph_own tgraph::text)
 add_executable(fuzz_readers EXCLUDE_FROM_ALL fuzz/readers.cpp)
-target_link_libraries(fuzz_readers PRIVATE tgraph_own gpt_support -fsanitize=fuzzer)
+target_link_libraries(fuzz_readers PRIVATE tgraph_own tgraph::text gpt_support -fsanitize=fuzzer)
 
 add_library(simulation OBJECT support/simulation.cpp)
 target_link_libraries(simulation PRIVATE tgraph_own)
@@ -131,7 +140,7 @@ if(TARGET tgraph::cuda)
   target_link_libraries(cuda_tests PRIVATE test_gpu)
   set_property(SOURCE cuda/devices.cpp PROPERTY COMPILE_DEFINITIONS TGRAPH_TESTS_HAVE_CUDA)
 endif()
-catch_discover_tests(cuda_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 SKIP_REGULAR_EXPRESSION "SKIPPED:")
+catch_discover_tests(cuda_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 
 add_test(NAME one_version COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_version.py ${PROJECT_VERSION})
 
@@ -146,6 +155,7 @@ set_tests_properties(handles_stand_alone PROPERTIES FAIL_REGULAR_EXPRESSION "boo
 # These are compiled with the flags that the targets give a consumer.
 set(consumer_flags ${CMAKE_CURRENT_BINARY_DIR}/consumer_flags.rsp)
 set(folders "$<TARGET_PROPERTY:tgraph::io,INTERFACE_INCLUDE_DIRECTORIES>")
+list(APPEND folders "$<TARGET_PROPERTY:tgraph::text,INTERFACE_INCLUDE_DIRECTORIES>")
 list(APPEND folders "$<TARGET_PROPERTY:dlpack::dlpack,INTERFACE_INCLUDE_DIRECTORIES>" ${MPI_CXX_INCLUDE_DIRS})
 file(GENERATE OUTPUT ${consumer_flags} CONTENT "-std=c++20
 \"-I$<JOIN:${folders},\"\n\"-I>\"

@@ -27,12 +27,15 @@ LAYERS = [
     "nn",
     "io",
     "host",
+    "text",
 ]
+# The libraries that the core must not need, and the folders that may include them.
+OPTIONAL = {"nlohmann/": ["io", "text"], "pcre2": ["text"], "utf8proc": ["text"], "xxhash": ["io"]}
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
 
 
 def layer_of(header: Path, library: Path) -> str:
-    """The umbrella header counts as the last layer before io, which alone may need JSON."""
+    """The umbrella header counts as the last layer before io, from which on more libraries are needed."""
     return "nn" if header.parent == library else header.relative_to(library).parts[0]
 
 
@@ -45,8 +48,9 @@ def faults(header: Path, library: Path) -> Iterator[str]:
     for delimiter, name in INCLUDE.findall(header.read_text(encoding="utf-8")):
         beside = header.parent / name
         included = (beside if delimiter == '"' and beside.exists() else library.parent / name).resolve()
-        if name.startswith("nlohmann/") and layer != "io":
-            yield f"only io/ may include {name}"
+        users = next((folders for start, folders in OPTIONAL.items() if name.startswith(start)), LAYERS)
+        if layer not in users:
+            yield f"only {' and '.join(users)} may include {name}"
         elif included.is_relative_to(library) and layer_of(included, library) not in allowed:
             yield f"{name} is in a later layer"
 

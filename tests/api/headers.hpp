@@ -11,4 +11,5 @@
 #include <tgraph/io/weights.hpp>
 #include <tgraph/optim/rule.hpp>
 #include <tgraph/optimizer.hpp>
+#include <tgraph/text/tokenizer.hpp>
 #include <tgraph/tgraph.hpp>

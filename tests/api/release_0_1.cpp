@@ -318,3 +318,13 @@ void eager_calls(Data& x, const tg::Weights<Net>& weights) {
   const tg::LawReport report = tg::check_laws({}, [](Matrix m) { return tg::call<Own>(m); }, x);
   use(report.checked, report.broken);
 }
+
+void tokenizing(const std::filesystem::path& folder) {
+  const tg::Tokenizer tokenizer =
+      tg::Tokenizer::is_in(folder) ? tg::Tokenizer(folder) : tg::Tokenizer::bytes();
+  const std::vector<i64> ids =
+      tokenizer.encode("a", tg::EncodeOptions{.add_special_tokens = false, .max_length = 2});
+  use(tokenizer.decode(ids), tokenizer.id_of("a").has_value(), tokenizer.size(), tokenizer.is_byte_level());
+  tg::TextStream stream(tokenizer);
+  use(stream.add(0), stream.finish(), tg::Tokenizer::file_names.front());
+}

@@ -4,8 +4,8 @@
 
 #include <fstream>
 #include <gpt/config.hpp>
-#include <gpt/tokenizer.hpp>
 #include <tgraph/io/checkpoint.hpp>
+#include <tgraph/text/tokenizer.hpp>
 
 namespace {
 
@@ -78,13 +78,17 @@ void checkpoint(std::string_view input) {
   trainer.step();
 }
 
+/// A text, and then a part for each file. An empty part is a file that the folder lacks.
 void tokenizer(std::string_view input) {
-  const std::string_view text = next_part(input), first = next_part(input);
-  fs::remove(folder / "vocab.json");
-  write(input.empty() ? "tokenizer.json" : "vocab.json", first);
-  input.empty() ? void(fs::remove(folder / "merges.txt")) : write("merges.txt", input);
-  const gpt::Tokenizer tokenizer(folder);
-  for (const tg::i64 id : tokenizer.encode(text)) static_cast<void>(tokenizer.decode(id));
+  const std::string_view text = next_part(input);
+  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "vocab.json", "merges.txt", "vocab.txt",
+                           "special_tokens_map.json", "added_tokens.json"}) {
+    const std::string_view content = next_part(input);
+    content.empty() ? void(fs::remove(folder / name)) : write(name, content);
+  }
+  const tg::Tokenizer tokenizer(folder);
+  const std::string decoded = tokenizer.decode(tokenizer.encode(text, {.max_length = 32}));
+  if (tg::detail::tokenizing::valid_bytes(decoded) != decoded.size()) std::abort();
 }
 
 void config(std::string_view input) {
@@ -131,10 +135,23 @@ Reader chosen_reader(const std::string& name) {
       {"checkpoint", {checkpoint, {checkpoint_seed()}}},
       {"tokenizer",
        {tokenizer,
-        {"ab ab<|endoftext|>\f" + ids + "\f#version: 0.2\r\na b\nĠ ab",
+        {"ab ab<|endoftext|>\f\f"
+         R"({"add_bos_token":true,"added_tokens_decoder":{"6":{"content":"<x>","rstrip":true}}})"
+         "\f" +
+             ids + "\f#version: 0.2\r\na b\nĠ ab",
+         "Áb [MASK] <x>\f\f"
+         R"({"clean_up_tokenization_spaces":true,"extra_special_tokens":["<y>"]})"
+         "\f\f\f[UNK]\na\n##b\n\f"
+         R"({"pad_token":{"content":"a"}})"
+         "\f"
+         R"({"<x>":9})",
          "ab ab<x>\f"
-         R"({"pre_tokenizer":{"type":"ByteLevel"},"added_tokens":[{"content":"<x>","id":6}],)"
-         R"("model":{"merges":["a b",["Ġ","ab"]],"vocab":)" +
+         R"({"normalizer":{"type":"NFC"},"pre_tokenizer":{"type":"Sequence","pretokenizers":[)"
+         R"({"type":"Split","pattern":{"Regex":"\\s+"},"behavior":"MergedWithNext"},{"type":"ByteLevel"}]},)"
+         R"("post_processor":{"type":"TemplateProcessing","single":[{"SpecialToken":{"id":"a"}},)"
+         R"({"Sequence":{"id":"A"}}],"special_tokens":{"a":{"ids":[0]}}},)"
+         R"("added_tokens":[{"content":"<x>","id":6,"lstrip":true,"single_word":true}],)"
+         R"("model":{"unk_token":"a","merges":["a b",["Ġ","ab"]],"vocab":)" +
              ids + "}}"}}},
       {"config",
        {config,

@@ -1,0 +1,121 @@
+// A tokenizer's stages, in the order in which a text passes them, and tokenizer.json, which lists them.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <tgraph/text/added_tokens.hpp>
+#include <tgraph/text/bpe.hpp>
+#include <tgraph/text/decoders.hpp>
+#include <tgraph/text/normalizers.hpp>
+#include <tgraph/text/post_processors.hpp>
+#include <tgraph/text/pre_tokenizers.hpp>
+#include <tgraph/text/wordpiece.hpp>
+#include <variant>
+#include <vector>
+
+namespace tgraph::detail::tokenizing {
+
+/// The model whose ids are bytes.
+struct Bytes {
+  static void encode(std::string_view word, const Vocabulary& /*vocabulary*/, std::vector<i64>& ids) {
+    for (const char byte : word) ids.push_back(static_cast<unsigned char>(byte));
+  }
+};
+
+struct Pipeline {
+  /// The ids of `text`, without the frame.
+  void encode(std::string_view text, std::vector<i64>& ids) const {
+    const TakeWord encode_word = [&](std::string_view word) {
+      std::visit([&](const auto& each) { each.encode(word, vocabulary, ids); }, model);
+    };
+    raw_tokens.split(text, ids, [&](std::string_view raw) {
+      normalized_tokens.split(normalized(normalizers, raw), ids, [&](std::string_view plain) {
+        for_each_word(pre_tokenizers.steps, plain, encode_word);
+      });
+    });
+  }
+
+  [[nodiscard]] std::optional<i64> id_of(std::string_view token) const {
+    const std::optional<i64> id = added_ids.id_of(token);
+    return id ? id : vocabulary.id_of(token);
+  }
+
+  void set_vocabulary(Vocabulary read, std::filesystem::path file) {
+    vocabulary = std::move(read);
+    source = std::move(file);
+    tokens = vocabulary.by_id(source);
+  }
+
+  /// With BERT's settings.
+  WordPiece& set_word_pieces(const std::string& unknown) {
+    const std::optional<i64> id = vocabulary.id_of(unknown);
+    if (!id) fail(source.string(), ": the special token ", unknown, " is missing.");
+    WordPiece pieces{.unknown = *id};
+    for (const std::string& token : tokens)
+      pieces.longest_token = std::max(pieces.longest_token, token.size());
+    return model.emplace<WordPiece>(pieces);
+  }
+
+  TokenFinder raw_tokens;
+  std::vector<Normalizer> normalizers;
+  TokenFinder normalized_tokens;
+  PreTokenizers pre_tokenizers;
+  std::variant<Bytes, Bpe, WordPiece> model;
+  Frame frame;
+  bool cut_left = false;
+  DecoderSettings decoder;
+
+  std::filesystem::path source;  // of the vocabulary
+  Vocabulary vocabulary, added_ids;
+  std::vector<std::string> tokens;  // of both, by id, as the decoder takes them
+};
+
+/// Old files do not state it.
+inline std::string model_type_of(const Entry& model) {
+  const std::string type = model["type"].string(model["merges"] ? "BPE" : "WordPiece");
+  if (type != "BPE" && type != "WordPiece") model["type"].unsupported("BPE, WordPiece");
+  return type;
+}
+
+inline void read_bpe(const Entry& model, Pipeline& pipeline) {
+  model["dropout"].require({0});
+  model["byte_fallback"].require({false});
+  model["continuing_subword_prefix"].require({""});
+  model["end_of_word_suffix"].require({""});
+  Bpe bpe(pipeline.vocabulary, read_merges(model["merges"]), pipeline.source);
+  bpe.settings = {.whole_words_first = model["ignore_merges"].flag(false),
+                  .unknown = pipeline.vocabulary.id_of(model["unk_token"].string("")),
+                  .fuse_unknown = model["fuse_unk"].flag(false)};
+  pipeline.model = std::move(bpe);
+}
+
+inline void read_word_pieces(const Entry& model, Pipeline& pipeline) {
+  WordPiece& pieces = pipeline.set_word_pieces(model["unk_token"].string("[UNK]"));
+  pieces.prefix = model["continuing_subword_prefix"].string(pieces.prefix);
+  if (const Entry longest = model["max_input_chars_per_word"]) {
+    pieces.longest_word = longest.integer(0, Index{1} << 53);
+  }
+}
+
+/// All but the added tokens and the side to cut, on which other files have a say.
+inline Pipeline read_tokenizer_json(const JsonFile& file, const std::filesystem::path& path) {
+  const Entry root(file), model = root["model"];
+  root["version"].require({"1.0"});
+  const bool bpe = model_type_of(model) == "BPE";
+  if (!model["vocab"].json().is_object()) model["vocab"].refuse("is missing or not an object");
+
+  Pipeline pipeline;
+  pipeline.normalizers = read_normalizers(root["normalizer"]);
+  pipeline.pre_tokenizers = read_pre_tokenizers(root["pre_tokenizer"]);
+  if (bpe != pipeline.pre_tokenizers.byte_level) {
+    file.refuse("model/type is ", bpe ? "BPE, which is only" : "WordPiece, which is not",
+                " supported with a ByteLevel pre_tokenizer");
+  }
+  pipeline.frame = read_post_processor(root["post_processor"]);
+  pipeline.decoder = read_decoder(root["decoder"], bpe);
+  pipeline.set_vocabulary(read_ids(file, model["vocab"].json()), path);
+  bpe ? read_bpe(model, pipeline) : read_word_pieces(model, pipeline);
+  return pipeline;
+}
+
+}  // namespace tgraph::detail::tokenizing
