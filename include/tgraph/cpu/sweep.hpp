@@ -5,6 +5,7 @@
 #include <cstring>
 #include <tgraph/cpu/convert.hpp>
 #include <tgraph/cpu/norm.hpp>
+#include <tgraph/cpu/vector_math.hpp>
 #include <tgraph/optim/rule.hpp>
 #include <utility>
 

@@ -3,27 +3,11 @@
 
 #include <cmath>
 #include <numbers>
+#include <tgraph/core/math.hpp>
 #include <tgraph/ops/logic.hpp>
 
 namespace tgraph {
 namespace detail {
-
-/// `cpu/vector_math.hpp` has its own for f32 vectors.
-template <class V>
-struct VectorMath {
-  static constexpr V exp(V x) {
-    using std::exp;
-    return exp(x);
-  }
-  static constexpr V tanh(V x) {
-    using std::tanh;
-    return tanh(x);
-  }
-  static constexpr V erf(V x) {
-    using std::erf;
-    return erf(x);
-  }
-};
 
 struct Exp : OnFloats<1> {
   static constexpr std::string_view name = "exp";
@@ -38,8 +22,7 @@ struct Log : OnFloats<1> {
   static constexpr std::string_view name = "log";
   template <class Out, class V>
   static constexpr V apply(V x) {
-    using std::log;
-    return log(x);
+    return VectorMath<V>::log(x);
   }
   static constexpr Ref gradient(const Backward& b) { return b.grad / b.in(0); }
 };
@@ -48,8 +31,7 @@ struct Sin : OnFloats<1> {
   static constexpr std::string_view name = "sin";
   template <class Out, class V>
   static constexpr V apply(V x) {
-    using std::sin;
-    return sin(x);
+    return VectorMath<V>::sin(x);
   }
   static constexpr Ref gradient(const Backward& b);
 };
@@ -58,8 +40,7 @@ struct Cos : OnFloats<1> {
   static constexpr std::string_view name = "cos";
   template <class Out, class V>
   static constexpr V apply(V x) {
-    using std::cos;
-    return cos(x);
+    return VectorMath<V>::cos(x);
   }
   static constexpr Ref gradient(const Backward& b) { return b.grad * map<Neg>(map<Sin>(b.in(0))); }
 };
@@ -79,7 +60,7 @@ struct Sigmoid : OnFloats<1> {
   static constexpr std::string_view name = "sigmoid";
   template <class Out, class V>
   static constexpr V apply(V x) {
-    return Out{1} / (Out{1} + Exp::apply<Out>(-x));
+    return Out{1} / (Out{1} + VectorMath<V>::exp_or_zero(-x));
   }
   static constexpr Ref gradient(const Backward& b) { return b.grad * (b.out * (1 - b.out)); }
 };
@@ -88,15 +69,7 @@ struct Erf : OnFloats<1> {
   static constexpr std::string_view name = "erf";
   template <class Out, class V>
   static constexpr V apply(V x) {
-    if constexpr (std::same_as<Out, f64> && !std::same_as<V, f64>) {
-      // xsimd's f64 version is off by dozens of units in the last place.
-      f64 lanes[V::size];
-      x.store_unaligned(lanes);
-      for (f64& lane : lanes) lane = std::erf(lane);
-      return V::load_unaligned(lanes);
-    } else {
-      return VectorMath<V>::erf(x);
-    }
+    return VectorMath<V>::erf(x);
   }
   static constexpr Ref gradient(const Backward& b) {
     return b.grad * (2 * std::numbers::inv_sqrtpi * map<Exp>(map<Neg>(b.in(0) * b.in(0))));

@@ -8,6 +8,7 @@
 #include <span>
 #include <tgraph/core/dtype.hpp>
 #include <tgraph/core/error.hpp>
+#include <tgraph/core/math.hpp>
 
 namespace tgraph {
 
@@ -52,20 +53,17 @@ constexpr V sqrt(V x) {
 
 template <class V>
 constexpr V exp(V x) {
-  using std::exp;
-  return exp(x);
+  return detail::VectorMath<V>::exp(x);
 }
 
 template <class V>
 constexpr V log(V x) {
-  using std::log;
-  return log(x);
+  return detail::VectorMath<V>::log(x);
 }
 
 template <class V>
 constexpr V tanh(V x) {
-  using std::tanh;
-  return tanh(x);
+  return detail::VectorMath<V>::tanh(x);
 }
 
 /// `condition` is a comparison of `V`s.
@@ -90,7 +88,7 @@ constexpr V min(V a, V b) {
 
 template <class V>
 constexpr V abs(V x) {
-  return math::max(x, -x);
+  return math::where(x > V(0), x, V(0) - x);
 }
 
 /// -1, 0 or 1.
