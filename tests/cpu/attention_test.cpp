@@ -19,8 +19,11 @@ struct Matrix {
   std::vector<T> values;
 };
 
-/// Every query sees a key. Kinds: all, causal, a band, a prefix, and scattered.
+/// Kinds: all, causal, a band, a prefix, and scattered. In two more, some queries see no key: causal after
+/// padding, and scattered.
 bool sees(unsigned kind, Index query, Index key, Index keys) {
+  if (kind == 5) return key <= query && key >= keys / 2;
+  if (kind == 6) return query % 3 != 0 && (query + key) % 2 == 0;
   const Index own = query % keys;
   if (kind == 4) return key == own || (query * 7 + key * 13) % 3 == 0;
   return kind == 0 || (kind == 3 ? key <= keys / 2 : key <= own && (kind == 1 || key > own - 9));
@@ -47,7 +50,7 @@ struct Head {
         total += weight(0, j) = mask(i, j) != 0 ? std::exp(weight(0, j)) : 0;
         mean += weight(0, j) * slope(0, j);
       }
-      for (Index j = 0; j < keys; ++j) {
+      for (Index j = 0; j < keys && total > 0; ++j) {
         const double share = weight(0, j) / total, of_score = scale * share * (slope(0, j) - mean / total);
         for (Index f = 0; f < width; ++f) {
           found[0](i, f) += share * v(j, f);
@@ -87,21 +90,21 @@ struct Head {
 }  // namespace
 
 TEMPLATE_TEST_CASE("the attention kernel equals its formulas under each kind of mask", "", float, double) {
-  for (unsigned seed = 0; seed < 60; ++seed) {
+  for (unsigned seed = 0; seed < 84; ++seed) {
     CAPTURE(seed);
     std::mt19937 random(seed);
     const auto up_to = [&](unsigned most) { return 1 + static_cast<Index>(random() % most); };
-    Head<TestType> head{up_to(seed % 7 == 0 ? 600 : 70), up_to(150), up_to(36)};
+    Head<TestType> head{up_to(seed % 8 == 0 ? 600 : 70), up_to(150), up_to(36)};
     for (auto* matrix : {&head.q, &head.k, &head.v, &head.grad}) {
       for (TestType& x : matrix->values) x = static_cast<TestType>(up_to(2000) - 1000) / 1000;
     }
     for (Index i = 0; i < head.queries * head.keys; ++i)
-      head.mask(0, i) = static_cast<char>(sees(seed % 5, i / head.keys, i % head.keys, head.keys));
+      head.mask(0, i) = static_cast<char>(sees(seed % 7, i / head.keys, i % head.keys, head.keys));
     for (int number = 0; const Matrix<double>& expected : head.expected()) {
       CAPTURE(number);
       const double tolerance = 200 * double{std::numeric_limits<TestType>::epsilon()};
       REQUIRE(std::ranges::equal(
-          head.computed(number++, seed % 5 == 3).values, expected.values,
+          head.computed(number++, seed % 7 == 3).values, expected.values,
           [&](double a, double b) { return std::abs(a - b) <= tolerance * (1 + std::abs(b)); }));
     }
   }

@@ -32,7 +32,8 @@ Graph attention_loss(int mask_kind, double rate, DType dtype) {
   const Ref masks[] = {
       constant(context, DType::boolean, 1), map<GreaterEqual>(row, key),
       map<Less>(map<Exp>(0.1 * (key - 0.5 * row) * (key - 0.5 * row)), number(row, 50)),  // a band, by keys
-      map<NotEqual>(row + iota(Head::spec), key)};
+      map<NotEqual>(row + iota(Head::spec), key),
+      map<And>(map<GreaterEqual>(row, key), map<Greater>(key, 20 * iota(Head::spec)))};  // padded on the left
   const Ref out = attend(q, k, v, masks[mask_kind], graph.dim(Keys::spec), {"", rate},
                          Dims<Row, Head, Column>::shape(graph));
   graph.results.add(sum_to(map<Tanh>(out), {}).id);
@@ -62,7 +63,7 @@ support::Outputs step(const Graph& graph, const tg::Options& options) {
 TEST_CASE("attention and its gradients equal their compositions, whole and sharded") {
   std::mt19937 random(1);
   const auto upto = [&](unsigned most) { return Index{1} + static_cast<Index>(random() % most); };
-  for (int round = 0; round < 48; ++round) {
+  for (int round = 0; round < 60; ++round) {
     const Index rows = upto(round % 8 == 0 ? 300 : 70);
     const tg::Sizes sizes = {tg::size<Head>(upto(3)), tg::size<Row>(rows),
                              tg::size<Keys>(1 + rows / 2 + upto(40)), tg::size<Depth>(upto(20)),
@@ -70,7 +71,7 @@ TEST_CASE("attention and its gradients equal their compositions, whole and shard
     const DType dtype = round % 3 == 0 ? DType::f32 : DType::f64;
     const double tolerance = dtype == DType::f32 ? 2e-5 : support::rounding;
     CAPTURE(round, rows);
-    const Graph graph = attention_loss(round % 4, round / 4 % 2 * 0.3, dtype);
+    const Graph graph = attention_loss(round % 5, round / 5 % 2 * 0.3, dtype);
     const support::Outputs expected = step(unfused(graph, true), {.sizes = sizes});
     const support::Outputs fused = step(graph, {.sizes = sizes, .threads = 1});
     CHECK(support::difference(fused, expected) < tolerance);
@@ -111,6 +112,60 @@ TEST_CASE_METHOD(Eagerly, "groups of queries share their keys and values in the 
   const Queries expected = tg::contract<OtherRow>(tg::softmax<OtherRow>(scores), k), found = grouped(q, k);
   CHECK_THAT(read(found), Near(read(expected)));
   CHECK_THAT(read(tg::grad(found, k, q)), Near(read(tg::grad(expected, k, q))));
+}
+
+/// Of attention on the rows that are `real`: its values, gradients and second derivatives, each [Row, Depth].
+/// `IsFused` gives the values a dimension of their own.
+template <bool IsFused>
+constexpr auto padded(Value<f64, Row, Depth> x, Value<bool, Row> real) {
+  const auto mask = tg::causal_mask<Row, OtherRow>(x) & tg::rename<Row, OtherRow>(real);
+  const auto keys = tg::shard_tensor<Line, S<OtherRow>>(tg::rename<Row, OtherRow>(x));
+  Value<f64, Row, Depth> y;
+  if constexpr (IsFused) {
+    y = tg::attention<Depth, OtherRow>(x, keys, keys, mask);
+  } else {
+    y = tg::broadcast<Row, Depth>(tg::attention<Depth, OtherRow>(x, keys, tg::sum<Depth>(keys), mask));
+  }
+  const auto first = tg::grad(tg::sum(tg::sin(y)), x);
+  return std::tuple{y, first, tg::grad(tg::sum(first * first), x)};
+}
+
+template <bool IsFused>
+void check_left_padding() {
+  constexpr Index pads = 3, rows = 7;
+  const auto x = sample<f64, Row, Depth>({rows, 4});
+  Tensor<bool, Row> real({rows});
+  std::ranges::fill(real.values().subspan(pads), true);
+  // The padding's rows are 0, and the others are those of the sequence without it.
+  Numbers expected;
+  Eagerly plain;
+  const auto add = [&](auto value) {
+    expected.resize(expected.size() + 4 * pads);
+    std::ranges::copy(plain.read(value), std::back_inserter(expected));
+  };
+  const auto rest = plain.eager(sample<f64, Row, Depth>({rows - pads, 4}, 2.4 * 4 * pads));
+  std::apply([&](auto... values) { (add(values), ...); },
+             padded<IsFused>(rest, tg::full<bool, Row>(rest, true)));
+
+  Eagerly e;
+  CHECK_THAT(std::apply([&](auto... values) { return numbers(std::tuple(e.eager.read(values)...)); },
+                        padded<IsFused>(e.eager(x), e.eager(real))),
+             Near(expected, 1e-12));
+  const auto run = [&](const tg::Options& options, int /*rank*/) {
+    return numbers(tg::bind<padded<IsFused>>(options)(x, real));
+  };
+  for (const char* mesh : {"x=1", "x=3"}) {
+    for (const Numbers& found : on_ranks(mesh, {tg::size<Row>(rows), tg::size<Depth>(4)}, run))
+      CHECK_THAT(found, Near(expected, 1e-12));
+  }
+}
+
+TEST_CASE(
+    "a query that sees no key gives 0 and takes no gradient, fused or composed, on shards of the keys") {
+  static_assert(tg::Compiled<padded<true>>::count("attention") == 1);
+  static_assert(tg::Compiled<padded<false>>::count("attention") == 0);
+  check_left_padding<true>();
+  check_left_padding<false>();
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cmath>
+#include <limits>
 #include <numeric>
 #include <tgraph/core/attention.hpp>
 #include <tgraph/core/executor.hpp>
@@ -19,7 +20,6 @@ class AttentionWorker {
   using Vector = xsimd::batch<T, Arch>;
   using Product = SmallProduct<T, Arch>;
   static constexpr Index lanes = Vector::size;
-  static constexpr T infinity = std::numeric_limits<T>::infinity();
 
  public:
   static constexpr Index block = 2 * Product::width;
@@ -139,7 +139,8 @@ class AttentionWorker {
     load_rows(v_, values_, p_.v, 0, p_.keys, p_.values);
   }
 
-  /// Leaves the exponentials of the block's scores in `weights_`, and one over their sums in `inverse_`.
+  /// Leaves the exponentials of the block's scores in `weights_`, and one over their sums in `inverse_`, or 0
+  /// for a query that sees no key.
   [[gnu::flatten]] void weigh() {
     constexpr Index vectors = block / lanes;
     window_.find(reinterpret_cast<const char*>(at(p_.mask, first_)), p_.mask, count(), p_.keys);
@@ -153,7 +154,8 @@ class AttentionWorker {
     window_.hide(weights_);
     T* const end = weights_ + (high_ - low_) * block;
     Vector top[vectors], total[vectors];
-    std::fill_n(top, vectors, Vector(-infinity));
+    // Finite, so that the hidden scores of a query that sees no key give 0 too.
+    std::fill_n(top, vectors, Vector(std::numeric_limits<T>::lowest()));
     std::fill_n(total, vectors, Vector(T{0}));
     for (const T* row = weights_; row != end; row += block) {
 #pragma GCC unroll 4
@@ -162,12 +164,13 @@ class AttentionWorker {
     for (T* row = weights_; row != end; row += block) {
 #pragma GCC unroll 4
       for (Index j = 0; j < vectors; ++j) {
-        const Vector power = Exp::apply<T>(Vector::load_aligned(row + j * lanes) - top[j]);
+        const Vector power = VectorMath<Vector>::exp_or_zero(Vector::load_aligned(row + j * lanes) - top[j]);
         power.store_aligned(row + j * lanes);
         total[j] += power;
       }
     }
-    for (Index j = 0; j < vectors; ++j) (T{1} / total[j]).store_unaligned(inverse_ + j * lanes);
+    for (Index j = 0; j < vectors; ++j)
+      xsimd::select(total[j] == T{0}, total[j], T{1} / total[j]).store_unaligned(inverse_ + j * lanes);
   }
 
   void drop(T* scores) const {

@@ -157,7 +157,8 @@ struct AttentionTiles {
             [&](int j, int f) { return shared.v[j][f]; });
       });
     }
-    const auto inverse = [&](int i) { return 1 / shared.total[i]; };
+    const auto is_blind = [&](int i) { return shared.total[i] == 0; };  // it has seen no key
+    const auto inverse = [&](int i) { return is_blind(i) ? T{0} : 1 / shared.total[i]; };
     if constexpr (Pass == AttentionPass::output) {
       block.each([&](int thread) {
         write_rows(thread, sums(thread), p.results[0], item, query, p.queries.size, p.values, inverse);
@@ -170,8 +171,8 @@ struct AttentionTiles {
         if (i >= size || query + i >= p.queries.size) return;
         T mean = 0;
         for (int f = 0; f < p.values; ++f) mean += shared.grad[i][f];
-        statistics[item * p.queries.size + query + i] = {shared.top[i] + std::log(shared.total[i]),
-                                                         mean * inverse(i)};
+        statistics[item * p.queries.size + query + i] = {
+            is_blind(i) ? T{0} : shared.top[i] + std::log(shared.total[i]), mean * inverse(i)};
       });
     }
   }

@@ -51,18 +51,21 @@ constexpr Ref attention_scale(Ref q, Id feature) {
 }
 
 /// The softmax of the scaled scores, whose dimensions are those of `q` but `feature`, then the new ones of
-/// `k`.
+/// `k`. A query that sees no key has weights of 0.
 constexpr Ref attention_weights(Ref q, Ref k, Ref mask, Id feature, Id key) {
   Shape shape = without(q.shape(), feature);
   for (const Id dim : k.shape()) {
     if (dim != feature && !shape.contains(dim)) shape.push_back(dim);
   }
   const Ref scale = attention_scale(q, feature);
-  const Ref scores =
-      choose(mask, product(q * scale, k, shape), number(q, -std::numeric_limits<double>::infinity()));
+  const Ref hidden = number(q, -std::numeric_limits<double>::infinity());
+  const Ref scores = choose(mask, product(q * scale, k, shape), hidden);
   const Shape rows = without(scores.shape(), key);
-  const Ref powers = map<Exp>(scores - emit_from<MaxOver>(map<StopGradient>(scores), rows));
-  return powers / sum_to(powers, rows);
+  const Ref top = emit_from<MaxOver>(map<StopGradient>(scores), rows);
+  const Ref zero = number(q, 0);
+  const Ref powers = map<Exp>(scores - choose(map<Equal>(top, hidden), zero, top));
+  const Ref total = sum_to(powers, rows);
+  return powers / choose(map<Equal>(total, zero), number(q, 1), total);
 }
 
 enum class AttentionResult : std::uint8_t { output, of_queries, of_keys, of_values };
