@@ -43,8 +43,10 @@ int main() {
     const auto found = program(x).values();
     if (ranks.rank() != 0) return;
     std::cout << program.plan().summary;
-    for (std::size_t i = 0; i < found.size(); ++i)
-      worst = std::max(worst, std::abs(found[i] - expected.values()[i]));
+    for (std::size_t i = 0; i < expected.values().size(); ++i) {
+      const double gap = std::abs(found[i] - expected.values()[i]);
+      if (std::isnan(gap) || gap > worst) worst = gap;  // std::max would drop a NaN
+    }
   });
   std::cout << "the chunked, sharded gradient differs from the eager one by " << worst << '\n';
   return laws.broken.empty() && worst < 1e-12 ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -79,7 +79,7 @@ double solve(tg::Communicator& ranks) {
     const auto found = evaluate(row, column);
     for (Index i = 0; i < side; ++i) {
       const double error = std::abs(found(i) - exact(row(i), height));
-      worst = error <= worst ? worst : error;
+      if (std::isnan(error) || error > worst) worst = error;
     }
   }
   return worst;

@@ -109,4 +109,12 @@ TEST_CASE("the law checker names each false claim of a custom op") {
             .broken.empty());
 }
 
+TEST_CASE("the law checker does not pass a function that gives only NaN") {
+  const auto logarithm = [](Value<f64, Row> x) { return tg::log(x); };
+  const auto broken = tg::check_laws({}, logarithm, Tensor<f64, Row>({3}, {-1, -2, -3})).broken;
+  CHECK(broken.contains("log: it gives no number for this sample, so nothing was checked"));
+  CHECK(broken.contains(
+      "the result is not finite near this sample, so the gradient of input 0 was not checked"));
+}
+
 }  // namespace

@@ -29,8 +29,9 @@ TEST_CASE_METHOD(WithMatrix, "reductions take the dimensions named, or all") {
 TEST_CASE_METHOD(Eagerly, "max and min give NaN wherever one stands") {
   const auto x = eager(sample<f64, Row>({37}));
   const auto spoiled = tg::where(tg::equal(tg::iota<Row>(x), tg::iota<OtherRow>(x)), not_a_number, x);
-  CHECK_THAT(read(tg::max<Row>(spoiled)), Near(Numbers(37, not_a_number)));
-  CHECK_THAT(read(tg::min<OtherRow>(spoiled)), Near(Numbers(37, not_a_number)));
+  CHECK(std::ranges::count_if(read(tg::max<Row>(spoiled)), [](double a) { return std::isnan(a); }) == 37);
+  CHECK(std::ranges::count_if(read(tg::min<OtherRow>(spoiled)), [](double a) { return std::isnan(a); }) ==
+        37);
   CHECK(read(tg::max(tg::full<f64, Row>(x, -infinity))) == Numbers{-infinity});
 }
 

@@ -40,13 +40,16 @@ Tensor<T, Ds...> sample(const std::array<Index, sizeof...(Ds)>& sizes, double ph
   return tensor;
 }
 
-/// Each element within `tolerance * (1 + |expected|)`. A NaN or an infinity matches only its like.
+/// Each element within `tolerance * (1 + |expected|)`. An infinity matches only its like. So does a NaN that
+/// is written out in braces; one in computed values matches nothing, or two runs that both fail would agree.
 struct Near : Catch::Matchers::MatcherBase<Numbers> {
   explicit Near(Numbers values, double within = 1e-13) : expected(std::move(values)), tolerance(within) {}
+  explicit Near(std::initializer_list<double> values, double within = 1e-13)
+      : expected(values), tolerance(within), is_written_out(true) {}
 
   bool match(const Numbers& actual) const override {
     return std::ranges::equal(actual, expected, [&](double a, double e) {
-      if (std::isnan(e)) return std::isnan(a);
+      if (std::isnan(e)) return is_written_out && std::isnan(a);
       return std::isinf(e) ? a == e : std::abs(a - e) <= tolerance * (1 + std::abs(e));
     });
   }
@@ -56,6 +59,7 @@ struct Near : Catch::Matchers::MatcherBase<Numbers> {
 
   Numbers expected;
   double tolerance;
+  bool is_written_out = false;
 };
 
 /// A fixture: an eager context, with short ways in and out.

@@ -46,8 +46,13 @@ class LawCheck {
     for (int k = 0; k < found.size(); ++k) {
       const std::size_t i = numbers[static_cast<std::size_t>(k)];
       const Ref gradient = found[k] == none ? zeros_like(inputs[i]) : context[found[k]];
-      if (!agree(differences(i), numbers_of(context.held(gradient.id).view), 1e-6))
+      const Numbers slopes = differences(i);
+      if (!std::ranges::all_of(slopes, [](double slope) { return std::isfinite(slope); })) {
+        report_.broken.insert(text("the result is not finite near this sample, so the gradient of input ", i,
+                                   " was not checked"));
+      } else if (!agree(slopes, numbers_of(context.held(gradient.id).view), 1e-6)) {
         report_.broken.insert(text("the gradient of input ", i, " differs from finite differences"));
+      }
     }
     for (Id id = 0; id < context.graph.size(); ++id) {
       if (!has_kernel(context.graph[id].op->role)) continue;

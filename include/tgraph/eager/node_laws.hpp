@@ -35,11 +35,13 @@ class NodeLaws {
         rule_(rule_of(context.graph, id)),
         broken_(broken) {
     for (const Id operand : node_.in) operands_.push_back(context.held(operand).view);
-    tolerance_ = node_.dtype == DType::f32 ? 1e-4 : 1e-10;
+    tolerance_ = node_.dtype == DType::f32 ? 1e-4 : node_.dtype == DType::f64 ? 1e-10 : 0;
   }
 
   void check() && {
     const RawView whole = evaluate(operands_);
+    if (!node_.in.empty() && std::ranges::all_of(numbers_of(whole), [](double x) { return std::isnan(x); }))
+      broken_.insert(text(node_.op->name, ": it gives no number for this sample, so nothing was checked"));
     for (int f = 0; f < rule_.factors.size(); ++f) {
       for (const Index chunk : {1, 2}) {
         if (rule_.factors[f].use != Use::whole) check_pieces(whole, f, chunk);
