@@ -40,7 +40,7 @@ class Bench {
     const auto pieces = queue_->prepare(segments, &rule, 0, {});
     pieces->set_step({&rule});
     pieces->square_norm(static_cast<double*>(norm.get()));
-    const double time = seconds([&] { pieces->update(static_cast<double*>(norm.get())); });
+    const double time = seconds([&] { pieces->update({static_cast<double*>(norm.get())}); });
     f32 moment = 0;
     gpu_.transfer(&moment, static_cast<f32*>(state.get()) + count - 1, sizeof moment);
     if (moment == 0) fail("the sweep left its last element alone.");

@@ -140,6 +140,7 @@ DEVICE_CASE(generators, "constants, indices, keys and random numbers, of pieces 
       }
       if (entry.name == Uniform::name) Scene::point(call.nest, 0, scene.add(DType::i64, 1));
       call.value = round % 4;
+      call.integer = entry.key.out == DType::i64 ? (i64{1} << 62) + round : round % 4;
       call.stream = round;
       scene.attach(call.nest, output, entry.key.out);
       scene.call(entry.key, call);
@@ -362,12 +363,12 @@ DEVICE_CASE(attention, "attention and its gradients, with odd sizes, several til
   };
   constexpr Sizes cases[] = {{1, 1, 1, 1},       {5, 7, 3, 9},    {70, 70, 16, 16}, {33, 97, 64, 5},
                              {37, 35, 128, 128}, {64, 32, 7, 65}, {0, 5, 4, 4}};
-  enum Mask : std::uint8_t { causal, late, scattered };
+  enum Mask : std::uint8_t { causal, late, scattered, padded };
   unsigned seed = 0;
   for (const Entry& entry : entries(Family::attention)) {
     for (const auto& [queries, keys, features, values] : cases) {
       if (entry.key.out == DType::f64 && std::max(features, values) > 64) continue;
-      for (const Mask mask : {causal, late, scattered}) {
+      for (const Mask mask : {causal, late, scattered, padded}) {
         CAPTURE(entry.name, entry.operands, name_of(entry.key.out), queries, keys, features, values, mask,
                 ++seed);
         Scene scene(seed);
@@ -385,17 +386,22 @@ DEVICE_CASE(attention, "attention and its gradients, with odd sizes, several til
         for (Index i = 0; i < queries * keys; ++i) {
           const Index query = i / keys, key = i % keys;
           const bool holds = mask == causal ? key <= query
+                             : mask == padded
+                                 ? key <= query && key > keys / 2  // the first queries see nothing
                              : mask == late ? key >= query % keys
                                             : key == query % keys || seen.get(i) != 0;
           seen.set(i, holds ? 1 : 0);
         }
         Scene::point(call.nest, 3, seen);
         Scene::point(call.nest, 4, scene.add(DType::i64, 1));
-        scene.attach(call.nest, output, entry.key.out);
+        const Array& out = scene.attach(call.nest, output, entry.key.out);
         call.value = one_in(scene.random, 2) ? 0.25 : 0;
         scene.call(entry.key, call);
         // Sums of about a hundred terms of size 1, in another order.
         REQUIRE(scene.difference_on(*gpu) <= 32 * epsilon_of(entry.key.out));
+        for (Index i = 0; i < out.count(); ++i) {
+          if (std::isnan(out.get(i))) FAIL("both sides give NaN");
+        }
       }
     }
   }

@@ -123,6 +123,13 @@ struct LanguageRun : Run {
     return bound.train(inputs, static_cast<double>(rows), is_last);
   }
 
+  tg::StepResult step_unlabelled(double weight, bool is_last = true) {
+    std::vector<i64> tokens(6, 1), labels(6, tg::ignored_label);
+    const tg::detail::RawView inputs[] = {tg::detail::dense_view(tokens.data(), tg::DType::i64, {3, 2}),
+                                          tg::detail::dense_view(labels.data(), tg::DType::i64, {3, 2})};
+    return bound.train(inputs, weight, is_last);
+  }
+
   /// The losses and norms of the steps [first, end), and then the masters.
   Numbers steps(Index first, Index end) {
     Numbers all;

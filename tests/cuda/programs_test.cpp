@@ -237,6 +237,43 @@ DEVICE_CASE(skipped_steps,
   CHECK(gap(run.masters(), plain.masters()) == 0);
 }
 
+DEVICE_CASE(empty_batches, "a batch with no labels or no weight leaves no trace, replayed or not") {
+  const auto optimizer = tg::Optimizer(adamw).with({"table"}, tg::Lamb{.eps = 1e-2});
+  LanguageRun run(optimizer, {.sizes = language_sizes(), .accelerator = device.open()});
+  LanguageRun plain(optimizer, {.sizes = language_sizes()});
+  for (int number = 0; number < 6; ++number) {
+    const double weight = number % 2;
+    CHECK(run.step_unlabelled(weight).skipped);
+    run.step_unlabelled(weight, false);
+    run.step(number, 9, false);
+    const tg::StepResult found = run.step_unlabelled(weight), expected = plain.step(number, 9);
+    CHECK(gap({found.loss, found.grad_norm}, {expected.loss, expected.grad_norm}) < f32_rounding);
+  }
+  CHECK(gap(run.masters(), plain.masters()) < f32_rounding);
+}
+
+constexpr Value<f64> shifted(Slopes w, Value<f64> shift) { return tg::sum(w.wide) + shift; }
+
+DEVICE_CASE(infinite_losses, "a loss that is not finite skips its step, unless its weight is 0") {
+  const tg::Optimizer sgd = tg::Sgd{.lr = 1};
+  Run run(build_graph<shifted>(true), &sgd,
+          {.sizes = {tg::size<Row>(1), tg::size<Column>(1)}, .accelerator = device.open()});
+  const auto train = [&](double shift, double weight, bool is_last) {
+    const RawView input = dense_view(&shift, DType::f64, {});
+    return run.bound.train({&input, 1}, weight, is_last);
+  };
+  Numbers expected = run.masters();
+  for (const double bad : {infinity, not_a_number, -infinity}) {
+    CHECK(train(bad, 1, true).skipped);
+    train(bad, 1, false);
+    CHECK(train(0, 1, true).skipped);
+    train(0, 1, false);
+    CHECK_FALSE(train(bad, 0, true).skipped);
+    expected.back() -= 1;
+    CHECK(run.masters() == expected);
+  }
+}
+
 DEVICE_CASE(loss_scale, "in f16 the loss scale falls until the gradients fit") {
   PlaneRun found(adamw, {.accelerator = device.open(Products::f16), .dtype = DType::f16});
   PlaneRun expected(adamw, {.dtype = DType::f16});

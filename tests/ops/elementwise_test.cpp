@@ -1,4 +1,6 @@
 // The values of arithmetic, functions, comparisons, casts and leaves.
+#include <catch2/catch_template_test_macros.hpp>
+
 #include "support/tensors.hpp"
 
 namespace {
@@ -39,8 +41,43 @@ TEST_CASE_METHOD(Eagerly, "integer arithmetic is exact") {
   CHECK(read(-narrow * narrow + 1) == Numbers{-48, -8});
   CHECK(read(tg::maximum(narrow, 0)) == Numbers{7, 0});
   CHECK(read(tg::minimum(narrow, -narrow)) == Numbers{-7, -3});
-  CHECK_THROWS_WITH(wide + big, ContainsSubstring("smaller than 2^53"));
   CHECK_THROWS_WITH(narrow + (i64{1} << 31), ContainsSubstring("must fit its element type"));
+}
+
+constexpr i64 moment = 1'700'000'000'000'000'001;
+constexpr i64 least = std::numeric_limits<i64>::min(), most = std::numeric_limits<i64>::max();
+
+constexpr auto with_large_constants(Value<i64, Row> x) {
+  return std::tuple{x - moment,
+                    most - x,
+                    x * 0 + least,
+                    tg::maximum(x, moment),
+                    tg::where(x < moment, least + 1, tg::full<i64, Row>(x, most - 1)),
+                    tg::cast<i64>(tg::equal(x, moment))};
+}
+
+TEST_CASE_METHOD(Eagerly, "integer constants are exact over the whole range, eagerly and compiled") {
+  const Tensor<i64, Row> x({2}, {moment - 1, moment});
+  const std::vector<i64> expected = {-1,     0,      most - moment + 1, most - moment, least, least,
+                                     moment, moment, least + 1,         most - 1,      0,     1};
+  std::vector<i64> found;
+  const auto add = [&](const auto& tensor) { std::ranges::copy(tensor.values(), std::back_inserter(found)); };
+  std::apply([&](auto... y) { (add(eager.read(y)), ...); }, with_large_constants(eager(x)));
+  CHECK(std::exchange(found, {}) == expected);
+  auto program = tg::bind<with_large_constants>({.sizes = {tg::size<Row>(2)}});
+  std::apply([&](const auto&... y) { (add(y), ...); }, program(x));
+  CHECK(found == expected);
+  CHECK_THAT(program.text(), ContainsSubstring("1700000000000000001"));
+  CHECK(eager.read(eager(x) + most)(1) == least + moment - 1);
+}
+
+TEST_CASE_METHOD(Eagerly, "an integer is rounded once for f32, and refused where it cannot be held") {
+  const auto x = list<i64>({0});
+  CHECK(read(tg::full<f32>(x, (i64{1} << 60) + (i64{1} << 36) + 1)) == Numbers{0x1p60 + 0x1p37});
+  CHECK_THROWS_WITH(x + (std::uint64_t{1} << 63), ContainsSubstring("9223372036854775808 must fit"));
+  CHECK(tg::OpAttributes{{"offset", least}}["offset"] == -0x1p63);
+  for (const i64 odd : {moment, most})
+    CHECK_THROWS_WITH((tg::OpAttributes{{"offset", odd}}), ContainsSubstring("a double, which cannot hold"));
 }
 
 template <class T>
@@ -79,6 +116,15 @@ TEST_CASE_METHOD(Eagerly, "functions saturate far out") {
   CHECK(read(tg::tanh(x)) == Numbers{-1, -1, 1, 1});
   CHECK(read(tg::erf(x)) == Numbers{-1, -1, 1, 1});
   CHECK_THAT(read(tg::log(list<f64, Column>({0, -1}))), Near({-infinity, not_a_number}));
+}
+
+TEMPLATE_TEST_CASE("activations have PyTorch's values far out", "", f32, f64) {
+  Eagerly e;
+  const auto x = tg::cast<TestType>(e.list<f64>({-infinity, -0x1p100, 0, 0x1p100, infinity, not_a_number}));
+  for (const auto y : {tg::silu(x), tg::gelu(x), tg::gelu_tanh(x)})
+    CHECK_THAT(e.read(y), Near({not_a_number, 0, 0, 0x1p100, infinity, not_a_number}, 0));
+  CHECK_THAT(e.read(tg::abs(x)), Near({infinity, 0x1p100, 0, 0x1p100, infinity, not_a_number}, 0));
+  CHECK_FALSE(std::signbit(e.read(tg::abs(-x))[2]));
 }
 
 TEST_CASE_METHOD(Eagerly, "a NaN wins in relu, maximum and minimum") {

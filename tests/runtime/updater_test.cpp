@@ -113,9 +113,9 @@ TEST_CASE("the stride of a dimension of size 1 does not matter") {
 TEST_CASE("a step that fails drops its micro-batches") {
   Run run(adamw), plain(adamw);
   const Batch rows = batch(9);
-  for (const double weight : {0.0, -1.0, infinity, not_a_number}) {
+  for (const double weight : {-1.0, infinity, not_a_number}) {
     run.trainer.accumulate(rows.ids, rows.targets);
-    CHECK_THROWS_WITH(run.step(rows, weight), ContainsSubstring("must be finite and above 0"));
+    CHECK_THROWS_WITH(run.step(rows, weight), ContainsSubstring("must be finite and at least 0"));
   }
   CHECK(run.steps(0, 2) == plain.steps(0, 2));
   CHECK(run.masters() == plain.masters());

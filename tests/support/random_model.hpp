@@ -266,7 +266,7 @@ class Builder {
       result[at] = to;
     }
     if (windows.empty()) return x + y;
-    if (features_.maxima && below(5) == 0) return emit_from<MaxOver>(unfold_at(x, windows, -0.5), result);
+    if (features_.maxima && below(5) == 0) return emit_from<MaxPool>(unfold_at(x, windows, -0.5), result);
     const Ref unfolded = unfold_at(x, windows, 0);
     if (below(5) == 0) return 0.25 * sum_to(unfolded, result);
     Ref filter = sum_to(y, y.shape().empty() || below(2) == 0 ? Shape{} : Shape{y.shape()[0]});

@@ -48,7 +48,7 @@ void run_op(const Call& call) {
             [&](const Nest& part, double value) { fill<Out, Arch>(part, static_cast<Out>(value), executor); },
             [&](const Nest& part) { copy<Out, Arch>(part, executor); });
   } else if constexpr (std::same_as<O, Constant>) {
-    fill<Out, Arch>(nest, static_cast<Out>(call.value), executor);
+    fill<Out, Arch>(nest, call.constant<Out>(), executor);
   } else if constexpr (std::same_as<O, Key>) {
     fill<Out, Arch>(nest, static_cast<Out>(call.key), executor);
   } else if constexpr (std::same_as<O, Iota>) {

@@ -28,7 +28,7 @@ struct RuleKernels {
           rule.lr *= step.rate_scale;
           const Index own = step.step - lag;
           new (settings) Settings{rule.template at_step<T>(own, false), rule.template at_step<T>(own, true),
-                                  rule, step.unscale, step.clip};
+                                  rule, step.so_far, step.clip};
         },
         [](Launcher<Driver>& queue, const SweepBuffers& buffers) { queue.launch(Sweep<T, Rule>{buffers}); }};
   }
@@ -85,13 +85,13 @@ class Pieces final : public DeviceSegments {
       rule_->settle(std::exchange(settings, settings + rule_->settings_bytes), step, lag);
   }
 
-  double* measure(const double* square_norm) override {
-    sweep(square_norm, sums());
+  double* measure(const BatchOutcome& outcome) override {
+    sweep(outcome, sums());
     queue_.launch(RunTotals{runs(), tensors_, 2, sums(), totals()});
     return totals();
   }
 
-  void update(const double* square_norm) override { sweep(square_norm, nullptr); }
+  void update(const BatchOutcome& outcome) override { sweep(outcome, nullptr); }
 
  private:
   [[nodiscard]] const Segment* pieces() const { return static_cast<const Segment*>(pieces_.get()); }
@@ -99,10 +99,10 @@ class Pieces final : public DeviceSegments {
   [[nodiscard]] double* sums() const { return static_cast<double*>(sums_.get()); }
   [[nodiscard]] double* totals() const { return sums() + 2 * count_; }
 
-  void sweep(const double* square_norm, double* measured) {
+  void sweep(const BatchOutcome& outcome, double* measured) {
     settings_->upload(queue_);
-    rule_->launch(queue_, {pieces(), count_, stride_, stored_, settings_->device(), queue_.step(),
-                           square_norm, measured, totals()});
+    rule_->launch(queue_, {pieces(), count_, stride_, stored_, settings_->device(), queue_.step(), outcome,
+                           measured, totals()});
   }
 
   Launcher<Driver>& queue_;

@@ -163,7 +163,7 @@ struct KernelsFor {
           .run([&](const Nest& part, double value) { queue.fill(part, dtype_of<Out>, value); },
                [&](const Nest& part) { queue.copy(part, dtype_of<Out>); });
     } else if constexpr (std::same_as<O, Constant>) {
-      queue.generate(call.nest, Kind::constant, static_cast<Out>(call.value));
+      queue.generate(call.nest, Kind::constant, call.constant<Out>());
     } else if constexpr (std::same_as<O, Key>) {
       queue.generate(call.nest, Kind::key, Out{}, call.stream);
     } else if constexpr (std::same_as<O, Iota> || std::same_as<O, Uniform>) {

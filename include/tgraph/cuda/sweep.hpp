@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <tgraph/cuda/thread.hpp>
+#include <tgraph/optim/outcome.hpp>
 #include <tgraph/optim/rule.hpp>
 #include <tgraph/optim/segment.hpp>
 
@@ -110,7 +111,8 @@ struct SweepSettings {
   using Update = decltype(std::declval<const Rule&>().template at_step<T>(1, true));
   Update plain, decayed;
   Rule rule;
-  double unscale, clip;
+  StepSoFar so_far;
+  double clip;
 };
 
 struct SweepBuffers {
@@ -120,7 +122,7 @@ struct SweepBuffers {
   DType stored;
   const void* settings;
   const StepBlock* step;
-  const double* square_norm;
+  BatchOutcome outcome;
   double* sums;          // if set, a layerwise rule only measures: two for each piece
   const double* totals;  // two for each tensor
 };
@@ -138,9 +140,9 @@ struct Sweep : SweepBuffers {
   TGRAPH_HOST_DEVICE void operator()(Block& block, Shared& shared) const {
     const Segment piece = pieces[block.index];
     const auto& given = static_cast<const SweepSettings<T, Rule>*>(settings)[piece.lag];
-    const double norm = std::sqrt(*square_norm) * given.unscale;
-    if (!(norm <= std::numeric_limits<double>::max()) || step->has_fault != 0) return;
-    const auto scale = static_cast<T>(given.unscale * clip_factor(norm, given.clip));
+    const StepDecision decision = given.so_far.decide(outcome, std::sqrt(*outcome.square_norm));
+    if (!decision.updates || step->has_fault != 0) return;
+    const auto scale = static_cast<T>(decision.unscale * clip_factor(decision.norm, given.clip));
     T rate = 0;
     if constexpr (LayerwiseRule<Rule>) {
       if (sums == nullptr)

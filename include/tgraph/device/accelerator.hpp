@@ -6,6 +6,7 @@
 #include <optional>
 #include <tgraph/comm/communicator.hpp>
 #include <tgraph/lower/registry.hpp>
+#include <tgraph/optim/outcome.hpp>
 #include <tgraph/optim/segment.hpp>
 
 namespace tgraph {
@@ -22,7 +23,7 @@ struct SweepStep {
   const std::any* rule = nullptr;
   double rate_scale = 1;
   Index step = 1;
-  double unscale = 1;
+  StepSoFar so_far = {};
   double clip = 0;
 };
 
@@ -38,9 +39,9 @@ class DeviceSegments {
   /// Before each run, recorded or not.
   virtual void set_step(const SweepStep& step) = 0;
   /// For a layerwise rule. Returns two sums of squares for each tensor, which `update` reads.
-  virtual double* measure(const double* square_norm) = 0;
-  /// Does nothing if the norm is not finite, or the queue has a fault.
-  virtual void update(const double* square_norm) = 0;
+  virtual double* measure(const BatchOutcome& outcome) = 0;
+  /// Does nothing if the step is to be skipped, or the queue has a fault.
+  virtual void update(const BatchOutcome& outcome) = 0;
 };
 
 /// Work that runs in order. Nothing but `wait` waits for it.

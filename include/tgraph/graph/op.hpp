@@ -190,6 +190,11 @@ constexpr bool passes_shares(const NodeRecord& node, unsigned shares) {
   return false;
 }
 
+/// The nodes of a mean over a batch's labels, and of their number.
+struct LabelMean {
+  Id value = none, count = none;
+};
+
 struct Context {
   Graph graph;
   Id scope = top_scope;  // where nodes go
@@ -197,6 +202,7 @@ struct Context {
   int calls = 0;         // how deep in public calls; only the outermost sets `site`
   int streams = 0;       // random streams handed out
   bool eager = false;
+  Table<LabelMean> label_means = {};
   // Of an eager context: runs a node as it is emitted, and tells a dimension's size.
   void (*compute)(Context&, Id) = nullptr;
   Index (*measure)(Context&, Id dim) = nullptr;

@@ -51,11 +51,18 @@ constexpr auto check_parameters() {
   }
 }
 
+/// The members of a struct that are known for statistics before any model has assigned them.
+template <class S>
+struct StatisticsOf {
+  static constexpr bool has(std::string_view /*member*/) { return false; }
+};
+
 /// Where a leaf stands in a parameter struct.
 struct LeafPlace {
   Path path;
   InlineVector<DimSpec, max_rank> layers;        // of the Stacked members around it, outermost first
   InlineVector<std::uint64_t, max_rank> stacks;  // tell those members from others over the same dimension
+  bool is_statistic = false;
 };
 
 /// Calls `visit(value, place)` for each Value in `tree`, in the order of declaration.
@@ -73,6 +80,7 @@ constexpr void for_each_leaf(Tree& tree, const Visit& visit, LeafPlace place = {
     boost::hana::for_each(boost::hana::accessors<Tree>(), [&](auto member) {
       LeafPlace inner = place;
       inner.path.push_back(boost::hana::first(member).c_str());
+      inner.is_statistic = StatisticsOf<Tree>::has(inner.path.back());
       for_each_leaf(boost::hana::second(member)(tree), visit, inner);
     });
   }

@@ -86,7 +86,8 @@ inline std::string attribute_text(const Graph& graph, const NodeRecord& node) {
     if (attrs.axis != none) return text(" size of ", graph.axes[attrs.axis]);
     if (attrs.dim != none) return text(" size of ", graph.dims[attrs.dim].name);
     const bool named = attrs.index != none && !graph.settings[attrs.index].name.empty();
-    return named ? text(" ", graph.settings[attrs.index].name) : text(" ", attrs.value);
+    if (named) return text(" ", graph.settings[attrs.index].name);
+    return attrs.integer != 0 ? text(" ", attrs.integer) : text(" ", attrs.value);
   }
   if (attrs.start.after != none) return text(" after ", graph.dims[attrs.start.after].name);
   return attrs.start.constant == 0 ? "" : text(" from ", attrs.start.constant);

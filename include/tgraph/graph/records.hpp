@@ -180,12 +180,14 @@ struct Attributes {
   int label = none;     // of a view that gives a value a name
   Id dim = none;  // of a constant: the one whose global size it is; of a region's exit: the one to chunk
   double value = 0;
+  i64 integer = 0;  // of a literal that is not floating: all its bits, where `value` may be rounded
   Start start = {};
   Reduction reduction = Reduction::none;  // of a collective
   int from = none;                        // the Dist that the operand has to have
   int to = none;                          // that of the result
   int slides = none;                      // the windows between the operand and the result
   bool is_sought = false;                 // of an extremum: its user looks for its bits in the operand
+  int choice = none;                      // the number that a choice by mode shares with its gradients
   friend constexpr bool operator==(const Attributes&, const Attributes&) = default;
 };
 
@@ -230,6 +232,13 @@ struct Argument {
   // Of a statistic, and of an input that is state: the node of its next value while the model is recorded,
   // and then the number of that result.
   Id assigned = none;
+  bool is_wide = false;  // stays in f32 under 16-bit storage, as statistics do
+};
+
+/// Outside a trainer, the choice with this number takes a value that comes from this parameter.
+struct ChoiceSource {
+  int choice = none;
+  int parameter = none;
 };
 
 struct SettingRecord {
@@ -274,9 +283,11 @@ struct Graph {
   Table<std::string_view> labels;
   Table<ForcedRegion> regions;
   Table<int> attributes;  // of custom ops: the setting that holds each
+  Table<ChoiceSource> choice_sources;
   Table<Id> results;
-  bool is_eager = false;  // its tensors exist, so their pieces can no longer change
-  bool strict = false;    // whether a collective that the model did not ask for is a fault
+  int label_count = none;  // the result that is 0 for a batch with nothing to learn from
+  bool is_eager = false;   // its tensors exist, so their pieces can no longer change
+  bool strict = false;     // whether a collective that the model did not ask for is a fault
   ShardingFault fault;
 
   constexpr NodeRecord& operator[](Id id) { return nodes[id]; }

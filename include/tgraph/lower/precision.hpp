@@ -1,11 +1,12 @@
 // Mixed precision. Every op still computes in f32; this pass chooses the values that are stored in 16 bits:
 //
-//  - the weights;
+//  - the weights, but for statistics;
 //  - what the forward pass keeps for the backward one;
 //  - what an elementwise op makes for a matrix product, in either pass.
 //
-// Sums, shares, carries, gradients of parameters and per-row statistics stay in f32. Only a node that owns
-// memory changes its type: a view shows whatever its operand holds.
+// Sums, shares, carries, gradients of parameters and per-row statistics stay in f32, and so does what a
+// trainer makes a statistic of. Only a node that owns memory changes its type: a view shows whatever its
+// operand holds.
 #pragma once
 
 #include <tgraph/graph/tidy.hpp>
@@ -20,6 +21,7 @@ class Narrowing {
   void run() && {
     const Id end = graph_.size();
     for (Id id = 0; id < end; ++id) study(id);
+    widen_sources_of_statistics();
     for (Id id = 0; id < end; ++id) {
       if (graph_[id].dtype == DType::f32 && narrows(id)) graph_[id].dtype = storage_;
     }
@@ -31,7 +33,7 @@ class Narrowing {
   struct Facts {
     Id owner = none;            // of the memory that it shows
     bool is_weight = false;     // a parameter, or one that ranks have moved
-    bool is_statistic = false;  // made of nothing but reductions and scalars
+    bool is_statistic = false;  // made of nothing but reductions, scalars and wide parameters
     bool needs_wide = false;
     bool is_multiplied = false;
     bool is_kept = false;
@@ -42,6 +44,12 @@ class Narrowing {
     return node.op->reads_narrow || !has_kernel(node.op->role);
   }
 
+  [[nodiscard]] bool reduces(Id id) const {
+    const NodeRecord& node = graph_[id];
+    return node.op->role == Role::compute && node.op->work == Work::stream &&
+           rule_of(graph_, id).factors.size() > node.shape.size();
+  }
+
   void study(Id id) {
     const NodeRecord& node = graph_[id];
     const Role role = node.op->role;
@@ -50,11 +58,11 @@ class Narrowing {
     facts.products_before = products_;
     if (is_view(role)) return;
     const auto of = [&](Id operand) -> Facts& { return facts_[facts_[operand].owner]; };
+    const bool is_parameter = role == Role::parameter || role == Role::refresh;
     facts.is_weight =
-        role == Role::parameter || role == Role::refresh ||
+        (is_parameter && !graph_.parameters[node.attrs.index].is_wide) ||
         (role == Role::exchange && node.attrs.reduction == Reduction::none && of(node.in[0]).is_weight);
-    facts.is_statistic = node.shape.empty() || (role == Role::compute && node.op->work == Work::stream &&
-                                                rule_of(graph_, id).factors.size() > node.shape.size());
+    facts.is_statistic = node.shape.empty() || (is_parameter && !facts.is_weight) || reduces(id);
     if (!facts.is_statistic && !node.in.empty() && node.op->work == Work::stream)
       facts.is_statistic = std::ranges::all_of(node.in, [&](Id operand) { return of(operand).is_statistic; });
     for (const Id operand : node.in) {
@@ -66,6 +74,25 @@ class Narrowing {
       read.products_before = products_ + (node.op->work == Work::products ? 1 : 0);
     }
     if (node.op->work == Work::products) ++products_;
+  }
+
+  /// From each assigned statistic back to the samples that it sums up, and from those to the products that
+  /// made them. A mean of 300 and a variance of 1 do not survive samples in bf16.
+  void widen_sources_of_statistics() {
+    enum Part : std::uint8_t { unrelated, sample, summary };
+    Table<Part> parts(graph_.size(), unrelated);
+    for (const Argument& parameter : graph_.parameters) {
+      if (parameter.assigned != none) parts[graph_.results[parameter.assigned]] = summary;
+    }
+    for (Id id = graph_.size() - 1; id >= 0; --id) {
+      if (parts[id] == unrelated) continue;
+      facts_[id].needs_wide = true;
+      const Work work = graph_[id].op->work;
+      const bool multiplies = work == Work::products || work == Work::paired;
+      if (multiplies && parts[id] == sample) continue;
+      for (const Id operand : graph_[id].in)
+        parts[operand] = std::max(parts[operand], multiplies || reduces(id) ? sample : parts[id]);
+    }
   }
 
   /// Whether the node is a forward scan's stack that only its backward scan reads.

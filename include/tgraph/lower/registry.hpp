@@ -25,6 +25,7 @@ struct Call {
   FoldedLoops folded = {};       // of a fold
   const Nest* siblings[3] = {};  // by their numbers, if they run as one call
   double value = 0;              // of a constant or a fold's border, or the rate of an op that drops
+  i64 integer = 0;               // of a constant that is not floating
   std::uint64_t key = 0;         // of the node's random stream in this step
   int stream = 0;                // the number of that stream
   Executor* executor = nullptr;
@@ -32,6 +33,11 @@ struct Call {
   std::byte* scratch = nullptr;
   Index scratch_bytes = 0;
   void* state = nullptr;
+
+  template <class T>
+  [[nodiscard]] T constant() const {
+    return std::floating_point<T> ? static_cast<T>(value) : static_cast<T>(integer);
+  }
 };
 
 /// The attention that a call asks for, if its op has the number `sibling`.

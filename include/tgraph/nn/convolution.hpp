@@ -37,13 +37,14 @@ constexpr auto conv(X x, W weight, const Window<Slides...>& window,
   }
 }
 
-/// The largest value in each window. Padding does not count, and ties share the gradient evenly.
+/// The largest value in each window. Padding does not count, and the gradient goes to the first maximum.
 template <AnyValue V, class... Slides>
 constexpr auto max_pool(V x, const Window<Slides...>& window,
                         detail::Where where = detail::Where::current()) {
   const detail::CallSite site(detail::ref_of(x), where);
   if constexpr (detail::check_windows<V, Slides...>()) {
-    return max<typename Slides::tap...>(unfold(x, window, -std::numeric_limits<double>::infinity()));
+    return detail::reduce<detail::MaxPool, detail::Dims<typename Slides::tap...>>(
+        unfold(x, window, -std::numeric_limits<double>::infinity()), where);
   } else {
     return detail::stand_in_for_pool<V, Slides...>(x);
   }
@@ -68,9 +69,14 @@ struct BatchNorm {
                            (Value<T, Channel>, running_mean), (Value<T, Channel>, running_var));
 };
 
+template <class Channel, class T>
+struct detail::StatisticsOf<BatchNorm<Channel, T>> {
+  static constexpr bool has(std::string_view member) { return member.starts_with("running_"); }
+};
+
 /// Normalizes each channel, then scales and shifts it. A trainer takes the statistics over all the other
-/// dimensions, whatever their shards, and moves the running ones toward them. Elsewhere the running ones
-/// count.
+/// dimensions, whatever their shards, and moves the running ones toward them. Elsewhere, and if they
+/// are frozen, the running ones count.
 template <class T, class... Ds, class Channel, Scalar Epsilon = double, Scalar Momentum = double>
 constexpr Value<T, Ds...> batch_norm(Value<T, Ds...> x, const BatchNorm<Channel, T>& w,
                                      Epsilon epsilon = 1e-5, Momentum momentum = 0.1,
@@ -85,10 +91,14 @@ constexpr Value<T, Ds...> batch_norm(Value<T, Ds...> x, const BatchNorm<Channel,
       const auto centered = x - center;
       const auto squares = contract<Others...>(centered, centered);
       assign(w.running_mean, w.running_mean + (center - w.running_mean) * momentum);
-      assign(w.running_var, w.running_var + (squares / maximum(count - 1, 1) - w.running_var) * momentum);
-      const auto scale = w.weight * rsqrt(if_training(squares / count, w.running_var) + epsilon);
+      // One sample says nothing of the variance.
+      const auto variance = tgraph::where(count > 1, squares / (count - 1), w.running_var);
+      assign(w.running_var, w.running_var + (variance - w.running_var) * momentum);
+      const auto scale =
+          w.weight * rsqrt(if_learning(w.running_var, squares / count, w.running_var) + epsilon);
       // Far from 0, a batch's values lose fewer bits if its mean goes first. The running mean joins the bias.
-      return if_training(centered, x) * scale + if_training(w.bias, w.bias - w.running_mean * scale);
+      return if_learning(w.running_mean, centered, x) * scale +
+             if_learning(w.running_mean, w.bias, w.bias - w.running_mean * scale);
     }(Without<Dims<Ds...>, Dims<Channel>>{});
   } else {
     return x;

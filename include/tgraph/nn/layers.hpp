@@ -98,7 +98,7 @@ constexpr Value<bool, Query, Key> causal_mask(AnyValue auto anchor,
 }
 
 /// Scaled dot-product attention. `q` and `k` meet along `Feature`, and `k` and `v` have `Key`, which `q`
-/// lacks. A query sees the keys where `mask` holds; one that sees none gives NaN. `rate` is the dropout of
+/// lacks. A query sees the keys where `mask` holds; one that sees none gives 0. `rate` is the dropout of
 /// the weights. The result has the dimensions of `q` but `Feature`, then the new ones of `v` but `Key`.
 template <Dimension Feature, Dimension Key, AnyValue Q, AnyValue K, AnyValue V, class... Ms,
           Scalar Rate = double>
@@ -138,7 +138,8 @@ constexpr auto attention(Q q, K k, V v, detail::Where where = detail::Where::cur
   return attention<Feature, Key>(q, k, v, full<bool>(q, true));
 }
 
-/// The mean of -log softmax(logits)[label] over the labels that are not `ignored_label`; NaN if all are.
+/// The mean of -log softmax(logits)[label] over the labels that are not `ignored_label`. If all are, it is
+/// NaN, but in a trainer 0.
 template <Dimension Class, AnyValue Logits, AnyValue Labels>
 constexpr auto cross_entropy(Logits logits, Labels labels, detail::Where where = detail::Where::current()) {
   using namespace detail;
@@ -155,7 +156,7 @@ constexpr auto cross_entropy(Logits logits, Labels labels, detail::Where where =
     const auto top = tgraph::max<Class>(stop_gradient(logits));
     const auto normalizer = tgraph::log(sum<Class>(tgraph::exp(logits - top)));
     const auto total = sum(tgraph::where(counts, normalizer - (picked - top), 0));
-    return total / cast<T>(sum(cast<i64>(counts)));
+    return Access::wrap<Value<T>>(mean_over_labels(ref_of(total), ref_of(cast<T>(sum(cast<i64>(counts))))));
   } else {
     return stand_in<T, Dims<>>(ref_of(logits));
   }

@@ -12,6 +12,7 @@
 #include <tgraph/ops/logic.hpp>
 #include <tgraph/ops/loop.hpp>
 #include <tgraph/ops/math.hpp>
+#include <tgraph/ops/pool.hpp>
 #include <tgraph/ops/product.hpp>
 #include <tgraph/ops/random.hpp>
 #include <tgraph/ops/reduce.hpp>
@@ -27,8 +28,8 @@ inline constexpr auto computed_ops =
     boost::hana::tuple_t<Constant, Iota, Key, Mix, Uniform, Add, Sub, Mul, Div, Neg, Contract, Dot, SumOver,
                          MaxOver, MinOver, Less, LessEqual, Greater, GreaterEqual, Equal, NotEqual, And, Or,
                          Not, Select, Cast, Exp, Log, Sin, Cos, Tanh, Sigmoid, Erf, Sqrt, Rsqrt, Relu,
-                         Maximum, Minimum, GeluTanh, GeluTanhSlope, Merge, Pad, Fold, Surround, Gather,
-                         Scatter, Attention, AttentionOfQueries, AttentionOfKeys, AttentionOfValues>;
+                         Maximum, Minimum, GeluTanh, GeluTanhSlope, Merge, Pad, Fold, Surround, MaxPool, Bid,
+                         Gather, Scatter, Attention, AttentionOfQueries, AttentionOfKeys, AttentionOfValues>;
 
 /// Calls `visit.operator()<O, Out, In>()` for each op and each pair of element types that it accepts.
 void for_each_kernel_type(const auto& visit) {

@@ -12,7 +12,7 @@ struct Add : OnNumbers<2> {
   static constexpr Linear linear = Linear::all;
   template <class Out, class V>
   static constexpr V apply(V a, V b) {
-    return a + b;
+    return static_cast<V>(wrapping(a) + wrapping(b));
   }
   static constexpr Ref gradient(const Backward& b) { return b.grad; }
 };
@@ -23,7 +23,7 @@ struct Neg : OnNumbers<1> {
   static constexpr Linear linear = Linear::first;
   template <class Out, class V>
   static constexpr V apply(V x) {
-    return -x;
+    return static_cast<V>(-wrapping(x));
   }
   static constexpr Ref gradient(const Backward& b) { return map<Neg>(b.grad); }
 };
@@ -34,7 +34,7 @@ struct Sub : OnNumbers<2> {
   static constexpr Linear linear = Linear::all;
   template <class Out, class V>
   static constexpr V apply(V a, V b) {
-    return a - b;
+    return static_cast<V>(wrapping(a) - wrapping(b));
   }
   static constexpr Ref gradient(const Backward& b) {
     return b.operand == 0 ? b.grad : map<Neg>(sum_to(b.grad, b.in(1).shape()));

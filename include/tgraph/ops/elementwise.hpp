@@ -32,6 +32,16 @@ struct OnFloats : Elementwise<Arity> {
   static constexpr bool accepts = std::same_as<Out, In> && std::floating_point<Out>;
 };
 
+/// `x`, in a type whose arithmetic wraps around, where that of signed integers is undefined.
+template <class V>
+constexpr auto wrapping(V x) {
+  if constexpr (std::signed_integral<V>) {
+    return static_cast<std::make_unsigned_t<V>>(x);
+  } else {
+    return x;
+  }
+}
+
 /// The scalar twin of the batches' `select`.
 template <class T>
   requires std::is_arithmetic_v<T>

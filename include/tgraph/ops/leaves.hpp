@@ -1,7 +1,9 @@
 // Ops with no operand: inputs, parameters, constants and iota.
 #pragma once
 
+#include <limits>
 #include <tgraph/graph/value.hpp>
+#include <utility>
 
 namespace tgraph {
 namespace detail {
@@ -35,19 +37,34 @@ constexpr Ref emit_leaf(Context& context, DType dtype, const Shape& shape, const
   return context.emit<O>(dtype, shape, {}, attrs);
 }
 
-/// Constants are held as doubles, which hold every integer up to this one.
+/// Settings are held as doubles, which hold every integer up to this one.
 inline constexpr double largest_exact_integer = 0x1p53;
+
+/// Whether the integer type `T` holds `number`, without its fraction.
+template <class T, class Number>
+constexpr bool fits_in(Number number) {
+  if constexpr (std::floating_point<Number>) {
+    constexpr auto lowest = static_cast<Number>(std::numeric_limits<T>::min());
+    return number >= lowest && number < -lowest;
+  } else {
+    return std::in_range<T>(+number);
+  }
+}
 
 template <class Number>
   requires std::is_arithmetic_v<Number>
 constexpr Ref constant(Context& context, DType dtype, Number number) {
-  const auto value = static_cast<double>(number);
-  const double limit = dtype == DType::i32 ? 0x1p31 : largest_exact_integer;
-  const bool fits = value < limit && value >= (dtype == DType::i32 ? -limit : 1 - limit);
-  if (!is_floating(dtype) && !fits) {
-    fail("tgraph: an integer constant must fit its element type, and be smaller than 2^53.");
+  Attributes attrs{.value = static_cast<double>(number)};
+  if (dtype == DType::boolean) {
+    attrs.integer = attrs.value == 0 ? 0 : 1;
+  } else if (!is_floating(dtype)) {
+    if (!(dtype == DType::i32 ? fits_in<i32>(number) : fits_in<i64>(number)))
+      fail("tgraph: the constant ", +number, " must fit its element type, which is ", name_of(dtype), ".");
+    attrs.integer = static_cast<i64>(number);
+  } else if (std::integral<Number> && dtype == DType::f32) {
+    attrs.value = double{static_cast<f32>(number)};  // by way of a double, it would be rounded twice
   }
-  return emit_leaf<Constant>(context, dtype, {}, {.value = value});
+  return emit_leaf<Constant>(context, dtype, {}, attrs);
 }
 
 /// The setting's place in the graph, added on first use. One with no name is a literal.
@@ -63,7 +80,19 @@ constexpr int setting_index(Graph& graph, Setting setting) {
 }
 
 constexpr Setting as_setting(Setting setting) { return setting; }
-constexpr Setting as_setting(auto literal) { return {"", static_cast<double>(literal)}; }
+template <class Number>
+constexpr Setting as_setting(Number literal) {
+  const auto value = static_cast<double>(literal);
+  if constexpr (std::integral<Number> && sizeof(Number) >= sizeof(double)) {
+    // Twice this is the least number that the type does not hold.
+    constexpr auto half = static_cast<double>(Number{1} << (std::numeric_limits<Number>::digits - 1));
+    if (value >= 2 * half || static_cast<Number>(value) != literal) {
+      fail("tgraph: an attribute or a setting is a double, which cannot hold ", literal,
+           ". Pass it as an i64 tensor.");
+    }
+  }
+  return {"", value};
+}
 
 constexpr Ref constant(Context& context, DType dtype, Setting setting) {
   return emit_leaf<Constant>(context, dtype, {}, {.index = setting_index(context.graph, setting)});

@@ -47,7 +47,7 @@ struct Mul : OnNumbers<2> {
   static constexpr bool neutral_one = true;
   template <class Out, class V>
   static constexpr V apply(V a, V b) {
-    return a * b;
+    return static_cast<V>(wrapping(a) * wrapping(b));
   }
   static constexpr Ref gradient(const Backward& b) { return Bilinear::gradient(b); }
 };

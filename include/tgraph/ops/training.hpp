@@ -2,6 +2,8 @@
 // instead of optimizing them.
 #pragma once
 
+#include <tgraph/graph/tidy.hpp>
+#include <tgraph/ops/math.hpp>
 #include <tgraph/ops/random.hpp>
 
 namespace tgraph {
@@ -10,7 +12,45 @@ namespace detail {
 constexpr Ref by_mode(Ref training, Ref otherwise) {
   Context& context = context_of(training, otherwise);
   if (context.eager) return otherwise;
-  return context.emit<Choice>(training.dtype(), training.shape(), {otherwise.id, training.id});
+  return context.emit<Choice>(training.dtype(), training.shape(), {otherwise.id, training.id},
+                              {.choice = context.graph.size()});
+}
+
+/// If the node `source` shows a parameter, notes that freezing it as a statistic settles `choice`.
+constexpr void note_source(Ref choice, Id source) {
+  Graph& graph = choice.context->graph;
+  const NodeRecord& owner = graph[owner_of(graph, source)];
+  if (owner.op->role == Role::parameter) graph.choice_sources.add({choice.id, owner.attrs.index});
+}
+
+/// Notes the parameters that a choice's `otherwise` reads by itself: not through a value that `training`
+/// needs too, or through another choice.
+constexpr void note_sources(Ref choice) {
+  const Graph& graph = choice.context->graph;
+  Marks shared(choice.id), own(choice.id);
+  own[choice.node().in[0]] = shared[choice.node().in[1]] = true;
+  for (Id id = choice.id - 1; id >= 0; --id) {
+    if (own[id]) note_source(choice, id);
+    if (!shared[id] && (!own[id] || graph[id].op->role == Role::choice)) continue;
+    for (const Id operand : graph[id].in) (shared[id] ? shared : own)[operand] = true;
+  }
+}
+
+/// `training` in a trainer that has not frozen `statistic`, and `otherwise` elsewhere.
+template <AnyValue V>
+constexpr V if_learning(AnyValue auto statistic, V training, std::type_identity_t<V> otherwise) {
+  const Ref choice = by_mode(ref_of(training), ref_of(otherwise));
+  if (!choice.context->eager) note_source(choice, ref_of(statistic).id);
+  return Access::wrap<V>(choice);
+}
+
+/// `total / count`. In a trainer, a term with no labels is 0, so that it does not spoil the other terms.
+constexpr Ref mean_over_labels(Ref total, Ref count) {
+  Context& context = context_of(total, count);
+  if (context.eager) return total / count;
+  const Ref mean = total / by_mode(map<Maximum>(count, number(count, 1)), count);
+  context.label_means.add({mean.id, count.id});
+  return mean;
 }
 
 constexpr void assign_to(Ref parameter, Ref value) {
@@ -27,23 +67,27 @@ constexpr void assign_to(Ref parameter, Ref value) {
   }
   if (value.node().scope != top_scope)
     fail("tgraph::assign: in a loop, only that loop's layer of a parameter can be assigned.");
-  Id& assigned = context.graph.parameters[parameter.node().attrs.index].assigned;
-  if (assigned != none) fail("tgraph::assign: a parameter is assigned twice.");
-  assigned = value.id;
+  Argument& statistic = context.graph.parameters[parameter.node().attrs.index];
+  if (statistic.assigned != none) fail("tgraph::assign: a parameter is assigned twice.");
+  statistic.assigned = value.id;
+  statistic.is_wide = true;
 }
 
 }  // namespace detail
 
 /// `training` in a trainer, and `otherwise` elsewhere. Bind drops the work that only the other one needs.
+/// A trainer takes `otherwise` too if that reads a frozen statistic.
 template <AnyValue V>
 constexpr V if_training(V training, std::type_identity_t<V> otherwise,
                         detail::Where where = detail::Where::current()) {
   const detail::CallSite site(detail::ref_of(training), where);
-  return detail::Access::wrap<V>(detail::by_mode(detail::ref_of(training), detail::ref_of(otherwise)));
+  const detail::Ref choice = detail::by_mode(detail::ref_of(training), detail::ref_of(otherwise));
+  if (!choice.context->eager) detail::note_sources(choice);
+  return detail::Access::wrap<V>(choice);
 }
 
 /// Makes `parameter` a statistic: it has no gradient, and a trainer sets it to `value` after each batch. The
-/// model goes on reading the old value. Outside a trainer, this does nothing.
+/// model goes on reading the old value. Outside a trainer, or if it is frozen, this does nothing.
 template <AnyValue V>
 constexpr void assign(V parameter, std::type_identity_t<V> value,
                       detail::Where where = detail::Where::current()) {

@@ -81,8 +81,30 @@ constexpr void add_training(Context& context) {
   graph.results.add(squares.id);
 }
 
+/// A training step no longer assigns the `frozen` statistics, and reads them as a program does.
+constexpr void freeze_statistics(Graph& graph, const Marks& frozen) {
+  for (const auto [choice, parameter] : graph.choice_sources) {
+    if (!frozen[parameter] || graph.parameters[parameter].assigned == none) continue;
+    for (NodeRecord& node : graph.nodes) {
+      if (node.attrs.choice == choice) node.in[1] = node.in[0];
+    }
+  }
+  // Only the gradient's norm comes after the statistics' results.
+  int dropped = 0;
+  for (int i = 0; i < frozen.size(); ++i) {
+    Id& number = graph.parameters[i].assigned;
+    if (number == none) continue;
+    graph.results[number - dropped] = graph.results[number];
+    number = frozen[i] ? none : number - dropped;
+    dropped += frozen[i] ? 1 : 0;
+  }
+  graph.results[graph.results.size() - 1 - dropped] = graph.results[graph.results.size() - 1];
+  for (; dropped > 0; --dropped) graph.results.drop_last();
+}
+
 /// Takes the `frozen` parameters out of a training step, with all the work that only their gradients need.
 constexpr void freeze(Graph& graph, const Marks& frozen) {
+  freeze_statistics(graph, frozen);
   for (NodeRecord& node : graph.nodes) {
     if (!optimizes(node.op->role) || !frozen[graph[node.in[0]].attrs.index]) continue;
     node.op = &op_info<Constant>;
@@ -152,7 +174,7 @@ constexpr Argument& updated_parameter(Graph& graph, Id update) {
   return parameter;
 }
 
-/// Groups the per-parameter updates by rule, by element type, by mesh and by the axes over which their
+/// Groups the per-parameter updates by rule, by stored type, by mesh and by the axes over which their
 /// gradients are partial. Without `joins`, each stays a group of its own. It leaves a graph with none, or
 /// with fused ones, alone. The graph needs a `tidy` afterwards.
 constexpr void fuse_updates(Context& context, bool joins = true) {
@@ -165,7 +187,7 @@ constexpr void fuse_updates(Context& context, bool joins = true) {
   };
   context.site = {};
   Table<Id> buckets;
-  Table<int> rules;
+  Table<std::pair<int, bool>> kinds;  // of each group: its rule, and whether its weights stay in f32
   Id old_norm = none;
   for (Id id = 0, end = graph.size(); id < end; ++id) {
     if (graph[id].op->role != Role::update || graph[id].attrs.index != none) continue;
@@ -173,10 +195,9 @@ constexpr void fuse_updates(Context& context, bool joins = true) {
     graph[id].op = &op_info<Own>;  // no longer a root, and so dead
     const Id gradient = graph[id].in[0];
     Argument& parameter = updated_parameter(graph, id);
+    const std::pair kind(parameter.rule, parameter.is_wide);
     int group = joins ? 0 : buckets.size();
-    while (group < buckets.size() &&
-           !(rules[group] == parameter.rule && same_group(buckets[group], gradient)))
-      ++group;
+    while (group < buckets.size() && !(kinds[group] == kind && same_group(buckets[group], gradient))) ++group;
     parameter.group = group;
     const Dist dist = dist_of(graph.dims.begin(), graph[gradient]);
     for (int axis = 0; axis < max_axes; ++axis) {
@@ -191,7 +212,7 @@ constexpr void fuse_updates(Context& context, bool joins = true) {
     graph[bucket].site = {};
     if (group == buckets.size()) {
       buckets.add(bucket);
-      rules.add(parameter.rule);
+      kinds.add(kind);
     } else {
       graph[bucket].in.insert(0, std::exchange(buckets[group], bucket));
     }

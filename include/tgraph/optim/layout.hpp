@@ -95,7 +95,7 @@ struct Slot {
 struct Contents {
   Table<int> order;                        // all the parameters
   int Argument::* dist = &Argument::dist;  // which of their placements
-  DType storage = DType::f32;              // of the f32 ones
+  DType storage = DType::f32;              // of the f32 ones, but for statistics
   Marks left_out = {};                     // empty for none
 };
 
@@ -150,7 +150,7 @@ class ParameterLayout {
     const Dist dist = placed == none ? Dist{} : graph.dists[placed];
     const MeshPosition& mesh = topology.position(rank);
     Slot slot;
-    slot.dtype = parameter.dtype == DType::f32 ? contents_.storage : parameter.dtype;
+    slot.dtype = parameter.dtype == DType::f32 && !parameter.is_wide ? contents_.storage : parameter.dtype;
     slot.layers = parameter.stacks.size();
     const bool left_out = !contents_.left_out.empty() && contents_.left_out[index];
     slot.is_first_copy = slot.held = !left_out && topology.holds(dist.mesh, rank);

@@ -82,7 +82,7 @@ inline int unsure_searches(const Graph& graph) {
     }
   };
   return static_cast<int>(std::ranges::count_if(graph.nodes, [&](const NodeRecord& node) {
-    if (!node.op->elementwise || node.in.size() != 2) return false;
+    if (!node.op->elementwise || node.in.size() < 2) return false;
     const NodeRecord& sought = graph[origin(node.in[1])];
     return sought.attrs.is_sought && origin(sought.in[0]) != origin(node.in[0]);
   }));

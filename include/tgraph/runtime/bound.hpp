@@ -72,8 +72,8 @@ class Bound {
         engine_(executor_, ranks_, options.accelerator),
         topology_(graph, options.mesh, ranks_of(options)),
         fixed_(fixed_sizes(graph)),
-        prepared_(graph, target_for(fixed_, topology_, kernels, connect(graph), options), topology_, options,
-                  storage_for(options), rules_.get(), tiles),
+        prepared_(as_stored(graph), target_for(fixed_, topology_, kernels, connect(graph), options),
+                  topology_, options, storage_for(options), rules_.get(), tiles),
         interpreter_(prepared_.lowered(), *weights_, topology_, engine_, options.memory),
         sizes_(this->graph(), fixed_, prepared_.bounds(), options.sizes, topology_, ranks_),
         carried_(this->graph(), prepared_.lowered().ranges(), options.memory),
@@ -122,16 +122,17 @@ class Bound {
   [[nodiscard]] Rules& rules() { return *rules_; }
   [[nodiscard]] Updater& updater() { return *updater_; }
 
-  /// One micro-batch, and the update if it is the last of its step. The first result is the loss, and the
-  /// last the gradient's squared norm.
+  /// One micro-batch, and the update if it is the last of its step.
   StepResult train(std::span<const RawView> inputs, double weight = 1, bool is_last = true,
                    StopToken stop = {}) {
     updater_->begin(weight, is_last);
     execute(inputs, stop);
-    const RawView loss = result(0);
-    const StepResult step = updater_->end(
-        loss.dtype == DType::f32 ? *reinterpret_cast<f32*>(loss.data) : *reinterpret_cast<f64*>(loss.data),
-        *reinterpret_cast<f64*>(result(graph().results.size() - 1).data));
+    const BatchOutcome outcome = outcome_of(graph(), [this](int number) { return result(number); });
+    const StepResult step = updater_->end(outcome);
+    if (!updater_->counts(outcome)) {
+      --random_.runs;  // it leaves no trace, even in the next batch's dropout
+      return step;
+    }
     if (step.skipped || !std::isfinite(step.loss)) return step;
     carried_.store_state([this](int number) { return result(number); });
     carried_.store_statistics(*weights_, [this](int number) { return result(number); });
@@ -189,6 +190,21 @@ class Bound {
            name_of(stored), ". Make them with tgraph::weights_for.");
     }
     return stored;
+  }
+
+  /// The weights may have been made for another model, which has other statistics.
+  [[nodiscard]] Graph as_stored(Graph graph) const {
+    const DType storage = weights_->layout.contents().storage;
+    for (int i = 0; i < graph.parameters.size(); ++i) {
+      Argument& parameter = graph.parameters[i];
+      const DType stored = weights_->slot(i).dtype;
+      parameter.is_wide = is_narrow(storage) && stored == DType::f32;
+      if (parameter.assigned == none || !is_narrow(stored)) continue;
+      fail("tgraph::bind: ", path_text(parameter.path),
+           " is a statistic, which needs f32, but it is stored as ", name_of(stored),
+           ". Make the weights with tgraph::weights_for, for this loss.");
+    }
+    return graph;
   }
 
   [[nodiscard]] GlobalSizes fixed_sizes(const Graph& graph) const {

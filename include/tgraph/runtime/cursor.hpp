@@ -41,7 +41,7 @@ class Cursor {
 
   void execute(Id id) {
     const NodeRecord& node = graph_[id];
-    if (!schedule_.steps[id].here) return;
+    if (!schedule_.steps[id].here || discards(id)) return;
     switch (node.op->role) {
       case Role::compute:
         return compute(id);
@@ -73,16 +73,21 @@ class Cursor {
         return engine_.fill(view_of(id), run_.updater->seed());
       case Role::norm:
         return run_.updater->square_norm(node.attrs.index, static_cast<unsigned>(node.attrs.value),
-                                         scalar(id));
+                                         reinterpret_cast<double*>(view_of(id).data));
       default:
         return;  // views, and memory that others fill
     }
   }
 
-  [[nodiscard]] double* scalar(Id id) const { return reinterpret_cast<double*>(view_of(id).data); }
-
   /// Gives a stack or a total this pass's value.
-  void leave(Id exit) const { hand_over(exit, 0, adds_into(exit)); }
+  void leave(Id exit) const {
+    if (!discards(exit)) hand_over(exit, 0, adds_into(exit));
+  }
+
+  /// Whether the node would write to the gradients, in a run that has to leave them alone.
+  [[nodiscard]] bool discards(Id id) const {
+    return schedule_.steps[id].is_gradient && run_.updater->discards();
+  }
 
   [[nodiscard]] RawView view_of(Id id) const {
     id = schedule_.steps[id].alike;

@@ -45,7 +45,8 @@ class DeviceRun {
     }
     for (Id dim = 0; dim < graph_.dims.size(); ++dim) kind_.push_back(sizes.of(graph_, dim));
     if (run.updater != nullptr)
-      kind_.insert(kind_.end(), {run.updater->adds(), run.updater->is_last(), run.updater->generation()});
+      kind_.insert(kind_.end(), {run.updater->adds(), run.updater->discards(), run.updater->is_last(),
+                                 run.updater->generation()});
     run.inputs = views_;
     queue.set_step(run.key, run.updater == nullptr ? 1 : run.updater->seed());
     interpreter_.start(sizes, run);

@@ -36,6 +36,7 @@ constexpr void zip_side_tables(A& a, B& b, const Visit& visit) {
   visit(a.labels, b.labels);
   visit(a.regions, b.regions);
   visit(a.attributes, b.attributes);
+  visit(a.choice_sources, b.choice_sources);
   visit(a.results, b.results);
 }
 
@@ -55,12 +56,14 @@ struct Frozen {
   FrozenTable<std::string_view, Others> labels;
   FrozenTable<ForcedRegion, Others> regions;
   FrozenTable<int, Others> attributes;
+  FrozenTable<ChoiceSource, Others> choice_sources;
   FrozenTable<Id, Others> results;
+  int label_count;
   ShardingFault fault;
   int longest_other = 0;
 
   template <class Source>
-  constexpr explicit Frozen(const Source& source) : fault(source.fault) {
+  constexpr explicit Frozen(const Source& source) : label_count(source.label_count), fault(source.fault) {
     nodes.assign(source.nodes);
     zip_side_tables(*this, source, [this](auto& table, const auto& from) {
       table.assign(from);
@@ -78,6 +81,7 @@ struct Frozen {
     };
     copy(graph.nodes, nodes);
     zip_side_tables(graph, *this, copy);
+    graph.label_count = label_count;
     return graph;
   }
 };

@@ -140,7 +140,8 @@ class Interpreter {
     if (queue != nullptr && schedule_.can_fail && engine_.has_peers() &&
         !std::exchange(faults_are_shared_, true))
       engine_.all_reduce({1, engine_.ranks()->size()}, queue->fault_flag(), 1, DType::i64, Reduction::max);
-    run_.updater->update(graph_[id].attrs.index, cursor_.scalar(graph_[id].in[1]));
+    run_.updater->update(graph_[id].attrs.index,
+                         outcome_of(graph_, [this](int number) { return result(number); }));
   }
 
   void all_reduce(Id id) const {
@@ -157,6 +158,7 @@ class Interpreter {
   }
 
   void exchange(Id id) {
+    if (cursor_.discards(id)) return;
     const NodeRecord& node = graph_[id];
     const bool sends = topology_.holds(graph_.dists[node.attrs.from].mesh, engine_.rank());
     exchanger_.run(node, sends ? cursor_.view_of(node.in[0]) : RawView{},

@@ -77,10 +77,13 @@ void describe_call(Call& call, const Graph& graph, const Ranges& ranges, const N
     }
   }
   if (node.op->is_constant) {
-    call.value = node.attrs.axis != none    ? static_cast<double>(ranges.mesh().size[node.attrs.axis])
-                 : node.attrs.dim != none   ? static_cast<double>(ranges[node.attrs.dim].global)
-                 : node.attrs.index != none ? graph.settings[node.attrs.index].value
-                                            : node.attrs.value;
+    const Attributes& attrs = node.attrs;
+    call.integer = attrs.axis != none  ? ranges.mesh().size[attrs.axis]
+                   : attrs.dim != none ? ranges[attrs.dim].global
+                                       : attrs.integer;
+    call.value = attrs.axis != none || attrs.dim != none ? static_cast<double>(call.integer)
+                 : attrs.index != none                   ? graph.settings[attrs.index].value
+                                                         : attrs.value;
   }
 }
 

@@ -4,6 +4,7 @@
 #include <tgraph/flow/forced.hpp>
 #include <tgraph/graph/verify.hpp>
 #include <tgraph/optim/fuse.hpp>
+#include <tgraph/optim/labels.hpp>
 #include <tgraph/shard/faults.hpp>
 
 namespace tgraph::detail {
@@ -53,6 +54,7 @@ constexpr Parameters declare_parameters(Graph& graph, const Emit& emit) {
     for (const DimSpec& dim : stored_dims(leaf, place)) shape.push_back(graph.dim(dim));
     const int index =
         graph.parameters.add({dtype_of<typename V::element_type>, shape, place.path, place.stacks});
+    graph.parameters[index].is_wide = place.is_statistic;
     leaf = Access::wrap<V>(emit(index));
   });
   return parameters;
@@ -79,6 +81,7 @@ constexpr Graph finish_graph(Context& context, bool training) {
   for (Argument& input : graph.inputs) {
     if (input.assigned != none) input.assigned = graph.results.add(input.assigned);
   }
+  if (training) add_label_count(context);
   for (Argument& parameter : graph.parameters) {
     if (parameter.assigned != none)
       parameter.assigned = training ? graph.results.add(parameter.assigned) : none;

@@ -22,7 +22,8 @@ struct Step {
   Id alike = none;    // the last sink in whose memory the node lies just as the sink does, or itself
   bool adds = false;  // whether something has always written there before
   Id decides = none;  // otherwise the nearest total or gradient, whose earlier passes or batches may have
-  Table<Id> exits;    // the stacks and totals that take a copy of this node in each pass
+  bool is_gradient = false;  // whether it lies in the memory of a parameter's gradient
+  Table<Id> exits;           // the stacks and totals that take a copy of this node in each pass
 };
 
 class Schedule {
@@ -91,6 +92,8 @@ class Schedule {
     Step& step = steps[id];
     const Home& home = storage[id];
     step.alike = id;
+    step.is_gradient =
+        graph[id].op->role == Role::gradient || (home.sink != none && steps[home.sink].is_gradient);
     if (home.sink == none) return;
     const Role role = graph[home.sink].op->role;
     const Step& sink = steps[home.sink];

@@ -19,7 +19,7 @@ struct TrainingLayouts {
     };
     gradients = of(&Argument::gradient_dist, [](const Argument& /*any*/) { return true; });
     masters = of(&Argument::state_dist, [&](const Argument& parameter) {
-      return parameter.dtype == DType::f32 && is_narrow(weights.storage);
+      return parameter.dtype == DType::f32 && !parameter.is_wide && is_narrow(weights.storage);
     });
     bytes = gradients.bytes() + masters.bytes();
     for (int rule = 0; rule < rules.count(); ++rule) {

@@ -16,6 +16,18 @@ struct Progress {
   Index steady_steps = 0;  // since the scale last changed
 };
 
+/// `result(number)` is a view of that result of a training graph: first the loss, and last the gradient's
+/// squared norm.
+BatchOutcome outcome_of(const Graph& graph, const auto& result) {
+  const auto scalar = [&](int number) {
+    const RawView view = result(number);
+    return view.dtype == DType::f32 ? ScalarResult{.single = reinterpret_cast<const f32*>(view.data)}
+                                    : ScalarResult{.wide = reinterpret_cast<const f64*>(view.data)};
+  };
+  return {scalar(graph.results.size() - 1).wide, scalar(0),
+          graph.label_count == none ? ScalarResult{} : scalar(graph.label_count)};
+}
+
 class Updater {
  public:
   Updater(const Graph& graph, const Store& weights, TrainingLayouts layouts, const Rules& rules,
@@ -72,19 +84,23 @@ class Updater {
     // them.
     run_ = {std::exchange(batches_, {}), weight, is_last};
     rules_.validate();
-    if (!(weight > 0 && std::isfinite(weight)))
-      fail("tgraph::Trainer: a batch has the weight ", weight, "; it must be finite and above 0.");
-    if (run_.before.weight == 0) run_.before.unit = weight;
+    if (!(weight >= 0 && std::isfinite(weight)))
+      fail("tgraph::Trainer: a batch has the weight ", weight, "; it must be finite and at least 0.");
+    if (run_.before.weight == 0 && weight > 0) run_.before.unit = weight;
     for (Members& group : groups_) {
       if (group.swept)
         group.swept->set_step(
-            {&rules_.rule(group.cohort.rule), rules_.rate_scale(), progress_.updates + 1, unscale(), clip_});
+            {&rules_.rule(group.cohort.rule), rules_.rate_scale(), progress_.updates + 1, so_far(), clip_});
     }
   }
 
   /// What the loss is multiplied by before its gradient is taken.
   [[nodiscard]] double seed() const { return progress_.loss_scale * run_.weight / run_.before.unit; }
   [[nodiscard]] bool adds() const { return run_.before.weight > 0; }
+  /// A batch of weight 0 writes no gradient. Scaling that by 0 would not do: it is often 0 / 0.
+  [[nodiscard]] bool discards() const { return run_.weight == 0; }
+  /// Whether the batch has a part in its step.
+  [[nodiscard]] bool counts(const BatchOutcome& outcome) const { return !discards() && !outcome.is_empty(); }
   [[nodiscard]] bool is_last() const { return run_.is_last; }
   /// A device decides by itself, and the host learns of it at the end.
   [[nodiscard]] bool may_have_updated() const {
@@ -106,9 +122,8 @@ class Updater {
     *out = cpu::square_norm(groups_[group].by_shards.at(shards), engine_.executor());
   }
 
-  /// `square_norm` is that of all groups together. Every rank calls it, whether or not it holds any of this
-  /// one.
-  void update(int group, const double* square_norm) {
+  /// Every rank calls it, whether or not it holds any of this group.
+  void update(int group, const BatchOutcome& outcome) {
     if (!is_last()) return;
     Members& members = groups_[group];
     const auto complete = [&](void* totals) {
@@ -117,31 +132,36 @@ class Updater {
                          DType::f64, Reduction::sum);
     };
     if (members.swept) {
-      if (!members.cohort.totals.empty()) complete(members.swept->measure(square_norm));
-      return members.swept->update(square_norm);
+      if (!members.cohort.totals.empty()) complete(members.swept->measure(heeded(outcome)));
+      return members.swept->update(heeded(outcome));
     }
-    run_.norm = std::sqrt(*square_norm) * unscale();
+    decide(outcome);
     if (!has_updated()) return;
-    rules_.apply(members.cohort, progress_.updates + 1, unscale() * clip_factor(run_.norm, clip_),
-                 engine_.executor(), [&](std::span<Norms> totals) {
+    rules_.apply(members.cohort, progress_.updates + 1,
+                 run_.decision.unscale * clip_factor(run_.decision.norm, clip_), engine_.executor(),
+                 [&](std::span<Norms> totals) {
                    for (const int tensor : members.copies) totals[static_cast<std::size_t>(tensor)] = {};
                    complete(totals.data());
                  });
   }
 
-  StepResult end(double loss, double square_norm) {
-    run_.norm = std::sqrt(square_norm) * unscale();
-    if (has_updated()) state_.weights().written->renew();
+  StepResult end(const BatchOutcome& outcome) {
+    const double loss = outcome.loss.value_or(0);
     Batches all = run_.before;
-    all.weight += run_.weight;
-    all.loss = adds() ? all.loss + (loss - all.loss) * run_.weight / all.weight : loss;
+    if (counts(outcome)) {
+      all.weight += run_.weight;
+      all.loss = adds() ? all.loss + (loss - all.loss) * run_.weight / all.weight : loss;
+    }
     if (!is_last()) {
       batches_ = all;
       return {loss};
     }
+    if (all.weight == 0) return {.skipped = true};
+    decide(outcome);
+    if (has_updated()) state_.weights().written->renew();
     progress_.updates += has_updated() ? 1 : 0;
     if (scales_loss_) adapt_scale();
-    return {all.loss, run_.norm, !has_updated()};
+    return {all.loss, run_.decision.norm, !has_updated()};
   }
 
  private:
@@ -161,7 +181,7 @@ class Updater {
     Batches before;
     double weight = 1;
     bool is_last = true;
-    double norm = 0;
+    StepDecision decision = {};
   };
 
   struct Members {
@@ -175,9 +195,24 @@ class Updater {
     std::map<unsigned, std::shared_ptr<DeviceSegments>> summed;
   };
 
-  [[nodiscard]] bool has_updated() const { return run_.is_last && std::isfinite(run_.norm); }
-  [[nodiscard]] double unscale() const {
-    return run_.before.unit / (progress_.loss_scale * (run_.before.weight + run_.weight));
+  [[nodiscard]] bool has_updated() const { return run_.decision.updates; }
+
+  [[nodiscard]] StepSoFar so_far() const {
+    const Batches& before = run_.before;
+    const auto unscale = [&](double weight) {
+      return weight == 0 ? std::numeric_limits<double>::infinity()
+                         : before.unit / (progress_.loss_scale * weight);
+    };
+    return {unscale(before.weight + run_.weight), unscale(before.weight), before.loss};
+  }
+
+  /// What the step goes by. The loss of a batch of weight 0 may be anything.
+  [[nodiscard]] BatchOutcome heeded(const BatchOutcome& outcome) const {
+    return discards() ? BatchOutcome{outcome.square_norm} : outcome;
+  }
+
+  void decide(const BatchOutcome& outcome) {
+    run_.decision = so_far().decide(heeded(outcome), std::sqrt(*outcome.square_norm));
   }
 
   void adapt_scale() {
