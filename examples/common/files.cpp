@@ -6,7 +6,7 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <system_error>
-#include <tgraph/core/error.hpp>
+#include <tgraph/io/staged_files.hpp>
 
 namespace common {
 namespace {
@@ -29,8 +29,16 @@ void check_written(std::ostream& file, const std::string& path) {
 }
 
 void write_file(const std::string& path, const std::string& content) {
-  std::ofstream file(path);
-  check_written(file << content, path);
+  std::error_code ignored;
+  // A device, a pipe or a link is written through: a rename would put a file in its place.
+  if (const fs::file_status status = fs::symlink_status(path, ignored);
+      fs::exists(status) && !fs::is_regular_file(status)) {
+    std::ofstream file(path);
+    return check_written(file << content, path);
+  }
+  tgraph::detail::StagedFiles files;
+  files.write(path, [&](tgraph::detail::File& file) { file.write(content); });
+  files.commit();
 }
 
 void flush_output() {

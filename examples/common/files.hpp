@@ -13,6 +13,7 @@ namespace common {
 
 using tgraph::detail::most_table_bytes, tgraph::detail::read_file;
 
+/// A failure leaves a file that was there whole.
 void write_file(const std::string& path, const std::string& content);
 
 /// Flushes `file`, and fails if anything written to it was lost.

@@ -265,25 +265,4 @@ void Adapter::finish() const {
     tgraph::detail::fail(path_.string(), ": the model has no place for ", *unused_.begin(), ".");
 }
 
-void stage_adapter_config(tgraph::detail::StagedFiles& files, const std::filesystem::path& destination,
-                          const std::filesystem::path& source, Index rank, double alpha) {
-  using Json = nlohmann::json;
-  Json base = source.string();
-  if (std::filesystem::exists(source / adapter_config))
-    base = common::JsonFile(source / adapter_config).root().value("base_model_name_or_path", base);
-  const Json config = {{"peft_type", "LORA"},
-                       {"task_type", "CAUSAL_LM"},
-                       {"base_model_name_or_path", base},
-                       {"r", rank},
-                       {"lora_alpha", alpha},
-                       {"lora_dropout", 0.0},
-                       {"bias", "none"},
-                       {"target_modules", Json::array({"c_attn"})},
-                       {"fan_in_fan_out", true},
-                       {"inference_mode", true}};
-  files.write(destination / adapter_config, [&](tgraph::detail::File& file) {
-    file.write(config.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
-  });
-}
-
 }  // namespace gpt

@@ -49,8 +49,4 @@ class Adapter {
   std::set<std::string> unused_;
 };
 
-/// `source` is the base model's folder, or an adapter's that names one.
-void stage_adapter_config(tgraph::detail::StagedFiles& files, const std::filesystem::path& destination,
-                          const std::filesystem::path& source, Index rank, double alpha);
-
 }  // namespace gpt

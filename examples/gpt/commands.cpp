@@ -7,6 +7,7 @@
 
 #include "data.hpp"
 #include "decoding.hpp"
+#include "generation.hpp"
 #include "gpu.hpp"
 #include "report.hpp"
 #include "tokenizer.hpp"
@@ -17,21 +18,51 @@ namespace {
 
 namespace tg = tgraph;
 using common::flush_output;
+namespace fs = std::filesystem;
 using tg::detail::fail;
+using tg::detail::text;
 
-Batches load_batches(const Flags& flags, const Config& config) {
-  if (flags.batches) return Batches::from_file(*flags.batches, config);
-  return Batches::from_tokens(Tokenizer(flags.model).encode(read_file(*flags.text)), flags.batch,
-                              flags.seq.value_or(std::min<Index>(64, config.positions)), config);
+/// As in transformers, an adapter that lies beside whole weights is part of the model.
+void adopt_adapter(Flags& flags) {
+  if (flags.resume || !has_adapter(flags.model)) return;
+  find_weights(flags.model);  // which refuses an adapter alone
+  std::error_code ignored;
+  if (flags.lora > 0 || (flags.adapter && !fs::equivalent(*flags.adapter, flags.model, ignored)))
+    fail(flags.model,
+         " has an adapter beside its weights, and cannot take a second. Run gpt merge on it first.");
+  flags.adapter = flags.model;
+}
+
+Config config_for(const Flags& flags) {
+  const bool is_adapters = flags.resume && is_there(fs::path(flags.model) / base_config);
+  return read_config(flags.model, is_adapters ? base_config : model_config);
+}
+
+/// Also settles what only the data tells: the default --seq and --steps, and whether tokens are bytes.
+Batches load_batches(Flags& flags, Config& config) {
+  const auto from_text = [&](const std::string& path) {
+    const Tokenizer tokenizer(flags.model, config);
+    config.tokens_are_bytes |= tokenizer.is_bytes() && config.vocab > most_byte_tokens;
+    const Index seq = flags.seq.value_or(std::min<Index>(64, config.positions));
+    flags.seq = seq;
+    Batches windows = Batches::from_tokens(tokenizer.encode(read_file(path)), flags.batch, seq, config);
+    if (windows.length() < seq) {
+      flags.notices += text("--seq is ", seq, ", but the text is too short: it has ", windows.length() + 1,
+                            " tokens, so a sequence has ", windows.length(), "\n");
+    }
+    return windows;
+  };
+  Batches batches =
+      flags.text ? from_text(*flags.text) : Batches::from_file(flags.batches.value_or(""), config);
+  if (!flags.steps) flags.steps = tg::detail::ceil_div(batches.count(), flags.accumulate);
+  return batches;
 }
 
 tg::Options options_for(const Flags& flags, const Config& config, Index rows, Index length) {
   return {.sizes = sizes_for(config, rows, length),
           .budget = flags.budget ? tg::Budget(*flags.budget) : tg::Budget(),
           .mesh = tg::MeshShape(flags.mesh),
-          .settings = {{"epsilon", config.epsilon},
-                       {"dropout", flags.dropout},
-                       {"sequence_parallel", flags.sequence_parallel ? 1 : 0}},
+          .settings = {{"epsilon", config.epsilon}, {"sequence_parallel", flags.sequence_parallel ? 1 : 0}},
           .dtype = flags.dtype == "f32"   ? tg::DType::f32
                    : flags.dtype == "f16" ? tg::DType::f16
                                           : tg::DType::bf16,
@@ -48,12 +79,13 @@ struct Run {
   const Config& config;
   const Batches& batches;
   tg::Options options;
+  Destination* destination = nullptr;
 
   [[nodiscard]] bool speaks() const { return options.communicator->rank() == 0; }
 
   void print(const tg::Plan& plan) const {
     write_plan(flags, plan);
-    std::cout << plan.summary;
+    std::cout << flags.notices << plan.summary;
   }
 
   void evaluate() const {
@@ -68,8 +100,10 @@ struct Run {
       const float loss = program(inputs_of(batch), labels_of(batch))();
       if (report) report->step({&batch, 1}, loss);
     }
-    finish_pictures(flags, program, speaks());
-    if (report) report->print_mean();
+    const tg::Profile profile = stop_pictures(flags, program);
+    if (!report) return;
+    write_profile(flags, profile);
+    report->print_mean();
   }
 
   void start() const {
@@ -87,14 +121,17 @@ struct Run {
   template <auto Loss>
   void train(const tg::Options& with) const {
     if (flags.dry_run) return print(tg::plan_for<Loss>(optimizer_for(flags), with));
-    Training<Loss>(flags, config, batches, with).run();
+    Training<Loss>(flags, config, batches, with, speaks() ? destination : nullptr).run();
   }
 };
 
-void run_on_mesh(const Flags& flags, tg::Communicator* processes) {
-  const Config config = read_config(flags.model);
+void run_on_mesh(Flags& flags, tg::Communicator* processes) {
+  Config config = config_for(flags);
   const Batches batches = load_batches(flags, config);
   tg::Options options = options_for(flags, config, batches.rows(), batches.length());
+  options.settings.insert({{"embd_pdrop", flags.dropout.value_or(config.embedding_dropout)},
+                           {"attn_pdrop", flags.dropout.value_or(config.attention_dropout)},
+                           {"resid_pdrop", flags.dropout.value_or(config.residual_dropout)}});
   if (flags.tf32 && (flags.device != "cuda" || flags.dtype != "f32"))
     fail("--tf32 needs --device cuda and --dtype f32.");
   Gpu gpu;
@@ -105,9 +142,13 @@ void run_on_mesh(const Flags& flags, tg::Communicator* processes) {
   if (flags.dry_run) return first ? Run{flags, config, batches, options}.start() : void();
   if (gpu.accelerator && first)
     std::cout << "device: " << gpu.accelerator->name() << (gpu.ranks ? ", with NCCL\n" : "\n");
-  if (flags.save && first) check_writable(*flags.save, flags.lora > 0);
+  std::optional<Destination> destination;
+  tg::detail::run_together(processes, [&] {
+    if (first && flags.save) destination.emplace(flags, config);
+    if (first && flags.resume) check_checkpoint_is_current(flags);
+  });
   const auto rank = [&](tg::Communicator& ranks) {
-    Run run{flags, config, batches, options};
+    Run run{flags, config, batches, options, destination ? &*destination : nullptr};
     run.options.communicator = &ranks;
     run.start();
   };
@@ -116,16 +157,15 @@ void run_on_mesh(const Flags& flags, tg::Communicator* processes) {
 
 void generate(const Flags& flags) {
   const Config config = read_config(flags.model);
-  const Tokenizer tokenizer(flags.model);
+  Tokenizer tokenizer(flags.model, config);
   std::vector<i64> tokens = tokenizer.encode(flags.prompt);
-  if (tokens.empty() && !config.eos) {
-    fail("--prompt is empty, and the model has no end-of-text token to start from.");
-  }
-  if (tokens.empty()) tokens.push_back(*config.eos);
+  const Generation how = read_generation(flags, config, std::max<Index>(std::ssize(tokens), 1));
+  if (tokens.empty() && !how.start) fail("--prompt is empty, and the model has no token to start from.");
+  if (tokens.empty() && how.start) tokens.push_back(*how.start);
   check_length(std::ssize(tokens), config, "--prompt: ");
   check_ids(tokens, config, "the prompt", false);
 
-  const Index window = std::min(std::ssize(tokens) + flags.tokens, config.positions);
+  const Index window = std::min(std::ssize(tokens) + how.most_tokens, config.positions);
   const tg::Options options = options_for(flags, config, 1, std::min(window, Decoder::piece));
   Decoder decoder(load_weights(flags, config, options), options, window);
   write_plan(flags, decoder.plan());
@@ -133,15 +173,22 @@ void generate(const Flags& flags) {
   // A vocabulary may be padded past the tokenizer's.
   const auto known = static_cast<std::size_t>(std::min(config.vocab, tokenizer.size()));
   std::mt19937_64 random(flags.seed);
+  // How a token is spelled may depend on those before it.
+  for (const i64 id : tokens) {
+    if (id < tokenizer.size()) tokenizer.add(id);
+  }
   std::cout << flags.prompt << std::flush;
-  for (Index added = 0; added < flags.tokens; ++added) {
-    tokens.push_back(sample(decoder.next(tokens).first(known), flags.sampling, random));
+  std::vector<float> logits(known);
+  for (Index added = 0; added < how.most_tokens; ++added) {
+    std::ranges::copy(decoder.next(tokens).first(known), logits.begin());
+    how.penalize(logits, tokens, added);
+    tokens.push_back(sample(logits, how.sampling, random));
     log.add(tokens.back());
-    if (tokens.back() == config.eos) break;
-    std::cout << tokenizer.decode(tokens.back());
+    if (std::ranges::count(how.stops, tokens.back()) > 0) break;
+    std::cout << tokenizer.add(tokens.back());
     flush_output();
   }
-  std::cout << '\n';
+  std::cout << tokenizer.finish() << '\n';
   flush_output();
   std::cerr << random_weights_notice(flags);  // last, so that it never stands beside an error
 }
@@ -149,35 +196,36 @@ void generate(const Flags& flags) {
 void merge(const Flags& flags) {
   const Config config = read_config(flags.model);
   if (!find_weights(flags.model)) fail(flags.model, " has no model.safetensors to merge the adapter into.");
-  check_writable(*flags.save);
+  if (!flags.adapter) fail("--adapter is required: ", flags.model, " has no adapter of its own.");
+  Destination destination(flags, config);
   Weights weights = load_weights(flags, config, options_for(flags, config, 1, 1));
   tg::detail::StagedFiles files;
-  tg::run_ranks(1, [&](tg::Communicator& alone) {
-    stage_weights(files, weights, config, flags.model, *flags.save, alone);
-  });
-  files.commit();
-  std::cout << "saved to " << *flags.save << '\n';
+  tg::run_ranks(1,
+                [&](tg::Communicator& alone) { stage_weights(files, weights, config, &destination, alone); });
+  destination.commit(files);
+  std::cout << "saved to " << flags.save.value_or("") << '\n';
 }
 
 void tokenize(const Flags& flags) {
-  read_config(flags.model);  // a folder that is no model would pass for one whose tokens are bytes
-  const std::string text = flags.text ? read_file(*flags.text) : flags.prompt;
-  if (text.empty()) fail("empty text: there is nothing to tokenize.");
+  const Tokenizer tokenizer(flags.model, read_config(flags.model));
+  const std::string words = flags.text ? read_file(*flags.text) : flags.prompt;
+  if (words.empty()) fail("empty text: there is nothing to tokenize.");
   const char* gap = "";
-  for (const i64 id : Tokenizer(flags.model).encode(text)) std::cout << std::exchange(gap, " ") << id;
+  for (const i64 id : tokenizer.encode(words)) std::cout << std::exchange(gap, " ") << id;
   std::cout << '\n';
 }
 
 }  // namespace
 
-void run_command(const Flags& flags, tg::Communicator* processes) {
+void run_command(Flags flags, tg::Communicator* processes) {
   check_outputs(flags);
+  adopt_adapter(flags);
   if (flags.command == "train" || flags.command == "eval") {
     run_on_mesh(flags, processes);
   } else if (processes == nullptr || processes->rank() == 0) {
     flags.command == "generate" ? generate(flags) : flags.command == "merge" ? merge(flags) : tokenize(flags);
   }
-  flush_output();
+  if (caught_signal == 0) flush_output();  // a signal may be why nobody reads it any more
 }
 
 }  // namespace gpt

@@ -8,6 +8,6 @@
 namespace gpt {
 
 /// `processes` is null unless mpirun started the program. Then the ranks of --mesh are threads.
-void run_command(const Flags& flags, tgraph::Communicator* processes);
+void run_command(Flags flags, tgraph::Communicator* processes);
 
 }  // namespace gpt

@@ -23,7 +23,13 @@ void refuse_other_arithmetic(const JsonFile& file) {
   file.require("tie_word_embeddings", {true});
   file.require("is_causal", {true});
   file.require("pruned_heads", {Json::object(), nullptr});
-  file.require("quantization_config", {nullptr});
+  file.require("is_encoder_decoder", {false});
+  file.require("transformers_weights", {nullptr, "model.safetensors"});
+  file.require("loss_type", {nullptr, "ForCausalLM"});
+  file.require(tokens_key, {"bytes"});
+  for (const char* key : {"quantization_config", "sliding_window", "attention_chunk_size", "layer_types"})
+    file.require(key, {nullptr});
+  for (const char* key : {"auto_map", "per_layer_config"}) file.require(key, {Json::object(), nullptr});
 }
 
 /// Hugging Face accepts a second name for most sizes, and lets it win.
@@ -44,15 +50,10 @@ double read_constant(const JsonFile& file, const char* key, double fallback) {
   return value->get<double>();
 }
 
-// Small models often keep GPT-2's id, which they can never produce.
-std::optional<Index> read_eos(const JsonFile& file, Index vocab) {
-  Index eos = 50256;
-  if (const Json* value = file.find("eos_token_id")) {
-    if (value->is_null()) return std::nullopt;
-    const bool listed = value->is_array() && value->size() == 1;
-    eos = file.integer(listed ? value->front() : *value, "eos_token_id", 0, max_extent);
-  }
-  return eos < vocab ? std::optional(eos) : std::nullopt;
+double read_rate(const JsonFile& file, const char* key) {
+  const double rate = read_constant(file, key, 0);
+  if (rate >= 1) file.refuse(key, " is ", rate, ", but must be below 1");
+  return rate;
 }
 
 double count_parameters(const Config& config) {
@@ -62,8 +63,8 @@ double count_parameters(const Config& config) {
 
 }  // namespace
 
-Config read_config(const std::filesystem::path& folder) {
-  const JsonFile file(folder / "config.json");
+Config read_config(const std::filesystem::path& folder, const char* name) {
+  const JsonFile file(folder / name);
   refuse_other_arithmetic(file);
 
   Config config;
@@ -77,7 +78,10 @@ Config read_config(const std::filesystem::path& folder) {
                                                        : file.integer(*inner, "n_inner", 1, max_extent);
   config.epsilon = read_constant(file, "layer_norm_epsilon", 1e-5);
   config.initializer_range = read_constant(file, "initializer_range", 0.02);
-  config.eos = read_eos(file, config.vocab);
+  config.embedding_dropout = read_rate(file, "embd_pdrop");
+  config.attention_dropout = read_rate(file, "attn_pdrop");
+  config.residual_dropout = read_rate(file, "resid_pdrop");
+  config.tokens_are_bytes = file.find(tokens_key) != nullptr;
   config.json = file.text();
 
   if (config.embed % config.heads != 0) {

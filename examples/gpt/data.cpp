@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <random>
+#include <tgraph/io/block_hashes.hpp>
 #include <tgraph/io/safetensors.hpp>
 #include <utility>
 
@@ -76,6 +77,12 @@ Batches Batches::from_tokens(std::vector<i64> tokens, Index rows, Index length, 
 }
 
 Index Batches::count() const { return ceil_div(positions(), rows_ * length_); }
+
+std::string Batches::fingerprint() const {
+  const auto hash = [](std::span<const i64> ids) { return tgraph::detail::hash_of(std::as_bytes(ids)); };
+  const std::array parts = {hash(inputs_), hash(labels_), is_text() ? 0 : rows_, is_text() ? 0 : length_};
+  return tgraph::detail::text(&std::hex, hash(parts));
+}
 
 void Batches::append_window(Batch& batch, Index first) const {
   const Index size = std::min(length_, positions() - first);

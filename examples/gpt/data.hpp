@@ -45,6 +45,9 @@ class Batches {
   [[nodiscard]] Index rows() const { return rows_; }
   [[nodiscard]] Index length() const { return length_; }
 
+  /// Differs for other tokens, but not for another `rows()` or `length()` of a text.
+  [[nodiscard]] std::string fingerprint() const;
+
   /// Counts from 0 and wraps around.
   Batch operator[](Index step) const;
 

@@ -60,7 +60,6 @@ class Decoder {
 
  private:
   static tg::Options with_capacity(tg::Options options, tg::Index positions) {
-    options.settings.erase("dropout");
     options.settings["capacity"] = static_cast<double>(positions);
     return options;
   }

@@ -5,7 +5,10 @@
 #include <cmath>
 #include <common/command_line.hpp>
 #include <limits>
+#include <set>
 #include <tgraph/core/error.hpp>
+
+#include "saved_run.hpp"
 
 namespace gpt {
 namespace {
@@ -30,7 +33,7 @@ void add_data_flags(CLI::App& command, Flags& flags) {
   add_word(*source, "--text", flags.text, "FILE", "A text");
   auto* batches = add_word(*source, "--batches", flags.batches, "FILE",
                            "Safetensors with input_ids and labels of [steps, batch, seq]");
-  source->require_option(1);
+  source->require_option(0, 1);
   const CLI::Validator positive = integer_from(1);
   command.add_option("--batch", flags.batch, "Sequences in a step")->transform(positive)->excludes(batches);
   command.add_option("--seq", flags.seq, "Tokens in a sequence; 64, or the model's limit if less")
@@ -52,6 +55,10 @@ void add_data_flags(CLI::App& command, Flags& flags) {
   add_word(command, "--log", flags.log, "FILE", "Gets a line of JSON a step");
 }
 
+CLI::Option* add_overwrite(CLI::App& command, Flags& flags) {
+  return command.add_flag("--overwrite", flags.overwrite, "Let --save replace a model that the folder holds");
+}
+
 void add_training_flags(CLI::App& command, Flags& flags) {
   command.add_option("--optimizer", flags.optimizer, "With the arithmetic of PyTorch, or else of its paper")
       ->check(CLI::IsMember(
@@ -63,26 +70,25 @@ void add_training_flags(CLI::App& command, Flags& flags) {
       ->check(number_below());
   command.add_option("--clip", flags.clip, "The most that the gradient norm may be; 0 is off")
       ->check(number_below());
-  command.add_option("--dropout", flags.dropout, "On embeddings, attention weights and residual branches")
+  command.add_option("--dropout", flags.dropout, "In place of the config's three rates")
       ->check(number_below(1));
   command.add_option("--warmup", flags.warmup, "Steps over which the rate rises to --lr")
       ->transform(integer_from(0));
   command.add_option("--schedule", flags.schedule, "What the rate does after that, until --steps")
       ->check(CLI::IsMember({"constant", "cosine"}));
   command.add_option("--accumulate", flags.accumulate, "Batches in a step")->transform(integer_from(1));
-  auto* freeze = command.add_option("--freeze", flags.freeze, "Parameters to leave alone, as wte,h.attn")
-                     ->delimiter(',');
-  auto* lora = command
-                   .add_option("--lora", flags.lora,
-                               "Train and save only adapters of this rank, on attention's c_attn")
-                   ->type_name("RANK")
-                   ->transform(integer_from(1, 1U << 16U))
-                   ->excludes(freeze);
+  auto* freeze =
+      command.add_option("--freeze", flags.freeze, "Parameters to leave alone, as wte,h.attn, or none")
+          ->delimiter(',');
+  command
+      .add_option("--lora", flags.lora, "Train and save only adapters of this rank, on attention's c_attn")
+      ->type_name("RANK")
+      ->transform(integer_from(1, 1U << 16U))
+      ->excludes(freeze);
   command
       .add_option("--lora-alpha", flags.lora_alpha,
                   "The adapters count this over their rank; by default, the rank")
-      ->check(number_below())
-      ->needs(lora);
+      ->check(number_below());
   command
       .add_option("--zero", flags.zero,
                   "Shard over dp: 1 the optimizer's state, 2 gradients too, 3 weights too")
@@ -92,11 +98,15 @@ void add_training_flags(CLI::App& command, Flags& flags) {
   command.add_option("--save-every", flags.save_every, "Steps between saves on the way")
       ->transform(integer_from(1))
       ->needs(save);
+  add_overwrite(command, flags)->needs(save);
 }
 
-}  // namespace
+struct Parsed {
+  Flags flags;
+  std::set<std::string> given;
+};
 
-std::optional<Flags> parse_flags(int argc, char** argv, bool speaks) {
+std::optional<Parsed> parse(const std::vector<std::string>& words, bool speaks) {
   Flags flags;
   CLI::App app("Trains and runs GPT-2 with tgraph.");
   app.require_subcommand(1);
@@ -111,13 +121,13 @@ std::optional<Flags> parse_flags(int argc, char** argv, bool speaks) {
   for (auto* command : {eval, generate, merge, tokenize})
     add_word(*command, "--model", flags.model, "DIR", model_help)->required();
   for (auto* command : {eval, generate, merge})
-    add_word(*command, "--adapter", flags.adapter, "DIR", "LoRA adapters, from --lora or from peft")
-        ->required(command == merge);
+    add_word(*command, "--adapter", flags.adapter, "DIR", "LoRA adapters, from --lora or from peft");
   add_word(*merge, "--save", flags.save, "DIR", "Gets the model")->required();
+  add_overwrite(*merge, flags);
   auto* start = train->add_option_group("Start");
   add_word(*start, "--model", flags.model, "DIR", model_help);
-  const auto* resume =
-      add_word(*start, "--resume", flags.model, "DIR", "A folder from --save. Give the other flags again");
+  const auto* resume = add_word(*start, "--resume", flags.model, "DIR",
+                                "A folder from --save, whose settings are then the defaults");
   start->require_option(1);
   for (auto* command : {train, eval}) add_data_flags(*command, flags);
   add_training_flags(*train, flags);
@@ -131,16 +141,16 @@ std::optional<Flags> parse_flags(int argc, char** argv, bool speaks) {
   }
   generate->add_option("--prompt", flags.prompt, "The text to continue");
   generate
-      ->add_option("--tokens", flags.tokens,
-                   "The most to add. Past the model's limit, it sees only the latest")
+      ->add_option(
+          "--tokens", flags.tokens,
+          "The most to add; 64, unless the folder says. Past the model's limit, it sees only the latest")
       ->transform(integer_from(0));
-  generate->add_option("--temperature", flags.sampling.temperature, "0 takes the likeliest token")
+  generate->add_option("--temperature", flags.temperature, "0 takes the likeliest token")
       ->check(number_below());
-  generate->add_option("--top-k", flags.sampling.top_k, "Sample among this many of the likeliest; 0 is all")
+  generate->add_option("--top-k", flags.top_k, "Sample among this many of the likeliest; 0 is all")
       ->transform(integer_from(0));
   generate
-      ->add_option("--top-p", flags.sampling.top_p,
-                   "Then among the fewest that have this share of the probability")
+      ->add_option("--top-p", flags.top_p, "Then among the fewest that have this share of the probability")
       ->check(number_below() & CLI::Range(0.0, 1.0));
   add_word(*generate, "--log", flags.log, "FILE", "Gets a line of JSON a token");
   auto* source = tokenize->add_option_group("Data");
@@ -149,17 +159,87 @@ std::optional<Flags> parse_flags(int argc, char** argv, bool speaks) {
   source->require_option(1);
 
   try {
-    app.parse(argc, argv);
+    app.parse(std::vector(words.rbegin(), words.rend()));
   } catch (const CLI::Success& help) {
     if (speaks) app.exit(help);
     return std::nullopt;
   } catch (const CLI::ParseError&) {
     if (!app.get_subcommands().empty()) throw;
-    fail(argc > 1 ? text("'", argv[1], "' is not a command") : "no command was given",
+    fail(!words.empty() ? text("'", words[0], "' is not a command") : "no command was given",
          ". The commands are train, eval, generate, merge and tokenize; see --help.");
   }
   flags.resume = resume->count() > 0;
-  flags.command = app.get_subcommands().front()->get_name();
+  const CLI::App& command = *app.get_subcommands().front();
+  flags.command = command.get_name();
+  std::erase(flags.freeze, "none");
+  Parsed parsed{flags, {}};
+  for (const CLI::Option* option : command.get_options()) {
+    if (option->count() > 0) parsed.given.insert(option->get_name());
+  }
+  return parsed;
+}
+
+/// The saved settings that the command line leaves open, and that can hold beside it.
+Settings defaults_from(Settings saved, const Parsed& line, bool has_same_processes) {
+  const Flags& flags = line.flags;
+  for (const std::string& flag : line.given) saved.erase(flag);
+  const auto drop = [&](bool condition, std::initializer_list<const char*> names) {
+    for (const char* name : names) {
+      if (condition) saved.erase(name);
+    }
+  };
+  drop(flags.text || flags.batches, {"--text", "--batches"});
+  drop(flags.batches.has_value(), {"--batch", "--seq"});
+  drop(!flags.save, {"--save-every"});
+  drop(!has_same_processes, {"--mesh"});
+  return saved;
+}
+
+std::string changes(const Settings& saved, const Settings& now) {
+  std::string lines;
+  for (const auto& [flag, value] : now) {
+    const auto before = saved.find(flag);
+    // Other data shows by its tokens, wherever it lies.
+    if (flag == "--text" || flag == "--batches" || (before != saved.end() && before->second == value))
+      continue;
+    lines += text("changed: ", flag, " is ", value, ", and was ",
+                  before == saved.end() ? "not given" : before->second, " in the saved run\n");
+  }
+  return lines;
+}
+
+Flags resumed(std::vector<std::string> words, const Parsed& line, int processes) {
+  const std::string& folder = line.flags.model;
+  const SavedRun run = SavedRun::in(folder);
+  const Settings saved = run.settings.empty() ? implied_settings(folder) : run.settings;
+  const std::string rank = saved.contains("--lora") ? saved.at("--lora") : "0";
+  if (line.flags.lora > 0 && text(line.flags.lora) != rank)
+    fail("--lora is ", line.flags.lora, ", but the run in ", folder, " has ",
+         rank == "0" ? "no adapters" : "rank " + rank, ".");
+  for (const auto& [flag, value] : defaults_from(saved, line, run.processes == processes))
+    words.insert(words.begin() + 1, text(flag, "=", value));
+  Flags flags = parse(words, false).value().flags;  // NOLINT(bugprone-unchecked-optional-access): no help
+  flags.notices =
+      run.settings.empty()
+          ? text(folder, " was saved by release 0.1.0, which stored no settings: they come from the flags\n")
+          : changes(saved, settings_of(flags));
+  if (line.given.contains("--seed") && flags.seed != run.seed)
+    flags.notices += text("not changed: --seed stays ", run.seed, ", as in the saved run\n");
+  flags.seed = run.seed;
+  return flags;
+}
+
+}  // namespace
+
+std::optional<Flags> parse_flags(int argc, char** argv, bool speaks, int processes) {
+  const std::vector<std::string> words(argv + std::min(argc, 1), argv + argc);
+  const std::optional<Parsed> line = parse(words, speaks);
+  if (!line) return std::nullopt;
+  Flags flags = line->flags.resume ? resumed(words, *line, processes) : line->flags;
+  flags.processes = processes;
+  if (flags.lora_alpha && flags.lora == 0) fail("--lora-alpha requires --lora.");
+  if ((flags.command == "train" || flags.command == "eval") && !flags.text && !flags.batches)
+    fail("one of --text and --batches is required.");
   return flags;
 }
 

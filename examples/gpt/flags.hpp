@@ -36,7 +36,8 @@ struct Flags {
   int zero = 0;
   bool resume = false;  // `model` is the folder of --resume
   tgraph::Index save_every = 0;
-  double dropout = 0;
+  bool overwrite = false;
+  std::optional<double> dropout;
 
   std::string mesh;
   bool sequence_parallel = false;
@@ -45,13 +46,18 @@ struct Flags {
   std::optional<std::string> budget, log, plan, save, dot, memory, trace;
 
   std::string prompt;
-  tgraph::Index tokens = 64;
-  Sampling sampling;
+  std::optional<tgraph::Index> tokens, top_k;
+  std::optional<double> temperature, top_p;
+
+  int processes = 1;  // that mpirun started
+  /// Lines for the user, on what differs from what they asked for or from the saved run.
+  std::string notices;
 
   [[nodiscard]] double alpha() const { return lora_alpha.value_or(static_cast<double>(lora)); }
 };
 
-/// Returns nothing if help was asked for, and prints it if this process `speaks`. Throws on a mistake.
-std::optional<Flags> parse_flags(int argc, char** argv, bool speaks);
+/// With --resume, the saved run's settings stand for the flags that are not given. Returns nothing if help
+/// was asked for, and prints it if this process `speaks`. Throws on a mistake.
+std::optional<Flags> parse_flags(int argc, char** argv, bool speaks, int processes);
 
 }  // namespace gpt

@@ -1,106 +1,63 @@
-// Finds the weights in a model folder; stages a folder's files and replaces them together.
+// Finds a model's files in a folder.
 #include "folder.hpp"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
 #include <system_error>
-#include <tgraph/io/staged_files.hpp>
+#include <tgraph/io/checkpoint_file.hpp>
 
 #include "adapter.hpp"
-#include "data.hpp"
+#include "tokenizer.hpp"
 
 namespace gpt {
-namespace {
 
 namespace fs = std::filesystem;
+using tgraph::detail::checkpoint_name;
 using tgraph::detail::fail;
-using tgraph::detail::File;
-using tgraph::detail::StagedFiles;
 
-/// What training does not change, but belongs with the weights.
-constexpr const char* companions[] = {"vocab.json",
-                                      "merges.txt",
-                                      "tokenizer.json",
-                                      "tokenizer_config.json",
-                                      "added_tokens.json",
-                                      "special_tokens_map.json",
-                                      "generation_config.json"};
-
-std::string config_to_save(const Config& config) {
-  auto json = nlohmann::json::parse(config.json);
-  json["model_type"] = "gpt2";
-  json["architectures"] = {"GPT2LMHeadModel"};
-  json["dtype"] = "float32";
-  if (json.contains("torch_dtype")) json["torch_dtype"] = "float32";
-  return json.dump(2) + "\n";
+bool is_there(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
 }
-
-void stage_text(StagedFiles& files, const fs::path& path, const std::string& content) {
-  files.write(path, [&](File& file) { file.write(content); });
-}
-
-}  // namespace
 
 std::optional<fs::path> find_weights(const fs::path& folder) {
   fs::path weights = tgraph::SafetensorsFile::path_in(folder);
-  if (fs::exists(fs::symlink_status(weights))) return weights;
-  if (fs::exists(folder / adapter_weights))
+  if (is_there(weights)) return weights;
+  if (has_adapter(folder))
     fail(folder.string(), " holds an adapter. Give it as --adapter, and its base as --model.");
-  for (const char* other :
-       {"pytorch_model.bin", "pytorch_model.bin.index.json", "tf_model.h5", "flax_model.msgpack"}) {
-    if (fs::exists(folder / other)) fail(weights.string(), " is missing, and ", other, " is not supported.");
+  for (const char* other : other_formats) {
+    if (is_there(folder / other)) fail(weights.string(), " is missing, and ", other, " is not supported.");
+  }
+  std::error_code ignored;
+  for (const fs::path& file : fs::directory_iterator(folder, ignored)) {
+    const std::string name = file.filename().string();
+    if (name == checkpoint_name || (name.starts_with("model") && name.ends_with(".safetensors")))
+      fail(weights.string(), " is missing, and ", name, " does not stand in for it.");
   }
   return std::nullopt;
 }
 
+bool has_weights(const fs::path& folder) {
+  return is_there(tgraph::SafetensorsFile::path_in(folder)) || is_there(folder / checkpoint_name) ||
+         std::ranges::any_of(other_formats, [&](const char* name) { return is_there(folder / name); });
+}
+
+bool has_adapter(const fs::path& folder) {
+  return is_there(folder / adapter_config) || is_there(folder / adapter_weights);
+}
+
 std::vector<fs::path> model_files(const fs::path& folder) {
-  std::vector<fs::path> files = {folder / "config.json", folder / "model.safetensors",
-                                 folder / "checkpoint.safetensors", folder / adapter_weights,
-                                 folder / adapter_config};
-  for (const char* name : companions) files.push_back(folder / name);
+  std::vector<fs::path> files;
+  for (const char* name : {checkpoint_name, model_weights, "model.safetensors.index.json", adapter_weights,
+                           adapter_config, model_config, base_config, generation_config})
+    files.push_back(folder / name);
+  for (const std::string_view name : tokenizer_files()) files.push_back(folder / name);
+  if (!is_there(folder / "model.safetensors.index.json")) return files;
   std::error_code ignored;
   for (const fs::path& file : fs::directory_iterator(folder, ignored)) {
     const std::string name = file.filename().string();
-    if (name == "model.safetensors.index.json" ||
-        (name.starts_with("model-") && name.ends_with(".safetensors")))
-      files.push_back(file);
+    if (name.starts_with("model-") && name.ends_with(".safetensors")) files.push_back(file);
   }
   return files;
-}
-
-void stage_folder(StagedFiles& files, const fs::path& destination, const fs::path& source,
-                  const Config& config, const tgraph::SafetensorsWriter& weights, const char* weights_name) {
-  tgraph::detail::create_folder(destination);
-  tgraph::detail::stage_safetensors(files, destination / weights_name, weights, {{"format", "pt"}});
-  for (const char* name : companions) {
-    if (fs::exists(source / name)) {
-      stage_text(files, destination / name, read_file(source / name));
-    } else {
-      files.remove(destination / name);
-    }
-  }
-  // Last, so that a new folder that has a config has all the rest.
-  stage_text(files, destination / "config.json", config_to_save(config));
-}
-
-void check_writable(const fs::path& destination, bool for_adapter) {
-  if (destination.empty()) fail("cannot save to a folder with an empty name.");
-  try {
-    fs::path existing = fs::absolute(destination);
-    while (!fs::exists(fs::symlink_status(existing))) existing = existing.parent_path();
-    if (!fs::is_directory(existing)) fail(existing.string(), " is not a folder.");
-    if (fs::exists(for_adapter ? tgraph::SafetensorsFile::path_in(destination)
-                               : destination / adapter_weights))
-      fail("it holds ", for_adapter ? "a whole model" : "an adapter", ". Choose another folder.");
-
-    // Permission bits do not tell of read-only mounts or a full disk; a write that is never committed does.
-    StagedFiles probe;
-    stage_text(probe, existing / "model.safetensors", "probe");
-    probe.remove(destination / "config.json");
-    probe.remove(destination / "checkpoint.safetensors");
-    for (const char* name : companions) probe.remove(destination / name);
-  } catch (const std::runtime_error& error) {
-    fail("cannot save to ", destination.string(), ": ", error.what());
-  }
 }
 
 }  // namespace gpt

@@ -1,4 +1,4 @@
-// Turns Ctrl-C, or a scheduler's SIGTERM, into a request to save and stop.
+// Turns Ctrl-C, a closed terminal or pipe, or a scheduler's signal into a request to save and stop.
 #pragma once
 
 #include <atomic>
@@ -8,12 +8,21 @@ namespace gpt {
 
 inline std::atomic<int> caught_signal = 0;
 
-/// A second signal of the same kind ends the program at once.
+/// A second Ctrl-C or SIGTERM ends the program at once. The others may come again with nobody asking.
 inline void catch_interrupts() {
-  struct sigaction action = {};
-  action.sa_handler = [](int number) { caught_signal = number; };
-  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-  for (const int number : {SIGINT, SIGTERM}) sigaction(number, &action, nullptr);
+  for (const int number : {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGXCPU, SIGUSR1, SIGUSR2}) {
+    struct sigaction action = {};
+    sigaction(number, nullptr, &action);
+    if (number == SIGHUP && action.sa_handler == SIG_IGN) continue;  // under nohup
+    action = {};
+    action.sa_handler = [](int caught) {
+      int first = 0;
+      caught_signal.compare_exchange_strong(first, caught);
+    };
+    action.sa_flags =
+        static_cast<int>(SA_RESTART | (number == SIGINT || number == SIGTERM ? SA_RESETHAND : 0));
+    sigaction(number, &action, nullptr);
+  }
 }
 
 /// What shells report for a program that the signal ended, or 0 if none came.

@@ -1,4 +1,6 @@
 // Starts a command, alone or as one of mpirun's processes, and turns a failure into one message.
+#include <fcntl.h>
+
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
@@ -18,7 +20,8 @@ namespace {
 std::optional<std::string> attempt(int argc, char** argv, tgraph::Communicator* processes) {
   try {
     const bool speaks = processes == nullptr || processes->rank() == 0;
-    if (const auto flags = gpt::parse_flags(argc, argv, speaks)) gpt::run_command(*flags, processes);
+    if (const auto flags = gpt::parse_flags(argc, argv, speaks, processes == nullptr ? 1 : processes->size()))
+      gpt::run_command(*flags, processes);
     return std::nullopt;
   } catch (const std::bad_alloc&) {
     return "out of memory.";
@@ -81,6 +84,10 @@ int main(int argc, char** argv) {
   // A limit on file size then fails the write, as a full disk does, and a save clears up after itself.
   std::signal(SIGXFSZ, SIG_IGN);
 #endif
+  // A file that is opened later must not take the number of a standard stream that was closed.
+  for (int stream = 0; stream < 3; ++stream) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
   if (launched_by_mpi()) return run_under_mpi(argc, argv);
   const auto failure = attempt(argc, argv, nullptr);
   return failure ? complain(*failure) : gpt::status_after_signal();

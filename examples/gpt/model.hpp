@@ -26,7 +26,9 @@ struct Model : tg::Axis<"tp"> {};
 using Grid = tg::Mesh<Data, Model>;
 
 inline constexpr tg::Setting epsilon{"epsilon", 1e-5};
-inline constexpr tg::Setting dropout{"dropout", 0};
+inline constexpr tg::Setting embedding_dropout{"embd_pdrop", 0};
+inline constexpr tg::Setting attention_dropout{"attn_pdrop", 0};
+inline constexpr tg::Setting residual_dropout{"resid_pdrop", 0};
 inline constexpr tg::Setting lora_scale{"lora_scale", 1};
 inline constexpr tg::Setting sequence_parallel{"sequence_parallel", 0};
 
@@ -114,7 +116,7 @@ constexpr Stream attend(Attention<P> w, Stream x) {
   const auto q = tg::take<Qkv>(qkv, 0);
   const auto k = tg::rename<Seq, Key>(tg::take<Qkv>(qkv, 1));
   const auto v = tg::rename<Seq, Key>(tg::take<Qkv>(qkv, 2));
-  const auto heads = tg::attention<Feature, Key>(q, k, v, tg::causal_mask<Seq, Key>(x), dropout);
+  const auto heads = tg::attention<Feature, Key>(q, k, v, tg::causal_mask<Seq, Key>(x), attention_dropout);
   return scattered(tg::contract<Head, Feature>(heads, w.c_proj.weight)) + w.c_proj.bias;
 }
 
@@ -126,8 +128,8 @@ constexpr Stream feed_forward(Mlp w, Stream x) {
 
 template <class P>
 constexpr Stream block(Block<P> w, Stream x) {
-  x = x + tg::dropout(attend(w.attn, norm(w.ln_1, x)), dropout);
-  return x + tg::dropout(feed_forward(w.mlp, norm(w.ln_2, x)), dropout);
+  x = x + tg::dropout(attend(w.attn, norm(w.ln_1, x)), residual_dropout);
+  return x + tg::dropout(feed_forward(w.mlp, norm(w.ln_2, x)), residual_dropout);
 }
 
 template <class P>
@@ -135,7 +137,7 @@ constexpr Stream transformer(GptWith<P> w, Tokens tokens) {
   split_over<Vocab>(w.wte.weight);
   const Stream x =
       scattered(tg::gather<Vocab>(w.wte.weight, tokens)) + tg::slice<Position, Seq>(w.wpe.weight);
-  return norm(w.ln_f, tg::repeat(w.h, tg::dropout(x, dropout), block<P>));
+  return norm(w.ln_f, tg::repeat(w.h, tg::dropout(x, embedding_dropout), block<P>));
 }
 
 template <class P>

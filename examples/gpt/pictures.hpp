@@ -16,10 +16,9 @@ void start_pictures(const Flags& flags, auto& program, bool speaks) {
     common::write_file(*flags.trace, "{\"traceEvents\": []}\n");  // a bad path fails before the run
 }
 
-void finish_pictures(const Flags& flags, auto& program, bool speaks) {
-  if (!flags.profile && !flags.trace) return;
-  const tgraph::Profile profile = program.stop_profile();
-  if (speaks) write_profile(flags, profile);
+/// For `write_profile`.
+tgraph::Profile stop_pictures(const Flags& flags, auto& program) {
+  return flags.profile || flags.trace ? program.stop_profile() : tgraph::Profile{};
 }
 
 }  // namespace gpt

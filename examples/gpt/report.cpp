@@ -22,6 +22,25 @@ double seconds(std::chrono::steady_clock::duration time) {
   return std::chrono::duration<double>(time).count();
 }
 
+/// Drops the lines of the steps after `done`, which a killed run took and this one takes again, and a last
+/// line that was cut short.
+void rewind_log(const fs::path& path, Index done) {
+  if (!fs::is_regular_file(path)) return;
+  std::ifstream log(path, std::ios::binary);
+  std::uintmax_t kept = 0, read = 0;
+  bool drops = false;
+  for (std::string line; std::getline(log, line);) {
+    read += line.size() + 1;
+    const auto json = nlohmann::json::parse(line, nullptr, false);
+    const auto step = json.find("step");
+    drops = log.eof()
+                ? line.starts_with("{\"grad_norm\"") || std::string_view("{\"grad_norm\"").starts_with(line)
+                : step != json.end() && step->is_number() && *step > done;
+    if (!drops) kept = read;
+  }
+  if (drops) fs::resize_file(path, kept);
+}
+
 }  // namespace
 
 void check_outputs(const Flags& flags) {
@@ -72,17 +91,30 @@ void TokenLog::add(i64 token) {
 }
 
 Report::Report(const Flags& flags, const tgraph::Plan& plan, Index steps, Index done)
-    : log_path_(flags.log), steps_(steps), first_(done + 1), step_(done) {
+    : saves_(flags.save), log_path_(flags.log), steps_(steps), first_(done + 1), step_(done) {
   write_plan(flags, plan);
   if (log_path_) {
+    if (flags.resume) rewind_log(*log_path_, done);
     log_.open(*log_path_, flags.resume ? std::ios::app : std::ios::out);
     check_written(log_, *log_path_);
   }
-  std::cout << random_weights_notice(flags) << plan.summary << std::flush;
+  std::cout << flags.notices << random_weights_notice(flags) << plan.summary << std::flush;
   start_ = last_step_ = last_print_ = Clock::now();
 }
 
 void Report::step(std::span<const Batch> batches, double loss, std::optional<Update> update) {
+  try {
+    write(batches, loss, update);
+    common::flush_output();
+  } catch (const tgraph::Error& error) {
+    if (!saves_) throw;
+    failure_ = error.what();
+  }
+}
+
+void Report::write(std::span<const Batch> batches, double loss, std::optional<Update> update) {
+  const bool has_labels = std::ranges::any_of(batches, &Batch::counted);
+  if (!has_labels) loss = std::numeric_limits<double>::quiet_NaN();
   const Clock::time_point now = Clock::now();
   ++step_;
   for (const Batch& batch : batches) {
@@ -91,7 +123,10 @@ void Report::step(std::span<const Batch> batches, double loss, std::optional<Upd
     labels_ += labels;
     if (labels > 0) total_loss_ += loss * labels;
   }
-  if (update && update->skipped) std::cout << "step " << step_ << " skipped: the gradient is not finite\n";
+  if (update && update->skipped) {
+    std::cout << "step " << step_
+              << " skipped: " << (has_labels ? "the gradient is not finite" : "it has no labels") << '\n';
+  }
   if (log_path_) {
     nlohmann::json line = {{"step", step_}, {"loss", loss}, {"ms", 1000 * seconds(now - last_step_)}};
     if (update)

@@ -39,7 +39,8 @@ class TokenLog {
 
 class Report {
  public:
-  /// Prints the plan, and starts the clock. A resumed run has `done` some of the steps, and adds to its log.
+  /// Prints the plan, and starts the clock. A resumed run has `done` some of the steps, and its log goes on
+  /// from there.
   Report(const Flags& flags, const tgraph::Plan& plan, Index steps, Index done = 0);
 
   struct Update {
@@ -47,6 +48,10 @@ class Report {
     double lr = 0;
     bool skipped = false;
   };
+
+  /// Why the log or the standard output could not be written, if so. Only a run with --save hears of it here,
+  /// so that it can save first. Any other gets an error from `step`.
+  [[nodiscard]] const std::string& failure() const { return failure_; }
 
   /// Call it after each step. `update` is for training.
   void step(std::span<const Batch> batches, double loss, std::optional<Update> update = {});
@@ -57,6 +62,10 @@ class Report {
  private:
   using Clock = std::chrono::steady_clock;
 
+  void write(std::span<const Batch> batches, double loss, std::optional<Update> update);
+
+  bool saves_;
+  std::string failure_;
   std::optional<std::string> log_path_;
   std::ofstream log_;
   Index steps_;

@@ -1,4 +1,4 @@
-// Temperature, then top-k, then top-p, in the order of Hugging Face's `generate`.
+// Temperature, then top-k, then top-p, then min-p, in the order of Hugging Face's `generate`.
 #include "sampling.hpp"
 
 #include <algorithm>
@@ -39,6 +39,10 @@ i64 sample(std::span<const float> logits, const Sampling& how, std::mt19937_64& 
     } while (kept != odds.begin() && total < enough);
     odds.erase(odds.begin(), kept);
   }
+  std::erase_if(odds, [&](const auto& entry) {
+    total -= entry.first < how.min_p ? entry.first : 0;
+    return entry.first < how.min_p;
+  });
   double left = total * std::generate_canonical<double, 53>(random);
   const auto chosen =
       std::ranges::find_if(odds, [&](const auto& entry) { return (left -= entry.first) < 0; });

@@ -1,12 +1,8 @@
 # The parts of the gpt example that need no graph. Tests and benchmarks include them as <gpt/...>.
-set(json_sources gpt/adapter.cpp gpt/config.cpp gpt/data.cpp gpt/folder.cpp gpt/report.cpp
-  gpt/sampling.cpp gpt/vocabulary.cpp)
-set(support_sources ${json_sources} gpt/tokenizer.cpp)
-add_library(gpt_support STATIC ${support_sources})
-target_link_libraries(gpt_support PUBLIC examples_common PRIVATE tgraph_own PCRE2::8BIT)
-
-set_target_properties(gpt_support PROPERTIES UNITY_BUILD ${TGRAPH_UNITY} UNITY_BUILD_MODE GROUP)
-set_source_files_properties(${json_sources} PROPERTIES UNITY_GROUP json)
+add_library(gpt_support STATIC gpt/adapter.cpp gpt/config.cpp gpt/data.cpp gpt/destination.cpp gpt/folder.cpp
+  gpt/generation.cpp gpt/report.cpp gpt/sampling.cpp gpt/saved_run.cpp gpt/tokenizer.cpp)
+target_link_libraries(gpt_support PUBLIC examples_common PRIVATE tgraph_own tgraph::text)
+set_target_properties(gpt_support PROPERTIES UNITY_BUILD ${TGRAPH_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(gpt_support PRIVATE $<$<CONFIG:Release>:-O2>)
 
 tgraph_program(gpt SOURCES gpt/commands.cpp gpt/flags.cpp gpt/gpu.cpp gpt/main.cpp

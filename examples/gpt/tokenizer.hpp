@@ -1,36 +1,43 @@
-// GPT-2's byte-level BPE, which gives the ids that Hugging Face's tokenizer gives.
+// The tokenizer that goes with a model. It keeps the library's, which is slow to compile, to one source file.
 #pragma once
 
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
-#include <tgraph/core/dtype.hpp>
 #include <vector>
+
+#include "config.hpp"
 
 namespace gpt {
 
 using tgraph::i64;
-using tgraph::Index;
+
+/// What a tokenizer may consist of.
+std::span<const std::string_view> tokenizer_files();
 
 class Tokenizer {
  public:
-  /// From vocab.json and merges.txt, or else tokenizer.json. With none of them, tokens are bytes.
-  explicit Tokenizer(const std::filesystem::path& folder);
+  /// With no tokenizer in the folder, tokens are bytes. That is refused for weights that other tokens may
+  /// have trained.
+  Tokenizer(const std::filesystem::path& folder, const Config& config);
+
+  [[nodiscard]] bool is_bytes() const { return is_bytes_; }
+  [[nodiscard]] Index size() const;
 
   /// The text must be UTF-8, unless tokens are bytes.
   [[nodiscard]] std::vector<i64> encode(std::string_view text) const;
 
-  /// The bytes of a token, which may be part of a character. `id` must be below `size()`.
-  [[nodiscard]] std::string decode(i64 id) const;
-
-  [[nodiscard]] Index size() const { return std::ssize(tokens_); }
+  /// Decodes a text as it grows, and returns whole characters only.
+  std::string add(i64 id);
+  std::string finish();
 
  private:
-  class Encoder;
+  struct Inside;
 
-  std::vector<std::string> tokens_;
-  std::shared_ptr<const Encoder> encoder_;  // null when tokens are bytes
+  bool is_bytes_;
+  std::shared_ptr<Inside> inside_;
 };
 
 }  // namespace gpt

@@ -1,13 +1,11 @@
 // One rank's part in `train`: the steps, and saving and resuming them. Rank 0 reports.
 #pragma once
 
-#include <charconv>
 #include <iostream>
-#include <tgraph/io/checkpoint.hpp>
 
 #include "interrupt.hpp"
 #include "pictures.hpp"
-#include "weights.hpp"
+#include "saver.hpp"
 
 namespace gpt {
 
@@ -53,17 +51,19 @@ inline tgraph::Optimizer optimizer_for(const Flags& flags) {
 template <auto Loss>
 class Training {
  public:
-  Training(const Flags& flags, const Config& config, const Batches& batches, const tgraph::Options& options)
+  /// `flags.steps` is set. Only the first rank has a `destination`, and only with --save.
+  Training(const Flags& flags, const Config& config, const Batches& batches, const tgraph::Options& options,
+           Destination* destination)
       : flags_(flags),
-        config_(config),
         batches_(batches),
         ranks_(*options.communicator),
         weights_(load_weights<Loss>(flags, config, options)),
         trainer_(tgraph::bind<Loss>(weights_, optimizer_for(flags), options)),
         masters_(weights_),
-        steps_(flags.steps.value_or(tgraph::detail::ceil_div(batches.count(), flags.accumulate))),
-        seed_(flags.seed) {
+        steps_(flags.steps.value_or(0)),
+        run_{0, 0, flags.seed, flags.processes, batches.fingerprint(), settings_of(flags)} {
     masters_.at = [this](const std::string& name) { return trainer_.master(name); };
+    if (flags.save) saver_.emplace(*flags.save, config, destination, ranks_);
     if (flags.resume) {
       resume();
     } else if (options.dtype != tgraph::DType::f32) {
@@ -72,29 +72,22 @@ class Training {
   }
 
   void run() {
-    std::optional<Report> report;
-    if (flags_.save) catch_interrupts();
-    start_pictures(flags_, trainer_, ranks_.rank() == 0);
-    if (ranks_.rank() == 0) report.emplace(flags_, trainer_.plan(), steps_, step_);
-    for (Index skips = 0; step_ < steps_;) {
-      const double factor = flags_.schedule == "cosine"
-                                ? tgraph::cosine_schedule(step_ + 1, flags_.warmup, steps_)
-                                : tgraph::warmup_schedule(step_ + 1, flags_.warmup);
-      trainer_.optimizer().scale_rates(factor);
-      const std::vector<Batch> batches = draw();
-      const tgraph::StepResult result = step(batches);
-      if (report)
-        report->step(batches, result.loss, {{result.grad_norm, factor * flags_.lr, result.skipped}});
-      skips = result.skipped ? skips + 1 : 0;
-      if (skips == most_skips) {
-        tgraph::detail::fail("training diverged: the gradient has not been finite since step ",
-                             step_ - skips + 1, ". Try a lower --lr.");
-      }
-      if (flags_.save && ranks_.any(caught_signal != 0)) break;
-      if (flags_.save_every > 0 && step_ % flags_.save_every == 0 && step_ < steps_) save();
+    const bool speaks = ranks_.rank() == 0;
+    if (saver_) catch_interrupts();
+    start_pictures(flags_, trainer_, speaks);
+    if (speaks) report_.emplace(flags_, trainer_.plan(), steps_, run_.step);
+    while (run_.step < steps_) {
+      step();
+      if (!saver_) continue;
+      if (ranks_.any(caught_signal != 0 || (speaks && !report_->failure().empty()))) break;
+      if (flags_.save_every > 0 && run_.step % flags_.save_every == 0 && run_.step < steps_)
+        saver_->stage(trainer_, masters_, run_);
     }
-    if (flags_.save) save();
-    finish_pictures(flags_, trainer_, ranks_.rank() == 0);
+    const tgraph::Profile profile = stop_pictures(flags_, trainer_);
+    if (saver_) save_last(*saver_);
+    if (!speaks) return;
+    if (!report_->failure().empty() && caught_signal == 0) tgraph::detail::fail(report_->failure());
+    write_profile(flags_, profile);
   }
 
  private:
@@ -102,74 +95,74 @@ class Training {
   static constexpr Index most_skips = 40;
 
   void resume() {
-    const tgraph::Notes notes = tgraph::load_checkpoint(flags_.model, trainer_);
-    const auto read = [&](const std::string& key, auto& number) {
-      const std::string value = notes.contains(key) ? notes.at(key) : "";
-      if (std::from_chars(value.data(), value.data() + value.size(), number).ec != std::errc() ||
-          value[0] == '-')
-        tgraph::detail::fail("the checkpoint in ", flags_.model, " has no note of its ", key,
-                             ", so gpt did not save it.");
-    };
-    read("step", step_);
-    read("batches", drawn_);
-    read("seed", seed_);
-    if (step_ > steps_) {
-      tgraph::detail::fail("the checkpoint in ", flags_.model, " is at step ", step_, ", past --steps ",
+    const SavedRun saved =
+        SavedRun::from_notes(tgraph::load_checkpoint(flags_.model, trainer_), flags_.model);
+    run_.step = saved.step;
+    run_.batches = saved.batches;
+    if (run_.step > steps_) {
+      tgraph::detail::fail("the checkpoint in ", flags_.model, " is at step ", run_.step, ", past --steps ",
                            steps_, ", which counts from the start of the first run.");
     }
+    if (ranks_.rank() != 0) return;
+    if (!saved.data.empty() && saved.data != run_.data)
+      std::cout << "changed: the data of " << (flags_.text ? "--text" : "--batches")
+                << " is not that of the saved run\n";
+    if (run_.step == steps_)
+      std::cout << "the saved run has taken all its " << steps_ << " steps: give a larger --steps to go on\n";
   }
 
-  /// A batch with no labels has no loss, and is left out unless the step would then have none.
-  std::vector<Batch> draw() {
+  void step() {
+    const double factor = flags_.schedule == "cosine"
+                              ? tgraph::cosine_schedule(run_.step + 1, flags_.warmup, steps_)
+                              : tgraph::warmup_schedule(run_.step + 1, flags_.warmup);
+    trainer_.optimizer().scale_rates(factor);
     std::vector<Batch> batches;
-    for (Index i = 1; i <= flags_.accumulate; ++i) {
-      Batch batch = batches_.sample(drawn_++, seed_);
-      if (batch.counted() > 0 || (i == flags_.accumulate && batches.empty()))
-        batches.push_back(std::move(batch));
-    }
-    return batches;
-  }
-
-  /// Weighting by labels gives the loss and the gradient of all the batches as one.
-  tgraph::StepResult step(const std::vector<Batch>& batches) {
-    const auto weight = [](const Batch& batch) {
-      return static_cast<double>(std::max<Index>(batch.counted(), 1));
-    };
+    for (Index i = 0; i < flags_.accumulate; ++i)
+      batches.push_back(batches_.sample(run_.batches++, run_.seed));
+    // Weighting by labels gives the loss and the gradient of all the batches as one.
+    const auto weight = [](const Batch& batch) { return static_cast<double>(batch.counted()); };
     for (const Batch& batch : std::span(batches).first(batches.size() - 1))
       trainer_.accumulate(inputs_of(batch), labels_of(batch), weight(batch));
-    ++step_;
-    return trainer_.step(inputs_of(batches.back()), labels_of(batches.back()), weight(batches.back()));
+    const Batch& last = batches.back();
+    const tgraph::StepResult result = trainer_.step(inputs_of(last), labels_of(last), weight(last));
+    ++run_.step;
+
+    const auto fullest = std::ranges::max_element(batches, {}, &Batch::counted);
+    if (fullest->counted() > 0) {
+      latest_ = *fullest;
+      skips_ = result.skipped ? skips_ + 1 : 0;
+      if (skips_ == 1) first_skip_ = run_.step;
+      const std::string dropped = saver_ ? saver_->judge(result.loss) : "";
+      if (report_ && !dropped.empty()) std::cout << dropped << '\n';
+    }
+    if (report_)
+      report_->step(batches, result.loss, {{result.grad_norm, factor * flags_.lr, result.skipped}});
+    if (skips_ == most_skips) {
+      tgraph::detail::fail("training diverged: the gradient has not been finite since step ", first_skip_,
+                           ". Try a lower --lr.");
+    }
   }
 
-  // The model's files are written before the checkpoint replaces the last one, and renamed after, so a full
-  // disk changes neither. In a new folder they go first: without them, a checkpoint could not be resumed.
-  void save() {
-    tgraph::detail::StagedFiles files;
-    stage_weights(files, masters_, config_, flags_.model, *flags_.save, ranks_);
-    if (flags_.lora > 0 && ranks_.rank() == 0)
-      stage_adapter_config(files, *flags_.save, flags_.model, flags_.lora, flags_.alpha());
-    if (!std::filesystem::exists(std::filesystem::path(*flags_.save) / "config.json")) files.commit();
-    tgraph::save_checkpoint(*flags_.save, trainer_,
-                            {{"step", std::to_string(step_)},
-                             {"batches", std::to_string(drawn_)},
-                             {"seed", std::to_string(seed_)}});
-    files.commit();
-    if (ranks_.rank() == 0)
-      std::cout << "saved to " << *flags_.save << " at step " << step_ << '\n' << std::flush;
+  /// No step follows to give the loss of these weights, so one more batch does, and is never applied.
+  void save_last(Saver& saver) {
+    saver.stage(trainer_, masters_, run_);
+    if (!latest_) return saver.commit();
+    const std::string dropped = saver.judge(trainer_.accumulate(inputs_of(*latest_), labels_of(*latest_)));
+    if (!dropped.empty()) tgraph::detail::fail(dropped);
   }
 
   const Flags& flags_;
-  const Config& config_;
   const Batches& batches_;
   tgraph::Communicator& ranks_;
   decltype(tgraph::weights_for<Loss>({})) weights_;
   tgraph::Trainer<Loss> trainer_;
   Parameters masters_;
   Index steps_;
-  // The place in the data.
-  Index step_ = 0;
-  Index drawn_ = 0;
-  std::uint64_t seed_;
+  SavedRun run_;
+  std::optional<Saver> saver_;
+  std::optional<Report> report_;
+  std::optional<Batch> latest_;  // that had labels
+  Index skips_ = 0, first_skip_ = 0;
 };
 
 }  // namespace gpt

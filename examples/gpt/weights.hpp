@@ -7,6 +7,7 @@
 
 #include "adapter.hpp"
 #include "config.hpp"
+#include "destination.hpp"
 #include "folder.hpp"
 #include "model.hpp"
 
@@ -144,11 +145,10 @@ inline void merge_adapter(const Parameters& weights, const std::filesystem::path
   adapter.finish();
 }
 
-/// The adapters, if there are any, and otherwise the model. Collective: rank 0 writes, and the ranks gather
-/// one tensor at a time for it.
+/// The adapters, if there are any, and otherwise the model. Collective: the rank with a destination writes,
+/// and the ranks gather one tensor at a time for it.
 inline void stage_weights(tgraph::detail::StagedFiles& files, const Parameters& weights, const Config& config,
-                          const std::filesystem::path& source, const std::filesystem::path& destination,
-                          tgraph::Communicator& ranks) {
+                          const Destination* destination, tgraph::Communicator& ranks) {
   const bool is_adapter = !weights.adapters.empty();
   tgraph::SafetensorsWriter writer;
   std::map<std::string, std::function<std::vector<float>()>> gathers;  // in the writer's order
@@ -171,9 +171,7 @@ inline void stage_weights(tgraph::detail::StagedFiles& files, const Parameters& 
       add("h." + std::to_string(layer) + name.substr(1) + ".weight", {view.count() / columns, columns}, view);
     }
   }
-  if (ranks.rank() == 0)
-    return stage_folder(files, destination, source, config, writer,
-                        is_adapter ? adapter_weights : "model.safetensors");
+  if (destination != nullptr) return destination->stage(files, writer);
   for (const auto& [name, gather] : gathers) gather();
 }
 

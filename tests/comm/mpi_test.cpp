@@ -62,7 +62,8 @@ void check_halves(const Communicator& world) {
 
 int main(int argc, char** argv) {
   expect_error("not initialized", [] { MpiCommunicator early(MPI_COMM_WORLD); });
-  MPI_Init(&argc, &argv);
+  int provided = 0;
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
   expect_error("MPI_COMM_NULL", [] { MpiCommunicator null(MPI_COMM_NULL); });
   expect_error("MPI_Bcast failed", [] { detail::comm::check_mpi("MPI_Bcast", MPI_ERR_COUNT); });
   check_world();

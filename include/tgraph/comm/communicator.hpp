@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <span>
 #include <tgraph/core/dtype.hpp>
-#include <tgraph/core/error.hpp>
+#include <tgraph/core/guards.hpp>
 
 namespace tgraph {
 namespace detail {
@@ -62,7 +62,7 @@ inline void check_all_reduce(Group group, int ranks, const void* data, Index cou
 
 /// What the library needs of a Communicator. All ranks call each collective at the same point, each for its
 /// own group.
-class Transport {
+class Transport : public Lent {
  public:
   Transport(const Transport&) = delete;
   Transport& operator=(const Transport&) = delete;

@@ -39,7 +39,10 @@ inline bool mpi_finalized() {
 inline void require_mpi() {
   int initialized = 0;
   MPI_Initialized(&initialized);
-  if (initialized == 0) fail("tgraph::MpiCommunicator: MPI is not initialized. Call MPI_Init first.");
+  if (initialized == 0)
+    fail(
+        "tgraph::MpiCommunicator: MPI is not initialized. Call MPI_Init_thread with MPI_THREAD_FUNNELED "
+        "first.");
   if (mpi_finalized()) fail("tgraph::MpiCommunicator: MPI_Finalize has already been called.");
 }
 
@@ -70,7 +73,8 @@ struct OwnedComm {
 
 /// The ranks of the caller's MPI communicator. Construction is collective. It works on a duplicate, so its
 /// messages never meet the caller's, and it neither initializes nor finalizes MPI. It may outlive
-/// MPI_Finalize. A process that gives up after an exception should call MPI_Abort, or its peers may wait.
+/// MPI_Finalize. Start MPI with at least MPI_THREAD_FUNNELED: kernels run on other threads, which never call
+/// it. A process that gives up after an exception should call MPI_Abort, or its peers may wait.
 class MpiCommunicator final : public Communicator {
  public:
   explicit MpiCommunicator(MPI_Comm comm)

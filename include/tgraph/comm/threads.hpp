@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <condition_variable>
 #include <cstddef>
 #include <cstring>
 #include <exception>
@@ -13,7 +12,9 @@
 #include <string_view>
 #include <tgraph/comm/combine.hpp>
 #include <tgraph/comm/communicator.hpp>
+#include <tgraph/core/waiting.hpp>
 #include <thread>
+#include <utility>
 #include <vector>
 
 namespace tgraph {
@@ -27,7 +28,9 @@ class Rendezvous {
   // Spinning helps only while each rank has a core; otherwise it delays the rank that is awaited.
   explicit Rendezvous(int ranks)
       : ranks_(ranks),
-        spins_(static_cast<unsigned>(ranks) <= std::thread::hardware_concurrency() ? 20'000 : 0) {}
+        patience_(std::cmp_less_equal(ranks, std::thread::hardware_concurrency())
+                      ? Waiters::usual_patience.count()
+                      : 0) {}
 
   /// Waits for all ranks; the last to come calls `on_full` before any goes on. Throws if one has left.
   template <class OnFull>
@@ -38,17 +41,11 @@ class Rendezvous {
     if (arrived_.fetch_add(1, std::memory_order_acq_rel) + 1 == ranks_) {
       on_full();
       arrived_.store(0, std::memory_order_relaxed);
-      const std::lock_guard lock(mutex_);
-      round_.store(round + 1, std::memory_order_release);
-      changed_.notify_all();
-      return;
+      round_ = round + 1;
+      return waiters_.wake();
     }
-    const auto passed = [&] { return round_.load(std::memory_order_acquire) != round; };
-    for (int spin = 0; spin < spins_; ++spin) {
-      if (passed()) return;
-    }
-    std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return passed() || broken_.load(std::memory_order_relaxed); });
+    const auto passed = [&] { return round_ != round; };
+    waiters_.wait([&] { return passed() || broken_; }, patience_);
     if (!passed()) report_leaver(rank);
   }
 
@@ -63,8 +60,8 @@ class Rendezvous {
     if (broken_.load(std::memory_order_relaxed)) return;
     leaver_ = rank;
     leaver_failed_ = error != nullptr;
-    broken_.store(true, std::memory_order_release);
-    changed_.notify_all();
+    broken_ = true;
+    waiters_.wake();
   }
 
   /// Only after every rank has left.
@@ -79,12 +76,12 @@ class Rendezvous {
   }
 
   int ranks_;
-  int spins_;
+  std::chrono::microseconds patience_;
   std::atomic<int> arrived_ = 0;
   std::atomic<unsigned> round_ = 0;
   std::atomic<bool> broken_ = false;
-  std::mutex mutex_;
-  std::condition_variable changed_;
+  Waiters waiters_;
+  std::mutex mutex_;  // for those that leave
   int leaver_ = 0;
   bool leaver_failed_ = false;
   std::exception_ptr first_error_;

@@ -6,12 +6,8 @@
 #include <atomic>
 #include <tgraph/core/dtype.hpp>
 #include <tgraph/core/stop.hpp>
-#include <tgraph/core/thread_pool.hpp>
+#include <tgraph/core/team.hpp>
 #include <utility>
-
-#ifdef _OPENMP
-#include <omp.h>
-#endif
 
 namespace tgraph::detail {
 
@@ -70,21 +66,13 @@ class Executor {
   std::atomic<bool> has_stopped_ = false;
 };
 
-/// The threads that the process may use: OMP_NUM_THREADS, or 1 in a build without OpenMP.
-inline int available_threads() {
-#ifdef _OPENMP
-  return omp_get_max_threads();
-#else
-  return 1;
-#endif
-}
-
-/// The threads of the caller's pool, or else a team of OpenMP's; the calling thread alone if there is
-/// neither.
+/// The threads of the caller's pool, or else the calling thread's team.
 class TeamExecutor final : public Executor {
  public:
   explicit TeamExecutor(int threads, ThreadPool* pool = nullptr)
-      : threads_(std::max(threads, 1)), pool_(pool) {}
+      : threads_(std::max(threads, 1)), pool_(pool) {
+    if (threads_ > 1 && pool_ == nullptr) Team::of_this_thread(threads_);  // so that a run allocates nothing
+  }
 
   [[nodiscard]] int workers() const override { return threads_; }
 
@@ -127,24 +115,10 @@ class TeamExecutor final : public Executor {
 
   void run(Index tasks, const void* closure, Task task) override {
     Sharing sharing(*this, tasks, closure, task);
-    if (pool_ != nullptr) {
-      const auto job = [](void* shared, int worker) { static_cast<Sharing*>(shared)->work(worker); };
+    const auto job = [](void* shared, int worker) { static_cast<Sharing*>(shared)->work(worker); };
+    if (pool_ != nullptr)
       return pool_->run(static_cast<int>(std::min<Index>(threads_, tasks)), job, &sharing);
-    }
-#ifdef _OPENMP
-#pragma omp parallel num_threads(threads_)
-    {
-      const int worker = omp_get_thread_num();
-      // With a task for each thread, none is left to help with.
-      if (tasks > omp_get_num_threads()) {
-        sharing.work(worker);
-      } else if (worker < tasks) {
-        task(closure, worker, worker);
-      }
-    }
-#else
-    sharing.work(0);
-#endif
+    Team::of_this_thread(threads_).run(static_cast<int>(std::min<Index>(threads_, tasks)), job, &sharing);
   }
 
   int threads_;

@@ -1,9 +1,11 @@
 // How an application lends its own threads to a program.
 #pragma once
 
+#include <tgraph/core/guards.hpp>
+
 namespace tgraph {
 
-class ThreadPool {
+class ThreadPool : public detail::Lent {
  public:
   /// Never throws.
   using Job = void (*)(void* context, int number);

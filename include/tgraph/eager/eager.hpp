@@ -21,7 +21,7 @@ class Eager {
   template <class T, class... Ds>
   Value<std::remove_const_t<T>, Ds...> view(TensorView<T, Ds...> tensor) {
     return detail::Access::wrap<Value<std::remove_const_t<T>, Ds...>>(
-        context_->adopt(detail::raw_view(TensorView<const T, Ds...>(tensor)), {Ds::spec...}));
+        context().adopt(detail::raw_view(TensorView<const T, Ds...>(tensor)), {Ds::spec...}));
   }
 
   /// A Value that holds a copy of the tensor.
@@ -29,7 +29,7 @@ class Eager {
   Value<std::remove_const_t<T>, Ds...> operator()(TensorView<T, Ds...> tensor) {
     using Plain = std::remove_const_t<T>;
     const auto copy = std::make_shared<const Tensor<Plain, Ds...>>(TensorView<const T, Ds...>(tensor));
-    context_->keep(copy);
+    context().keep(copy);
     return view(TensorView<const T, Ds...>(*copy));
   }
 
@@ -41,11 +41,11 @@ class Eager {
   template <class T, class... Ds>
   Value<T, Ds...> operator()(const DistTensor<T, Ds...>& tensor) {
     const auto copy = std::make_shared<DistTensor<T, Ds...>>(tensor);
-    context_->keep(copy);
+    context().keep(copy);
     const detail::RawView piece =
         detail::dense_view(copy->local_values().data(), dtype_of<T>, detail::to_extents(copy->local_sizes()));
     return detail::Access::wrap<Value<T, Ds...>>(
-        context_->adopt(piece, {Ds::spec...}, detail::DistAccess::sharding(*copy).get()));
+        context().adopt(piece, {Ds::spec...}, detail::DistAccess::sharding(*copy).get()));
   }
 
   /// A parameter struct that views the weights, or this rank's pieces of them.
@@ -56,13 +56,13 @@ class Eager {
     if (store->accelerator)
       fail("tgraph::Eager: these weights are on ", store->accelerator->name(),
            ", and eager calls run on the CPU.");
-    context_->keep(store);
+    context().keep(store);
     Parameters parameters{};
     int index = 0;
     for_each_leaf(parameters, [&]<class V>(V& leaf, const LeafPlace& place) {
       const Slot& slot = store->slot(index);
       const Sharding sharding{store->dists[static_cast<std::size_t>(index)], slot.global, slot.offsets};
-      leaf = Access::wrap<V>(context_->adopt(store->view(index++), stored_dims(leaf, place),
+      leaf = Access::wrap<V>(context().adopt(store->view(index++), stored_dims(leaf, place),
                                              slot.is_everywhere ? nullptr : &sharding, store.get()));
     });
     return parameters;
@@ -71,13 +71,13 @@ class Eager {
   /// All of it. Collective if it is distributed.
   template <class T, class... Ds>
   [[nodiscard]] Tensor<T, Ds...> read(Value<T, Ds...> value) {
-    return detail::TensorsOf<Value<T, Ds...>>::view(context_->dense(detail::ref_of(value)));
+    return detail::TensorsOf<Value<T, Ds...>>::view(context().dense(detail::ref_of(value)));
   }
 
   /// This rank's piece or share of it, with its placements. Nothing moves between ranks.
   template <class T, class... Ds>
   [[nodiscard]] DistTensor<T, Ds...> hold(Value<T, Ds...> value) {
-    const auto [piece, sharding] = context_->piece(detail::ref_of(value));
+    const auto [piece, sharding] = context().piece(detail::ref_of(value));
     auto tensor = detail::DistAccess::make<DistTensor<T, Ds...>>(std::make_shared<detail::Sharding>(sharding),
                                                                  piece.sizes);
     std::copy_n(reinterpret_cast<const T*>(piece.data), piece.count(), tensor.local_values().begin());
@@ -86,9 +86,11 @@ class Eager {
 
   /// Frees all Values, which must not be used again, and forgets their sizes. Kernels keep their state: the
   /// nth call of a custom op after this meets the state of the nth before.
-  void reset() { context_ = context_->successor(); }
+  void reset() { context_ = context().successor(); }
 
  private:
+  [[nodiscard]] detail::EagerContext& context() const { return detail::present(context_, "Eager"); }
+
   std::unique_ptr<detail::EagerContext> context_;
 };
 

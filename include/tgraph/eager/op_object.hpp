@@ -156,21 +156,23 @@ class OpObject {
   template <class... As>
   [[nodiscard]] Inference infer(const OpAttributes& overrides, As&&... inputs) const {
     const auto call = detail::with_passed(
-        [&](auto passed) { return cache_->prepare(&Typed<As...>::prepare, &overrides, passed, nullptr); },
+        [&](auto passed) { return cache().prepare(&Typed<As...>::prepare, &overrides, passed, nullptr); },
         inputs...);
     const detail::Extents& sizes = call->sharding == nullptr ? call->sizes : call->sharding->global;
     return {Typed<As...>::Output::kind->dtype, {sizes.begin(), sizes.end()}, call->scratch_bytes};
   }
 
   /// Drops the kernels' state, which the next call makes anew.
-  void reset_state() { cache_->reset_state(); }
+  void reset_state() { cache().reset_state(); }
 
  private:
+  [[nodiscard]] detail::CallCache& cache() const { return detail::present(cache_, "op object"); }
+
   template <class... As>
   void run(const OpAttributes* overrides, const detail::Destination& to, const auto&... inputs) {
     static_assert(!(requires { detail::Arg<As>::is_shape; } || ...),
                   "tgraph::OpObject: only infer takes a TensorShape.");
-    detail::with_passed([&](auto passed) { cache_->call(&Typed<As...>::prepare, overrides, passed, to); },
+    detail::with_passed([&](auto passed) { cache().call(&Typed<As...>::prepare, overrides, passed, to); },
                         inputs...);
   }
 

@@ -22,18 +22,12 @@ auto captured(A&& argument) {
   }
 }
 
-}  // namespace detail
-
-/// Each call reads what the earlier ones wrote, and writes nothing that they have yet to read. The op objects
-/// and the tensors must stay, untouched by others, until `wait` returns.
-class Stream {
+class CallQueue {
  public:
-  Stream() : worker_([this] { work(); }) {}
-  Stream(const Stream&) = delete;
-  Stream& operator=(const Stream&) = delete;
-
-  /// Finishes the calls. An error that no `wait` has thrown is lost.
-  ~Stream() {
+  CallQueue() : worker_([this] { work(); }) {}
+  CallQueue(const CallQueue&) = delete;
+  CallQueue& operator=(const CallQueue&) = delete;
+  ~CallQueue() {
     {
       const std::lock_guard lock(mutex_);
       is_closing_ = true;
@@ -42,23 +36,12 @@ class Stream {
     worker_.join();
   }
 
-  /// Queues `op.into(arguments...)`, or `op(arguments...)` if the op has no output.
-  template <class O, class... As>
-  void submit(OpObject<O>& op, As&&... arguments) {
-    auto call = [&op, held = std::make_tuple(detail::captured(std::forward<As>(arguments))...)]() mutable {
-      if constexpr (detail::Callee<O>::has_output) {
-        std::apply([&](auto&... all) { op.into(all...); }, held);
-      } else {
-        std::apply(op, held);
-      }
-    };
+  void add(std::function<void()> call) {
     const std::lock_guard lock(mutex_);
-    calls_.emplace_back(std::move(call));
+    calls_.push_back(std::move(call));
     changed_.notify_all();
   }
 
-  /// Until all calls are done. It throws the first error since the last wait; the calls after that one were
-  /// dropped, since they might have read what it failed to write.
   void wait() {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return calls_.empty(); });
@@ -91,6 +74,51 @@ class Stream {
   std::exception_ptr error_;
   bool is_closing_ = false;
   std::thread worker_;
+};
+
+}  // namespace detail
+
+/// Each call reads what the earlier ones wrote, and writes nothing that they have yet to read. The op objects
+/// and the tensors must stay, untouched by others, until `wait` returns.
+class Stream {
+ public:
+  Stream() = default;
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+
+  /// Finishes the calls. An error that no `wait` has thrown is lost.
+  ~Stream() {
+    // The child of a fork can neither wait for its parent's thread nor destroy what that was waiting on.
+    if (generation_ != detail::process_generation()) [[maybe_unused]]
+      const auto* left = queue_.release();
+  }
+
+  /// Queues `op.into(arguments...)`, or `op(arguments...)` if the op has no output.
+  template <class O, class... As>
+  void submit(OpObject<O>& op, As&&... arguments) {
+    auto call = [&op, held = std::make_tuple(detail::captured(std::forward<As>(arguments))...)]() mutable {
+      if constexpr (detail::Callee<O>::has_output) {
+        std::apply([&](auto&... all) { op.into(all...); }, held);
+      } else {
+        std::apply(op, held);
+      }
+    };
+    queue().add(std::move(call));
+  }
+
+  /// Until all calls are done. It throws the first error since the last wait; the calls after that one were
+  /// dropped, since they might have read what it failed to write.
+  void wait() { queue().wait(); }
+
+ private:
+  detail::CallQueue& queue() {
+    if (generation_ != detail::process_generation())
+      detail::fail("tgraph::Stream: it was made before a fork, and its thread is not in this process.");
+    return *queue_;
+  }
+
+  int generation_ = detail::process_generation();
+  std::unique_ptr<detail::CallQueue> queue_ = std::make_unique<detail::CallQueue>();
 };
 
 }  // namespace tgraph

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cstddef>
+#include <tgraph/core/guards.hpp>
+#include <tgraph/core/notes.hpp>
 #include <tgraph/core/stop.hpp>
 #include <tgraph/host/any_view.hpp>
 #include <tgraph/runtime/options.hpp>
@@ -31,6 +33,8 @@ struct ErasedProgram {
   virtual std::span<const AnyView> run(std::span<const AnyView> inputs, StopToken stop) = 0;
   virtual StepResult train(std::span<const AnyView> inputs, double weight, bool is_last, StopToken stop) = 0;
   virtual void scale_rates(double factor) = 0;
+  virtual void save_checkpoint(const std::string& folder, const Notes& notes) = 0;
+  virtual Notes load_checkpoint(const std::string& folder) = 0;
 };
 
 struct ErasedModel {
@@ -52,15 +56,10 @@ struct AnyAccess {
   static Handle make(Parts&&... parts) {
     return Handle(std::forward<Parts>(parts)...);
   }
+  static void keep(AnyView& any, std::shared_ptr<const void> owner) { any.owner_ = std::move(owner); }
   static const RawView& view(const AnyView& any) { return any.view_; }
   static auto& inside(auto& handle) { return handle.inside(); }
 };
-
-template <class T>
-T& present(const std::unique_ptr<T>& pointer) {
-  if (pointer == nullptr) fail("tgraph: this handle was moved from.");
-  return *pointer;
-}
 
 /// What programs and trainers share.
 class AnyBound {
@@ -68,15 +67,17 @@ class AnyBound {
   AnyBound(std::unique_ptr<ErasedProgram> program, std::string_view instruction_set)
       : program_(std::move(program)), instruction_set_(instruction_set) {}
 
-  [[nodiscard]] const Plan& plan() const { return inside().plan(); }
+  [[nodiscard]] const Plan& plan() const& { return inside().plan(); }
+  [[nodiscard]] Plan plan() && { return inside().plan(); }
   /// The one that bind picked.
   [[nodiscard]] std::string_view instruction_set() const { return instruction_set_; }
   void reset_state() { inside().reset_state(); }
 
  protected:
-  [[nodiscard]] ErasedProgram& inside() const { return present(program_); }
+  [[nodiscard]] ErasedProgram& inside() const { return present(program_, "handle"); }
 
  private:
+  friend struct AnyAccess;
   std::unique_ptr<ErasedProgram> program_;
   std::string_view instruction_set_;
 };
@@ -101,7 +102,7 @@ class AnyWeights {
  private:
   friend struct detail::AnyAccess;
   explicit AnyWeights(std::unique_ptr<detail::ErasedWeights> weights) : weights_(std::move(weights)) {}
-  [[nodiscard]] detail::ErasedWeights& inside() const { return detail::present(weights_); }
+  [[nodiscard]] detail::ErasedWeights& inside() const { return detail::present(weights_, "handle"); }
 
   std::unique_ptr<detail::ErasedWeights> weights_;
 };
@@ -112,11 +113,23 @@ class AnyProgram : public detail::AnyBound {
   using AnyBound::AnyBound;
 
   /// The results are valid until the next call.
-  std::span<const AnyView> operator()(std::span<const AnyView> inputs, StopToken stop = {}) {
+  std::span<const AnyView> operator()(std::span<const AnyView> inputs, StopToken stop = {}) & {
     return inside().run(inputs, stop);
   }
-  std::span<const AnyView> operator()(std::initializer_list<AnyView> inputs, StopToken stop = {}) {
+  std::span<const AnyView> operator()(std::initializer_list<AnyView> inputs, StopToken stop = {}) & {
     return inside().run(inputs, stop);
+  }
+
+  /// A program that is about to end returns views that keep its memory.
+  std::vector<AnyView> operator()(std::span<const AnyView> inputs, StopToken stop = {}) && {
+    const std::span<const AnyView> views = inside().run(inputs, stop);
+    std::vector<AnyView> results(views.begin(), views.end());
+    const auto owner = std::make_shared<AnyProgram>(std::move(*this));
+    for (AnyView& result : results) detail::AnyAccess::keep(result, owner);
+    return results;
+  }
+  std::vector<AnyView> operator()(std::initializer_list<AnyView> inputs, StopToken stop = {}) && {
+    return std::move(*this)(std::span(inputs), stop);
   }
 };
 
@@ -140,6 +153,14 @@ class AnyTrainer : public detail::AnyBound {
   /// As `Optimizer::scale_rates`.
   void scale_rates(double factor) { inside().scale_rates(factor); }
 };
+
+/// As for a `Trainer`, and with the same file.
+inline void save_checkpoint(const std::string& folder, AnyTrainer& trainer, const Notes& notes = {}) {
+  detail::AnyAccess::inside(trainer).save_checkpoint(folder, notes);
+}
+inline Notes load_checkpoint(const std::string& folder, AnyTrainer& trainer) {
+  return detail::AnyAccess::inside(trainer).load_checkpoint(folder);
+}
 
 namespace detail {
 

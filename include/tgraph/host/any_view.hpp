@@ -1,6 +1,7 @@
 // A dense, row-major tensor in someone else's memory, whose element type and rank are known only at run time.
 #pragma once
 
+#include <memory>
 #include <ranges>
 #include <span>
 #include <tgraph/core/view.hpp>
@@ -48,6 +49,7 @@ class AnyView {
   explicit AnyView(const detail::RawView& view) : view_(view) {}
 
   detail::RawView view_;
+  std::shared_ptr<const void> owner_;  // of a result whose program has ended
 };
 
 }  // namespace tgraph

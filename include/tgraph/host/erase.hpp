@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tgraph/host/any_model.hpp>
+#include <tgraph/io/checkpoint.hpp>
 #include <tgraph/io/weights.hpp>
 #include <tgraph/tgraph.hpp>
 
@@ -34,7 +35,7 @@ class CheckedProgram final : public ErasedProgram {
  public:
   CheckedProgram(const Graph& graph, Kernels kernels, const std::shared_ptr<WeightStore>& weights,
                  const Options& options, const Optimizer* optimizer)
-      : bound_(graph, kernels, weights, options, optimizer) {
+      : guarded_(graph, kernels, weights, options, optimizer) {
     for (const Argument& input : graph.inputs) {
       if (input.assigned == none) wanted_.push_back(input);
     }
@@ -44,19 +45,29 @@ class CheckedProgram final : public ErasedProgram {
                     AnyAccess::make<AnyView>(RawView{}));
   }
 
-  [[nodiscard]] const Plan& plan() const override { return bound_.plan(); }
-  void reset_state() override { bound_.reset_state(); }
-  void scale_rates(double factor) override { bound_.rules().optimizer().scale_rates(factor); }
+  [[nodiscard]] const Plan& plan() const override { return guarded_.unguarded().plan(); }
+  void reset_state() override { guarded_.use()->reset_state(); }
+  void scale_rates(double factor) override { guarded_.use()->rules().optimizer().scale_rates(factor); }
 
   std::span<const AnyView> run(std::span<const AnyView> inputs, StopToken stop) override {
-    bound_.run(checked(inputs), stop);
+    const auto use = guarded_.use();
+    use->run(checked(inputs), stop);
     int number = 0;
-    for (AnyView& result : results_) result = AnyAccess::make<AnyView>(bound_.result(number++));
+    for (AnyView& result : results_) result = AnyAccess::make<AnyView>(use->result(number++));
     return results_;
   }
 
   StepResult train(std::span<const AnyView> inputs, double weight, bool is_last, StopToken stop) override {
-    return bound_.train(checked(inputs), weight, is_last, stop);
+    const auto use = guarded_.use();
+    return use->train(checked(inputs), weight, is_last, stop);
+  }
+
+  void save_checkpoint(const std::string& folder, const Notes& notes) override {
+    const auto use = guarded_.use();
+    CheckpointWriter(state_of(use.bound)).save(folder, notes);
+  }
+  Notes load_checkpoint(const std::string& folder) override {
+    return load_bound(folder, guarded_.use().bound);
   }
 
  private:
@@ -67,13 +78,13 @@ class CheckedProgram final : public ErasedProgram {
       const RawView& view = inputs_[i] = AnyAccess::view(inputs[i]);
       if (view.dtype == wanted_[i].dtype && view.sizes.size() == wanted_[i].shape.size()) continue;
       fail("tgraph: input ", i, " must be ", name_of(wanted_[i].dtype),
-           shape_text(bound_.graph(), wanted_[i].shape), ", but is ", name_of(view.dtype), " with ",
-           view.sizes.size(), " dimensions.");
+           shape_text(guarded_.unguarded().graph(), wanted_[i].shape), ", but is ", name_of(view.dtype),
+           " with ", view.sizes.size(), " dimensions.");
     }
     return inputs_;
   }
 
-  Bound bound_;
+  Guarded guarded_;
   std::vector<Argument> wanted_;
   std::vector<RawView> inputs_;
   std::vector<AnyView> results_;

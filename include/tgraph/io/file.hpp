@@ -33,15 +33,30 @@ class File {
   /// Reads the caller's bytes as if they were a file.
   static File over(std::span<const std::byte> bytes) { return File(bytes); }
 
-  /// Creates `path`, which must not exist. Errors speak of `name`, the file that it stands in for.
+  /// Creates `path`, which must not exist, to stand in for `name`. Errors speak of that, and if it exists,
+  /// this gets its permissions.
   static File create(const std::filesystem::path& path, const std::filesystem::path& name) {
-    return {path, name, "write", O_WRONLY | O_CREAT | O_EXCL};
+    struct stat old{};
+    const bool replaces = ::stat(name.c_str(), &old) == 0;
+    File file(path, name, "write", O_WRONLY | O_CREAT | O_EXCL, replaces ? old.st_mode & 0700 : 0666);
+    if (!replaces) return file;
+    // Only root may give a file away. Rights of a group must not pass to another group.
+    const bool has_group = ::fchown(file.descriptor_, old.st_uid, old.st_gid) == 0 ||
+                           ::fchown(file.descriptor_, static_cast<uid_t>(-1), old.st_gid) == 0;
+    ::fchmod(file.descriptor_, old.st_mode & (has_group ? 0777 : 0707));  // some file systems have no modes
+    return file;
   }
 
-  /// To flush its entries, or to lock it.
+  /// To lock it. It is made if need be.
+  static File open_lock(const std::filesystem::path& path) { return {path, path, "write", O_RDWR | O_CREAT}; }
+
+  /// To lock it.
   static File open_folder(const std::filesystem::path& path) {
     return {path.empty() ? "." : path, path, "write in", O_RDONLY | O_DIRECTORY};
   }
+
+  /// Flushes a folder's entries to disk.
+  static void sync_folder(const std::filesystem::path& path) { open_folder(path).finish(); }
 
   File(File&& other) noexcept
       : name_(std::move(other.name_)),
@@ -89,14 +104,18 @@ class File {
 
   /// An advisory lock, held until the file closes. Some file systems have none.
   [[nodiscard]] bool try_lock_alone() const { return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0; }
+  /// Takes it, unless someone else has it.
+  [[nodiscard]] bool is_locked_by_another() const { return !try_lock_alone() && errno == EWOULDBLOCK; }
+  [[nodiscard]] bool is_removed() const { return status().st_nlink == 0; }
   void lock_shared() const {
     while (::flock(descriptor_, LOCK_SH) != 0 && errno == EINTR) {
     }
   }
 
-  /// Flushes to disk and closes. Some file systems report a full disk only now.
+  /// Flushes to disk and closes. Some file systems report a full disk only now, and some have no way to
+  /// flush.
   void finish() {
-    check(::fsync(descriptor_) == 0);
+    check(::fsync(descriptor_) == 0 || errno == EINVAL || errno == ENOTSUP || errno == ENOSYS);
     check(::close(std::exchange(descriptor_, -1)) == 0);
   }
 
@@ -109,8 +128,9 @@ class File {
   // macOS refuses transfers of 2 GiB and more.
   static constexpr std::size_t max_transfer = std::size_t{1} << 30;
 
-  File(const std::filesystem::path& path, std::filesystem::path name, const char* verb, int flags)
-      : name_(std::move(name)), verb_(verb), descriptor_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+  File(const std::filesystem::path& path, std::filesystem::path name, const char* verb, int flags,
+       mode_t mode = 0666)
+      : name_(std::move(name)), verb_(verb), descriptor_(::open(path.c_str(), flags | O_CLOEXEC, mode)) {
     check(descriptor_ >= 0);
   }
 

@@ -1,13 +1,13 @@
-// Replaces several files together. All are written to temporaries and flushed before any is renamed,
-// so a save that fails leaves the old files whole and no temporaries. Those of a save that was killed go at
-// the next.
+// Replaces files of one folder together. All are written to temporaries and flushed before any takes its
+// place, so a save that fails leaves the old files whole and no temporaries. Those of a save that was killed
+// go at the next.
 #pragma once
 
 #include <filesystem>
-#include <map>
+#include <optional>
 #include <random>
 #include <system_error>
-#include <tgraph/io/file.hpp>
+#include <tgraph/io/folder_switch.hpp>
 #include <utility>
 #include <vector>
 
@@ -22,7 +22,7 @@ inline void create_folder(const std::filesystem::path& folder) {
   if (!parent.empty() && parent != folder) create_folder(parent);
   std::filesystem::create_directory(folder, error);
   if (error) fail("cannot save to ", folder.string(), ": ", error.message(), ".");
-  File::open_folder(parent).finish();
+  File::sync_folder(parent);
 }
 
 class StagedFiles {
@@ -32,7 +32,7 @@ class StagedFiles {
   StagedFiles& operator=(const StagedFiles&) = delete;
   ~StagedFiles() {
     std::error_code ignored;
-    for (const Staged& file : files_) std::filesystem::remove(file.temporary, ignored);
+    for (const FileChange& change : changes_) std::filesystem::remove(change.temporary, ignored);
   }
 
   /// What `commit` will put at `path`. Call its `finish` first.
@@ -43,7 +43,7 @@ class StagedFiles {
     std::error_code ignored;
     if (std::filesystem::is_directory(path.parent_path() / ".", ignored)) enter(path.parent_path());
     File file = File::create(temporary, path);
-    files_.push_back({temporary, path});
+    changes_.push_back({path, temporary});
     return file;
   }
 
@@ -56,40 +56,39 @@ class StagedFiles {
   }
 
   /// Has `commit` delete `path`, if it exists.
-  void remove(std::filesystem::path path) {
+  void remove(const std::filesystem::path& path) {
     refuse_folder(path);
-    removals_.push_back(std::move(path));
+    if (std::filesystem::exists(std::filesystem::symlink_status(path))) changes_.push_back({path, {}});
   }
 
-  /// Call it only if no `write` has thrown.
+  /// Call it only if no `write` has thrown. With several files, no other process may commit to the folder
+  /// meanwhile.
   void commit() {
-    std::error_code error;
-    for (const Staged& file : files_) {
-      std::filesystem::rename(file.temporary, file.target, error);
-      if (error) fail("cannot replace ", file.target.string(), ": ", error.message(), ".");
+    if (changes_.empty()) return;
+    const std::filesystem::path folder = changes_.front().target.parent_path();
+    try {
+      if (changes_.size() == 1 || !FolderSwitch(folder).apply(changes_)) {
+        for (const auto& [target, temporary] : changes_)
+          temporary.empty() ? void(std::filesystem::remove(target))
+                            : std::filesystem::rename(temporary, target);
+        File::sync_folder(folder);
+      }
+    } catch (const std::filesystem::filesystem_error& error) {
+      fail("cannot replace ", changes_.front().target.string(), ": ", error.code().message(), ".");
     }
-    files_.clear();
-    for (const auto& path : std::exchange(removals_, {})) {
-      std::filesystem::remove(path, error);
-      if (error) fail("cannot remove ", path.string(), ": ", error.message(), ".");
-    }
-    for (auto& [path, folder] : std::exchange(folders_, {})) folder.finish();
+    changes_.clear();
+    folder_.reset();
   }
 
  private:
-  struct Staged {
-    std::filesystem::path temporary;
-    std::filesystem::path target;
-  };
-
   static constexpr std::string_view prefix = ".tgraph-";
   static constexpr std::string_view suffix = ".tmp";
 
   // Every save shares a lock on its folder. Whoever gets it alone knows that any temporaries there are
   // orphans.
   void enter(const std::filesystem::path& path) {
-    if (folders_.contains(path)) return;
-    const File& folder = folders_.emplace(path, File::open_folder(path)).first->second;
+    if (folder_) return;
+    const File& folder = folder_.emplace(File::open_folder(path));
     if (folder.try_lock_alone()) {
       std::error_code ignored;
       for (const auto& entry : std::filesystem::directory_iterator(path / ".", ignored)) {
@@ -110,9 +109,8 @@ class StagedFiles {
   }
 
   std::random_device random_;
-  std::map<std::filesystem::path, File> folders_;
-  std::vector<Staged> files_;
-  std::vector<std::filesystem::path> removals_;
+  std::optional<File> folder_;
+  std::vector<FileChange> changes_;
 };
 
 }  // namespace tgraph::detail

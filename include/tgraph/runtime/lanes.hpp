@@ -4,9 +4,9 @@
 
 #include <atomic>
 #include <exception>
+#include <tgraph/core/waiting.hpp>
 #include <tgraph/runtime/cursor.hpp>
 #include <tgraph/runtime/stopwatch.hpp>
-#include <thread>
 
 namespace tgraph::detail {
 
@@ -103,6 +103,7 @@ class Lanes {
       for (Index first = failed_.value;
            lane.pass < first && !failed_.value.compare_exchange_weak(first, lane.pass);) {
       }
+      waiters_.wake();
     }
   }
 
@@ -126,13 +127,11 @@ class Lanes {
   }
 
   void add_in_turn(Lane& lane, Id total) {
-    constexpr int patience = 1 << 12;  // about as long as a yield takes
-    for (int tries = 0; turn(total).load(std::memory_order_acquire) != lane.pass;) {
-      if (failed_.value.load(std::memory_order_relaxed) < lane.pass) return;
-      tries < patience ? void(++tries) : std::this_thread::yield();
-    }
+    waiters_.wait([&] { return turn(total) == lane.pass || failed_.value < lane.pass; });
+    if (turn(total) != lane.pass) return;
     lane.cursor.leave(total);
-    turn(total).store(lane.pass + 1, std::memory_order_release);
+    turn(total) = lane.pass + 1;
+    waiters_.wake();
   }
 
   const Schedule& schedule_;
@@ -144,6 +143,7 @@ class Lanes {
   std::vector<Turn> turns_;  // by node
   Turn drawn_;               // the next pass to run
   Turn failed_;              // the first pass that threw, or else their number
+  Waiters waiters_;          // for a turn
 };
 
 }  // namespace tgraph::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <any>
+#include <map>
 #include <tgraph/cpu/sweep.hpp>
 #include <tgraph/optim/names.hpp>
 #include <tgraph/optim/rules.hpp>
@@ -10,16 +11,38 @@
 namespace tgraph {
 namespace detail {
 
+using SettingList = std::vector<std::pair<const char*, double*>>;
+
+/// The settings that a checkpoint follows: a rule's members of type double that have the built-in rules'
+/// names.
+template <class Rule>
+SettingList settings_in(std::any& erased) {
+  Rule& rule = std::any_cast<Rule&>(erased);
+  SettingList found = {{"lr", &rule.lr}};
+#define TGRAPH_SETTING(name) \
+  if constexpr (requires(double* value) { value = &rule.name; }) found.emplace_back(#name, &rule.name)
+  TGRAPH_SETTING(weight_decay);
+  TGRAPH_SETTING(momentum);
+  TGRAPH_SETTING(beta1);
+  TGRAPH_SETTING(beta2);
+  TGRAPH_SETTING(eps);
+  TGRAPH_SETTING(alpha);
+  TGRAPH_SETTING(lr_decay);
+#undef TGRAPH_SETTING
+  return found;
+}
+
 /// All that a rule's type says.
 struct RuleKind {
   std::span<const std::string_view> state;
   bool is_layerwise;
+  SettingList (*settings)(std::any& rule);
   void (*validate)(const std::any& rule);
   void (*sweep)(const std::any& rule, double rate_scale, const SweepCall&);
 };
 
 template <UpdateRule Rule, class Arch>
-inline constexpr RuleKind rule_kind{Rule::state, LayerwiseRule<Rule>,
+inline constexpr RuleKind rule_kind{Rule::state, LayerwiseRule<Rule>, settings_in<Rule>,
                                     []([[maybe_unused]] const std::any& erased) {
                                       if constexpr (requires(const Rule& rule) { rule.validate(); })
                                         std::any_cast<const Rule&>(erased).validate();
@@ -89,8 +112,20 @@ struct Cohort {
 /// An Optimizer, once state has been made for its rules.
 class Rules {
  public:
-  explicit Rules(const Optimizer& optimizer) : optimizer_(optimizer), original_(optimizer.groups_) {
+  /// By names such as `0/lr`, with the number of the group.
+  using Settings = std::map<std::string, double>;
+
+  explicit Rules(const Optimizer& optimizer)
+      : optimizer_(optimizer), original_(optimizer.groups_), first_scale_(optimizer.rate_scale_) {
     validate();
+  }
+
+  [[nodiscard]] Settings settings() const { return settings_of(optimizer_.groups_, optimizer_.rate_scale_); }
+  [[nodiscard]] Settings first_settings() const { return settings_of(original_, first_scale_); }
+  void set(const Settings& settings) {
+    for_each_setting(optimizer_.groups_, optimizer_.rate_scale_, [&](const std::string& name, double& value) {
+      if (const auto found = settings.find(name); found != settings.end()) value = found->second;
+    });
   }
 
   [[nodiscard]] Optimizer& optimizer() { return optimizer_; }
@@ -105,6 +140,7 @@ class Rules {
   [[nodiscard]] double rate_scale() const { return optimizer_.rate_scale_; }
 
   void validate() const {
+    if (optimizer_.groups_.empty()) fail("tgraph: this optimizer was moved from.");
     const auto same = [](const auto& a, const auto& b) { return a.kind == b.kind && a.names == b.names; };
     if (!std::ranges::equal(optimizer_.groups_, original_, same))
       fail(
@@ -148,8 +184,26 @@ class Rules {
   }
 
  private:
+  using Groups = std::vector<Optimizer::Group>;
+
+  static void for_each_setting(Groups& groups, double& rate_scale, const auto& visit) {
+    visit("rate_scale", rate_scale);
+    for (std::size_t g = 0; g < groups.size(); ++g) {
+      for (const auto& [name, value] : groups[g].kind->settings(groups[g].rule))
+        visit(text(g, "/", name), *value);
+    }
+  }
+
+  static Settings settings_of(Groups groups, double rate_scale) {
+    Settings settings;
+    for_each_setting(groups, rate_scale,
+                     [&](const std::string& name, double value) { settings[name] = value; });
+    return settings;
+  }
+
   Optimizer optimizer_;
-  std::vector<Optimizer::Group> original_;
+  Groups original_;
+  double first_scale_;
 };
 
 }  // namespace detail

@@ -26,10 +26,10 @@ struct Options {
   /// Null for the CPU. The weights must be made with the same one. Inputs and results stay in the host's
   /// memory.
   std::shared_ptr<Accelerator> accelerator = nullptr;
-  /// For this rank. 0 takes all of the pool's, or else divides OMP_NUM_THREADS among the ranks of the
-  /// process.
+  /// For this rank. 0 takes all of the pool's, or else divides OMP_NUM_THREADS, by default the cores, among
+  /// the ranks of the process.
   int threads = 0;
-  /// Runs the kernels, in place of OpenMP. It must outlive the program.
+  /// Runs the kernels, in place of the library's own threads. It must outlive the program.
   ThreadPool* pool = nullptr;
   /// Gives all the host's memory for tensors: weights, the arena, state, gradients and the optimizer's state.
   /// Null for the heap. It must outlive what it holds.

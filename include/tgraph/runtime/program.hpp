@@ -1,8 +1,8 @@
 // `bind`, and what it returns: a Program that evaluates a model, or a Trainer that steps an optimizer.
 #pragma once
 
-#include <tgraph/runtime/bound.hpp>
 #include <tgraph/runtime/compiled.hpp>
+#include <tgraph/runtime/guarded.hpp>
 #include <tgraph/runtime/tensor.hpp>
 
 namespace tgraph {
@@ -14,51 +14,60 @@ using WeightsOf = Weights<typename Signature<Model>::Parameters>;
 template <auto Model, bool Trains>
 class BoundModel {
  public:
-  [[nodiscard]] const Plan& plan() const { return bound_->plan(); }
+  // Here and below, a program that is about to end returns copies.
+  [[nodiscard]] const Plan& plan() const& { return bound().plan(); }
+  [[nodiscard]] Plan plan() && { return bound().plan(); }
 
   /// The loops, their dimensions and chunk sizes, what is made again, the peak before and after, and the
   /// estimated extra work, for people to read. Its nodes are those of `text()`.
-  [[nodiscard]] const std::string& explain() const { return bound_->explanation(); }
+  [[nodiscard]] const std::string& explain() const& { return bound().explanation(); }
+  [[nodiscard]] std::string explain() && { return bound().explanation(); }
 
   /// The graph as it runs, with its chunk loops and recomputation.
-  [[nodiscard]] std::string text() const { return to_text(bound_->graph()); }
+  [[nodiscard]] std::string text() const { return to_text(bound().graph()); }
 
   /// Sets the model's state to zeros, and drops that of custom kernels, which the next run makes anew.
-  void reset_state() { bound_->reset_state(); }
+  void reset_state() { use()->reset_state(); }
 
   /// Times each kernel of the runs between these two calls, which then allocate. Both are collective.
-  void start_profile() { bound_->start_profile(); }
-  Profile stop_profile() { return bound_->stop_profile(); }
+  void start_profile() { use()->start_profile(); }
+  Profile stop_profile() { return use()->stop_profile(); }
 
  protected:
   using Source = FrozenModel<Model, Trains>;
 
   BoundModel(std::shared_ptr<const WeightStore> weights, const Options& options, const Optimizer* optimizer)
-      : bound_(std::make_unique<Bound>(Source::graph.thaw(), KernelTable<Source>::kernels(),
-                                       std::move(weights), options, optimizer)) {}
+      : guarded_(std::make_unique<Guarded>(Source::graph.thaw(), KernelTable<Source>::kernels(),
+                                           std::move(weights), options, optimizer)) {}
 
   template <class... Views>
   static std::array<RawView, sizeof...(Views)> raw_views(const Views&... inputs) {
     return {raw_view(inputs)...};
   }
 
+  [[nodiscard]] Bound& bound() const { return present(guarded_, "program").unguarded(); }
+  [[nodiscard]] Guarded::Use use() const { return present(guarded_, "program").use(); }
+
+ private:
   friend struct BoundAccess;
-  std::unique_ptr<Bound> bound_;
+  std::unique_ptr<Guarded> guarded_;
 };
 
 struct BoundAccess {
-  static Bound& of(auto& program) { return *program.bound_; }
+  static Bound& of(auto& program) { return program.bound(); }
+  static Guarded::Use use(auto& program) { return program.use(); }
 };
 
-template <class V>
-auto results_as(const Bound& bound, std::type_identity<V> /*result*/) {
-  return TensorsOf<V>::view(bound.result(0));
+template <bool Owns, class V>
+auto results_as(const Bound& bound, std::type_identity<V> /*result*/, int number = 0) {
+  using Of = TensorsOf<V>;
+  return std::conditional_t<Owns, typename Of::Owner, typename Of::View>(Of::view(bound.result(number)));
 }
 
-template <class... Vs>
+template <bool Owns, class... Vs>
 auto results_as(const Bound& bound, std::type_identity<std::tuple<Vs...>> /*results*/) {
   return [&]<int... I>(std::integer_sequence<int, I...>) {
-    return std::tuple{TensorsOf<Vs>::view(bound.result(I))...};
+    return std::tuple{results_as<Owns>(bound, std::type_identity<Vs>{}, I)...};
   }(std::make_integer_sequence<int, sizeof...(Vs)>{});
 }
 
@@ -80,9 +89,22 @@ class Program<Model, std::tuple<Inputs...>> : public detail::BoundModel<Model, f
 
   /// Returns a TensorView, or a tuple of them, which is valid until the next call. Every rank takes the
   /// whole of the inputs, and gets the whole of the results.
-  auto operator()(typename detail::TensorsOf<Inputs>::View... inputs, StopToken stop = {}) {
-    this->bound_->run(this->raw_views(inputs...), stop);
-    return results_as(*this->bound_, std::type_identity<typename detail::Signature<Model>::Result>{});
+  auto operator()(typename detail::TensorsOf<Inputs>::View... inputs, StopToken stop = {}) & {
+    return run<false>(inputs..., stop);
+  }
+
+  /// A program that is about to end, as in `bind<model>(weights)(x)`, returns Tensors.
+  auto operator()(typename detail::TensorsOf<Inputs>::View... inputs, StopToken stop = {}) && {
+    return run<true>(inputs..., stop);
+  }
+
+ private:
+  template <bool Owns>
+  auto run(typename detail::TensorsOf<Inputs>::View... inputs, StopToken stop) {
+    const auto use = this->use();
+    use->run(this->raw_views(inputs...), stop);
+    return detail::results_as<Owns>(use.bound,
+                                    std::type_identity<typename detail::Signature<Model>::Result>{});
   }
 };
 
@@ -101,7 +123,7 @@ class Trainer<Loss, std::tuple<Inputs...>> : public detail::BoundModel<Loss, tru
   /// what `accumulate` had gathered is dropped.
   StepResult step(typename detail::TensorsOf<Inputs>::View... inputs, double weight = 1,
                   StopToken stop = {}) {
-    return this->bound_->train(this->raw_views(inputs...), weight, true, stop);
+    return this->use()->train(this->raw_views(inputs...), weight, true, stop);
   }
   StepResult step(typename detail::TensorsOf<Inputs>::View... inputs, StopToken stop) {
     return step(inputs..., 1, stop);
@@ -111,22 +133,22 @@ class Trainer<Loss, std::tuple<Inputs...>> : public detail::BoundModel<Loss, tru
   /// by their weights. Returns this one's loss.
   double accumulate(typename detail::TensorsOf<Inputs>::View... inputs, double weight = 1,
                     StopToken stop = {}) {
-    return this->bound_->train(this->raw_views(inputs...), weight, false, stop).loss;
+    return this->use()->train(this->raw_views(inputs...), weight, false, stop).loss;
   }
 
   /// The settings of its rules may change between steps, on all ranks alike.
-  Optimizer& optimizer() { return this->bound_->rules().optimizer(); }
+  Optimizer& optimizer() & { return this->use()->rules().optimizer(); }
 
   /// The values that the optimizer updates: the f32 master of a 16-bit weight, and otherwise the weight. A
   /// master counts for as long as it rounds to its weight, so set the weight first.
   template <Element T = f32>
   [[nodiscard]] ParameterView<T> master(std::string_view name) {
-    const int parameter = this->bound_->weights().find(name);
-    return {this->bound_->updater().master(parameter), name};
+    const auto use = this->use();
+    return {use->updater().master(use->weights().find(name)), name};
   }
 
   /// What the loss is multiplied by, so that small gradients survive in f16. Otherwise 1.
-  [[nodiscard]] double loss_scale() const { return this->bound_->updater().progress().loss_scale; }
+  [[nodiscard]] double loss_scale() const { return this->use()->updater().progress().loss_scale; }
 };
 
 /// Zero weights, of which each rank stores only the pieces that `Model`'s annotations give it on the mesh.
@@ -154,7 +176,7 @@ Plan plan_for(const Optimizer& optimizer, const Options& options) {
 
 /// Plans a model for the given sizes, mesh and budget, and takes all the memory that it will use.
 template <auto Model>
-Program<Model> bind(const detail::WeightsOf<Model>& weights, const Options& options = {}) {
+Program<Model> bind(const std::same_as<detail::WeightsOf<Model>> auto& weights, const Options& options = {}) {
   return {weights, options};
 }
 

@@ -7,6 +7,7 @@
 #include <boost/hana/for_each.hpp>
 #include <map>
 #include <ranges>
+#include <tgraph/core/guards.hpp>
 #include <tgraph/runtime/memory.hpp>
 #include <tgraph/runtime/optimizer.hpp>
 
@@ -56,6 +57,8 @@ void flatten(Tree& tree, std::vector<FlatTensor>& tensors, Names* names, const s
   }
 }
 
+struct StandaloneAccess;
+
 }  // namespace detail
 
 struct StandaloneOptions {
@@ -65,7 +68,7 @@ struct StandaloneOptions {
   std::vector<std::string> no_decay = {};
   /// Whether to skip a step whose gradient is not finite. Like clipping, it takes one more read of them.
   bool check_finite = true;
-  /// 0 is OMP_NUM_THREADS.
+  /// 0 is OMP_NUM_THREADS, or else all cores.
   int threads = 0;
 };
 
@@ -90,16 +93,15 @@ class StandaloneOptimizer {
   /// After an Error, nothing has changed.
   template <class Parameters, class Gradients>
   UpdateResult step(Parameters&& parameters, const Gradients& gradients) {
-    const bool is_first = members_.empty();
-    if (is_first) names_.clear();
-    weights_.clear();
+    const auto pass = list<true>(parameters);
     gradients_.clear();
-    detail::flatten<true>(parameters, weights_, is_first ? &names_ : nullptr);
     detail::flatten<false>(gradients, gradients_, nullptr);
     return update();
   }
 
  private:
+  friend struct detail::StandaloneAccess;
+
   struct Member {
     detail::FlatTensor weight;
     std::size_t cohort = 0;
@@ -108,10 +110,26 @@ class StandaloneOptimizer {
     bool decay = true;
   };
 
-  UpdateResult update() {
+  /// Begins a call on `parameters`.
+  template <bool Writes>
+  [[nodiscard]] detail::Door::Pass list(auto& parameters) {
+    detail::Door::Pass pass = door_.enter("optimizer");
+    const bool is_first = members_.empty();
+    if (is_first) names_.clear();
+    weights_.clear();
+    detail::flatten<Writes>(parameters, weights_, is_first ? &names_ : nullptr);
+    return pass;
+  }
+
+  void prepare() {
     rules_.validate();
     check_lists();
     if (members_.empty()) make_state();
+    for (std::size_t i = 0; i < members_.size(); ++i) members_[i].weight = weights_[i];
+  }
+
+  UpdateResult update() {
+    prepare();
     list_segments();
     detail::TeamExecutor executor(options_.threads > 0 ? options_.threads : detail::available_threads());
     double squares = 0;
@@ -198,26 +216,29 @@ class StandaloneOptimizer {
     members_ = std::move(members);
   }
 
+  /// The first `count` elements of parameter `i`.
+  [[nodiscard]] detail::Segment segment_of(std::size_t i, Index count) const {
+    const Member& member = members_[i];
+    const detail::Cohort& cohort = cohorts_[member.cohort];
+    const Index bytes = detail::size_of(cohort.segments.dtype());
+    detail::Segment segment{.weights = member.weight.data,
+                            .gradients = gradients_[i].data,
+                            .state = state_[member.cohort].data() + member.offset * bytes,
+                            .count = count,
+                            .lag = member.lag,
+                            .tensor = cohort.totals.empty() ? 0 : static_cast<int>(i),
+                            .decay = member.decay};
+    if (detail::is_narrow(member.weight.dtype)) {
+      segment.stored = std::exchange(segment.weights, segment.state);
+      segment.state += cohort.segments.stride() * bytes;
+    }
+    return segment;
+  }
+
   void list_segments() {
     for (detail::Cohort& cohort : cohorts_) cohort.segments.clear();
-    for (std::size_t i = 0; i < members_.size(); ++i) {
-      Member& member = members_[i];
-      member.weight = weights_[i];
-      detail::Cohort& cohort = cohorts_[member.cohort];
-      const Index bytes = detail::size_of(cohort.segments.dtype());
-      detail::Segment segment{.weights = member.weight.data,
-                              .gradients = gradients_[i].data,
-                              .state = state_[member.cohort].data() + member.offset * bytes,
-                              .count = gradients_[i].count,
-                              .lag = member.lag,
-                              .tensor = cohort.totals.empty() ? 0 : static_cast<int>(i),
-                              .decay = member.decay};
-      if (detail::is_narrow(member.weight.dtype)) {
-        segment.stored = std::exchange(segment.weights, segment.state);
-        segment.state += cohort.segments.stride() * bytes;
-      }
-      cohort.segments.add(segment);
-    }
+    for (std::size_t i = 0; i < members_.size(); ++i)
+      cohorts_[members_[i].cohort].segments.add(segment_of(i, gradients_[i].count));
     for (detail::Cohort& cohort : cohorts_) cohort.measured.resize(cohort.segments.all().size());
   }
 
@@ -229,6 +250,7 @@ class StandaloneOptimizer {
   std::vector<detail::Cohort> cohorts_;
   std::vector<detail::Memory> state_;  // of each cohort: the masters if it has any, then its rule's values
   Index steps_ = 0;
+  detail::Door door_;
 };
 
 }  // namespace tgraph

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <span>
 #include <tgraph/graph/extents.hpp>
 #include <tgraph/graph/operators.hpp>
@@ -29,6 +30,17 @@ inline Extents to_extents(std::span<const Index> sizes) {
 }
 
 auto span_of(auto& values) { return std::span(values.size() == 0 ? nullptr : &values[0], values.size()); }
+
+/// The values of a tensor that is about to end: a span that keeps them.
+template <class T>
+class KeptValues : public std::span<T> {
+ public:
+  explicit KeptValues(std::shared_ptr<std::valarray<T>> values)
+      : std::span<T>(span_of(*values)), values_(std::move(values)) {}
+
+ private:
+  std::shared_ptr<std::valarray<T>> values_;
+};
 
 template <class... Ds>
 Index checked_count(const std::array<Index, sizeof...(Ds)>& sizes) {
@@ -120,11 +132,17 @@ class Tensor {
       : Tensor(TensorView<const T, Ds...>(sizes, std::span(values))) {}
 
   [[nodiscard]] const Shape& sizes() const { return sizes_; }
-  [[nodiscard]] std::span<T> values() { return detail::span_of(values_); }
-  [[nodiscard]] std::span<const T> values() const { return detail::span_of(values_); }
+  [[nodiscard]] std::span<T> values() & { return detail::span_of(values_); }
+  [[nodiscard]] std::span<const T> values() const& { return detail::span_of(values_); }
+  [[nodiscard]] TensorView<T, Ds...> view() & { return {sizes_, values()}; }
+  [[nodiscard]] TensorView<const T, Ds...> view() const& { return *this; }
 
-  [[nodiscard]] TensorView<T, Ds...> view() { return {sizes_, values()}; }
-  [[nodiscard]] TensorView<const T, Ds...> view() const { return *this; }
+  // A tensor that is about to end hands its elements on.
+  [[nodiscard]] detail::KeptValues<T> values() && {
+    return detail::KeptValues<T>(std::make_shared<std::valarray<T>>(std::move(values_)));
+  }
+  [[nodiscard]] Tensor view() && { return std::move(*this); }
+
   operator TensorView<const T, Ds...>() const { return {sizes_, values()}; }
 
   T& operator()(std::integral auto... indices) { return TensorView<T, Ds...>(sizes_, values())(indices...); }
