@@ -14,17 +14,21 @@ class Tgraph(ConanFile):  # type: ignore[misc]
     license = "MIT"
     package_type = "header-library"
     settings: Any = ("os", "arch", "compiler", "build_type")
-    options: Any = {"io": [True, False], "mpi": [True, False]}  # noqa: RUF012
-    default_options: ClassVar = {"io": True, "mpi": False, "boost/*:header_only": True}
+    options: Any = {"io": [True, False], "text": [True, False], "mpi": [True, False]}  # noqa: RUF012
+    default_options: ClassVar = {"io": True, "text": False, "mpi": False, "boost/*:header_only": True}
     exports_sources = ("CMakeLists.txt", "LICENSE", "cmake/*", "include/*")
     test_package_folder = "packaging/conan/test_package"
 
     def requirements(self) -> None:
         self.requires("boost/[>=1.81 <2]")
         self.requires("xsimd/[>=14 <15]")
-        if self.options.io:
+        if self.options.io or self.options.text:
             self.requires("nlohmann_json/[>=3.11 <4]")
+        if self.options.io:
             self.requires("xxhash/[>=0.8 <1]")
+        if self.options.text:
+            self.requires("pcre2/[>=10.45 <11]")
+            self.requires("utf8proc/[>=2.9 <3]")
         if self.options.mpi:
             self.requires("openmpi/[>=4.1]")
 

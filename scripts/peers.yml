@@ -4,8 +4,14 @@ channels:
   - nodefaults
 dependencies:
   - matplotlib-base
-  - peft=0.18.1
   - pillow
+  - pip
   - python=3.12
   - pytorch-cpu=2.13.0
-  - transformers=5.17.0
+  - torchvision
+  - pip:
+      - peft==0.22.0
+      - sentence-transformers==6.3.0
+      - timm==1.0.32
+      - tokenizers==0.23.3
+      - transformers==5.27.1

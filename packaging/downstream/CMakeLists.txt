@@ -1,4 +1,4 @@
-# A user's project. It gets tgraph from GIT_URL, from the folder SOURCE, or else as a package with COMPONENTS.
+# A user's project. It gets tgraph from GIT_URL, from the folder SOURCE, or else as a package, and uses its COMPONENTS.
 cmake_minimum_required(VERSION 3.25)
 project(downstream LANGUAGES CXX)
 

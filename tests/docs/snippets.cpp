@@ -209,3 +209,12 @@ void run(tg::Program<sums>& program, const std::vector<f32>& values, DLManagedTe
 #include "interop/safetensors"
 }
 }  // namespace interop
+
+namespace text {
+namespace tg = tgraph;
+void run() {
+#include "text/text"
+#include "text/encoding"
+#include "text/decoding"
+}
+}  // namespace text

@@ -20,7 +20,9 @@ class Downstream(ConanFile):  # type: ignore[misc]
     def build(self) -> None:
         options = self.dependencies["tgraph"].options
         cmake = CMake(self)
-        cmake.configure({"COMPONENTS": ";".join(name for name in ("io", "mpi") if options.get_safe(name))})
+        cmake.configure(
+            {"COMPONENTS": ";".join(name for name in ("io", "text", "mpi") if options.get_safe(name))}
+        )
         cmake.build()
 
     def test(self) -> None:
