@@ -43,6 +43,12 @@ TEST_CASE_METHOD(WordPieceFolder, "WordPiece: knows the characters that Hugging 
   CHECK(cut("\U00011938") == "\U00011938");
 }
 
+TEST_CASE_METHOD(WordPieceFolder,
+                 "WordPiece: a normal form sorts marks by class, and equals keep their order", "[text]") {
+  pieces.emplace_back("a\u0323\u0301\u0300");
+  CHECK(spell(single(R"({"normalizer": {"type": "NFD"}})").encode("á\u0300\u0323")) == pieces.back());
+}
+
 TEST_CASE_METHOD(WordPieceFolder, "WordPiece: a long run of marks takes no quadratic time", "[text]") {
   std::string text = "a";
   for (int i = 0; i < 100'000; ++i) text += "\u0301\u0334";

@@ -9,6 +9,7 @@
 #include <tgraph/text/entry.hpp>
 #include <tgraph/text/pattern.hpp>
 #include <tgraph/text/unicode.hpp>
+#include <tuple>
 #include <vector>
 
 namespace tgraph::detail::tokenizing {
@@ -47,7 +48,7 @@ class TokenFinder {
   TokenFinder(std::vector<AddedToken> tokens, bool split_special)
       : tokens_(std::move(tokens)), split_special_(split_special) {
     std::erase_if(tokens_, [](const AddedToken& token) { return token.content.empty(); });
-    std::ranges::stable_sort(tokens_, {}, &AddedToken::content);
+    std::ranges::sort(tokens_, {}, [](const AddedToken& token) { return std::tie(token.content, token.id); });
     for (const AddedToken& token : tokens_) first_bytes_.set(static_cast<unsigned char>(token.content[0]));
   }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 #include <span>
 #include <string>
 #include <tgraph/text/utf8.hpp>
@@ -66,8 +67,9 @@ inline utf8proc_category_t category_in_unicode_8(Code code) {
 
 inline bool is_mark_in_unicode_9(Code code) {
   const utf8proc_category_t category = utf8proc_category(code);
+  if (code == 0x111C9 || is_after_unicode_9(code)) return false;
   return code == 0x1CF2 || code == 0x1CF3 ||
-         (category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME && !is_after_unicode_9(code));
+         (category >= UTF8PROC_CATEGORY_MN && category <= UTF8PROC_CATEGORY_ME);
 }
 
 /// Unicode's White_Space.
@@ -117,7 +119,10 @@ inline std::vector<Code> decomposed(std::string_view text, bool compatible) {
   for (auto end = codes.begin(); end != codes.end();) {
     const auto begin = std::find_if(end, codes.end(), order);
     end = std::find_if_not(begin, codes.end(), order);
-    std::ranges::stable_sort(begin, end, {}, order);
+    if (end - begin < 2) continue;
+    std::multimap<int, Code> marks;  // equals keep their order
+    for (const Code mark : std::span(begin, end)) marks.emplace(order(mark), mark);
+    std::ranges::transform(marks, begin, [](const auto& mark) { return mark.second; });
   }
   return codes;
 }
