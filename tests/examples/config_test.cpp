@@ -21,7 +21,7 @@ TEST_CASE("config: missing keys are those of GPT-2 124M", "[gpt]") {
   CHECK(sizes(config) == std::vector<Index>{50257, 1024, 768, 12, 12, 3072});
   CHECK(config.epsilon == 1e-5);
   CHECK(config.initializer_range == 0.02);
-  CHECK(config.eos == 50256);
+  CHECK(config.attention_dropout == 0);
 }
 
 TEST_CASE("config: values are read through a BOM and CRLF", "[gpt]") {
@@ -35,7 +35,7 @@ TEST_CASE("config: values are read through a BOM and CRLF", "[gpt]") {
   CHECK(sizes(config) == std::vector<Index>{9, 8, 6, 3, 2, 7});
   CHECK(config.epsilon == 0.5);
   CHECK(config.initializer_range == 1);
-  CHECK(config.eos == 0);
+  CHECK(config.attention_dropout == 0.1);
   CHECK(config.json == json);
 }
 
@@ -43,9 +43,6 @@ TEST_CASE("config: other spellings that Hugging Face accepts", "[gpt]") {
   CHECK(sizes(parse(R"({"max_position_embeddings": 8, "hidden_size": 6, "num_attention_heads": 3,
                         "num_hidden_layers": 2, "n_inner": null})")) ==
         std::vector<Index>{50257, 8, 6, 3, 2, 24});
-  CHECK(parse(R"({"eos_token_id": [7]})").eos == 7);
-  CHECK_FALSE(parse(R"({"eos_token_id": null})").eos);
-  CHECK_FALSE(parse(R"({"vocab_size": 256})").eos);
 }
 
 TEST_CASE("config: an unsupported value is refused by name", "[gpt]") {
@@ -67,7 +64,10 @@ TEST_CASE("config: an unsupported value is refused by name", "[gpt]") {
                                                        {"vocab_size", "18446744073709551615"},
                                                        {"layer_norm_epsilon", "-1"},
                                                        {"initializer_range", "[]"},
-                                                       {"eos_token_id", "[1, 2]"}};
+                                                       {"resid_pdrop", "1"},
+{"sliding_window", "8"},
+{"auto_map", R"({"AutoModel": "own.Model"})"},
+{"transformers_weights", R"("other.safetensors")"}};
   for (const auto& entry : cases) {
     CHECK_ERROR(parse("{\"" + entry.first + "\": " + entry.second + "}"),
                 "config.json: " + entry.first + " is");

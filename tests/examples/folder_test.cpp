@@ -1,5 +1,5 @@
 // Saved model folders: what they hold, and what a failed save leaves.
-#include <gpt/folder.hpp>
+#include <gpt/destination.hpp>
 #include "support/files.hpp"
 
 using namespace gpt;
@@ -15,10 +15,18 @@ struct Saving {
     source.write("merges.txt", "merges");
     weights.add<float>("w", {1}, std::vector{2.0F});
   }
+  [[nodiscard]] Destination claim(const std::filesystem::path& to) const {
+    Flags flags;
+    flags.model = source.path().string();
+    flags.save = to.string();
+    flags.overwrite = true;
+    return {flags, read_config(source.path())};
+  }
   void save(const std::filesystem::path& to) const {
+    Destination folder = claim(to);
     tgraph::detail::StagedFiles files;
-    stage_folder(files, to, source.path(), read_config(source.path()), weights);
-    files.commit();
+    folder.stage(files, weights);
+    folder.commit(files);
   }
 
   ScratchFolder source;
@@ -60,16 +68,16 @@ TEST_CASE_METHOD(Saving, "folder: a save that fails after the weights changes no
 }
 
 TEST_CASE_METHOD(Saving, "folder: an unusable destination is found without a save", "[gpt]") {
-  check_writable(destination.path());
-  check_writable(destination / "new/deeper");
+  static_cast<void>(claim(destination.path()));
+  static_cast<void>(claim(destination / "new/deeper"));
   CHECK(std::filesystem::is_empty(destination.path()));
 
-  CHECK_ERROR(check_writable(""), "empty name");
-  CHECK_ERROR(check_writable(source / "merges.txt"), "is not a folder");
-  CHECK_ERROR(check_writable(source / "merges.txt/below"), "is not a folder");
+  CHECK_ERROR(claim(""), "empty name");
+  CHECK_ERROR(claim(source / "merges.txt"), "is not a folder");
+  CHECK_ERROR(claim(source / "merges.txt/below"), "is not a folder");
   CHECK_ERROR(save(source / "merges.txt/below"), "cannot save to");
   std::filesystem::create_directory(destination / "config.json");
-  CHECK_ERROR(check_writable(destination.path()), "config.json: it is a folder");
+  CHECK_ERROR(claim(destination.path()), "config.json: it is a folder");
 }
 
 }  // namespace

@@ -7,13 +7,12 @@ import os
 import re
 import shutil
 import signal
-import sys
 import time
 import unittest
 from pathlib import Path
 
 from cli import HANG_SECONDS, Words
-from gpt_cli import TEXT, GptCase, evaluate, generate, train
+from gpt_cli import TEXT, GptCase, evaluate, generate, main, train
 
 
 class Results(GptCase):
@@ -73,17 +72,23 @@ class Results(GptCase):
         batches = self.make_batches("one.safetensors", [[1, 2, 3, 4]], [[2, 3, -100, 5]])
         data = ["--model", "model", "--batches", batches]
         expected = self.log("train", *data, "--steps", 4)[-1]["loss"]
-        self.output("train", *data, "--steps", 3, "--mesh", "dp=2", "--save", "model")
+        self.output("train", *data, "--steps", 3, "--mesh", "dp=2", "--save", "model", "--overwrite")
         self.assertAlmostEqual(self.log("eval", *data)[0]["loss"], expected, delta=1e-5)
 
     def test_a_batch_with_no_labels_does_not_spoil_the_run(self) -> None:
         batches = self.make_batches("gap.safetensors", [[1, 2], [1, 2]], [[-100, -100], [2, 3]])
         log = self.log("train", "--model", "model", "--batches", batches)
-        self.assertEqual(log[0]["grad_norm"], 0)
+        self.assertEqual((log[0]["skipped"], log[0]["loss"]), (True, None))
+        alone = self.make_batches("one.safetensors", [[1, 2]] * 2, [[2, 3]] * 2)
+        expected = self.log("train", "--model", "model", "--batches", alone)[1]["loss"]
+        later = self.log("train", "--model", "model", "--batches", batches, "--steps", 100)
+        self.assertEqual(later[3]["loss"], expected)
         self.assertAlmostEqual(log[1]["loss"], math.log(256), delta=0.5)
 
     def test_generation_is_repeatable_and_continues_the_text(self) -> None:
-        self.output(*train("--lr", 0.01, "--batch", 8, "--clip", 1, "--save", "model", steps=200))
+        self.output(
+            *train("--lr", 0.01, "--batch", 8, "--clip", 1, "--save", "model", "--overwrite", steps=200)
+        )
         # The default of 64 tokens runs past the model's 32 positions.
         greedy = self.output(*generate("--temperature", 0))
         self.assertTrue(greedy.startswith("The quick brown fox"), greedy)
@@ -94,7 +99,7 @@ class Results(GptCase):
 
     def test_random_weights_are_announced(self) -> None:
         self.assertIn("weights: random", self.attempt(*generate()).stderr)
-        self.assertIn("weights: random", self.output(*train("--save", "model")))
+        self.assertIn("weights: random", self.output(*train("--save", "model", "--overwrite")))
         self.assertNotIn("random", self.output(*train()))
 
     def test_tokens_are_bytes_without_tokenizer_files(self) -> None:
@@ -117,7 +122,7 @@ class Generation(GptCase):
         """After this, the likeliest token is ASCII and depends on those before it."""
         model = self.make_model("model", n_positions=positions)
         sizes = ("--seq", positions, "--batch", 256 // positions + 1)
-        self.output(*train("--lr", 0.01, "--clip", 1, *sizes, "--save", model, steps=steps))
+        self.output(*train("--lr", 0.01, "--clip", 1, *sizes, "--save", model, "--overwrite", steps=steps))
 
     def check_against_fresh_starts(self, prompt: str, count: int, positions: int) -> None:
         """Each token must be what a new process makes of the text so far, with nothing cached."""
@@ -131,7 +136,7 @@ class Generation(GptCase):
     def test_the_log_has_a_line_for_each_printed_token(self) -> None:
         log = self.log(*generate("--tokens", 5))
         self.assertEqual([set(line) for line in log], [{"token", "ms"}] * 5)
-        text = bytes(int(line["token"]) for line in log).decode(errors="backslashreplace")
+        text = bytes(int(line["token"]) for line in log).decode(errors="replace")
         printed = self.output(*generate("--tokens", 5))
         self.assertEqual(printed.splitlines(), f"The quick{text}\n".splitlines())
         self.assertEqual(self.log(*generate("--tokens", 0)), [])
@@ -145,7 +150,9 @@ class Generation(GptCase):
             self.assertEqual(self.tokens(*flags), free, flags)
 
     def test_top_k_and_top_p_keep_the_likeliest(self) -> None:
-        self.output(*train("--save", "model"))  # so that the seed no longer changes the weights
+        self.output(
+            *train("--save", "model", "--overwrite")
+        )  # so that the seed no longer changes the weights
         flat = ("--temperature", 1000)  # each of the 256 tokens has about the same chance
         three = self.first_tokens(*flat, "--top-k", 3)
         self.assertEqual(len(three), 3)
@@ -177,11 +184,13 @@ class TensorParallel(GptCase):
     def check_training(self, mesh: str, layouts: list[Words], *flags: object, launch: Words = ()) -> None:
         """Compares each layout's steps, and the model that it saves, with those of one rank."""
         words = train("--batch", 7, "--seq", 31, "--clip", 0.5, "--lr", 0.003, *flags)
-        expected = self.log(*words, "--save", "alone")
+        expected = self.log(*words, "--save", "alone", "--overwrite")
         evaluation = self.log(*evaluate(model="alone"))
         for layout in layouts:
             with self.subTest(mesh=mesh, layout=layout, flags=flags):
-                found = self.log(*words, "--mesh", mesh, *layout, "--save", "split", launch=launch)
+                found = self.log(
+                    *words, "--mesh", mesh, *layout, "--save", "split", "--overwrite", launch=launch
+                )
                 self.assert_same_run(found, expected)
                 plan = self.plan()
                 kinds = {entry["kind"] for entry in plan["collectives"] if entry["axis"] == "tp"}
@@ -204,7 +213,7 @@ class TensorParallel(GptCase):
             self.check_training(mesh, [self.SEQUENCE, self.BUDGET], *self.DROPOUT, launch=launch)
 
     def test_a_saved_model_evaluates_the_same_on_every_mesh(self) -> None:
-        self.output(*train("--lr", 0.01, "--save", "model"))
+        self.output(*train("--lr", 0.01, "--save", "model", "--overwrite"))
         expected = self.log(*evaluate())
         for mesh, _ in self.MESHES:
             for layout in ((), self.SEQUENCE):
@@ -349,12 +358,14 @@ class Refusals(GptCase):
         self.refusal("standard output", *generate(), launch=["sh", "-c", 'exec "$@" >/dev/full', "sh"])
 
     def test_a_failed_save_leaves_the_old_files_whole(self) -> None:
-        self.output(*train("--save", "model"))
+        self.output(*train("--save", "model", "--overwrite"))
         before = self.contents("model")
         small_files = ["sh", "-c", 'ulimit -f 16 && exec "$@"', "sh"]
-        self.refusal("model.safetensors: File too large", *train("--save", "model"), launch=small_files)
+        self.refusal(
+            "model.safetensors: File too large", *train("--save", "model", "--overwrite"), launch=small_files
+        )
         self.assertEqual(self.contents("model"), before)
-        self.refusal("nothing was saved", *train("--save", "model", "--lr", 1e300, steps=1))
+        self.refusal("nothing was saved", *train("--save", "model", "--overwrite", "--lr", 1e300, steps=1))
         self.assertEqual(self.contents("model"), before)
 
     def test_an_impossible_save_is_refused_before_training(self) -> None:
@@ -363,8 +374,4 @@ class Refusals(GptCase):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 3):
-        sys.exit(__doc__)
-    GptCase.program = Path(sys.argv[1]).resolve()
-    GptCase.mpirun = sys.argv[2] if len(sys.argv) == 3 else None
-    unittest.main(argv=sys.argv[:1])
+    main(__doc__)

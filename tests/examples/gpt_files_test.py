@@ -4,12 +4,9 @@ Usage: gpt_files_test.py GPT [MPIRUN]
 """
 
 import json
-import sys
-import unittest
-from pathlib import Path
 from xml.etree import ElementTree
 
-from gpt_cli import GptCase, evaluate, train
+from gpt_cli import GptCase, evaluate, main, train
 from tensor_files import read_tensors, write_tensors
 
 
@@ -32,7 +29,7 @@ class Files(GptCase):
         self.assertEqual(self.tracks(), {"rank 0", "rank 1"})
 
     def test_shards_load_as_the_one_file_does(self) -> None:
-        self.output(*train("--save", "model"))
+        self.output(*train("--save", "model", "--overwrite"))
         expected, whole = self.log(*evaluate()), self.folder / "model/model.safetensors"
         tensors = read_tensors(whole)
         whole.unlink()
@@ -57,6 +54,4 @@ class Files(GptCase):
 
 
 if __name__ == "__main__":
-    GptCase.program = Path(sys.argv[1]).resolve()
-    GptCase.mpirun = sys.argv[2] if len(sys.argv) > 2 else None
-    unittest.main(argv=sys.argv[:1])
+    main(__doc__)

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import json
-import sys
-import unittest
-from pathlib import Path
 
 from cli import Words
-from gpt_cli import GptCase, evaluate, generate, train
+from gpt_cli import GptCase, evaluate, generate, main, train
 from tensor_files import read_tensors, write_tensors
 
 ADAPTERS = "adapter/adapter_model.safetensors"
@@ -36,7 +33,8 @@ class Lora(GptCase):
         )
         config = json.loads((self.folder / "adapter/adapter_config.json").read_text())
         self.assertEqual(
-            (config["r"], config["lora_alpha"], config["base_model_name_or_path"]), (3, 12, "base")
+            (config["r"], config["lora_alpha"], config["base_model_name_or_path"]),
+            (3, 12, str((self.folder / "base").resolve())),
         )
         self.assertEqual(self.contents("base"), base)
 
@@ -63,12 +61,9 @@ class Lora(GptCase):
         )
         self.output(*adapt("--save", "adapter", steps=2))
         (self.folder / "log.jsonl").unlink()
-        words = [
-            "--resume" if x == "--model" else "adapter" if x == "base" else x
-            for x in adapt("--save", "adapter")
-        ]
+        words = ("train", "--resume", "adapter", "--steps", 4, "--save", "adapter")
         self.assert_same_run(self.log(*words), expected[2:])
-        self.assertIn('"base"', (self.folder / "adapter/adapter_config.json").read_text())
+        self.assertIn('/base"', (self.folder / "adapter/adapter_config.json").read_text())
 
     def test_gpt2_needs_under_four_and_a_half_bytes_a_parameter(self) -> None:
         self.make_model("gpt2", vocab_size=50257, n_positions=1024, n_embd=768, n_head=12, n_layer=12)
@@ -95,5 +90,4 @@ class Lora(GptCase):
 
 
 if __name__ == "__main__":
-    GptCase.program = Path(sys.argv[1]).resolve()
-    unittest.main(argv=sys.argv[:1])
+    main(__doc__)

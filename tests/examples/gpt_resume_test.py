@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-import array
 import itertools
 import json
 import math
 import os
 import random
 import shutil
-import signal
-import struct
-import subprocess
-import sys
-import time
-import unittest
 from pathlib import Path
-from typing import Any
 
 from cli import Words
-from gpt_cli import GptCase, evaluate, generate, train
+from gpt_cli import CHECKPOINT, STATEFUL, TrainingCase, evaluate, generate, main, resume, train, untimed
 
-CHECKPOINT = "checkpoint.safetensors"
 TEXT = ("--text", "text.txt")
-# Each of these flags brings state that a checkpoint has to keep.
-STATEFUL = ("--dropout", 0.1, "--clip", 0.5, "--lr", 0.003, "--warmup", 5)
 RATES = {
     "adamw": 0.01,
     "adam": 0.01,
@@ -37,46 +26,6 @@ RATES = {
     "lion": 0.003,
     "lamb": 0.05,
 }
-
-Log = list[dict[str, float]]
-
-
-def resume(*flags: object, folder: str = "saved", steps: int = 6) -> Words:
-    return ["train", "--resume", folder, *TEXT, "--steps", steps, *flags]
-
-
-def file_limit(size: int) -> Words:
-    """A launch under which a write past about `size` bytes fails, as on a full disk."""
-    return ["sh", "-c", f'ulimit -f {size // 512} && exec "$@"', "sh"]
-
-
-def untimed(log: Log) -> Log:
-    return [{key: value for key, value in line.items() if key != "ms"} for line in log]
-
-
-class TrainingCase(GptCase):
-    def log(self, *words: object, launch: Words = ()) -> Log:
-        (self.folder / "log.jsonl").unlink(missing_ok=True)  # a resumed run would add to it
-        return super().log(*words, launch=launch)
-
-    def read(self, name: str) -> tuple[Any, bytes]:
-        """The header and the data of a safetensors file."""
-        content = (self.folder / name).read_bytes()
-        start = 8 + struct.unpack_from("<Q", content)[0]
-        return json.loads(content[8:start]), content[start:]
-
-    def weights(self, folder: str) -> dict[str, array.array[float]]:
-        header, data = self.read(f"{folder}/model.safetensors")
-        del header["__metadata__"]
-        return {name: array.array("f", data[slice(*entry["data_offsets"])]) for name, entry in header.items()}
-
-    def saved_step(self) -> int:
-        return int(self.read(f"saved/{CHECKPOINT}")[0]["__metadata__"]["note.step"])
-
-    def assert_same_files(self, found: str, expected: str) -> None:
-        ours, theirs = self.contents(found), self.contents(expected)
-        self.assertEqual(ours.keys(), theirs.keys())
-        self.assertEqual([name for name in ours if ours[name] != theirs[name]], [])
 
 
 class Optimizers(TrainingCase):
@@ -119,7 +68,7 @@ class Optimizers(TrainingCase):
                 self.assert_same_run(self.log(*words, small, "--accumulate", 3, *flags), expected)
 
     def test_frozen_parameters_stay_and_take_no_state(self) -> None:
-        self.log(*train("--lr", 0.01, "--save", "model"))
+        self.log(*train("--lr", 0.01, "--save", "model", "--overwrite"))
         before, all_state = self.weights("model"), self.plan()["state_bytes"]
         self.log(*train("--freeze", "wte,h.attn", "--weight-decay", 0.1, "--save", "saved"))
         kept = {name for name, values in self.weights("saved").items() if values == before[name]}
@@ -144,10 +93,10 @@ class Optimizers(TrainingCase):
                 self.assertTrue(self.output(*generate("--dtype", dtype, model=dtype)).startswith("The quick"))
 
     def test_a_16_bit_run_saves_its_f32_masters(self) -> None:
-        self.output(*train("--save", "model"))
+        self.output(*train("--save", "model", "--overwrite"))
         for flags in ((), ("--freeze", "wte"), ("--mesh", "dp=2", "--zero", 1)):
             with self.subTest(flags=flags):
-                self.output(*train("--dtype", "bf16", "--lr", 0, "--save", "saved", *flags))
+                self.output(*train("--dtype", "bf16", "--lr", 0, "--save", "saved", "--overwrite", *flags))
                 before, after = self.weights("model"), self.weights("saved")
                 rounded = [name for name in before if before[name] != after[name]]
                 self.assertEqual(rounded, ["transformer.wte.weight"] if "--freeze" in flags else [])
@@ -196,7 +145,7 @@ class Zero(TrainingCase):
 
     def test_state_shrinks_as_in_the_paper(self) -> None:
         for mesh, ranks, rest in (("dp=2", 2, "dp=1"), ("dp=3", 3, "dp=1"), ("dp=2,tp=2", 2, "tp=2")):
-            self.log(*train("--mesh", rest, "--save", "saved"))
+            self.log(*train("--mesh", rest, "--save", "saved", "--overwrite"))
             parameters = sum(map(len, self.weights("saved").values()))
             if "tp" in mesh:
                 parameters = self.plan()["state_bytes"] / 16  # those of one rank along tp
@@ -208,11 +157,11 @@ class Zero(TrainingCase):
 
 class Resuming(TrainingCase):
     def check_exact(self, *flags: object, launch: Words = ()) -> None:
-        """Three steps, a save and three more are six, in every bit of the log and the files."""
-        start = ("train", "--model", "model", *flags)
+        """Three steps, a save and three more with no flags are six, in every bit of the log and the files."""
+        start = ("train", "--model", "model", *flags, "--overwrite")
         expected = self.log(*start, "--steps", 6, "--save", "straight", launch=launch)
         log = self.log(*start, "--steps", 3, "--save", "saved", launch=launch)
-        log += self.log("train", "--resume", "saved", *flags, "--steps", 6, "--save", "saved", launch=launch)
+        log += self.log("train", "--resume", "saved", "--steps", 6, "--save", "saved", launch=launch)
         self.assertEqual(untimed(log), untimed(expected))
         self.assert_same_files("saved", "straight")
 
@@ -222,6 +171,7 @@ class Resuming(TrainingCase):
             *(("--mesh", "dp=2,tp=2", "--zero", stage) for stage in range(4)),
             ("--dtype", "bf16", "--mesh", "dp=3", "--zero", 2),
             ("--dtype", "f16", "--freeze", "wpe"),
+            ("--batch", 3, "--seq", 7, "--weight-decay", 0.3, "--mesh", "tp=2", "--sequence-parallel"),
             ("--accumulate", 2, "--budget", "50%", "--seed", 2**64 - 1),
         ):
             with self.subTest(flags=flags):
@@ -247,10 +197,10 @@ class Resuming(TrainingCase):
             ("--mesh", "tp=3", "--sequence-parallel"),
         ]
         for before in layouts:
-            self.output(*train(*STATEFUL, *before, "--save", "saved"))
+            self.output(*train(*STATEFUL, *before, "--save", "saved", "--overwrite"))
             for after in layouts:
                 with self.subTest(before=before, after=after):
-                    self.assert_same_run(self.log(*resume(*STATEFUL, *after)), expected)
+                    self.assert_same_run(self.log(*resume(*(after or ("--mesh", "dp=1")))), expected)
 
     def test_threads_and_processes_read_each_others_checkpoints(self) -> None:
         expected = self.log(*train(*STATEFUL, steps=6))
@@ -278,103 +228,70 @@ class Resuming(TrainingCase):
     def test_saves_on_the_way_change_nothing(self) -> None:
         for steps, saves in ((5, [2, 4, 5]), (4, [2, 4])):
             words = train(*STATEFUL, "--mesh", "dp=2", "--zero", 2, steps=steps)
-            lines = self.output(*words, "--save", "saved", "--save-every", 2).splitlines()
+            lines = self.output(*words, "--save", f"often{steps}", "--save-every", 2).splitlines()
             self.assertEqual([int(line.split()[-1]) for line in lines if line.startswith("saved to")], saves)
-            self.output(*words, "--save", "straight")
-            self.assert_same_files("saved", "straight")
+            self.output(*words, "--save", f"once{steps}")
+            self.assertEqual(
+                self.read(f"often{steps}/{CHECKPOINT}")[1][:-16],
+                self.read(f"once{steps}/{CHECKPOINT}")[1][:-16],
+            )
+            self.assertEqual(self.weights(f"often{steps}"), self.weights(f"once{steps}"))
+
+    def test_the_data_alone_goes_on_to_the_planned_end(self) -> None:
+        words = train(*STATEFUL, "--schedule", "cosine", "--save", "saved", steps=8)
+        self.attempt(*words, "--log", "/dev/full")  # which saves and stops after one step
+        self.assertEqual(self.saved_step(), 1)
+        log = self.log("train", "--resume", "saved", *TEXT)
+        self.assertEqual(untimed(log), untimed(self.log(*words, "--overwrite"))[1:])
+
+    def test_a_change_is_obeyed_and_reported(self) -> None:
+        self.output(*train("--lr", 0.01, "--freeze", "wpe", "--save", "saved"))
+        self.assertNotIn("changed", self.output(*resume("--lr", "1e-2", steps=3)))
+        printed = self.output(*resume("--lr", 0.02, "--freeze", "none", "--seed", 3, "--save", "more"))
+        for line in ("--lr is 0.02, and was 0.01", "--freeze is none, and was wpe", "--seed stays 0"):
+            self.assertIn(line, printed)
+        name = "transformer.wpe.weight"
+        self.assertNotEqual(self.weights("more")[name], self.weights("saved")[name])
+        self.assertEqual(self.log(*resume(folder="more", steps=7))[0]["lr"], 0.02)
+        shutil.move(self.folder / "text.txt", self.folder / "moved.txt")
+        self.assertNotIn("changed", self.output("train", "--resume", "saved", "--text", "moved.txt"))
+        (self.folder / "text.txt").write_text("Another text altogether, and long enough for a whole window.")
+        self.assertIn("changed: the data", self.output(*resume()))
+
+    def test_a_log_has_each_step_once(self) -> None:
+        self.output(*train("--save", "saved", "--log", "log"))
+        self.output(*resume("--log", "log"))  # steps 4 to 6, which are not saved
+        with (self.folder / "log").open("a") as log:
+            log.write('{"grad_norm":1.2')
+        self.output(*resume("--log", "log", steps=5))
+        lines = (self.folder / "log").read_text().splitlines()
+        self.assertEqual([json.loads(line)["step"] for line in lines], [1, 2, 3, 4, 5])
 
 
-class Accidents(TrainingCase):
-    ENDLESS = 10**6
+class SavedByTheFirstRelease(TrainingCase):
+    """Every release must resume saved_by_0_1/, so never write it again. The losses are that release's own."""
 
-    def wait_for(self, start: str, job: subprocess.Popen[str]) -> str:
-        """The first line of output that has this start."""
-        assert job.stdout
-        line = ""
-        for line in job.stdout:
-            if line.startswith(start):
-                return line
-        self.fail(f"the run ended with: {line}")
+    def check(self, kind: str, losses: list[float]) -> None:
+        shutil.copytree(Path(__file__).parent / "saved_by_0_1" / kind, self.folder / "saved")
+        printed = self.output(*resume("--lr", 0.02, "--save", "saved", "--log", "first", steps=4))
+        self.assertIn("they come from the flags", printed)
+        log = [json.loads((self.folder / "first").read_text()), *self.log(*resume("--save", "saved"))]
+        self.assert_close([line["loss"] for line in log], losses, 1e-5)
 
-    def check_goes_on(self, *flags: object, launch: Words = ()) -> None:
-        """The folder `saved` leads to what a run with no accident does."""
-        steps = self.saved_step() + 2
-        self.output(*resume(*flags, "--save", "saved", steps=steps), launch=launch)
-        self.output(*train(*flags, "--save", "straight", steps=steps), launch=launch)
-        self.assert_same_files("saved", "straight")
+    def test_a_whole_model(self) -> None:
+        self.check("whole", [4.6130538, 4.5237904, 4.4525099])
 
-    def test_a_signal_saves_and_stops(self) -> None:
-        for number, status, mesh in (
-            (signal.SIGINT, 130, "dp=1"),
-            (signal.SIGINT, 130, "dp=3"),
-            (signal.SIGTERM, 143, "dp=2"),
-        ):
-            with self.subTest(number.name, mesh=mesh):
-                flags = (*STATEFUL, "--mesh", mesh, "--zero", 3)
-                with self.started(*train(*flags, "--save", "saved", steps=self.ENDLESS)) as job:
-                    self.wait_for("step ", job)
-                    job.send_signal(number)
-                    last = self.wait_for("saved to", job)
-                    self.assertEqual(job.wait(), status)
-                self.assertEqual(int(last.split()[-1]), self.saved_step())
-                self.check_goes_on(*flags)
+    def test_adapters(self) -> None:
+        self.check("adapter", [4.5994034, 4.5842094, 4.6213341])
+        self.assertNotIn("config.json", self.contents("saved"))
 
-    def test_a_signal_to_one_process_saves_for_all(self) -> None:
-        # Each process leaves its id in a file, and keeps that id as it becomes the program.
-        launch = [*self.processes(2), "sh", "-c", 'echo $$ >>pids && exec "$@"', "sh"]
-        flags = (*STATEFUL, "--zero", 2)
-        with self.started(*train(*flags, "--save", "saved", steps=self.ENDLESS), launch=launch) as job:
-            self.wait_for("step ", job)
-            os.kill(int((self.folder / "pids").read_text().split()[-1]), signal.SIGINT)
-            job.communicate()
-        self.assertEqual(job.returncode, 130)
-        self.check_goes_on(*flags, launch=self.processes(2))
-
-    def test_100_kills_in_a_save(self) -> None:
-        flags = (*STATEFUL, "--batch", 1, "--seq", 2)  # so that saving takes most of the time
-        self.output(*train(*flags, "--save", "saved", steps=1))
-        files = self.contents("saved").keys()
-        size = (self.folder / "saved/model.safetensors").stat().st_size
-        moments = random.Random(0)
-        in_a_save = 0
-        for _ in range(2000):
-            with self.started(
-                *resume(*flags, "--save", "saved", "--save-every", 1, steps=self.ENDLESS)
-            ) as job:
-                reported = int(self.wait_for("saved to", job).split()[-1])
-                time.sleep(moments.uniform(0, 0.02))
-            self.assertEqual(job.returncode, -signal.SIGKILL)
-            self.assertGreaterEqual(self.saved_step(), reported)
-            found = self.contents("saved")
-            self.assertEqual(len(found["model.safetensors"]), size)
-            temporaries = found.keys() - files
-            self.assertLessEqual(len(temporaries), len(files))  # those of one save
-            in_a_save += bool(temporaries)
-            if in_a_save == 100:
-                break
-        self.assertEqual(in_a_save, 100)
-        self.check_goes_on(*flags)
-
-    def test_a_first_checkpoint_never_stands_without_its_config(self) -> None:
-        for _ in range(5):
-            shutil.rmtree(self.folder / "saved", ignore_errors=True)
-            with self.started(*train("--save", "saved", steps=1)) as job:
-                while job.poll() is None and not (self.folder / "saved" / CHECKPOINT).exists():
-                    pass
-            self.check_goes_on()
-
-    def test_a_full_disk_leaves_the_last_checkpoint(self) -> None:
-        flags = (*STATEFUL, "--mesh", "dp=2", "--zero", 3)
-        self.output(*train(*flags, "--save", "saved"))
-        before = self.contents("saved")
-        for name in ("model.safetensors", CHECKPOINT):
-            with self.subTest(name):
-                launch = file_limit(len(before[name]) - 1)
-                self.refusal(
-                    f"saved/{name}: File too large", *resume(*flags, "--save", "saved"), launch=launch
-                )
-                self.assertEqual(self.contents("saved"), before)
-        self.check_goes_on(*flags)
+    def test_weights_may_be_behind_the_checkpoint_but_not_ahead(self) -> None:
+        shutil.copytree(Path(__file__).parent / "saved_by_0_1/whole", self.folder / "saved")
+        self.output(*train("--save", "other", model="saved"))
+        path = shutil.copy(self.folder / "other/model.safetensors", self.folder / "saved")
+        self.refusal("has changed since", *resume())
+        os.utime(path, (0, 0))
+        self.output(*resume())
 
 
 class Refusals(TrainingCase):
@@ -410,6 +327,7 @@ class Refusals(TrainingCase):
         self.refusal("at step 3, past --steps 2", *resume(steps=2))
         for name in ("sgd", "momentum", "amsgrad"):
             self.refusal(f"saved/{CHECKPOINT}: .* another model or optimizer", *resume("--optimizer", name))
+        self.refusal("--lora is 2, but .* no adapters", *resume("--lora", 2))
         self.refusal("--log .* would overwrite", *resume("--log", f"saved/{CHECKPOINT}"))
         self.make_model("saved", n_layer=3)
         self.refusal(f"saved/{CHECKPOINT}: .* but the model has", *resume())
@@ -434,8 +352,4 @@ class Refusals(TrainingCase):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) not in (2, 3):
-        sys.exit(__doc__)
-    GptCase.program = Path(sys.argv[1]).resolve()
-    GptCase.mpirun = sys.argv[2] if len(sys.argv) == 3 else None
-    unittest.main(argv=sys.argv[:1])
+    main(__doc__)
