@@ -3,6 +3,7 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
 #include "json_file.hpp"
 
@@ -16,7 +17,7 @@ inline bool is_off(const nlohmann::json& value) {
 
 /// Refuses each key of the object at `place` that is neither `known` nor off. No `place` is the root.
 inline void refuse_other_keys(const JsonFile& file, const std::string& place,
-                              std::initializer_list<std::string_view> known) {
+                              const std::vector<std::string_view>& known) {
   const nlohmann::json* object = place.empty() ? &file.root() : file.find(place);
   if (object == nullptr || is_off(*object)) return;
   if (!object->is_object())

@@ -1,17 +1,14 @@
-// Reads timm's config and weights, and folds each batch norm into its convolution.
+// Reads timm's weights, and folds each batch norm into its convolution.
 #include "folder.hpp"
 
 #include <cmath>
-#include <common/json_file.hpp>
 #include <set>
-#include <sstream>
 #include <tgraph/io/safetensors.hpp>
 
 namespace resnet {
 namespace {
 
 namespace fs = std::filesystem;
-using common::JsonFile;
 using tgraph::detail::fail;
 using tgraph::detail::shape_text;
 
@@ -23,30 +20,6 @@ Stored read_finite(const tgraph::SafetensorsFile& file, const fs::path& path, co
                                             [](float value) { return std::isfinite(value); }))
     fail(path.string(), ": ", name, " is empty, or has values that are not finite.");
   return tensor;
-}
-
-Preprocessing read_preprocessing(const JsonFile& config) {
-  config.require("architecture", {"resnet18"});
-  config.require("pretrained_cfg/interpolation", {"bicubic", "bilinear"});
-  config.require("pretrained_cfg/crop_mode", {"center"});
-  Preprocessing how;
-  const auto read = [&](const std::string& key, double& number, double least, double most) {
-    const auto* value = config.find("pretrained_cfg/" + key);
-    if (value == nullptr) return;
-    if (!value->is_number() || !(*value >= least && *value <= most))
-      config.refuse(key, " is ", JsonFile::describe(*value), ", but must be from ", least, " to ", most);
-    number = value->get<double>();
-  };
-  if (const auto* side = config.find("pretrained_cfg/input_size/1"))
-    how.size = config.integer(*side, "input_size", 1, 8192);
-  config.require("pretrained_cfg/input_size/2", {how.size});
-  if (const auto* filter = config.find("pretrained_cfg/interpolation")) how.is_bicubic = *filter == "bicubic";
-  read("crop_pct", how.crop, 0.1, 1);
-  for (std::size_t color = 0; color < 3; ++color) {
-    read("mean/" + std::to_string(color), how.mean[color], -255, 255);
-    read("std/" + std::to_string(color), how.deviation[color], 1e-6, 255);
-  }
-  return how;
 }
 
 class WeightReader {
@@ -118,26 +91,12 @@ class WeightReader {
 }  // namespace
 
 Folder read_folder(const fs::path& folder) {
-  const Preprocessing preprocessing = read_preprocessing(JsonFile(folder / "config.json"));
-  return {preprocessing, WeightReader(folder / "model.safetensors").all()};
-}
-
-std::vector<std::string> read_labels(const fs::path& path, Index classes) {
-  std::vector<std::string> labels;
-  if (path.extension() == ".json") {
-    const JsonFile file(path);
-    for (const JsonFile::Json* label = nullptr;
-         (label = file.find("id2label/" + std::to_string(labels.size()))) != nullptr;)
-      labels.push_back(label->is_string() ? label->get<std::string>() : label->dump());
-  } else {
-    const std::string content = common::read_file(path);
-    std::istringstream lines(content.substr(content.starts_with("\xEF\xBB\xBF") ? 3 : 0));
-    for (std::string line; std::getline(lines, line);) labels.push_back(line.substr(0, line.find('\r')));
-    while (!labels.empty() && labels.back().empty()) labels.pop_back();
-  }
-  if (std::ssize(labels) != classes)
-    fail(path.string(), " names ", labels.size(), " classes, but the model has ", classes, ".");
-  return labels;
+  const Config config = read_config(folder / "config.json");
+  Folder read{config.preprocessing, 0, WeightReader(folder / "model.safetensors").all()};
+  read.classes = std::ssize(read.weights.at("fc.bias").values);
+  if (config.classes.value_or(read.classes) != read.classes)
+    fail(folder.string(), ": num_classes is ", *config.classes, ", but the weights have ", read.classes, ".");
+  return read;
 }
 
 Stored read_pixels(const fs::path& path) {

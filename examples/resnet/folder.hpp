@@ -1,11 +1,11 @@
-// The files around the network: a timm folder, the classes' names, and tensors in and out.
+// The files around the network: a timm folder, and tensors in and out.
 #pragma once
 
 #include <map>
 #include <string>
 #include <vector>
 
-#include "image.hpp"
+#include "config.hpp"
 
 namespace resnet {
 
@@ -16,13 +16,12 @@ struct Stored {
 
 struct Folder {
   Preprocessing preprocessing;
+  Index classes = 0;
   /// By the names of the model's parameters, and in their layout.
   std::map<std::string, Stored> weights;
 };
 
 Folder read_folder(const std::filesystem::path& folder);
-
-std::vector<std::string> read_labels(const std::filesystem::path& path, Index classes);
 
 /// [n, 3, h, w]
 Stored read_pixels(const std::filesystem::path& path);

@@ -1,129 +1,158 @@
-// Decodes, scales, crops and normalizes an image.
+// Scales, crops and normalizes an image. Each byte is the one that timm gets from Pillow.
 #include "image.hpp"
-
-#include <png.h>
-#include <turbojpeg.h>
 
 #include <algorithm>
 #include <cmath>
 #include <common/files.hpp>
-#include <memory>
+#include <fstream>
+#include <iostream>
+#include <numbers>
 #include <numeric>
-#include <tgraph/core/error.hpp>
-#include <vector>
+
+#include "picture.hpp"
 
 namespace resnet {
 namespace {
 
 using tgraph::detail::fail;
+using Fit = Preprocessing::Fit;
+using Filter = Preprocessing::Filter;
+using Color = std::array<unsigned char, 3>;
 
-/// Red, green, blue and a fourth byte that does not count, row by row.
-struct Image {
-  static constexpr Index most_pixels = Index{1} << 27;
+constexpr std::string_view jpeg_signature = "\xFF\xD8", png_signature = "\x89PNG";
 
-  Image(Index rows, Index columns) : height(rows), width(columns) {
-    if (rows < 1 || columns < 1 || rows * columns > most_pixels)
-      fail("it has ", columns, " x ", rows, " pixels, and the limit is ", most_pixels, ".");
-    bytes.resize(static_cast<std::size_t>(4 * rows * columns));
-  }
+/// Pillow's weights are fixed-point numbers with this many bits of fraction.
+constexpr int weight_bits = 22;
 
-  Index height, width;
-  std::vector<unsigned char> bytes;
-};
+double real(Index count) { return static_cast<double>(count); }
 
-Image decode_jpeg(const std::string& file) {
-  const std::unique_ptr<void, int (*)(tjhandle)> decoder(tjInitDecompress(), tjDestroy);
-  const auto check = [&](int status) {
-    if (status != 0) fail("the JPEG is damaged or unsupported: ", tjGetErrorStr2(decoder.get()), ".");
+double weight_at(double x, Filter filter) {
+  const auto sinc = [](double t) {
+    return t == 0 ? 1 : std::sin(std::numbers::pi * t) / (std::numbers::pi * t);
   };
-  const auto* const data = reinterpret_cast<const unsigned char*>(file.data());
-  int width = 0, height = 0, sampling = 0, colors = 0;
-  check(tjDecompressHeader3(decoder.get(), data, file.size(), &width, &height, &sampling, &colors));
-  Image image(height, width);
-  check(tjDecompress2(decoder.get(), data, file.size(), image.bytes.data(), width, 0, height, TJPF_RGBX,
-                      TJFLAG_STOPONWARNING | TJFLAG_LIMITSCANS));
-  return image;
+  if (x >= static_cast<int>(filter)) return 0;
+  if (filter == Filter::bilinear) return 1 - x;
+  if (filter == Filter::lanczos) return sinc(x) * sinc(x / 3);
+  return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : ((2.5 - 0.5 * x) * x - 4) * x + 2;  // Catmull-Rom
 }
 
-Image decode_png(const std::string& file) {
-  png_image png{};
-  png.version = PNG_IMAGE_VERSION;
-  const std::unique_ptr<png_image, void (*)(png_imagep)> owner(&png, png_image_free);
-  const auto check = [&](int succeeded) {
-    if (succeeded == 0) fail("the PNG is damaged: ", std::string(png.message), ".");
-  };
-  check(png_image_begin_read_from_memory(&png, file.data(), file.size()));
-  Image image(png.height, png.width);
-  png.format = PNG_FORMAT_RGBA;
-  png.flags |= PNG_IMAGE_FLAG_16BIT_sRGB;
-  check(png_image_finish_read(&png, nullptr, image.bytes.data(), 0, nullptr));
-  return image;
-}
-
-/// The source pixels of one scaled pixel, along one side.
+/// The source pixels of one scaled pixel, along one side. Padding has none.
 struct Taps {
-  Index first;
-  std::vector<double> weights;
+  Index first = 0;
+  std::vector<int> weights;
 };
 
-/// For the middle `how.size` pixels. The filter widens as the image shrinks, so that it does not alias.
-std::vector<Taps> taps_along(Index from, Index to, const Preprocessing& how) {
-  const auto filter = [&](double x) {
-    if (!how.is_bicubic) return std::max(0.0, 1 - x);
-    return x < 1   ? (1.5 * x - 2.5) * x * x + 1
-           : x < 2 ? ((2.5 - 0.5 * x) * x - 4) * x + 2
-                   : 0;  // Catmull-Rom
-  };
-  const double scale = static_cast<double>(from) / static_cast<double>(to), stretch = std::max(scale, 1.0);
-  const double skipped = std::nearbyint(static_cast<double>(to - how.size) / 2);
+/// For the middle `kept` pixels. The filter widens as the image shrinks, so that it does not alias.
+std::vector<Taps> taps_along(Index from, Index to, Index kept, Filter filter) {
+  const double scale = real(from) / real(to), stretch = std::max(scale, 1.0);
+  const double radius = static_cast<int>(filter) * stretch;
+  const Index skipped = to < kept ? (to - kept) / 2 : std::llrint(real(to - kept) / 2);
   std::vector<Taps> all;
-  for (Index i = 0; i < how.size; ++i) {
-    const double center = (skipped + static_cast<double>(i) + 0.5) * scale;
-    Taps& taps = all.emplace_back(Taps{std::max<Index>(0, std::lround(center - 2 * stretch)), {}});
-    for (Index at = taps.first; at < std::min<Index>(from, std::lround(center + 2 * stretch)); ++at)
-      taps.weights.push_back(filter(std::abs(static_cast<double>(at) + 0.5 - center) / stretch));
-    const double total = std::accumulate(taps.weights.begin(), taps.weights.end(), 0.0);
-    for (double& weight : taps.weights) weight /= total;
+  for (Index i = skipped; i < skipped + kept; ++i) {
+    Taps& taps = all.emplace_back();
+    if (i < 0 || i >= to) continue;
+    const double center = (real(i) + 0.5) * scale;
+    taps.first = std::max<Index>(0, std::llround(center - radius));
+    std::vector<double> weights;
+    for (Index at = taps.first; at < std::min<Index>(from, std::llround(center + radius)); ++at)
+      weights.push_back(weight_at(std::abs(real(at) + 0.5 - center) / stretch, filter));
+    const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+    for (const double weight : weights)
+      taps.weights.push_back(static_cast<int>(std::lround(std::ldexp(weight / total, weight_bits))));
   }
   return all;
 }
 
-/// Scales the rows and transposes, so that two calls scale both sides. Each rounds to bytes, as Pillow does.
-Image scaled_across(const Image& image, const std::vector<Taps>& columns) {
-  Image turned(std::ssize(columns), image.height);
-  auto to = turned.bytes.begin();
-  for (const Taps& taps : columns) {
-    for (Index i = 0; i < 4 * image.height; ++i) {
-      const unsigned char* from = image.bytes.data() + 4 * (i / 4 * image.width + taps.first) + i % 4;
-      double sum = 0.5;
-      for (std::size_t k = 0; k < taps.weights.size(); ++k) sum += taps.weights[k] * from[4 * k];
-      *to++ = static_cast<unsigned char>(std::clamp(sum, 0.0, 255.0));
+/// Scales `count` rows from `top` on, and transposes, so that two calls scale both sides.
+Picture scaled_across(Picture& picture, Index top, Index count, const std::vector<Taps>& columns,
+                      Color padding) {
+  Picture turned(std::ssize(columns), count);
+  for (Index row = 0; row < count; ++row) {
+    for (Index column = 0; const Taps& taps : columns) {
+      std::array<int, 3> sums{};
+      for (Index at = taps.first; const int weight : taps.weights) {
+        const unsigned char* from = picture.at(top + row, at++);
+        for (std::size_t color = 0; color < 3; ++color) sums[color] += weight * from[color];
+      }
+      unsigned char* to = turned.at(column++, row);
+      for (std::size_t color = 0; color < 3; ++color) {
+        const int level = std::clamp((sums[color] + (1 << (weight_bits - 1))) >> weight_bits, 0, 255);
+        to[color] = taps.weights.empty() ? padding[color] : static_cast<unsigned char>(level);
+      }
     }
   }
   return turned;
 }
 
-Image square_of(const Image& image, const Preprocessing& how) {
-  const auto side = static_cast<Index>(static_cast<double>(how.size) / how.crop);
-  const auto taps = [&](Index from) {
-    return taps_along(from, from * side / std::min(image.height, image.width), how);
-  };
-  return scaled_across(scaled_across(image, taps(image.width)), taps(image.height));
+/// Across and then down. The first pass leaves out the rows that the second does not read.
+Picture scaled(Picture& picture, std::vector<Taps> rows, const std::vector<Taps>& columns, Color padding) {
+  Index top = picture.height(), bottom = 0;
+  for (const Taps& taps : rows) {
+    if (!taps.weights.empty()) top = std::min(top, taps.first);
+    bottom = std::max(bottom, taps.first + std::ssize(taps.weights));
+  }
+  for (Taps& taps : rows) taps.first -= top;
+  Picture half = scaled_across(picture, top, bottom - top, columns, padding);
+  return scaled_across(half, 0, half.height(), rows, padding);
+}
+
+/// The height and the width before the crop.
+std::pair<Index, Index> scaled_size(Index height, Index width, const Preprocessing& how) {
+  const auto rows = static_cast<Index>(real(how.height) / how.crop),
+             columns = static_cast<Index>(real(how.width) / how.crop);
+  if (how.fit == Fit::squash) return {rows, columns};
+  // timm rounds down for a square frame that is covered, and otherwise to the nearest.
+  if (how.fit == Fit::center && rows == columns)
+    return {height * rows / std::min(height, width), width * rows / std::min(height, width)};
+  const auto [least, most] = std::minmax({real(height) / real(rows), real(width) / real(columns)});
+  const double ratio = how.fit == Fit::border ? most : least;
+  return {std::llrint(real(height) / ratio), std::llrint(real(width) / ratio)};
+}
+
+Picture fitted(Picture& picture, const Preprocessing& how) {
+  const auto [height, width] = scaled_size(picture.height(), picture.width(), how);
+  if (height < 1 || width < 1) fail("it is so thin that scaling leaves no pixels.");
+  Color padding{};
+  for (std::size_t color = 0; how.fit == Fit::border && color < 3; ++color)
+    padding[color] =
+        static_cast<unsigned char>(std::clamp(std::nearbyint(255 * how.mean[color]), 0.0, 255.0));
+  const auto rows = taps_along(picture.height(), height, how.height, how.filter),
+             columns = taps_along(picture.width(), width, how.width, how.filter);
+  if (picture.height() <= 100 * picture.width() || height >= picture.height())
+    return scaled(picture, rows, columns, padding);
+  // Pillow shrinks a very tall image downwards first, and each pass rounds.
+  picture.transpose();
+  Picture result = scaled(picture, columns, rows, padding);
+  result.transpose();
+  return result;
 }
 
 }  // namespace
 
+bool is_image(const std::filesystem::path& path) {
+  std::string start(png_signature.size(), '\0');
+  if (std::error_code ignored; is_regular_file(path, ignored))
+    std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  return start.starts_with(jpeg_signature) || start.starts_with(png_signature);
+}
+
 void read_image(const std::filesystem::path& path, const Preprocessing& how, std::span<float> out) {
-  const std::string file = common::read_file(path);
+  const std::string file = common::read_file(path, std::size_t{1} << 31U);
   try {
-    const bool is_jpeg = file.starts_with("\xFF\xD8");
-    if (!is_jpeg && !file.starts_with("\x89PNG")) fail("it is neither a JPEG nor a PNG.");
-    const Image square = square_of(is_jpeg ? decode_jpeg(file) : decode_png(file), how);
-    const std::size_t area = out.size() / 3;
-    for (std::size_t i = 0; i < out.size(); ++i) {
-      const std::size_t color = i / area;
-      out[i] = static_cast<float>((square.bytes[4 * (i % area) + color] / 255.0 - how.mean[color]) /
-                                  how.deviation[color]);
+    const bool is_jpeg = file.starts_with(jpeg_signature);
+    if (!is_jpeg && !file.starts_with(png_signature)) fail("it is neither a JPEG nor a PNG.");
+    Remarks remarks;
+    Picture whole = is_jpeg ? decode_jpeg(file, remarks) : decode_png(file, remarks);
+    if (!remarks.warning.empty())
+      std::cerr << "resnet: " << path.string() << " was read despite a flaw: " << remarks.warning << ".\n";
+    turn_upright(whole, remarks);
+    Picture picture = fitted(whole, how);
+    auto to = out.begin();
+    for (std::size_t color = 0; color < 3; ++color) {
+      for (Index i = 0; i < how.height * how.width; ++i) {
+        const unsigned char level = picture.at(i / how.width, i % how.width)[color];
+        *to++ = static_cast<float>((level / 255.0 - how.mean[color]) / how.deviation[color]);
+      }
     }
   } catch (const tgraph::Error& error) {
     fail("cannot read ", path.string(), ": ", error.what());

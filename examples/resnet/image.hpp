@@ -10,16 +10,23 @@ namespace resnet {
 
 using tgraph::Index;
 
-/// As timm evaluates: the shorter side is scaled to `size / crop`, and the middle square is kept.
+/// As timm evaluates: the picture is scaled to a frame of `size / crop`, and the middle `size` is kept.
 struct Preprocessing {
-  Index size = 224;
+  enum class Fit { center, squash, border };  // it covers the frame, is stretched to it, or lies within it
+  enum class Filter { bilinear = 1, bicubic = 2, lanczos = 3 };  // each value is the filter's radius
+
+  Index height = 224, width = 224;
   double crop = 0.875;
-  bool is_bicubic = true;  // or else bilinear
+  Fit fit = Fit::center;
+  Filter filter = Filter::bicubic;
   std::array<double, 3> mean = {0.485, 0.456, 0.406}, deviation = {0.229, 0.224, 0.225};
 };
 
-/// Reads a JPEG or a PNG into `out`, which is [3, size, size]. A damaged file is refused, even if part of it
-/// could be shown.
+/// Whether the file starts as a JPEG or a PNG does.
+bool is_image(const std::filesystem::path& path);
+
+/// Reads a JPEG or a PNG into `out`, which is [3, height, width]. One whose pixels are cut short is refused,
+/// and a lesser flaw is reported on standard error.
 void read_image(const std::filesystem::path& path, const Preprocessing& how, std::span<float> out);
 
 }  // namespace resnet

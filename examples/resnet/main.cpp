@@ -13,7 +13,7 @@ int main(int argc, char** argv) {
   add_word(*source, "--pixels", flags.pixels, "FILE", "Safetensors with pixel_values of [n, 3, h, w]");
   source->require_option(1);
   add_word(app, "--labels", flags.labels, "FILE",
-           "The classes' names: one a line, or a .json file with id2label");
+           "The classes' names: one a line, or a .json with id2label or label_names");
   add_word(app, "--logits", flags.logits, "FILE", "Gets the logits, as safetensors");
   add_word(app, "--budget", flags.budget, "SIZE", "A rank's memory for activations, as 256MiB or 10%");
   add_word(app, "--mesh", flags.mesh, "AXIS=SIZE", "As height=3 or height=2,width=2. Ranks are threads");

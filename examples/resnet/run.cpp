@@ -3,8 +3,9 @@
 
 #include <chrono>
 #include <common/files.hpp>
-#include <fstream>
+#include <iomanip>
 #include <iostream>
+#include <sstream>
 
 #include "folder.hpp"
 #include "model.hpp"
@@ -26,15 +27,19 @@ void check_outputs(const Flags& flags) {
   for (const std::string& image : flags.images) claims.keep("the images", image);
   if (flags.pixels) claims.keep("--pixels", *flags.pixels);
   if (flags.labels) claims.keep("--labels", *flags.labels);
-  if (flags.logits) claims.overwrite("--logits", *flags.logits);
-  if (flags.plan) claims.overwrite("--plan", *flags.plan);
-  if (flags.log) claims.overwrite("--log", *flags.log);
+  for (const auto& [flag, path] : {std::pair("--logits", flags.logits), std::pair("--plan", flags.plan),
+                                   std::pair("--log", flags.log)}) {
+    if (!path) continue;
+    claims.overwrite(flag, *path);
+    // In `--logits *.jpg` the first image is no input, but was meant as one.
+    if (is_image(*path)) fail(flag, " ", *path, " would overwrite an image.");
+  }
 }
 
 Stored read_inputs(const Flags& flags, const Preprocessing& how) {
   if (flags.pixels) return read_pixels(*flags.pixels);
-  const auto each = static_cast<std::size_t>(3 * how.size * how.size);
-  Stored pixels{{std::ssize(flags.images), 3, how.size, how.size},
+  const auto each = static_cast<std::size_t>(3 * how.height * how.width);
+  Stored pixels{{std::ssize(flags.images), 3, how.height, how.width},
                 std::vector<float>(flags.images.size() * each)};
   for (std::size_t i = 0; i < flags.images.size(); ++i)
     read_image(flags.images[i], how, std::span(pixels.values).subspan(i * each, each));
@@ -42,12 +47,11 @@ Stored read_inputs(const Flags& flags, const Preprocessing& how) {
 }
 
 /// One rank's part. Every rank gets all the logits.
-Stored classify(const Flags& flags, const Folder& folder, const Stored& pixels, Index classes,
-                tg::Communicator& ranks) {
+Stored classify(const Flags& flags, const Folder& folder, const Stored& pixels, tg::Communicator& ranks) {
   const Index count = pixels.shape[0], height = pixels.shape[2], width = pixels.shape[3];
   const Index batch = flags.pixels ? count : std::min(count, most_images);
   const tg::Options options{.sizes = {size<Batch>(batch), size<Pixels::Height>(height),
-                                      size<Pixels::Width>(width), size<Class>(classes)},
+                                      size<Pixels::Width>(width), size<Class>(folder.classes)},
                             .budget = flags.budget ? tg::Budget(*flags.budget) : tg::Budget(),
                             .mesh = tg::MeshShape(flags.mesh),
                             .communicator = &ranks};
@@ -61,10 +65,9 @@ Stored classify(const Flags& flags, const Folder& folder, const Stored& pixels, 
   const bool speaks = ranks.rank() == 0;
   if (speaks && flags.plan) common::write_plan(*flags.plan, program.plan());
   if (speaks && (flags.budget || ranks.size() > 1)) std::cout << program.plan().summary << std::flush;
-  std::ofstream log;
-  if (speaks && flags.log) log.open(*flags.log);
 
-  Stored found{{count, classes}, {}};
+  std::ostringstream log;
+  Stored found{{count, folder.classes}, {}};
   for (Index step = 1; step <= flags.repeat; ++step) {
     const auto start = std::chrono::steady_clock::now();
     found.values.clear();
@@ -76,10 +79,9 @@ Stored classify(const Flags& flags, const Folder& folder, const Stored& pixels, 
                         std::back_inserter(found.values));
     }
     const std::chrono::duration<double, std::milli> time = std::chrono::steady_clock::now() - start;
-    if (speaks && flags.log)
-      common::check_written(log << R"({"step": )" << step << R"(, "ms": )" << time.count() << "}\n",
-                            *flags.log);
+    log << R"({"step": )" << step << R"(, "ms": )" << time.count() << "}\n";
   }
+  if (speaks && flags.log) common::write_file(*flags.log, log.str());
   return found;
 }
 
@@ -91,7 +93,7 @@ void print_likeliest(std::span<const float> row, const std::vector<std::string>&
   const double total = std::transform_reduce(order.begin(), order.end(), 0.0, std::plus{}, weight);
   for (const std::size_t i : std::span(order).first(std::min<std::size_t>(5, order.size()))) {
     std::cout << std::fixed << std::setprecision(2) << std::setw(8) << 100 * weight(i) / total << "%  class "
-              << i << (labels.empty() ? "" : "  " + labels[i]) << '\n';
+              << i << (labels.empty() || labels[i].empty() ? "" : "  " + labels[i]) << '\n';
   }
 }
 
@@ -100,13 +102,14 @@ void print_likeliest(std::span<const float> row, const std::vector<std::string>&
 void run(const Flags& flags) {
   check_outputs(flags);
   const Folder folder = read_folder(flags.model);
-  const std::size_t classes = folder.weights.at("fc.bias").values.size();
+  const auto classes = static_cast<std::size_t>(folder.classes);
   const auto labels =
-      flags.labels ? read_labels(*flags.labels, static_cast<Index>(classes)) : std::vector<std::string>();
+      flags.labels ? read_labels(*flags.labels, folder.classes)
+                   : labels_in_config(std::filesystem::path(flags.model) / "config.json", folder.classes);
   const Stored pixels = read_inputs(flags, folder.preprocessing);
   Stored found;
   tg::run_ranks(static_cast<int>(tg::MeshShape(flags.mesh).ranks()), [&](tg::Communicator& ranks) {
-    Stored own = classify(flags, folder, pixels, static_cast<Index>(classes), ranks);
+    Stored own = classify(flags, folder, pixels, ranks);
     if (ranks.rank() == 0) found = std::move(own);
   });
   if (!std::ranges::all_of(found.values, [](float value) { return std::isfinite(value); }))
