@@ -40,16 +40,18 @@ def faults(output: str, expected: list[str], includes: int) -> list[str]:
 def main() -> None:
     source, *compiler = sys.argv[1:]
     expected = re.findall(r"// expect: (.*\S)", Path(source).read_text(encoding="utf-8"))
-    output = subprocess.run(
+    done = subprocess.run(
         [*compiler, "-fsyntax-only", source],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
         env=os.environ | {"LC_ALL": "C"},
         check=False,
-    ).stdout
-    print(output)
-    if found := faults(output, expected, include_lines(output, compiler)):
+    )
+    print(done.stdout)
+    if done.returncode != 1:
+        sys.exit(f"the compiler exited with {done.returncode}, and a refusal is 1")
+    if found := faults(done.stdout, expected, include_lines(done.stdout, compiler)):
         sys.exit("\n".join(found))
 
 

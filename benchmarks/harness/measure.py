@@ -69,10 +69,11 @@ def check_values(reports: Mapping[str, Report]) -> float | None:
         first, reference = having[0]
         for key in reference.keys() | values.keys():
             ours, theirs = (side.get(key, [])[: COMPARED_STEPS.get(key)] for side in (reference, values))
-            if len(ours) != len(theirs) or not all(x is not None and math.isfinite(x) for x in ours + theirs):
+            finite = all(x is not None and math.isfinite(x) for x in ours + theirs)
+            if not (finite and len(ours) == len(theirs) > 0):
                 raise Failure(f"{key}: {first} or {name} has values that are missing or not finite")
             error = max(abs(a - b) for a, b in zip(ours, theirs)) / (max(map(abs, ours)) or 1)
-            if error > (tolerance := TOLERANCES.get(key, DEFAULT_TOLERANCE)):
+            if not error <= (tolerance := TOLERANCES.get(key, DEFAULT_TOLERANCE)):
                 raise Failure(f"{key}: {name} differs from {first} by {error:.1e}, above {tolerance:g}")
             errors.append(error)
     return max(errors, default=None)

@@ -69,6 +69,7 @@ class CliCase(unittest.TestCase):
         return messages[0]
 
     def assert_close(self, found: Sequence[float], expected: Sequence[float], tolerance: float) -> None:
+        self.assertTrue(expected, "there is nothing to compare")
         self.assertEqual(len(found), len(expected))
         for index, value in enumerate(expected):
             if not abs(found[index] - value) <= tolerance:  # so that NaN fails

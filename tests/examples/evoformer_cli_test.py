@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import unittest
 from pathlib import Path
@@ -33,11 +34,15 @@ class Evoformer(CliCase):
 
     def test_the_seed_decides_every_tensor(self) -> None:
         first, second = self.saved("--seed", 1), self.saved("--seed", 2)
+        self.assertGreater(first.keys(), {"outputs.msa", "outputs.pair"})
         self.assertTrue(self.saved("--seed", 1) == first)
         self.assertEqual([name for name in first if first[name] == second[name]], [])
 
     def test_sizes_may_be_one(self) -> None:
-        self.output("--residues", 1, "--sequences", 1, "--msa-width", 1, "--pair-width", 1)
+        self.output("--residues", 1, "--sequences", 1, "--msa-width", 1, "--pair-width", 1, "--save", "saved")
+        for name in ("outputs.msa", "outputs.pair"):
+            (value,) = read_tensors(self.folder / "saved")[name][1]
+            self.assertTrue(math.isfinite(value), name)
 
     def test_log_and_plan_have_their_keys(self) -> None:
         log = self.log(*SMALL, "--repeat", 3)
