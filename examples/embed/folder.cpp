@@ -2,14 +2,15 @@
 #include "folder.hpp"
 
 #include <cmath>
-#include <common/json_file.hpp>
+#include <common/known_keys.hpp>
 #include <tgraph/io/safetensors.hpp>
+#include <tuple>
 
 namespace embed {
 namespace {
 
 namespace fs = std::filesystem;
-using common::JsonFile;
+using common::JsonFile, common::refuse_other_keys;
 using tgraph::detail::fail;
 using tgraph::detail::shape_text;
 using Json = JsonFile::Json;
@@ -29,6 +30,24 @@ std::string read_word(const JsonFile& file, const std::string& key) {
   return value->get<std::string>();
 }
 
+/// Null if it is missing or null.
+const Json* stated(const JsonFile& file, const std::string& key) {
+  const Json* value = file.find(key);
+  return value == nullptr || value->is_null() ? nullptr : value;
+}
+
+bool read_flag(const JsonFile& file, const std::string& key, bool fallback) {
+  file.require(key, {true, false, nullptr});
+  const Json* value = stated(file, key);
+  return value == nullptr ? fallback : value->get<bool>();
+}
+
+/// Calls `read` if the file is there.
+template <class Read>
+void read_optional(const fs::path& path, const Read& read) {
+  if (fs::exists(fs::symlink_status(path))) read(JsonFile(path));
+}
+
 /// The folder of each module.
 std::vector<fs::path> read_modules(const fs::path& folder) {
   constexpr const char* kinds[] = {".Transformer", ".Pooling", ".Normalize"};
@@ -40,20 +59,25 @@ std::vector<fs::path> read_modules(const fs::path& folder) {
     if (i >= std::size(kinds) || !type.starts_with("sentence_transformers.") || !type.ends_with(kinds[i])) {
       file.refuse("module ", i, " is ", type, supported, ", in that order");
     }
+    refuse_other_keys(file, std::to_string(i), {"idx", "kwargs", "name", "path", "type"});
     folders.push_back(folder / read_word(file, std::to_string(i) + "/path"));
   }
   if (folders.size() < 2) file.refuse("there is no Pooling module");
   return folders;
 }
 
+/// transformers keeps any key in a config, and published ones have many that BERT never reads. So other keys
+/// pass.
 void read_bert(const JsonFile& file, Config& config) {
   file.require("model_type", {"bert"});
-  file.require("hidden_act", {"gelu"});
+  file.require("hidden_act", {"gelu", "gelu_python"});
   file.require("position_embedding_type", {"absolute"});
   file.require("is_decoder", {false});
   file.require("add_cross_attention", {false});
-  file.require("pruned_heads", {Json::object(), nullptr});
-  file.require("quantization_config", {nullptr});
+  file.require("is_causal", {false, nullptr});
+  for (const char* key : {"pruned_heads", "per_layer_config"}) file.require(key, {Json::object(), nullptr});
+  for (const char* key : {"quantization_config", "auto_map/AutoModel"}) file.require(key, {nullptr});
+  file.require("transformers_weights", {"model.safetensors", nullptr});
   config.vocab = read_size(file, "vocab_size", 30522);
   config.positions = read_size(file, "max_position_embeddings", 512);
   config.token_types = read_size(file, "type_vocab_size", 2);
@@ -72,34 +96,121 @@ void read_bert(const JsonFile& file, Config& config) {
   config.epsilon = epsilon.get<double>();
 }
 
-void check_pooling(const JsonFile& file, const Config& config) {
-  for (const std::string mode :
-       {"cls_token", "max_tokens", "mean_sqrt_len_tokens", "weightedmean_tokens", "lasttoken"}) {
-    file.require("pooling_mode_" + mode, {false});
+void read_pooling(const JsonFile& file, Config& config) {
+  // Each mode's name, and the key that turned it on before there was `pooling_mode`.
+  constexpr std::tuple<Pooling, const char*, const char*> modes[] = {
+      {Pooling::mean, "mean", "pooling_mode_mean_tokens"},
+      {Pooling::cls, "cls", "pooling_mode_cls_token"},
+      {Pooling::max, "max", "pooling_mode_max_tokens"},
+      {Pooling::mean_sqrt_len_tokens, "mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens"},
+      {Pooling::weightedmean, "weightedmean", "pooling_mode_weightedmean_tokens"},
+      {Pooling::lasttoken, "lasttoken", "pooling_mode_lasttoken"}};
+  std::vector<std::string_view> known = {"embedding_dimension", "include_prompt", "pooling_mode",
+                                         "word_embedding_dimension"};
+  const Json* named = stated(file, "pooling_mode");
+  const char* chosen = nullptr;
+  for (const auto& [mode, name, key] : modes) {
+    known.emplace_back(key);
+    if (named == nullptr ? !read_flag(file, key, false) : *named != name && *named != Json::array({name}))
+      continue;
+    if (chosen != nullptr)
+      file.refuse(key, " is true, and so is ", chosen, ", but only one mode is supported");
+    chosen = key;
+    config.pooling = mode;
   }
-  file.require("pooling_mode_mean_tokens", {true});
-  file.require("pooling_mode", {"mean", nullptr});
+  if (named != nullptr && chosen == nullptr)
+    file.refuse("pooling_mode is ", JsonFile::describe(*named),
+                ", but must be one mode, such as \"mean\" or \"cls\"");
+  refuse_other_keys(file, "", known);
+  config.pools_prompt = read_flag(file, "include_prompt", true);
   for (const char* key : {"word_embedding_dimension", "embedding_dimension"}) {
     const Index width = read_size(file, key, config.embed);
     if (width != config.embed) file.refuse(key, " is ", width, ", but BERT's hidden_size is ", config.embed);
   }
 }
 
-/// Without max_seq_length, sentence-transformers takes the lesser of the model's and the tokenizer's limits.
-Index read_max_tokens(const Config& config) {
-  const JsonFile file(config.bert / "sentence_bert_config.json");
-  file.require("do_lower_case", {false});
-  if (const Json* value = file.find("max_seq_length"); value != nullptr && !value->is_null()) {
-    return file.integer(*value, "max_seq_length", 2, config.positions);
+void check_normalization(const JsonFile& file) {
+  for (const char* key : {"module_input_name", "module_output_name"})
+    file.require(key, {"sentence_embedding", nullptr});
+  refuse_other_keys(file, "", {"module_input_name", "module_output_name"});
+}
+
+void check_transformer(const JsonFile& file) {
+  file.require("transformer_task", {"feature-extraction"});
+  file.require("module_output_name", {"token_embeddings"});
+  file.require("modality_config/text/method", {"forward"});
+  file.require("modality_config/text/method_output_name", {"last_hidden_state"});
+  refuse_other_keys(
+      file, "",
+      {"do_lower_case", "max_seq_length", "modality_config", "module_output_name", "processing_kwargs",
+       "processor_kwargs", "tokenizer_args", "transformer_task", "model_args", "model_kwargs",
+       // For speed, or for `encode_query` and `encode_document` alone.
+       "backend", "unpad_inputs", "document_length", "query_expansion", "query_length"});
+  refuse_other_keys(file, "modality_config", {"text"});
+  refuse_other_keys(file, "processing_kwargs",
+                    {"common", "text", "audio", "chat_template", "image", "video"});
+  for (const std::string place : {"processing_kwargs/common", "processing_kwargs/text"}) {
+    file.require(place + "/truncation", {true, "longest_first", "only_first"});
+    for (const char* key : {"/add_special_tokens", "/return_attention_mask"})
+      file.require(place + key, {true});
+    file.require(place + "/padding_side", {"right", nullptr});
+    refuse_other_keys(file, place,
+                      {"add_special_tokens", "max_length", "pad_to_multiple_of", "padding", "padding_side",
+                       "return_attention_mask", "return_tensors", "truncation"});
   }
-  if (const fs::path path = config.bert / "tokenizer_config.json"; fs::exists(path)) {
-    const JsonFile tokenizer(path);
-    const Json* value = tokenizer.find("model_max_length");
-    if (value != nullptr && value->is_number() && *value < config.positions) {
-      return tokenizer.integer(*value, "model_max_length", 2, config.positions);
+  // These override the other files, so that even false is a change.
+  for (const char* place :
+       {"config_args", "config_kwargs", "model_args", "model_kwargs", "processor_kwargs", "tokenizer_args"}) {
+    const Json* arguments = stated(file, place);
+    if (arguments == nullptr) continue;
+    for (const auto& [key, value] : arguments->items()) {
+      if (key != "model_max_length" && key != "trust_remote_code")
+        file.refuse(place, "/", key, " is ", JsonFile::describe(value), ", which is not supported");
     }
   }
-  return file.integer(config.positions, "max_position_embeddings", 2, max_extent);
+}
+
+/// Without a limit of its own, sentence-transformers takes the lesser of the model's and the tokenizer's.
+void read_transformer(const JsonFile& file, Config& config) {
+  check_transformer(file);
+  config.lowercase = read_flag(file, "do_lower_case", false);
+  config.max_tokens = config.positions;
+  read_optional(config.bert / "tokenizer_config.json", [&](const JsonFile& tokenizer) {
+    // Padding on the left moves the positions, so that an embedding depends on its batch.
+    tokenizer.require("padding_side", {"right", nullptr});
+    const Json* inputs = stated(tokenizer, "model_input_names");
+    if (inputs != nullptr && std::find(inputs->begin(), inputs->end(), "attention_mask") == inputs->end())
+      tokenizer.refuse("model_input_names lacks attention_mask, so that padding would count");
+    const char* key = tokenizer.root().contains("model_max_length") ? "model_max_length" : "max_len";
+    if (const Json* value = stated(tokenizer, key);
+        value != nullptr && !(value->is_number() && *value >= config.positions))
+      config.max_tokens = tokenizer.integer(*value, key, 2, config.positions);
+  });
+  for (const char* key :
+       {"processing_kwargs/common/max_length", "processing_kwargs/text/max_length",
+        "tokenizer_args/model_max_length", "processor_kwargs/model_max_length", "max_seq_length"}) {
+    if (const Json* value = stated(file, key)) {
+      config.max_tokens = file.integer(*value, key, 2, config.positions);
+      break;
+    }
+  }
+}
+
+void read_whole(const JsonFile& file, Config& config) {
+  file.require("model_type", {"SentenceTransformer"});
+  refuse_other_keys(file, "",
+                    {"default_prompt_name", "model_type", "prompts", "truncate_dim", "__version__",
+                     "requirements", "similarity_fn_name"});
+  if (const Json* width = stated(file, "truncate_dim"))
+    config.width = std::min(config.embed, file.integer(*width, "truncate_dim", 1, max_extent));
+  if (stated(file, "default_prompt_name") == nullptr) return;
+  const std::string name = read_word(file, "default_prompt_name");
+  const Json* prompts = file.find("prompts");
+  if (prompts == nullptr || !prompts->contains(name))
+    file.refuse("default_prompt_name is \"", name, "\", but prompts has no such one");
+  const Json& prompt = prompts->at(name);
+  if (!prompt.is_null() && !prompt.is_string()) file.refuse("prompts/", name, " is not a string");
+  if (prompt.is_string()) config.prompt = prompt.get<std::string>();
 }
 
 }  // namespace
@@ -109,12 +220,15 @@ Config read_config(const fs::path& folder) {
   Config config;
   config.bert = modules[0];
   config.normalize = modules.size() == 3;
+  if (const fs::path adapter = config.bert / "adapter_config.json"; fs::exists(adapter))
+    fail(adapter.string(), ": adapters are not supported. Merge it into the model, and save that.");
   read_bert(JsonFile(config.bert / "config.json"), config);
-  check_pooling(JsonFile(modules[1] / "config.json"), config);
-  config.max_tokens = read_max_tokens(config);
-  if (const fs::path path = folder / "config_sentence_transformers.json"; fs::exists(path)) {
-    JsonFile(path).require("default_prompt_name", {nullptr});
-  }
+  config.width = config.embed;
+  read_transformer(JsonFile(config.bert / "sentence_bert_config.json"), config);
+  read_pooling(JsonFile(modules[1] / "config.json"), config);
+  if (config.normalize) read_optional(modules[2] / "config.json", check_normalization);
+  read_optional(folder / "config_sentence_transformers.json",
+                [&](const JsonFile& file) { read_whole(file, config); });
   return config;
 }
 

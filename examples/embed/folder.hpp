@@ -8,6 +8,8 @@
 #include <tgraph/core/dtype.hpp>
 #include <vector>
 
+#include "pooling.hpp"
+
 namespace tgraph {
 class SafetensorsFile;
 }  // namespace tgraph
@@ -26,11 +28,17 @@ struct Config {
   Index hidden = 0;
   Index layers = 0;
   double epsilon = 0;
-  Index max_tokens = 0;  // in a sentence, the special ones included
+  Index max_tokens = 0;    // in a sentence, the special ones included
+  bool lowercase = false;  // before the tokenizer
+  std::string prompt;      // goes before each sentence
+  bool pools_prompt = true;
+  Pooling pooling = Pooling::mean;
   bool normalize = false;
+  Index width = 0;  // the numbers of an embedding that are kept, after it is normalized
 };
 
-/// Refuses anything but BERT, then mean pooling, then perhaps normalization.
+/// What `SentenceTransformer(folder).encode` does. Refuses, by name, anything but BERT, then one mode of
+/// pooling, then perhaps normalization.
 Config read_config(const std::filesystem::path& folder);
 
 /// BERT's model.safetensors.

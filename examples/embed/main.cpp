@@ -10,7 +10,7 @@ int main(int argc, char** argv) {
   app.option_defaults()->always_capture_default();
   add_word(app, "--model", flags.model, "DIR", "A sentence-transformers BERT, such as all-MiniLM-L6-v2")
       ->required();
-  add_word(app, "--text", flags.text, "FILE", "A sentence a line, in UTF-8. Blank lines are skipped")
+  add_word(app, "--text", flags.text, "FILE", "A sentence a line, in UTF-8. An empty line gets a row too")
       ->required();
   app.add_option("--batch", flags.batch, "Sentences in a run")->transform(common::integer_from(1));
   auto* budget =

@@ -1,7 +1,9 @@
-// BERT with mean pooling. Members have Hugging Face's names, so a parameter's path is its name in a file.
+// BERT with pooling. Members have Hugging Face's names, so a parameter's path is its name in a file.
 #pragma once
 
 #include <tgraph/tgraph.hpp>
+
+#include "pooling.hpp"
 
 namespace embed::model {
 
@@ -23,6 +25,10 @@ struct Layer : tg::Dim<"layer"> {};
 inline constexpr tg::Setting epsilon{"epsilon", 1e-12};
 /// Whether embeddings get length 1.
 inline constexpr tg::Setting normalize{"normalize", 1};
+
+/// A `Pooling`, and the number of tokens at the start that it leaves out.
+inline constexpr tg::Setting pooling{"pooling", static_cast<double>(Pooling::mean)};
+inline constexpr tg::Setting prompt_tokens{"prompt_tokens", 0};
 
 template <class Weight, class Bias>
 struct Affine {
@@ -107,14 +113,32 @@ constexpr Stream look_up(Embeddings w, Tokens tokens) {
   return norm(w.LayerNorm, words + first_segment + tg::slice<Position, Seq>(w.position_embeddings.weight));
 }
 
+/// All modes but `max` are a weighted sum of the tokens.
+constexpr Value<f32, Batch, Embed> pool(Stream x, Mask mask, Value<i64, Batch> lengths) {
+  const auto is = [x](Pooling mode) {
+    return tg::equal(tg::full<f32>(x, pooling), static_cast<double>(mode));
+  };
+  const auto position = tg::cast<f32>(tg::iota<Seq>(x));
+  const Mask counts = mask & (position >= prompt_tokens);
+  const auto is_first = tg::equal(position, prompt_tokens);
+  const auto is_last = tg::equal(position + 1, tg::cast<f32>(lengths));
+  const Mask is_picked = counts & (is_first | !is(Pooling::cls)) & (is_last | !is(Pooling::lasttoken));
+  const auto shares = tg::where(is_picked, tg::where(is(Pooling::weightedmean), position + 1, 1), 0);
+  const auto total = tg::maximum(tg::sum<Seq>(shares), 1e-9);
+  const auto mean = tg::sum<Seq>(tg::where(is_picked, x * shares, 0)) /
+                    tg::where(is(Pooling::mean_sqrt_len_tokens), tg::sqrt(total), total);
+  return tg::where(is(Pooling::max),
+                   tg::max<Seq>(tg::where(counts, x, -std::numeric_limits<f32>::infinity())), mean);
+}
+
 /// A row of `tokens` is padding from its length on.
 constexpr Value<f32, Batch, Embed> sentence_embeddings(Bert w, Tokens tokens, Value<i64, Batch> lengths) {
   const Mask mask = lengths > tg::iota<Seq>(tokens);
   const Stream x = tg::repeat(w.encoder.layer, look_up(w.embeddings, tokens),
                               [mask](Block layer, Stream state) { return block(layer, state, mask); });
-  const auto mean = tg::sum<Seq>(tg::where(mask, x, 0)) / tg::cast<f32>(lengths);
-  const auto magnitude = tg::maximum(tg::sqrt(tg::contract<Embed>(mean, mean)), 1e-12);
-  return mean / tg::where(tg::full<f32>(mean, normalize) > 0, magnitude, 1);
+  const auto pooled = pool(x, mask, lengths);
+  const auto magnitude = tg::maximum(tg::sqrt(tg::contract<Embed>(pooled, pooled)), 1e-12);
+  return pooled / tg::where(tg::full<f32>(pooled, normalize) > 0, magnitude, 1);
 }
 
 }  // namespace embed::model

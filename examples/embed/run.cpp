@@ -7,8 +7,7 @@
 
 #include "folder.hpp"
 #include "model.hpp"
-#include "text.hpp"
-#include "vocabulary.hpp"
+#include "sentences.hpp"
 
 namespace embed {
 namespace {
@@ -54,7 +53,8 @@ void check_plan_is_no_input(const Flags& flags) {
   claims.overwrite("--plan", *flags.plan);
 }
 
-Rows<f32> embed_all(const Flags& flags, const Config& config, const Rows<i64>& sentences) {
+Rows<f32> embed_all(const Flags& flags, const Config& config, const Sentences& text) {
+  const Rows<i64>& sentences = text.ids;
   // Longest first, so that a batch has sentences of like length and little padding.
   std::vector<std::size_t> order(sentences.size());
   std::iota(order.begin(), order.end(), std::size_t{0});
@@ -65,7 +65,10 @@ Rows<f32> embed_all(const Flags& flags, const Config& config, const Rows<i64>& s
   const tg::Options options = {
       .sizes = {size<Batch>(std::min(flags.batch, std::ssize(order))), size<Seq>(length_of(order.front()))},
       .budget = flags.budget ? tg::Budget(*flags.budget) : tg::Budget(),
-      .settings = {{"epsilon", config.epsilon}, {"normalize", config.normalize ? 1 : 0}}};
+      .settings = {{"epsilon", config.epsilon},
+                   {"normalize", config.normalize ? 1 : 0},
+                   {"pooling", static_cast<double>(config.pooling)},
+                   {"prompt_tokens", config.pools_prompt ? 0 : static_cast<double>(text.prompt_tokens)}}};
   auto program = tg::bind<sentence_embeddings>(read_weights(config), options);
   if (flags.plan) common::write_plan(*flags.plan, program.plan());
 
@@ -84,7 +87,7 @@ Rows<f32> embed_all(const Flags& flags, const Config& config, const Rows<i64>& s
       tg::detail::fail("an embedding is not finite: the model's weights overflow.");
     }
     for (Index row = 0; row < rows; ++row) {
-      embeddings[batch[row]].assign(&result(row, 0), &result(row, 0) + config.embed);
+      embeddings[batch[row]].assign(&result(row, 0), &result(row, 0) + config.width);
     }
   }
   return embeddings;
@@ -106,12 +109,13 @@ void print(const Rows<T>& rows) {
 void run(const Flags& flags) {
   const Config config = read_config(flags.model);
   if (flags.plan) check_plan_is_no_input(flags);
-  const WordPiece tokenizer = read_tokenizer(config.bert, config.vocab);
-  Rows<i64> sentences;
-  for (const std::string& line : read_sentences(flags.text)) {
-    sentences.push_back(tokenizer.tokenize(line, config.max_tokens));
+  const Sentences text = read_sentences(flags.text, config);
+  flags.ids ? print(text.ids) : print(embed_all(flags, config, text));
+  if (const std::size_t cut = text.cut_lines.size(); cut > 0) {
+    std::cerr << "embed: " << cut << (cut == 1 ? " line was" : " lines were") << " cut to the limit of "
+              << config.max_tokens << " tokens" << (cut == 1 ? ": line " : "; the first is line ")
+              << text.cut_lines.front() << ".\n";
   }
-  flags.ids ? print(sentences) : print(embed_all(flags, config, sentences));
 }
 
 }  // namespace embed

@@ -1,5 +1,5 @@
-add_library(embed_support STATIC embed/folder.cpp embed/text.cpp embed/vocabulary.cpp embed/wordpiece.cpp)
-target_link_libraries(embed_support PUBLIC examples_common PRIVATE tgraph_own utf8proc::utf8proc)
+add_library(embed_support STATIC embed/folder.cpp embed/sentences.cpp)
+target_link_libraries(embed_support PUBLIC examples_common PRIVATE tgraph_own tgraph::text)
 set_target_properties(embed_support PROPERTIES UNITY_BUILD ${TGRAPH_UNITY})
 target_compile_options(embed_support PRIVATE $<$<CONFIG:Release>:-O2>)
 tgraph_program(embed SOURCES embed/main.cpp embed/run.cpp LINK embed_support CLI11::CLI11)

@@ -21,10 +21,12 @@ MODULES = [
     {"path": path, "type": f"sentence_transformers.models.{kind}"}
     for path, kind in (("", "Transformer"), ("1_Pooling", "Pooling"), ("2_Normalize", "Normalize"))
 ]
+POOLING, NORMALIZE = "1_Pooling/config.json", "2_Normalize/config.json"
+TRANSFORMER, WHOLE = "sentence_bert_config.json", "config_sentence_transformers.json"
 FILES: dict[str, Any] = {
     "modules.json": MODULES,
-    "1_Pooling/config.json": {"pooling_mode_mean_tokens": True},
-    "sentence_bert_config.json": {"max_seq_length": LIMIT},
+    POOLING: {"pooling_mode_mean_tokens": True},
+    TRANSFORMER: {"max_seq_length": LIMIT},
     "config.json": {
         "vocab_size": len(PIECES),
         "max_position_embeddings": POSITIONS,
@@ -35,6 +37,16 @@ FILES: dict[str, Any] = {
     },
 }
 RUN = ("--model", "model", "--text", "text.txt")
+# The first two numbers from sentence-transformers 6.3: of "", and of "a b c d" with its prompt and without.
+EMPTY = [-0.196843, -0.060516]
+POOLED = {
+    ("mean", "mean_tokens"): [-0.088798, -0.554354, 0.056636, -0.538358],
+    ("cls", "cls_token"): [-0.828192, -0.118178, -0.1358, -0.386108],
+    ("max", "max_tokens"): [0.522832, -0.118178, 0.522832, -0.260953],
+    ("mean_sqrt_len_tokens", "mean_sqrt_len_tokens"): [-0.251158, -1.567951, 0.126643, -1.203806],
+    ("weightedmean", "weightedmean_tokens"): [0.076086, -0.565643, 0.11889, -0.540392],
+    ("lasttoken", "lasttoken"): [0.522832, -0.571258, 0.522832, -0.571258],
+}
 
 
 def random_weights() -> bytes:
@@ -67,7 +79,8 @@ class Embed(CliCase):
     def setUp(self) -> None:
         super().setUp()
         self.model, self.text = self.folder / "model", self.folder / "text.txt"
-        (self.model / "1_Pooling").mkdir(parents=True)
+        for module in MODULES[1:]:
+            (self.model / module["path"]).mkdir(parents=True)
         for name, content in FILES.items():
             self.write(name, content)
         (self.model / "vocab.txt").write_text("\n".join(PIECES))
@@ -81,6 +94,7 @@ class Embed(CliCase):
         return [[float(word) for word in line.split()] for line in self.output(*RUN, *flags).splitlines()]
 
     def assert_same_rows(self, found: list[list[float]], expected: list[list[float]]) -> None:
+        self.assertTrue(expected)
         self.assertEqual(len(found), len(expected))
         for number, row in enumerate(expected):
             self.assert_close(found[number], row, 1e-5)
@@ -106,19 +120,98 @@ class Embed(CliCase):
         self.assertGreater(math.hypot(*means[0]), 2)
         self.assert_same_rows([[value / math.hypot(*row) for value in row] for row in means], units)
 
-    def test_a_long_line_is_truncated(self) -> None:
-        self.text.write_text("a " * (LIMIT - 2) + "b " * 100)
-        self.assertEqual(self.rows("--ids"), [[2, *[5] * (LIMIT - 2), 3]])
-        self.assertEqual(len(self.rows()), 1)
-        self.write("sentence_bert_config.json", {})
-        self.assertEqual(len(self.rows("--ids")[0]), POSITIONS)
-        self.write("tokenizer_config.json", {"model_max_length": 7})
-        self.assertEqual(len(self.rows("--ids")[0]), 7)
+    def test_each_pooling_mode_gives_the_embedding_of_sentence_transformers(self) -> None:
+        self.write("modules.json", MODULES[:2])
+        self.write(WHOLE, {"prompts": {"query": "g f ", "document": "a "}, "default_prompt_name": "query"})
+        self.text.write_text("a b c d\n" + "e " * 9)
+        for (mode, key), expected in POOLED.items():
+            for config, values in (
+                ({f"pooling_mode_{key}": True, "pooling_mode_max_tokens": mode == "max"}, expected[:2]),
+                ({"pooling_mode": mode, "include_prompt": False}, expected[2:]),
+            ):
+                with self.subTest(config):
+                    self.write(POOLING, config)
+                    self.assert_close(self.rows()[0][:2], values, 1e-5)
 
-    def test_a_file_from_another_editor_gives_the_same(self) -> None:
-        expected = self.output(*RUN)
-        self.text.write_bytes("\r\n\r\n".join(LINES).encode("utf-8-sig"))
-        self.assertEqual(self.output(*RUN), expected)
+    def test_truncate_dim_cuts_the_normalized_embedding(self) -> None:
+        whole = self.rows()
+        for width in (5, 1000, None):
+            self.write(WHOLE, {"truncate_dim": width})
+            self.assertEqual(self.rows(), [row[:width] for row in whole])
+
+    def test_a_folder_that_is_saved_today_gives_the_same(self) -> None:
+        expected = self.rows()
+        kinds = (
+            "base.modules.transformer.Transformer",
+            "sentence_transformer.modules.pooling.Pooling",
+            "base.modules.normalize.Normalize",
+        )
+        self.write(
+            "modules.json",
+            [
+                {**MODULES[i], "idx": i, "name": str(i), "type": f"sentence_transformers.{kind}"}
+                for i, kind in enumerate(kinds)
+            ],
+        )
+        text = {"method": "forward", "method_output_name": "last_hidden_state"}
+        self.write(
+            TRANSFORMER,
+            {
+                "transformer_task": "feature-extraction",
+                "modality_config": {"text": text},
+                "query_length": 3,
+                "do_lower_case": True,
+            },
+        )
+        self.write(POOLING, {"embedding_dimension": WIDTH, "pooling_mode": ["mean"], "include_prompt": False})
+        self.write(
+            NORMALIZE, {"module_input_name": "sentence_embedding", "module_output_name": "sentence_embedding"}
+        )
+        self.write(
+            WHOLE,
+            {
+                "model_type": "SentenceTransformer",
+                "prompts": {"query": "a "},
+                "default_prompt_name": None,
+                "later": False,
+            },
+        )
+        self.assertEqual(self.rows(), expected)
+
+    def test_long_lines_are_cut_and_counted(self) -> None:
+        self.text.write_text("a " * (LIMIT - 2) + "\n" + ("a " * (LIMIT - 2) + "b " * 100 + "\n") * 2)
+        self.assertEqual(self.rows("--ids"), [[2, *[5] * (LIMIT - 2), 3]] * 3)
+        done = self.attempt(*RUN)
+        self.assertEqual((done.returncode, len(done.stdout.splitlines())), (0, 3))
+        self.assertEqual(
+            done.stderr, "embed: 2 lines were cut to the limit of 40 tokens; the first is line 2.\n"
+        )
+        # Each overrides those before it.
+        for name, config, limit in (
+            (TRANSFORMER, {}, POSITIONS),
+            ("tokenizer_config.json", {"model_max_length": 1e30}, POSITIONS),
+            ("tokenizer_config.json", {"model_max_length": 7}, 7),
+            (TRANSFORMER, {"max_seq_length": 9}, 9),
+            (TRANSFORMER, {"max_seq_length": 9, "tokenizer_args": {"model_max_length": 10}}, 10),
+            (TRANSFORMER, {"max_seq_length": 9, "processing_kwargs": {"text": {"max_length": 11}}}, 11),
+            (
+                TRANSFORMER,
+                {"processing_kwargs": {"text": {"max_length": 11}, "common": {"max_length": 12}}},
+                12,
+            ),
+        ):
+            self.write(name, config)
+            self.assertEqual(len(self.rows("--ids")[1]), limit, config)
+
+    def test_each_line_gets_a_row_whichever_editor_saved_it(self) -> None:
+        lines = ["", "a b", "", " \t", "c"]
+        for end, encoding in (("\n", "utf-8"), ("\r\n", "utf-8-sig"), ("\r", "utf-8")):
+            for last in (end, ""):
+                self.text.write_bytes((end.join(lines) + last).encode(encoding))
+                self.assertEqual(self.rows("--ids"), [[2, 3], [2, 5, 6, 3], [2, 3], [2, 3], [2, 7, 3]])
+        self.assertEqual(self.attempt(*RUN).stderr, "")
+        self.assertEqual([len(row) for row in self.rows()], [WIDTH] * len(lines))
+        self.assert_close(self.rows()[2][:2], EMPTY, 1e-5)
 
     def test_a_bad_flag_or_text_gets_one_message(self) -> None:
         self.refusal("--batch: '0' is not an integer", *RUN, "--batch", 0)
@@ -126,7 +219,9 @@ class Embed(CliCase):
         self.refusal("would overwrite a file of --text", *RUN, "--plan", "text.txt")
         self.refusal("would overwrite a file of --model", *RUN, "--plan", "model/1_Pooling/config.json")
         self.text.write_bytes("a\ncafé\n".encode("latin-1"))
-        self.refusal("text.txt, line 2: not valid UTF-8", *RUN)
+        self.refusal("text.txt, line 2: .*not valid UTF-8", *RUN)
+        self.text.write_bytes("a".encode("utf-16"))
+        self.refusal("text.txt is UTF-16", *RUN)
         self.text.write_bytes(b"")
         self.refusal("text.txt is empty", *RUN)
 
@@ -149,13 +244,37 @@ class Embed(CliCase):
             ("config.json", "vocab_size", 2**24, "word_embeddings.weight has shape"),
             ("config.json", "num_hidden_layers", 1, "no place for encoder.layer.1"),
             ("config.json", "num_hidden_layers", 3, "encoder.layer.2"),
-            ("1_Pooling/config.json", "pooling_mode_cls_token", True, "pooling_mode_cls_token is true"),
-            ("sentence_bert_config.json", "max_seq_length", POSITIONS + 1, "max_seq_length is 49"),
+            ("config.json", "is_causal", True, "is_causal is true"),
+            ("config.json", "transformers_weights", "other.safetensors", "transformers_weights is"),
+            (POOLING, "pooling_mode_cls_token", True, "pooling_mode_cls_token is true, and so is"),
+            (POOLING, "pooling_mode", ["mean", "max"], "pooling_mode is an array"),
+            (NORMALIZE, "module_input_name", "token_embeddings", "module_input_name is"),
+            (WHOLE, "truncate_dim", 0, "truncate_dim is 0"),
+            (WHOLE, "default_prompt_name", "query", "prompts has no such one"),
+            (WHOLE, "model_type", "SparseEncoder", "model_type is"),
+            *((name, "later", 1, "later is 1") for name in (POOLING, NORMALIZE, WHOLE, TRANSFORMER)),
+            ("tokenizer_config.json", "padding_side", "left", "padding_side is"),
+            (TRANSFORMER, "transformer_task", "fill-mask", "transformer_task is"),
+            (
+                TRANSFORMER,
+                "modality_config",
+                {"text": {"method_output_name": "pooler_output"}},
+                "output_name is",
+            ),
+            (TRANSFORMER, "processing_kwargs", {"text": {"add_special_tokens": False}}, "special_tokens is"),
+            (TRANSFORMER, "processing_kwargs", {"common": {"truncation": False}}, "truncation is"),
+            (TRANSFORMER, "tokenizer_args", {"do_lower_case": False}, "tokenizer_args/do_lower_case is"),
+            (TRANSFORMER, "max_seq_length", POSITIONS + 1, "max_seq_length is 49"),
         ):
             with self.subTest(key=key, value=value):
-                self.write(name, {**FILES[name], key: value})
+                self.write(name, {**FILES.get(name, {}), key: value})
                 self.refusal(cause, *RUN)
-                self.write(name, FILES[name])
+                self.write(name, FILES.get(name, {}))
+        self.write(TRANSFORMER, {"do_lower_case": True})
+        self.write("tokenizer_config.json", {"do_lower_case": False})
+        self.refusal("do_lower_case is true, but the tokenizer keeps case", *RUN)
+        self.write("adapter_config.json", {})
+        self.refusal("adapter_config.json: adapters are not supported", *RUN)
         self.write("modules.json", [*MODULES[:2], {"path": "", "type": "sentence_transformers.models.Dense"}])
         self.refusal("module 2 is sentence_transformers.models.Dense", *RUN)
 
