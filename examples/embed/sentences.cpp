@@ -19,6 +19,15 @@ bool lowercases(const Tokenizer& tokenizer) {
   return tokenizer.encode(upper) == tokenizer.encode(lower);
 }
 
+/// The tokenizer makes up ids for [CLS] and [SEP] if vocab.txt lacks them, but the model never learned those.
+void check_vocabulary(const Tokenizer& tokenizer, const std::filesystem::path& folder) {
+  if (exists(folder / "tokenizer.json") || exists(folder / "added_tokens.json") || tokenizer.is_byte_level())
+    return;
+  const Index listed = std::ssize(common::read_lines(folder / "vocab.txt"));
+  if (std::ranges::any_of(tokenizer.encode(""), [&](tgraph::i64 id) { return id >= listed; }))
+    fail((folder / "vocab.txt").string(), " lacks the tokens that start and end a sentence.");
+}
+
 /// The special token that ends a sentence is no part of its prompt.
 Index count_prompt(const Tokenizer& tokenizer, const Config& config) {
   if (config.prompt.empty()) return 0;
@@ -31,6 +40,7 @@ Index count_prompt(const Tokenizer& tokenizer, const Config& config) {
 
 Sentences read_sentences(const std::filesystem::path& path, const Config& config) {
   const Tokenizer tokenizer(config.bert);
+  check_vocabulary(tokenizer, config.bert);
   if (config.lowercase && !lowercases(tokenizer)) {
     fail((config.bert / "sentence_bert_config.json").string(),
          ": do_lower_case is true, but the tokenizer keeps case. Set do_lower_case in tokenizer_config.json "

@@ -1,6 +1,7 @@
 // Reads timm's config, in which each key is obeyed, has no effect on the logits, or is refused.
 #include "config.hpp"
 
+#include <cctype>
 #include <common/known_keys.hpp>
 #include <common/lines.hpp>
 
@@ -138,6 +139,7 @@ std::vector<std::string> labels_of(const JsonFile& file, Index classes) {
     std::string& label = labels.emplace_back();
     if (name == nullptr) continue;
     ++found;
+    if (name->is_null()) continue;
     label = name->is_string() ? name->get<std::string>() : name->dump();
     if (descriptions.contains(label) && descriptions[label].is_string()) label = descriptions[label];
   }
@@ -162,7 +164,8 @@ std::vector<std::string> labels_in_config(const fs::path& path, Index classes) {
 }
 
 std::vector<std::string> read_labels(const fs::path& path, Index classes) {
-  const bool is_json = path.extension() == ".json";
+  const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+  const bool is_json = std::ranges::equal(path.extension().string(), std::string_view(".json"), {}, lower);
   std::vector<std::string> labels =
       is_json ? labels_in_config(path, classes) : common::read_lines(path, common::most_table_bytes);
   const auto is_blank = [](const std::string& line) {

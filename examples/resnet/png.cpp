@@ -61,10 +61,13 @@ struct PngDecoder {
 /// drop what some programs write: an eXIf with JPEG's signature, and more alphas than the palette has
 /// colours.
 void choose_chunks(png_structp png, bool has_palette) {
-  const auto names = [](const char* list) { return reinterpret_cast<png_const_bytep>(list); };
+  const auto handle = [&](const char* name, int how) {
+    png_set_keep_unknown_chunks(png, how, reinterpret_cast<png_const_bytep>(name), 1);
+  };
   png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
-  png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT, names("tEXt\0zTXt\0iTXt"), 3);
-  png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_ALWAYS, names("eXIf\0tRNS"), has_palette ? 2 : 1);
+  for (const char* name : {"tEXt", "zTXt", "iTXt"}) handle(name, PNG_HANDLE_CHUNK_AS_DEFAULT);
+  handle("eXIf", PNG_HANDLE_CHUNK_ALWAYS);
+  if (has_palette) handle("tRNS", PNG_HANDLE_CHUNK_ALWAYS);
 }
 
 /// The last one of that name that was taken raw.

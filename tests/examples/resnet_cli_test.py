@@ -243,6 +243,8 @@ class Resnet(CliCase):
         for content, cause in (("\n".join(names).encode("utf-16"), "UTF-16"), (b"a\nb\n", "names 2 classes")):
             (self.folder / "names").write_bytes(content)
             self.refusal(cause, "--model", ".", "plain.png", "--labels", "names")
+        (self.folder / "names.JSON").write_text(json.dumps({"id2label": dict(enumerate(names))}))
+        self.assertEqual(self.names("--labels", "names.JSON"), found)
         self.configure(label_names=names[1:])
         self.refusal("label_names names 9 classes", "--model", ".", "plain.png")
 
