@@ -59,7 +59,7 @@ join_tests(example examples)
 foreach(name IN ITEMS graph mesh training eager text example)
   set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/${name}_tests.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Debug>:-O0>)
 endforeach()
-tgraph_program(tgraph_tests SOURCES support/heap.cpp support/locks.cpp
+tgraph_program(tgraph_tests SOURCES support/file_system.cpp support/heap.cpp support/locks.cpp
   LINK ${CMAKE_DL_LIBS} test_support test_cases embed_support gpt_support Catch2::Catch2WithMain)
 catch_discover_tests(tgraph_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 LABELS library)
 

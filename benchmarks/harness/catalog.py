@@ -52,6 +52,7 @@ WITH_TARGETS = [
         for product in products
     ),
     Benchmark("threads", 45, 2, models.two_threads),
+    Benchmark("busy", 30, 3, models.busy_machine),
     Benchmark("start_up", 30, 5, models.start_up),
     Benchmark("scaling/batch", 10, 3, partial(models.gpt_growth, grows="batch")),
     Benchmark("scaling/layers", 10, 3, partial(models.gpt_growth, grows="layers")),

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import statistics
 import struct
+import subprocess
+import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -92,6 +94,29 @@ def two_threads(bench: Bench) -> Contest:
     return Contest(
         contenders, [Row(f"{work.title}, two threads over one", ["one thread"], 1.85)], work.warm_up
     )
+
+
+def busy_machine(bench: Bench) -> Contest:
+    """Beside a spinning process for each core. A few steps take all the delay, so their mean counts."""
+    work = Gpt("small GPT", SMALL, 8, 128, warm_up=3, steps=60).sized(bench)
+    command, _ = work.write(bench)
+    steps = bench.example(command)
+
+    def beside(count: int) -> Contender:
+        def contend() -> Report:
+            others = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(count)]
+            try:
+                report = steps()
+            finally:
+                for other in others:
+                    other.kill()
+                    other.wait()
+            return replace(report, ms=[statistics.mean(report.ms[work.warm_up :])])
+
+        return contend
+
+    row = Row(f"{work.title}, on busy cores over quiet ones", ["quiet"], 3, figure="cost")
+    return Contest({"tgraph": beside(len(available_cores())), "quiet": beside(0)}, [row])
 
 
 def start_up(bench: Bench) -> Contest:

@@ -35,7 +35,12 @@ std::span<const std::string_view> tokenizer_files() { return tg::Tokenizer::file
 
 Tokenizer::Tokenizer(const std::filesystem::path& folder, const Config& config)
     : is_bytes_(!tg::Tokenizer::is_in(folder)),
-      inside_(std::make_shared<Inside>(is_bytes_ ? bytes_for(folder, config) : tg::Tokenizer(folder))) {}
+      inside_(std::make_shared<Inside>(is_bytes_ ? bytes_for(folder, config) : tg::Tokenizer(folder))) {
+  // transformers takes a GPT-2's tokenizer for a BPE, unless one of these says otherwise.
+  if (!inside_->tokenizer.is_byte_level() && !is_there(folder / "tokenizer.json") &&
+      !is_there(folder / "tokenizer_config.json"))
+    tg::detail::fail(folder.string(), " has vocab.txt, but no tokenizer_config.json to say how it is used.");
+}
 
 Index Tokenizer::size() const { return inside_->tokenizer.size(); }
 std::vector<i64> Tokenizer::encode(std::string_view text) const { return inside_->tokenizer.encode(text); }

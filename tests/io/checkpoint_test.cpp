@@ -190,9 +190,9 @@ TEST_CASE_METHOD(Saved, "a checkpoint of another model, optimizer or version is 
   check(adamw, sizes(5, 8), bytes, "but the model has F32 of shape [8]");
   check(tg::AmsGrad{}, sizes(), bytes, "it has no state/head/max_exp_avg_sq");
   check(tg::Sgd{}, sizes(), bytes, "there is no place for its state/");
-  const std::string version = R"("version":"1")";
-  check(adamw, sizes(), std::string(bytes).replace(bytes.find(version), version.size(), R"("version":"2")"),
-        "the version '2'");
+  const std::string version = R"("version":"2")";
+  check(adamw, sizes(), std::string(bytes).replace(bytes.find(version), version.size(), R"("version":"3")"),
+        "the version '3'");
   tg::Weights<Pair> weights({tg::size<Row>(2)});
   auto other = tg::bind<total>(weights, adamw);
   folder.write(file_name, bytes);

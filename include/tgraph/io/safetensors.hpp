@@ -124,7 +124,8 @@ class SafetensorsFile {
     file().read(0, std::as_writable_bytes(std::span(characters)));
     if (const std::string fault = detail::JsonLimits::fault_of(characters); !fault.empty())
       file().refuse(fault);
-    const auto index = nlohmann::json::parse(characters);
+    const detail::JsonTree tree(characters);
+    const nlohmann::json& index = tree.root;
     const auto map = index.find("weight_map");
     if (map == index.end() || !map->is_object() || map->empty()) file().refuse("it has no weight_map");
     detail::Metadata places;

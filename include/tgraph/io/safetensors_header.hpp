@@ -9,6 +9,7 @@
 #include <string>
 #include <tgraph/io/file.hpp>
 #include <tgraph/io/json.hpp>
+#include <tgraph/io/json_tree.hpp>
 #include <tgraph/io/stored_types.hpp>
 #include <vector>
 
@@ -45,13 +46,15 @@ struct HeaderEntry {
 /// All that comes before the bytes of these tensors, padded to a multiple of 8. Errors speak of `file`.
 inline std::string safetensors_header(const File& file, const std::vector<HeaderEntry>& entries,
                                       const Metadata& metadata) {
-  auto header = nlohmann::json::object();
+  JsonTree tree;
+  nlohmann::json& header = tree.root = nlohmann::json::object();
   if (!metadata.empty()) header["__metadata__"] = metadata;
   Index offset = 0;
   for (const HeaderEntry& entry : entries) {
-    header[entry.name] = {{"dtype", stored_name_of(entry.dtype)},
-                          {"shape", entry.shape},
-                          {"data_offsets", {offset, offset + entry.bytes()}}};
+    nlohmann::json& fields = header[entry.name];
+    fields["dtype"] = stored_name_of(entry.dtype);
+    fields["shape"] = entry.shape;
+    fields["data_offsets"] = std::array{offset, offset + entry.bytes()};
     offset += entry.bytes();
   }
   std::string characters;
@@ -80,7 +83,9 @@ class SafetensorsPart {
   };
 
   explicit SafetensorsPart(File file) : file_(std::move(file)) {
-    const nlohmann::json header = read_header();
+    const JsonTree tree(read_header());
+    const nlohmann::json& header = tree.root;
+    if (!header.is_object()) file_.refuse("its header is not a JSON object");
     for (const auto& [name, fields] : header.items()) {
       if (name != "__metadata__") entries_.emplace(name, parse_entry(name, fields));
     }
@@ -98,7 +103,7 @@ class SafetensorsPart {
   [[nodiscard]] const std::map<std::string, Entry, std::less<>>& entries() const { return entries_; }
 
  private:
-  nlohmann::json read_header() {
+  std::string read_header() {
     const Index size = file_.size();
     if (size < 8) file_.refuse("it is truncated: ", size, " bytes are too few for a safetensors file");
     std::uint64_t length = 0;
@@ -115,9 +120,7 @@ class SafetensorsPart {
     file_.read(8, std::as_writable_bytes(std::span(characters)));
     if (const std::string fault = JsonLimits::fault_of(characters); !fault.empty())
       file_.refuse("its header is not a JSON object that can be read: ", fault);
-    auto header = nlohmann::json::parse(characters);
-    if (!header.is_object()) file_.refuse("its header is not a JSON object");
-    return header;
+    return characters;
   }
 
   [[nodiscard]] std::vector<Index> parse_sizes(const std::string& name, const nlohmann::json& fields,
