@@ -51,6 +51,16 @@ constexpr Value<f32> by_rank(const Classifier& w, Features x, Labels labels, Val
   return tg::dtensor_from_local<Line, tg::Partial<tg::Mean>>(own) + shift;
 }
 
+/// Each of two ranks has a term of its own.
+constexpr Value<f32> by_sub_mesh(const Classifier& w, Features x, Labels labels, Value<f32> shift) {
+  const auto y = logits(w, x);
+  const auto first = tg::cross_entropy<Depth>(tg::reshard<tg::SubMesh<Line, X, 0>, R>(y),
+                                              tg::reshard<tg::SubMesh<Line, X, 0>, R>(labels));
+  const auto second = tg::cross_entropy<Depth>(tg::reshard<tg::SubMesh<Line, X, 1>, R>(y),
+                                               tg::reshard<tg::SubMesh<Line, X, 1>, R>(labels));
+  return (tg::reshard<Line, R>(first) + tg::reshard<Line, R>(second)) / 2 + shift;
+}
+
 constexpr Value<f32> penalized(const Classifier& w, Features x, Labels labels, Value<f32> shift) {
   return plain(w, x, labels, shift) + tg::sum(w.head * w.head);
 }
@@ -190,6 +200,20 @@ TEST_CASE("a batch with no labels leaves no trace, and a step of only such batch
 TEST_CASE("labels are counted over the passes of a loop") { check_no_trace<two_terms>(1); }
 
 TEST_CASE("labels are counted over the ranks' local losses") { check_no_trace<by_rank>(1); }
+
+TEST_CASE("labels are counted over terms on different meshes") {
+  Run<plain> whole;
+  const tg::StepResult expected = whole.step(0, three);
+  const auto train = [](const tg::Options& options, int /*rank*/) {
+    Run<by_sub_mesh> run(options);
+    run.step(7, unlabelled);
+    run.accumulate(0, three);
+    const tg::StepResult result = run.step(7, unlabelled);
+    return with(run.state(), result);
+  };
+  for (const Numbers& found : on_ranks("x=2", sizes(), train))
+    CHECK_THAT(found, Near(with(whole.state(), expected), 2e-6));
+}
 
 TEST_CASE("a term with no labels adds nothing to a loss whose other terms train") {
   Run<two_terms> terms;

@@ -43,7 +43,7 @@ constexpr void add_label_count(Context& context) {
     visits.add({id, from_local});
   };
   reach(graph.results[0], none);
-  for (int k = 0; k < visits.size(); ++k) {
+  for (int k = 0; k < visits.size(); ++k) {  // NOLINT(modernize-loop-convert): the table grows
     const auto [id, from_local] = visits[k];
     if (counts[id] != none || !is_floating(graph[id].dtype)) continue;
     if (graph[id].op->role == Role::parameter && graph.parameters[graph[id].attrs.index].assigned == none)
