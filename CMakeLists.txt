@@ -25,7 +25,6 @@ if(NOT hana_dir)
 endif()
 tgraph_require(xsimd 14 xtensor-stack/xsimd 14.2.0 HEADERS xsimd)
 find_package(Threads REQUIRED GLOBAL)
-find_package(OpenMP COMPONENTS CXX GLOBAL)
 tgraph_define_core(${hana_dir})
 
 if(TGRAPH_PROGRAMS)

@@ -22,7 +22,6 @@ find_library(TGRAPH_PREFIX_LIBSTDCXX stdc++ NO_CMAKE_SYSTEM_PATH NO_SYSTEM_ENVIR
 if(TGRAPH_PREFIX_LIBSTDCXX)
   target_link_libraries(tgraph_strict INTERFACE ${TGRAPH_PREFIX_LIBSTDCXX})
 endif()
-find_library(OpenMP_gomp_LIBRARY gomp NO_CMAKE_SYSTEM_PATH NO_SYSTEM_ENVIRONMENT_PATH)  # read by FindOpenMP
 
 # tgraph_program(<name> SOURCES <file>... [LINK <library>...])
 function(tgraph_program name)

@@ -41,9 +41,6 @@ function(tgraph_define_core hana_dir)
   target_include_directories(tgraph::detail_hana INTERFACE ${hana_dir})
 
   tgraph_target(tgraph tgraph::handles tgraph::detail_hana xsimd Threads::Threads)
-  if(TARGET OpenMP::OpenMP_CXX)
-    target_link_libraries(tgraph::tgraph INTERFACE OpenMP::OpenMP_CXX)
-  endif()
   target_compile_options(tgraph::tgraph INTERFACE
     "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:${tgraph_gcc_flags}>"
     "$<$<COMPILE_LANG_AND_ID:CXX,Clang,AppleClang>:${tgraph_clang_flags}>")
@@ -66,7 +63,7 @@ endfunction()
 
 # Also tgraph::nccl, if NCCL is found and tgraph::mpi is defined.
 function(tgraph_define_cuda)
-  # Not tgraph::tgraph, whose OpenMP flags and xsimd are for the CPU's kernels.
+  # Not tgraph::tgraph, whose flags and xsimd are for the CPU's kernels.
   tgraph_target(cuda tgraph::handles tgraph::detail_hana CUDA::cudart_static CUDA::cublasLt)
   target_compile_features(tgraph::cuda INTERFACE cuda_std_20)
   # Ops and update rules are constexpr functions. nvcc drops a kernel's call of a host function. The second

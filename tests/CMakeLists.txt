@@ -46,7 +46,7 @@ add_library(test_support OBJECT support/library.cpp support/random_graph.cpp)
 target_link_libraries(test_support PRIVATE tgraph_own)
 add_library(test_cases OBJECT)
 target_compile_definitions(test_cases PRIVATE TGRAPH_CHECKPOINT_V1="${CMAKE_CURRENT_SOURCE_DIR}/io/checkpoint_v1")
-target_link_libraries(test_cases PRIVATE tgraph_own tgraph::text dlpack::dlpack embed_support gpt_support Catch2::Catch2)
+target_link_libraries(test_cases PRIVATE tgraph_own tgraph::text dlpack::dlpack gpt_support Catch2::Catch2)
 join_tests(kernel core cpu)
 join_tests(graph autodiff flow graph nn ops)
 join_tests(mesh comm plan shard)
@@ -60,7 +60,7 @@ foreach(name IN ITEMS graph mesh training eager text example)
   set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/${name}_tests.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Debug>:-O0>)
 endforeach()
 tgraph_program(tgraph_tests SOURCES support/file_system.cpp support/heap.cpp support/locks.cpp
-  LINK ${CMAKE_DL_LIBS} test_support test_cases embed_support gpt_support Catch2::Catch2WithMain)
+  LINK ${CMAKE_DL_LIBS} test_support test_cases gpt_support Catch2::Catch2WithMain)
 catch_discover_tests(tgraph_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 LABELS library)
 
 if(TARGET tgraph::mpi)
@@ -102,7 +102,6 @@ endforeach()
 add_test(NAME 1_tensors_example COMMAND ${check_output} "0\\.25, 0\\.25,  0\\.5" $<TARGET_FILE:1_tensors>)
 add_test(NAME 2_training_example
   COMMAND ${check_output} "chunk loops: .*loss: (0\\.00|[0-9.]+e-)" $<TARGET_FILE:2_training>)
-set_tests_properties(2_training_example PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
 
 add_test(NAME build_rules COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/build_rules_test.py
   ${CMAKE_COMMAND} -G ${CMAKE_GENERATOR} -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}

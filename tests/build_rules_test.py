@@ -53,7 +53,7 @@ class BuildRules(unittest.TestCase):
             f'add_subdirectory("{ROOT}" tgraph)\n'
         )
         quick = ["-DTGRAPH_IO=OFF", "-DFETCHCONTENT_FULLY_DISCONNECTED=ON"]
-        quick += [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("MPI", "OpenMP")]
+        quick += ["-DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON"]
         return self.run_command(*CMAKE, "-S", self.folder, "-B", self.folder / "build", *quick, *options)
 
     def test_an_old_nvcc_leaves_cuda_off_with_a_notice(self) -> None:

@@ -81,6 +81,11 @@ void run(int step, int drawn, double counted1, double counted2, tg::Communicator
 #include "training/checkpoints"
 }
 {
+tg::StandaloneOptimizer optimizer(tg::AdamW{});
+std::vector<float> parameters;
+#include "training/checkpoints-2"
+}
+{
 #include "sharding/running"
 }
 {

@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 HANG_SECONDS = 120
-# Threads that spin while they wait would starve the tests that run beside this one.
+# Ranks that spin while they wait would starve the tests that run beside this one.
 ENVIRONMENT = {
-    "OMP_WAIT_POLICY": "passive",
     "OMPI_MCA_mpi_yield_when_idle": "1",
     "OMPI_MCA_odls_base_sigkill_timeout": "0",
     **os.environ,

@@ -65,9 +65,9 @@ TEST_CASE("config: an unsupported value is refused by name", "[gpt]") {
                                                        {"layer_norm_epsilon", "-1"},
                                                        {"initializer_range", "[]"},
                                                        {"resid_pdrop", "1"},
-{"sliding_window", "8"},
-{"auto_map", R"({"AutoModel": "own.Model"})"},
-{"transformers_weights", R"("other.safetensors")"}};
+                                                       {"sliding_window", "8"},
+                                                       {"auto_map", R"({"AutoModel": "own.Model"})"},
+                                                       {"transformers_weights", R"("other.safetensors")"}};
   for (const auto& entry : cases) {
     CHECK_ERROR(parse("{\"" + entry.first + "\": " + entry.second + "}"),
                 "config.json: " + entry.first + " is");

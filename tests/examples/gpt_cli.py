@@ -82,6 +82,7 @@ class GptCase(CliCase):
                 stop()
 
     def assert_same_run(self, found: list[dict[str, float]], expected: list[dict[str, float]]) -> None:
+        self.assertTrue(expected)
         self.assertEqual(len(found), len(expected))
         for step, line in enumerate(expected):
             for key in line.keys() - {"ms"}:
@@ -113,6 +114,7 @@ def file_limit(size: int) -> Words:
 
 
 def untimed(log: Log) -> Log:
+    assert log and all(line["loss"] is not None for line in log)  # or NaN would equal NaN
     return [{key: value for key, value in line.items() if key != "ms"} for line in log]
 
 

@@ -98,7 +98,9 @@ class Results(GptCase):
         self.assertNotEqual(samples[0], samples[2])
 
     def test_random_weights_are_announced(self) -> None:
-        self.assertIn("weights: random", self.attempt(*generate()).stderr)
+        done = self.attempt(*generate())
+        self.assertEqual(done.returncode, 0)
+        self.assertIn("weights: random", done.stderr)
         self.assertIn("weights: random", self.output(*train("--save", "model", "--overwrite")))
         self.assertNotIn("random", self.output(*train()))
 

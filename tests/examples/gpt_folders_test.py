@@ -126,7 +126,7 @@ class Adapters(FolderCase):
         self.assertNotIn("config.json", self.contents("adapter"))  # or transformers would not find the base
         plain = self.log(*evaluate(model="base"))
         expected = self.log(*evaluate("--adapter", "adapter", model="base"))
-        self.assertNotEqual(plain[0]["loss"], expected[0]["loss"])
+        self.assertGreater(abs(plain[0]["loss"] - expected[0]["loss"]), 1e-4)
         for name in ("adapter_config.json", "adapter_model.safetensors"):
             shutil.copy(self.folder / "adapter" / name, self.folder / "base")
         self.output("merge", "--model", "base", "--save", "merged")

@@ -147,7 +147,6 @@ TEST_CASE("a small model's whole step is one tile loop, at any size up to the bo
   CHECK(alone.trainer->plan().activation_bytes < plain.trainer->plan().activation_bytes / 2);
   const support::Outputs expected = alone.steps();
   CHECK(difference(expected, plain.steps()) < 1e-5);
-  tg::detail::available_threads();  // starts OpenMP, which may allocate
   for (const int threads : {2, 3, 7}) CHECK(Training({.threads = threads}).steps() == expected);
 }
 

@@ -47,6 +47,30 @@ struct Gain {
 };
 constexpr Value<f64> scaled(Gain w, Vector x) { return tg::sum(w.gain * x); }
 
+TEST_CASE("a view of a parameter outlives its weights and its trainer") {
+  const auto weight = tg::weights_for<scaled>(three).at<f64>("gain");
+  const auto master = [] {
+    auto weights = tg::weights_for<scaled>(three);
+    return tg::bind<scaled>(weights, tg::AdamW{}, three).master<f64>("gain");
+  }();
+  churn();
+  CHECK(weight.values() == Numbers(3));
+  CHECK(master.values() == Numbers(3));
+}
+
+TEST_CASE("a Value whose Eager was reset or destroyed says so") {
+  const auto x = counting<Row>({3});
+  tg::Eager eager;
+  const Vector first = eager(x), orphan = tg::Eager()(x);
+  eager.reset();
+  eager.reset();
+  const Vector second = eager(x);
+  CHECK_ERROR(first + second, "reset or destroyed");
+  CHECK_ERROR(eager.read(first), "reset or destroyed");
+  CHECK_ERROR(tg::exp(orphan), "reset or destroyed");
+  CHECK(eager.read(second + second)(2) == 4);
+}
+
 // NOLINTBEGIN(bugprone-use-after-move,clang-analyzer-cplusplus.Move)
 TEST_CASE("an object that was moved from says so") {
   const auto x = counting<Row>({3});
@@ -99,6 +123,27 @@ TEST_CASE("a second thread in a program gets an Error, and the first its result"
   tg::AnyProgram erased = tg::erase<twice>().bind(tg::erase<twice>().weights(), three);
   erased({{{3}, x.values()}}, Intruder{[&] { erased.reset_state(); }, &error});
   CHECK_THAT(error, ContainsSubstring("One thread at a time"));
+}
+
+std::function<void()> from_the_kernel;
+
+struct CallsBack : tg::CustomOp {
+  static constexpr std::string_view name = "calls_back";
+  using inputs = std::tuple<tg::In<"x", Row>>;
+  using output = tg::Out<Row>;
+  struct Kernel : tg::OpKernel<f64> {
+    static void run(const tg::KernelCall& /*call*/) { from_the_kernel(); }
+  };
+  static constexpr auto kernels = boost::hana::tuple_t<Kernel>;
+};
+
+TEST_CASE("a kernel that calls its own op object gets an Error") {
+  tg::OpObject<CallsBack> op;
+  const auto x = counting<Row>({3});
+  from_the_kernel = [&] { op(x); };
+  CHECK_ERROR(op(x), "called the object that is running it");
+  from_the_kernel = [] {};
+  CHECK_NOTHROW(op(x));
 }
 
 TEST_CASE("a program that outlives its communicator or its pool says so") {

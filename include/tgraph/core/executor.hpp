@@ -1,5 +1,5 @@
 // Where kernels run. A kernel cuts its work into tasks and hands them to the executor given at bind;
-// it never opens a parallel region itself.
+// it never starts a thread itself.
 #pragma once
 
 #include <algorithm>

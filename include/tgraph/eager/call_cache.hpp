@@ -3,7 +3,9 @@
 
 #include <mutex>
 #include <tgraph/eager/prepared_call.hpp>
+#include <tgraph/runtime/guarded.hpp>
 #include <tgraph/runtime/op_contract.hpp>
+#include <thread>
 
 namespace tgraph::detail {
 
@@ -21,6 +23,7 @@ class CallCache {
  public:
   CallCache(Device device, const OpAttributes& base, Options options)
       : options_(std::move(options)),
+        loans_(options_),
         executor_(threads_for(options_), options_.pool),
         setting_{device, options_.communicator, &executor_} {
     if (options_.accelerator) fail("tgraph::OpObject: eager calls take no accelerator. Use tgraph::bind.");
@@ -38,8 +41,9 @@ class CallCache {
 
   [[gnu::always_inline]] void call(Prepare make, const OpAttributes* overrides,
                                    std::span<const Passed> inputs, const Destination& to) {
-    const std::lock_guard lock(mutex_);
+    const Turn turn(*this);
     const Passed* const output = to.kernel_sizes ? nullptr : to.given;
+    loans_.check();
     if (entries_.empty() || !entries_.back().matches(overrides, inputs, output))
       bring_to_back(make, overrides, inputs, output);
     Entry& entry = entries_.back();
@@ -60,12 +64,32 @@ class CallCache {
   }
 
   void reset_state() {
-    const std::lock_guard lock(mutex_);
+    const Turn turn(*this);
     states_.clear();
   }
 
  private:
   static constexpr std::size_t most_entries = 64;
+
+  /// Holds the mutex, unless this thread does already and would wait for itself.
+  class Turn {
+   public:
+    explicit Turn(CallCache& cache) : cache_(cache) {
+      if (cache.holder_.load(std::memory_order_relaxed) == std::this_thread::get_id())
+        fail("tgraph::OpObject: a kernel called the object that is running it.");
+      cache.mutex_.lock();
+      cache.holder_.store(std::this_thread::get_id(), std::memory_order_relaxed);
+    }
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn() {
+      cache_.holder_.store({}, std::memory_order_relaxed);
+      cache_.mutex_.unlock();
+    }
+
+   private:
+    CallCache& cache_;
+  };
 
   static std::span<const OpAttributes::Entry> entries(const OpAttributes* attributes) {
     if (attributes == nullptr) return {};
@@ -152,10 +176,12 @@ class CallCache {
   }
 
   Options options_;
+  Loans loans_;
   TeamExecutor executor_;
   EagerSetting setting_;
   SettingValues base_;
-  std::mutex mutex_;  // guards what follows
+  std::atomic<std::thread::id> holder_;  // of the mutex
+  std::mutex mutex_;                     // guards what follows
   std::vector<Entry> entries_;
   KernelStates states_;
   Memory scratch_;

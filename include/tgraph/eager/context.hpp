@@ -3,9 +3,10 @@
 #pragma once
 
 #include <tgraph/eager/dist_tensor.hpp>
+#include <tgraph/eager/lease.hpp>
 #include <tgraph/eager/plan.hpp>
 #include <tgraph/eager/sizes.hpp>
-#include <tgraph/runtime/bound.hpp>
+#include <tgraph/runtime/guarded.hpp>
 
 namespace tgraph::detail {
 
@@ -20,7 +21,8 @@ class EagerContext : public Context {
 
   EagerContext(Kernels kernels, Options options,
                std::shared_ptr<KernelStates> states = std::make_shared<KernelStates>())
-      : kernels_(kernels),
+      : loans_(options),
+        kernels_(kernels),
         options_(std::move(options)),
         executor_(threads_for(options_), options_.pool),
         setting_{Device::cpu, options_.communicator, &executor_},
@@ -29,8 +31,13 @@ class EagerContext : public Context {
         states_(std::move(states)) {
     if (options_.accelerator) fail("tgraph::Eager: eager calls take no accelerator. Use tgraph::bind.");
     eager = graph.is_eager = true;
+    epoch = lease_.epoch();
     graph.inputs.assign(max_operands, {});
-    compute = [](Context& context, Id id) { static_cast<EagerContext&>(context).run(id); };
+    compute = [](Context& context, Id id) {
+      auto& self = static_cast<EagerContext&>(context);
+      self.loans_.check();
+      self.run(id);
+    };
     measure = [](Context& context, Id dim) {
       auto& self = static_cast<EagerContext&>(context);
       self.settle({dim});
@@ -204,6 +211,8 @@ class EagerContext : public Context {
     return result;
   }
 
+  Lease lease_;
+  Loans loans_;
   Kernels kernels_;
   Options options_;
   TeamExecutor executor_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <tgraph/core/guards.hpp>
 #include <tgraph/graph/ranges.hpp>
 #include <tgraph/runtime/tensor.hpp>
 #include <tgraph/shard/dist_attr.hpp>
@@ -51,7 +52,10 @@ struct DistAccess {
   static D make(std::shared_ptr<const Sharding> sharding, const Extents& local) {
     return D(std::move(sharding), local);
   }
-  static const auto& sharding(const auto& tensor) { return tensor.sharding_; }
+  static const auto& sharding(const auto& tensor) {
+    present(tensor.sharding_, "DistTensor");
+    return tensor.sharding_;
+  }
 };
 
 }  // namespace detail
@@ -63,9 +67,9 @@ class DistTensor {
   using Shape = std::array<Index, sizeof...(Ds)>;
 
   /// Those of the whole.
-  [[nodiscard]] Shape sizes() const { return detail::to_array<sizeof...(Ds)>(sharding_->global); }
+  [[nodiscard]] Shape sizes() const { return detail::to_array<sizeof...(Ds)>(sharding().global); }
   /// Of this rank's piece, in the whole.
-  [[nodiscard]] Shape offsets() const { return detail::to_array<sizeof...(Ds)>(sharding_->offsets); }
+  [[nodiscard]] Shape offsets() const { return detail::to_array<sizeof...(Ds)>(sharding().offsets); }
   [[nodiscard]] const Shape& local_sizes() const { return local_sizes_; }
 
   /// This rank's piece or share, in row-major order.
@@ -73,7 +77,7 @@ class DistTensor {
   [[nodiscard]] std::span<const T> local_values() const { return detail::span_of(values_); }
 
   [[nodiscard]] Distribution distribution() const {
-    const auto& placements = sharding_->dist.placements;
+    const auto& placements = sharding().dist.placements;
     return {sizeof...(Ds), {placements.begin(), placements.end()}};
   }
 
@@ -83,6 +87,8 @@ class DistTensor {
       : sharding_(std::move(sharding)),
         local_sizes_(detail::to_array<sizeof...(Ds)>(local)),
         values_(static_cast<std::size_t>(detail::dense_view(nullptr, dtype_of<T>, local).count())) {}
+
+  [[nodiscard]] const detail::Sharding& sharding() const { return detail::present(sharding_, "DistTensor"); }
 
   std::shared_ptr<const detail::Sharding> sharding_;
   Shape local_sizes_;

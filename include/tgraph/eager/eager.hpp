@@ -84,7 +84,7 @@ class Eager {
     return tensor;
   }
 
-  /// Frees all Values, which must not be used again, and forgets their sizes. Kernels keep their state: the
+  /// Frees all Values, whose use is then an Error, and forgets their sizes. Kernels keep their state: the
   /// nth call of a custom op after this meets the state of the nth before.
   void reset() { context_ = context().successor(); }
 

@@ -80,6 +80,12 @@ enum class Work : std::uint8_t {
 struct Context;
 struct CustomInfo;
 
+/// Tells whether an eager context is still there, with no look at it. A recording needs none.
+struct Epoch {
+  const std::uint64_t* now = nullptr;
+  std::uint64_t then = 0;
+};
+
 /// An untyped handle: a context and a node in it.
 struct Ref {
   Context* context = nullptr;
@@ -202,6 +208,7 @@ struct Context {
   int calls = 0;         // how deep in public calls; only the outermost sets `site`
   int streams = 0;       // random streams handed out
   bool eager = false;
+  Epoch epoch = {};
   Table<LabelMean> label_means = {};
   // Of an eager context: runs a node as it is emitted, and tells a dimension's size.
   void (*compute)(Context&, Id) = nullptr;

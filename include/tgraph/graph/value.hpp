@@ -142,12 +142,15 @@ constexpr auto check_extents(Dims<Ds...> /*list*/) {
 struct Access {
   template <class V>
   static constexpr Ref ref(const V& value) {
+    if (value.epoch_.now != nullptr && *value.epoch_.now != value.epoch_.then)
+      fail("tgraph: this Value is of an Eager that has been reset or destroyed.");
     return value.ref_;
   }
   template <class V>
   static constexpr V wrap(Ref ref) {
     V value;
     value.ref_ = ref;
+    if (ref.context != nullptr) value.epoch_ = ref.context->epoch;
     return value;
   }
   template <class S>
@@ -199,6 +202,7 @@ class Value : detail::Operators<Value<T, Ds...>> {
     const detail::Ref ref = detail::ref_of(other);
     const detail::CallSite site(ref, where);
     ref_ = detail::arrange(ref, dims::shape(ref.context->graph));
+    epoch_ = ref.context->epoch;
   }
 
   constexpr explicit operator bool() const {
@@ -210,6 +214,7 @@ class Value : detail::Operators<Value<T, Ds...>> {
  private:
   friend struct detail::Access;
   detail::Ref ref_;
+  detail::Epoch epoch_;
 };
 
 }  // namespace tgraph

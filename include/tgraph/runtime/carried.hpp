@@ -76,13 +76,7 @@ class Carried {
     return views;
   }
 
-  /// Whether the state of the graph's input number `input` can have these sizes.
-  [[nodiscard]] bool has_room(int input, const Extents& sizes) const {
-    const RawView view = dense_view(nullptr, graph_.inputs[input].dtype, sizes);
-    return view.count() * size_of(view.dtype) <= states_[static_cast<std::size_t>(input)].size();
-  }
-
-  /// Gives that state the sizes of an earlier run, for the caller to fill.
+  /// Gives the state of input number `input` the sizes of an earlier run, for the caller to fill.
   RawView restore(int input, const Extents& sizes) {
     is_fresh_ = false;
     return inputs_[input] = dense_view(state(input).data(), graph_.inputs[input].dtype, sizes);

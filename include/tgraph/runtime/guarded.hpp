@@ -6,6 +6,21 @@
 
 namespace tgraph::detail {
 
+/// What options only point to.
+class Loans {
+ public:
+  explicit Loans(const Options& options)
+      : ranks_(options.communicator, "communicator"), pool_(options.pool, "pool") {}
+
+  void check() const {
+    ranks_.check();
+    pool_.check();
+  }
+
+ private:
+  Loan ranks_, pool_;
+};
+
 class Guarded {
  public:
   /// The caller's alone, for as long as this lives.
@@ -17,13 +32,10 @@ class Guarded {
 
   Guarded(const Graph& graph, Kernels kernels, std::shared_ptr<const WeightStore> weights,
           const Options& options, const Optimizer* optimizer)
-      : bound_(graph, kernels, std::move(weights), options, optimizer),
-        ranks_(options.communicator, "communicator"),
-        pool_(options.pool, "pool") {}
+      : bound_(graph, kernels, std::move(weights), options, optimizer), loans_(options) {}
 
   [[nodiscard]] Use use() {
-    ranks_.check();
-    pool_.check();
+    loans_.check();
     return {door_.enter("program"), bound_};
   }
 
@@ -33,7 +45,7 @@ class Guarded {
 
  private:
   Bound bound_;
-  Loan ranks_, pool_;
+  Loans loans_;
   Door door_;
 };
 

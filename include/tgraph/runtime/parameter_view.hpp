@@ -17,7 +17,7 @@ inline double random_normal(std::uint64_t key, std::uint64_t counter) {
 
 }  // namespace detail
 
-/// Valid while its Weights or a program bound to them lives. `T` is const for a view that only reads. Its
+/// It keeps the memory that it shows alive. `T` is const for a view that only reads. Its
 /// order is row-major, with the layers first if it is stacked. Sizes and indices are those of the whole
 /// parameter; a rank that holds a piece of it touches only that. 16-bit weights read and write as f32.
 template <class T>
@@ -26,7 +26,8 @@ class ParameterView {
 
  public:
   /// For the library; get one from `Weights::at`.
-  ParameterView(const detail::HeldPiece& piece, std::string_view name) : piece_(piece), name_(name) {
+  ParameterView(const detail::HeldPiece& piece, std::string_view name, std::shared_ptr<const void> owner = {})
+      : piece_(piece), name_(name), owner_(std::move(owner)) {
     if (piece.dtype() == dtype_of<Plain>) return;
     detail::fail("tgraph: the parameter ", name, " holds ", detail::name_of(piece.dtype()), ", not ",
                  detail::name_of(dtype_of<Plain>), ".");
@@ -43,7 +44,7 @@ class ParameterView {
     if (shape.empty() || index < 0 || index >= shape[0]) {
       detail::fail("tgraph: the index ", index, " is out of range for the parameter ", name_, ".");
     }
-    ParameterView part(piece_.at(index), name_);
+    ParameterView part(piece_.at(index), name_, owner_);
     part.first_ = first_ + index * part.count();
     return part;
   }
@@ -106,6 +107,7 @@ class ParameterView {
 
   detail::HeldPiece piece_;
   std::string name_;
+  std::shared_ptr<const void> owner_;
   Index first_ = 0;  // the index of its first element, if it is a part of a parameter
 };
 

@@ -14,6 +14,10 @@ using WeightsOf = Weights<typename Signature<Model>::Parameters>;
 template <auto Model, bool Trains>
 class BoundModel {
  public:
+  BoundModel(BoundModel&&) noexcept = default;
+  BoundModel& operator=(BoundModel&&) noexcept = default;
+  ~BoundModel() = default;
+
   // Here and below, a program that is about to end returns copies.
   [[nodiscard]] const Plan& plan() const& { return bound().plan(); }
   [[nodiscard]] Plan plan() && { return bound().plan(); }
@@ -37,7 +41,7 @@ class BoundModel {
   using Source = FrozenModel<Model, Trains>;
 
   BoundModel(std::shared_ptr<const WeightStore> weights, const Options& options, const Optimizer* optimizer)
-      : guarded_(std::make_unique<Guarded>(Source::graph.thaw(), KernelTable<Source>::kernels(),
+      : guarded_(std::make_shared<Guarded>(Source::graph.thaw(), KernelTable<Source>::kernels(),
                                            std::move(weights), options, optimizer)) {}
 
   template <class... Views>
@@ -48,9 +52,11 @@ class BoundModel {
   [[nodiscard]] Bound& bound() const { return present(guarded_, "program").unguarded(); }
   [[nodiscard]] Guarded::Use use() const { return present(guarded_, "program").use(); }
 
+  [[nodiscard]] std::shared_ptr<const void> owner() const { return guarded_; }
+
  private:
   friend struct BoundAccess;
-  std::unique_ptr<Guarded> guarded_;
+  std::shared_ptr<Guarded> guarded_;  // with the views of its masters
 };
 
 struct BoundAccess {
@@ -130,7 +136,7 @@ class Trainer<Loss, std::tuple<Inputs...>> : public detail::BoundModel<Loss, tru
   }
 
   /// Adds a micro-batch to the next `step`, whose loss and gradient are then the means over all its batches,
-  /// by their weights. Returns this one's loss.
+  /// by their weights. One of weight 0, or with no labels, counts for nothing. Returns this one's loss.
   double accumulate(typename detail::TensorsOf<Inputs>::View... inputs, double weight = 1,
                     StopToken stop = {}) {
     return this->use()->train(this->raw_views(inputs...), weight, false, stop).loss;
@@ -144,7 +150,7 @@ class Trainer<Loss, std::tuple<Inputs...>> : public detail::BoundModel<Loss, tru
   template <Element T = f32>
   [[nodiscard]] ParameterView<T> master(std::string_view name) {
     const auto use = this->use();
-    return {use->updater().master(use->weights().find(name)), name};
+    return {use->updater().master(use->weights().find(name)), name, this->owner()};
   }
 
   /// What the loss is multiplied by, so that small gradients survive in f16. Otherwise 1.

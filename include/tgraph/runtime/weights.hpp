@@ -86,12 +86,12 @@ class Weights {
 
   template <Element T = f32>
   [[nodiscard]] ParameterView<T> at(std::string_view name) {
-    return {store().piece(store().find(name)), name};
+    return {store().piece(store().find(name)), name, store_};
   }
 
   template <Element T = f32>
   [[nodiscard]] ParameterView<const T> at(std::string_view name) const {
-    return {store().piece(store().find(name)), name};
+    return {store().piece(store().find(name)), name, store_};
   }
 
   /// Gives the floating parameters of two dimensions or more, not counting layers, normal values with mean 0.
