@@ -26,6 +26,7 @@ endif()
 tgraph_require(xsimd 14 xtensor-stack/xsimd 14.2.0 HEADERS xsimd)
 find_package(Threads REQUIRED GLOBAL)
 tgraph_define_core(${hana_dir})
+tgraph_define_runtime()
 
 if(TGRAPH_PROGRAMS)
   set(TGRAPH_TEXT ON)  # the examples need it
@@ -70,6 +71,7 @@ endif()
 if(TGRAPH_PROGRAMS)
   # So that warnings in the library's own headers show.
   set_target_properties(tgraph::handles PROPERTIES SYSTEM OFF)
+  target_link_libraries(tgraph_runtime PRIVATE tgraph_flags)
   enable_testing()
   add_subdirectory(examples)
   add_subdirectory(tests)

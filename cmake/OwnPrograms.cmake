@@ -6,14 +6,18 @@ option(TGRAPH_NATIVE "Build tests, examples and benchmarks for this machine's in
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+# A precompiled header is made for each target, and most of ours have one file that would use it.
+set(CMAKE_DISABLE_PRECOMPILE_HEADERS ON CACHE BOOL "Turn it off to rebuild one example again and again")
 
 add_library(tgraph_strict INTERFACE)
 target_compile_options(tgraph_strict INTERFACE -Wall -Wextra -Wpedantic -Wconversion)
+add_library(tgraph_flags INTERFACE)
+target_link_libraries(tgraph_flags INTERFACE tgraph_strict)
 add_library(tgraph_own INTERFACE)
-target_link_libraries(tgraph_own INTERFACE tgraph::io tgraph_strict)
+target_link_libraries(tgraph_own INTERFACE tgraph::runtime tgraph::io tgraph_flags)
 if(TGRAPH_NATIVE)
   check_cxx_compiler_flag(-march=native TGRAPH_HAS_MARCH_NATIVE)
-  target_compile_options(tgraph_own INTERFACE $<$<BOOL:${TGRAPH_HAS_MARCH_NATIVE}>:-march=native>)
+  target_compile_options(tgraph_flags INTERFACE $<$<BOOL:${TGRAPH_HAS_MARCH_NATIVE}>:-march=native>)
 endif()
 
 # A conda prefix holds its own, newer GCC run-time libraries. Its Catch2 needs them, and they are

@@ -46,6 +46,17 @@ function(tgraph_define_core hana_dir)
     "$<$<COMPILE_LANG_AND_ID:CXX,Clang,AppleClang>:${tgraph_clang_flags}>")
 endfunction()
 
+# The same headers, compiled once in the build that uses them, and only if it does.
+function(tgraph_define_runtime)
+  set(folder ${tgraph_include_dir}/tgraph/source)
+  add_library(tgraph_runtime STATIC EXCLUDE_FROM_ALL ${folder}/kernels.cpp ${folder}/engine.cpp)
+  add_library(tgraph::runtime ALIAS tgraph_runtime)
+  set_target_properties(tgraph_runtime PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD OFF)
+  target_link_libraries(tgraph_runtime PUBLIC tgraph::tgraph)
+  target_compile_definitions(tgraph_runtime PUBLIC TGRAPH_RUNTIME)
+  target_precompile_headers(tgraph_runtime INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:<tgraph/tgraph.hpp$<ANGLE-R>>")
+endfunction()
+
 function(tgraph_define_io xxhash_dir)
   tgraph_target(io tgraph::tgraph nlohmann_json::nlohmann_json)
   target_include_directories(tgraph::io INTERFACE ${xxhash_dir})

@@ -40,9 +40,9 @@ function(join_tests name)
   target_sources(test_cases PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${name}_tests.cpp)
 endfunction()
 
-# Half the compile time. The examples' tests run the same kernels fully optimized.
+# Half the compile time. The kernels of tgraph::runtime are fully optimized.
 add_compile_options($<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>)
-add_library(test_support OBJECT support/library.cpp support/random_graph.cpp)
+add_library(test_support OBJECT support/random_graph.cpp)
 target_link_libraries(test_support PRIVATE tgraph_own)
 add_library(test_cases OBJECT)
 target_compile_definitions(test_cases PRIVATE TGRAPH_CHECKPOINT_V1="${CMAKE_CURRENT_SOURCE_DIR}/io/checkpoint_v1")
@@ -54,14 +54,19 @@ join_tests(training host io lower optim runtime)
 join_tests(eager eager)
 join_tests(text text)
 join_tests(example examples)
-# Optimizing instrumented code takes three times as long. The linker keeps the first copy of an inline function, so
-# these still run the optimized planner and kernels of test_support.
+# Optimizing instrumented code takes three times as long, and the planner and the kernels are not in these files.
 foreach(name IN ITEMS graph mesh training eager text example)
   set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/${name}_tests.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Debug>:-O0>)
 endforeach()
 tgraph_program(tgraph_tests SOURCES support/file_system.cpp support/heap.cpp support/locks.cpp
   LINK ${CMAKE_DL_LIBS} test_support test_cases gpt_support Catch2::Catch2WithMain)
 catch_discover_tests(tgraph_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 LABELS library)
+
+# The one test that does not use tgraph::runtime.
+add_executable(header_only header_only/model.cpp header_only/main.cpp)
+target_link_libraries(header_only PRIVATE tgraph::tgraph tgraph_strict)
+target_compile_options(header_only PRIVATE -O0)
+add_test(NAME header_only COMMAND header_only)
 
 if(TARGET tgraph::mpi)
   set(mpirun ${MPIEXEC_EXECUTABLE})
@@ -163,6 +168,8 @@ $<$<TARGET_EXISTS:tgraph::mpi>:-DTGRAPH_WITH_MPI -DOMPI_SKIP_MPICXX>
 " CONDITION $<COMPILE_LANGUAGE:CXX>)
 add_test(NAME public_api
   COMMAND ${CMAKE_CXX_COMPILER} @${consumer_flags} -fsyntax-only ${CMAKE_CURRENT_SOURCE_DIR}/api/release_0_1.cpp)
+add_test(NAME runtime_mismatch COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_mismatch.py
+  $<TARGET_FILE:tgraph::runtime> ${CMAKE_CXX_COMPILER} @${consumer_flags})
 set(check_snippets Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_snippets.py)
 add_test(NAME snippets COMMAND ${check_snippets} ${CMAKE_CURRENT_SOURCE_DIR}/docs/snippets.cpp
   ${CMAKE_CXX_COMPILER} @${consumer_flags} -fsyntax-only)

@@ -24,6 +24,7 @@ LAYERS = [
     "cuda",
     "runtime",
     "eager",
+    "source",
     "nn",
     "io",
     "host",

@@ -26,7 +26,7 @@ class Saver {
   void stage(auto& trainer, const Parameters& masters, const SavedRun& run) {
     using namespace tgraph::detail;
     stage_weights(files_.emplace(), masters, config_, destination_, ranks_);
-    CheckpointWriter(state_of(BoundAccess::of(trainer))).stage(*files_, folder_, run.notes());
+    CheckpointWriter(state_of(as_bound(BoundAccess::of(trainer)))).stage(*files_, folder_, run.notes());
     step_ = run.step;
   }
 

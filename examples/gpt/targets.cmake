@@ -8,12 +8,7 @@ target_compile_options(gpt_support PRIVATE $<$<CONFIG:Release>:-O2>)
 tgraph_program(gpt SOURCES gpt/commands.cpp gpt/flags.cpp gpt/gpu.cpp gpt/main.cpp
   LINK gpt_support CLI11::CLI11 ${CMAKE_DL_LIBS} $<TARGET_NAME_IF_EXISTS:tgraph::mpi>)
 set_target_properties(gpt PROPERTIES BUILD_RPATH $ORIGIN)
-# The kernels spell out their vectors and unrolling, so -O3 would only slow the build.
 target_compile_options(gpt PRIVATE $<$<CONFIG:Release>:-O2>)
-# One file is most of the work, and at link time g++ can generate its code on every core.
-set(parallel_code $<$<AND:$<CONFIG:Release>,$<CXX_COMPILER_ID:GNU>>:-flto=auto>)
-set_source_files_properties(gpt/commands.cpp PROPERTIES COMPILE_OPTIONS ${parallel_code})
-target_link_options(gpt PRIVATE ${parallel_code})
 
 if(TARGET tgraph::cuda)
   add_library(example_gpus STATIC cuda/gpus.cu)

@@ -12,7 +12,7 @@
 #include <tgraph/shard/mesh.hpp>
 #include <tgraph/shard/declare.hpp>
 #include <tgraph/flow/forced.hpp>
-#include <tgraph/cpu/kernels.hpp>
+#include <tgraph/runtime/kernel_table.hpp>
 #include <tgraph/runtime/record.hpp>
 #include <tgraph/runtime/compiled.hpp>
 #include <tgraph/runtime/custom_op.hpp>

@@ -56,8 +56,8 @@ TEST_CASE("the checkpoint of version 1 opens, and training goes on from it", "[i
   CHECK(weights.at("fixed").values() == std::vector<f32>{9, 10});
   // One step before the three overflowed, and was skipped.
   CHECK(trainer.loss_scale() == (dtype == tg::DType::f16 ? 0x1p15 : 1));
-  CHECK(tg::detail::BoundAccess::of(trainer).random_state().seed == 11);
-  CHECK(tg::detail::BoundAccess::of(trainer).random_state().runs == 4);
+  CHECK(tg::detail::as_bound(tg::detail::BoundAccess::of(trainer)).random_state().seed == 11);
+  CHECK(tg::detail::as_bound(tg::detail::BoundAccess::of(trainer)).random_state().runs == 4);
   History history;
   const auto check_weights = [&] {
     const std::vector<f32> layers = trainer.master("layers").values();

@@ -187,7 +187,9 @@ TEST_CASE("in f16 the loss scale saves a gradient that would underflow") {
     Run run(tg::Sgd{.lr = 0x1p24}, {.sizes = sizes(), .dtype = dtype, .frozen = {"head"}});
     run.weights.at<f64>("head").fill(0x1p-26);
     if (!scales)
-      tg::detail::BoundAccess::of(run.trainer).updater().resume({.missed = tg::detail::Table<Index>(6)});
+      tg::detail::as_bound(tg::detail::BoundAccess::of(run.trainer))
+          .updater()
+          .resume({.missed = tg::detail::Table<Index>(6)});
     run.step(batch(0));
     return run.master("blocks.up");
   };
@@ -266,7 +268,7 @@ TEST_CASE("bind refuses a stage, an axis or a type that the weights do not suit"
 
 TEST_CASE("the gradient buffer has the order in which the backward pass finishes") {
   Run run(adamw);
-  auto& bound = tg::detail::BoundAccess::of(run.trainer);
+  auto& bound = tg::detail::as_bound(tg::detail::BoundAccess::of(run.trainer));
   std::vector<std::string> order;
   for (const auto& entry : bound.updater().state().gradients().layout.entries()) {
     const std::string& name = bound.weights().names[static_cast<std::size_t>(entry.parameter)];

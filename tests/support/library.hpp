@@ -1,8 +1,8 @@
-// The library, with its full set of kernels compiled once for all tests.
+// The library, with the parts that are otherwise behind tgraph::runtime's entries.
 #pragma once
 
+#include <tgraph/eager/context.hpp>
+#include <tgraph/runtime/bound.hpp>
 #include <tgraph/tgraph.hpp>
-
-extern template tgraph::detail::Kernels tgraph::detail::cpu::all_kernels<>();
 
 namespace tg = tgraph;

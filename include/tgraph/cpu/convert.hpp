@@ -96,4 +96,8 @@ void convert_run(void* to, DType to_type, const void* from, DType from_type, Ind
   converter<Arch>(to_type, from_type)(to, {0, 1}, from, {0, 1}, 1, count);
 }
 
+#ifdef TGRAPH_RUNTIME
+extern template void convert_run<>(void*, DType, const void*, DType, Index);
+#endif
+
 }  // namespace tgraph::detail::cpu::strided

@@ -1,6 +1,7 @@
 // Which CPU kernel runs which op.
 #pragma once
 
+#include <tgraph/cpu/all_kernels.hpp>
 #include <tgraph/cpu/attention.hpp>
 #include <tgraph/cpu/contract.hpp>
 #include <tgraph/cpu/gather.hpp>
@@ -133,8 +134,7 @@ constexpr InlineVector<Kernel, 2> kernels_for() {
   return kernels_of<O, ElementOf<Out>, ElementOf<In>>();
 }
 
-/// Every kernel, for graphs that exist only at run time. A template, so that only its users compile them.
-template <class Arch = xsimd::default_arch>
+template <class Arch>
 Kernels all_kernels() {
   static const std::vector<Kernel> kernels = [] {
     std::vector<Kernel> all;

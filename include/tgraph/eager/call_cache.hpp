@@ -3,7 +3,6 @@
 
 #include <mutex>
 #include <tgraph/eager/prepared_call.hpp>
-#include <tgraph/runtime/guarded.hpp>
 #include <tgraph/runtime/op_contract.hpp>
 #include <thread>
 

@@ -2,15 +2,14 @@
 // as inputs, propagates their placements through that as a compiled program would, and runs the result.
 #pragma once
 
-#include <tgraph/eager/dist_tensor.hpp>
+#include <tgraph/eager/evaluator.hpp>
 #include <tgraph/eager/lease.hpp>
 #include <tgraph/eager/plan.hpp>
 #include <tgraph/eager/sizes.hpp>
-#include <tgraph/runtime/guarded.hpp>
 
 namespace tgraph::detail {
 
-class EagerContext : public Context {
+class EagerContext final : public Evaluator {
  public:
   /// What a rank has of a node.
   struct Held {
@@ -45,8 +44,7 @@ class EagerContext : public Context {
     };
   }
 
-  /// The same, with no values. Kernels keep their state.
-  [[nodiscard]] std::unique_ptr<EagerContext> successor() const {
+  [[nodiscard]] std::unique_ptr<Evaluator> successor() const override {
     return std::make_unique<EagerContext>(kernels_, options_, states_);
   }
 
@@ -55,9 +53,8 @@ class EagerContext : public Context {
   [[nodiscard]] const GlobalSizes& sizes() const { return sizes_.global(); }
   [[nodiscard]] const Held& held(Id id) const { return held_[id]; }
 
-  /// A node for memory that the caller keeps alive: all of a tensor, or with a `sharding` this rank's piece.
   Ref adopt(const RawView& view, const InlineVector<DimSpec, max_rank>& dims,
-            const Sharding* sharding = nullptr, const Store* weights = nullptr) {
+            const Sharding* sharding = nullptr, const Store* weights = nullptr) override {
     Shape shape;
     for (const DimSpec& dim : dims) shape.push_back(graph.dim(dim));
     const Dist dist = sharding == nullptr ? Dist{} : dist_in(graph, sharding->dist);
@@ -78,17 +75,15 @@ class EagerContext : public Context {
     return ref;
   }
 
-  void keep(std::shared_ptr<const void> owner) { kept_.push_back(std::move(owner)); }
+  void keep(std::shared_ptr<const void> owner) override { kept_.push_back(std::move(owner)); }
 
-  /// The whole of it, dense, and valid for as long as the context. Collective if it is distributed.
-  RawView dense(Ref ref) {
+  RawView dense(Ref ref) override {
     check(ref);
     if (held_[ref.id].dist.mesh != none) ref = annotate<Reshard>(ref, {0});
     return piece(ref).first;
   }
 
-  /// This rank's piece, dense, and where it lies.
-  std::pair<RawView, Sharding> piece(Ref ref) {
+  std::pair<RawView, Sharding> piece(Ref ref) override {
     check(ref);
     const Held own = held_[ref.id];
 
@@ -228,5 +223,11 @@ class EagerContext : public Context {
   Index custom_calls_ = 0;
   int settled_settings_ = 0;
 };
+
+#ifdef TGRAPH_DEFINES_ENTRIES
+TGRAPH_ENTRY std::unique_ptr<Evaluator> make_evaluator(Kernels kernels, const Options& options) {
+  return std::make_unique<EagerContext>(kernels, options);
+}
+#endif
 
 }  // namespace tgraph::detail

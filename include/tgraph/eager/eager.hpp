@@ -1,7 +1,8 @@
 // Values whose ops run at once, so that a model function can be stepped through and its tensors printed.
 #pragma once
 
-#include <tgraph/eager/context.hpp>
+#include <tgraph/cpu/all_kernels.hpp>
+#include <tgraph/eager/evaluator.hpp>
 #include <tgraph/eager/print.hpp>
 
 namespace tgraph {
@@ -15,13 +16,13 @@ class Eager {
   /// tensor or weight will give.
   template <class Arch = xsimd::default_arch>
   explicit Eager(const Options& options = {})
-      : context_(std::make_unique<detail::EagerContext>(detail::cpu::all_kernels<Arch>(), options)) {}
+      : context_(detail::make_evaluator(detail::cpu::all_kernels<Arch>(), options)) {}
 
   /// A Value that shows the caller's memory, which must outlive it.
   template <class T, class... Ds>
   Value<std::remove_const_t<T>, Ds...> view(TensorView<T, Ds...> tensor) {
-    return detail::Access::wrap<Value<std::remove_const_t<T>, Ds...>>(
-        context().adopt(detail::raw_view(TensorView<const T, Ds...>(tensor)), {Ds::spec...}));
+    return detail::Access::wrap<Value<std::remove_const_t<T>, Ds...>>(context().adopt(
+        detail::raw_view(TensorView<const T, Ds...>(tensor)), {Ds::spec...}, nullptr, nullptr));
   }
 
   /// A Value that holds a copy of the tensor.
@@ -45,7 +46,7 @@ class Eager {
     const detail::RawView piece =
         detail::dense_view(copy->local_values().data(), dtype_of<T>, detail::to_extents(copy->local_sizes()));
     return detail::Access::wrap<Value<T, Ds...>>(
-        context().adopt(piece, {Ds::spec...}, detail::DistAccess::sharding(*copy).get()));
+        context().adopt(piece, {Ds::spec...}, detail::DistAccess::sharding(*copy).get(), nullptr));
   }
 
   /// A parameter struct that views the weights, or this rank's pieces of them.
@@ -89,9 +90,9 @@ class Eager {
   void reset() { context_ = context().successor(); }
 
  private:
-  [[nodiscard]] detail::EagerContext& context() const { return detail::present(context_, "Eager"); }
+  [[nodiscard]] detail::Evaluator& context() const { return detail::present(context_, "Eager"); }
 
-  std::unique_ptr<detail::EagerContext> context_;
+  std::unique_ptr<detail::Evaluator> context_;
 };
 
 /// Lets a model look at its values where it has any: `if (tg::is_eager(x)) std::cout << x;`.
@@ -103,8 +104,12 @@ constexpr bool is_eager(AnyValue auto value) {
 template <class T, class... Ds>
 std::ostream& operator<<(std::ostream& out, Value<T, Ds...> value) {
   if (!is_eager(value)) detail::fail("tgraph: only an eager Value has elements to print.");
-  auto& context = static_cast<detail::EagerContext&>(*detail::ref_of(value).context);
+  auto& context = static_cast<detail::Evaluator&>(*detail::ref_of(value).context);
   return out << detail::TensorsOf<Value<T, Ds...>>::view(context.dense(detail::ref_of(value)));
 }
 
 }  // namespace tgraph
+
+#ifdef TGRAPH_DEFINES_ENTRIES
+#include <tgraph/eager/context.hpp>
+#endif

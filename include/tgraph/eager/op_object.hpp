@@ -5,6 +5,7 @@
 #include <tgraph/eager/call_cache.hpp>
 #include <tgraph/runtime/compiled.hpp>
 #include <tgraph/runtime/custom_op.hpp>
+#include <tgraph/runtime/kernel_table.hpp>
 
 namespace tgraph {
 
@@ -72,7 +73,7 @@ struct TypedCall {
   using Output = Made<Result, (Arg<As>::is_distributed || ... || (Source::graph.axes.size() > 0))>;
 
   static std::unique_ptr<PreparedCall> prepare(const Request& request) {
-    return std::make_unique<GraphCall>(Source::graph.thaw(), KernelTable<Source>::kernels(), request);
+    return prepare_graph_call(Source::graph.thaw(), KernelTable<Source>::kernels(), request);
   }
 };
 
@@ -88,7 +89,7 @@ struct TypedCall<O, false, As...> {
     for (const auto& [name, value] : request.attributes) given = given.with(name, value);
     SettingValues all;
     for (const auto& entry : attributes_of<O>(given)) all[std::string(entry.name)] = entry.value.value;
-    return std::make_unique<DirectCall>(
+    return prepare_direct_call(
         OpContract<O>::info, Output::kind->dtype, Callee<O>::has_output ? Output::kind : nullptr,
         Callee<O>::kernel_sizes,
         Request{request.options, request.setting, all, request.inputs, request.output});
@@ -212,3 +213,7 @@ class OpObject {
 };
 
 }  // namespace tgraph
+
+#ifdef TGRAPH_DEFINES_ENTRIES
+#include <tgraph/eager/graph_call.hpp>
+#endif

@@ -4,28 +4,12 @@
 
 #include <optional>
 #include <tgraph/comm/verdict.hpp>
+#include <tgraph/eager/prepared_call.hpp>
 #include <tgraph/lower/arena.hpp>
 #include <tgraph/runtime/exchange.hpp>
 #include <tgraph/runtime/launch.hpp>
 
 namespace tgraph::detail {
-
-/// What all the plans of one owner share.
-struct EagerSetting {
-  Device device = Device::cpu;
-  Communicator* ranks = nullptr;
-  Executor* executor = nullptr;
-
-  [[nodiscard]] int rank() const { return ranks == nullptr ? 0 : ranks->rank(); }
-};
-
-/// The memory of one run.
-struct Slots {
-  std::byte* const* arguments = nullptr;  // the inputs', then the output's, then the scratch
-  const std::uint64_t* stamps = nullptr;  // of the inputs, if any is a weight
-  KernelStates* states = nullptr;
-  Index place = 0;  // tells this run's calls from others that keep state in `states`
-};
 
 /// How the output may lie on an input.
 enum class Overlap : std::uint8_t { none, exact, any };

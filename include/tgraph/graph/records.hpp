@@ -7,83 +7,14 @@
 #include <tgraph/core/random.hpp>
 #include <tgraph/graph/obstacle.hpp>
 #include <tgraph/graph/slide.hpp>
+#include <tgraph/graph/table.hpp>
 #include <vector>
 
 namespace tgraph::detail {
 
-/// An index into one of a graph's tables.
-using Id = int;
-inline constexpr Id none = -1;
 inline constexpr int max_axes = 6;  // of all the meshes of a model together
 
-/// A std::vector indexed by Id.
-template <class T>
-class Table {
- public:
-  constexpr Table() = default;
-  constexpr explicit Table(int size, const T& item = T{}) : items_(static_cast<std::size_t>(size), item) {
-    refresh();
-  }
-  constexpr Table(const Table& other) : items_(other.items_) { refresh(); }
-  constexpr Table(Table&& other) noexcept { swap(other); }
-  constexpr Table& operator=(Table other) noexcept {
-    swap(other);
-    return *this;
-  }
-  constexpr ~Table() = default;
-
-  constexpr T& operator[](Id id) { return data_[id]; }
-  constexpr const T& operator[](Id id) const { return data_[id]; }
-  [[nodiscard]] constexpr int size() const { return size_; }
-  [[nodiscard]] constexpr bool empty() const { return size_ == 0; }
-  constexpr T* begin() { return data_; }
-  constexpr T* end() { return size_ == 0 ? data_ : data_ + size_; }
-  [[nodiscard]] constexpr const T* begin() const { return data_; }
-  [[nodiscard]] constexpr const T* end() const { return size_ == 0 ? data_ : data_ + size_; }
-
-  constexpr Id add(const T& item) {
-    items_.push_back(item);
-    refresh();
-    return size_ - 1;
-  }
-  /// The index of `item`, which is added unless it is there.
-  constexpr Id intern(const T& item) {
-    for (Id id = 0; id < size_; ++id) {
-      if (data_[id] == item) return id;
-    }
-    return add(item);
-  }
-  constexpr void drop_last() {
-    items_.pop_back();
-    refresh();
-  }
-  constexpr void assign(int size, const T& item) {
-    items_.assign(static_cast<std::size_t>(size), item);
-    refresh();
-  }
-  constexpr void reserve(int size) {
-    items_.reserve(static_cast<std::size_t>(size));
-    refresh();
-  }
-
- private:
-  // Kept beside the vector, whose own accessors cost several calls each in constant evaluation.
-  constexpr void refresh() {
-    data_ = items_.data();
-    size_ = static_cast<int>(items_.size());
-  }
-  constexpr void swap(Table& other) noexcept {
-    items_.swap(other.items_);
-    refresh();
-    other.refresh();
-  }
-
-  std::vector<T> items_;
-  T* data_ = nullptr;
-  int size_ = 0;
-};
-
-/// One mark for each node. Not bool, which std::vector packs.
+/// One mark for each node.
 using Marks = Table<char>;
 
 /// Dimensions, in storage order.

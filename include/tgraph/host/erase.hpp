@@ -35,7 +35,7 @@ class CheckedProgram final : public ErasedProgram {
  public:
   CheckedProgram(const Graph& graph, Kernels kernels, const std::shared_ptr<WeightStore>& weights,
                  const Options& options, const Optimizer* optimizer)
-      : guarded_(graph, kernels, weights, options, optimizer) {
+      : runner_(bind_graph(graph, kernels, weights, options, optimizer)) {
     for (const Argument& input : graph.inputs) {
       if (input.assigned == none) wanted_.push_back(input);
     }
@@ -45,12 +45,12 @@ class CheckedProgram final : public ErasedProgram {
                     AnyAccess::make<AnyView>(RawView{}));
   }
 
-  [[nodiscard]] const Plan& plan() const override { return guarded_.unguarded().plan(); }
-  void reset_state() override { guarded_.use()->reset_state(); }
-  void scale_rates(double factor) override { guarded_.use()->rules().optimizer().scale_rates(factor); }
+  [[nodiscard]] const Plan& plan() const override { return runner_->plan(); }
+  void reset_state() override { runner_->use()->reset_state(); }
+  void scale_rates(double factor) override { runner_->use()->rules().optimizer().scale_rates(factor); }
 
   std::span<const AnyView> run(std::span<const AnyView> inputs, StopToken stop) override {
-    const auto use = guarded_.use();
+    const auto use = runner_->use();
     use->run(checked(inputs), stop);
     int number = 0;
     for (AnyView& result : results_) result = AnyAccess::make<AnyView>(use->result(number++));
@@ -58,16 +58,16 @@ class CheckedProgram final : public ErasedProgram {
   }
 
   StepResult train(std::span<const AnyView> inputs, double weight, bool is_last, StopToken stop) override {
-    const auto use = guarded_.use();
+    const auto use = runner_->use();
     return use->train(checked(inputs), weight, is_last, stop);
   }
 
   void save_checkpoint(const std::string& folder, const Notes& notes) override {
-    const auto use = guarded_.use();
-    CheckpointWriter(state_of(use.bound)).save(folder, notes);
+    const auto use = runner_->use();
+    CheckpointWriter(state_of(as_bound(use.runner))).save(folder, notes);
   }
   Notes load_checkpoint(const std::string& folder) override {
-    return load_bound(folder, guarded_.use().bound);
+    return load_bound(folder, as_bound(runner_->use().runner));
   }
 
  private:
@@ -78,13 +78,13 @@ class CheckedProgram final : public ErasedProgram {
       const RawView& view = inputs_[i] = AnyAccess::view(inputs[i]);
       if (view.dtype == wanted_[i].dtype && view.sizes.size() == wanted_[i].shape.size()) continue;
       fail("tgraph: input ", i, " must be ", name_of(wanted_[i].dtype),
-           shape_text(guarded_.unguarded().graph(), wanted_[i].shape), ", but is ", name_of(view.dtype),
-           " with ", view.sizes.size(), " dimensions.");
+           shape_text(runner_->graph(), wanted_[i].shape), ", but is ", name_of(view.dtype), " with ",
+           view.sizes.size(), " dimensions.");
     }
     return inputs_;
   }
 
-  Guarded guarded_;
+  std::unique_ptr<Runner> runner_;
   std::vector<Argument> wanted_;
   std::vector<RawView> inputs_;
   std::vector<AnyView> results_;
@@ -100,9 +100,7 @@ class RecordedModel final : public ErasedModel {
   }
 
   [[nodiscard]] Plan plan(const Options& options) const override {
-    std::optional<Rules> rules;
-    if (optimizer_) rules.emplace(*optimizer_);
-    return plan_without_ranks(graph_, kernels_, options, rules ? &*rules : nullptr);
+    return plan_without_ranks(graph_, kernels_, options, optimizer_ ? &*optimizer_ : nullptr);
   }
 
   [[nodiscard]] std::unique_ptr<ErasedProgram> bind(const ErasedWeights& weights,

@@ -25,14 +25,14 @@ inline Notes load_bound(const std::filesystem::path& folder, Bound& bound) {
 template <auto Loss>
 void save_checkpoint(const std::filesystem::path& folder, Trainer<Loss>& trainer, const Notes& notes = {}) {
   const auto use = detail::BoundAccess::use(trainer);
-  detail::CheckpointWriter(detail::state_of(use.bound)).save(folder, notes);
+  detail::CheckpointWriter(detail::state_of(detail::as_bound(use.runner))).save(folder, notes);
 }
 
 /// Puts a trainer and its weights back where the checkpoint's stood, and returns the notes. A file that is
 /// damaged or does not fit is refused before anything changes. Collective; every rank reads its own pieces.
 template <auto Loss>
 Notes load_checkpoint(const std::filesystem::path& folder, Trainer<Loss>& trainer) {
-  return detail::load_bound(folder, detail::BoundAccess::use(trainer).bound);
+  return detail::load_bound(folder, detail::as_bound(detail::BoundAccess::use(trainer).runner));
 }
 
 /// The same for an optimizer and the `parameters` that it steps.

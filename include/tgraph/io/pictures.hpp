@@ -1,6 +1,7 @@
 // Pictures of a bound program: its graph for Graphviz, and its memory over a run as SVG.
 #pragma once
 
+#include <tgraph/runtime/bound.hpp>
 #include <tgraph/runtime/program.hpp>
 
 namespace tgraph {
@@ -151,7 +152,7 @@ std::string to_dot(const detail::BoundModel<Model, Trains>& program) {
 /// The arena of the fullest rank, over one run.
 template <auto Model, bool Trains>
 std::string memory_svg(const detail::BoundModel<Model, Trains>& program) {
-  return detail::memory_svg_of(detail::BoundAccess::of(program).lowered(), program.plan());
+  return detail::memory_svg_of(detail::as_bound(detail::BoundAccess::of(program)).lowered(), program.plan());
 }
 
 }  // namespace tgraph

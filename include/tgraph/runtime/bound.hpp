@@ -4,25 +4,9 @@
 #include <tgraph/runtime/carried.hpp>
 #include <tgraph/runtime/device_run.hpp>
 #include <tgraph/runtime/prepare.hpp>
+#include <tgraph/runtime/runner.hpp>
 
 namespace tgraph::detail {
-
-inline int rank_of(const Options& options) { return options.communicator ? options.communicator->rank() : 0; }
-inline int ranks_of(const Options& options) {
-  return options.communicator ? options.communicator->size() : 1;
-}
-
-inline int threads_for(const Options& options) {
-  if (options.threads < 0) fail("tgraph::bind: threads is ", options.threads, "; it must not be negative.");
-  if (options.pool != nullptr) {
-    const int threads = options.pool->threads();
-    if (threads < 1) fail("tgraph::bind: the pool has ", threads, " threads; it needs at least 1.");
-    return options.threads > 0 ? std::min(options.threads, threads) : threads;
-  }
-  if (options.threads > 0) return options.threads;
-  return std::max(
-      1, available_threads() / (options.communicator ? options.communicator->ranks_in_process() : 1));
-}
 
 /// `kernels` are the CPU's.
 inline Target target_for(GlobalSizes sizes, const Topology& topology, Kernels kernels, int workers,
@@ -32,40 +16,19 @@ inline Target target_for(GlobalSizes sizes, const Topology& topology, Kernels ke
           workers,          topology.ranks(),   accelerator ? Device::cuda : Device::cpu};
 }
 
-/// `graph` is as it was recorded.
-inline std::shared_ptr<WeightStore> make_weights(Graph graph, const Options& options) {
-  const Topology topology(graph, options.mesh, ranks_of(options));
-  GlobalSizes sizes = sizes_of_launch(graph, topology);
-  place_for_launch(graph, sizes, topology, options);
-  return std::make_shared<WeightStore>(graph, sizes, topology, rank_of(options), options.dtype,
-                                       options.accelerator, options.memory);
-}
-
-inline Plan plan_without_ranks(const Graph& graph, Kernels kernels, const Options& options,
-                               const Rules* rules) {
-  int ranks = 1;
-  for (int axis = 0; !graph.axes.empty() && axis < graph.meshes[0].axes.size(); ++axis) {
-    const auto size = options.mesh.axes().find(std::string(graph.axes[axis]));
-    if (size != options.mesh.axes().end()) ranks *= static_cast<int>(size->second);
-  }
-  const Topology topology(graph, options.mesh, ranks);
-  const Target target =
-      target_for(sizes_of_launch(graph, topology), topology, kernels, threads_for(options), options);
-  return Preparation(graph, target, topology, options, options.dtype, rules).plan();
-}
-
 /// Where a program's random numbers stand.
 struct RandomState {
   std::uint64_t seed = 0;
   std::uint64_t runs = 0;
 };
 
-class Bound {
+class Bound final : public Runner {
  public:
   /// `graph` is as it was recorded. `optimizer` is null for a program that does not train.
   Bound(const Graph& graph, Kernels kernels, std::shared_ptr<const WeightStore> weights,
         const Options& options, const Optimizer* optimizer = nullptr, const TileSizes& tiles = {})
-      : weights_(std::move(weights)),
+      : Runner(options),
+        weights_(std::move(weights)),
         ranks_(options.communicator),
         rules_(optimizer == nullptr ? nullptr : std::make_unique<Rules>(*optimizer)),
         executor_(threads_for(options), options.pool),
@@ -92,15 +55,11 @@ class Bound {
     });
   }
 
-  Bound(const Bound&) = delete;
-  Bound& operator=(const Bound&) = delete;
-  ~Bound() = default;
-
-  [[nodiscard]] const Plan& plan() const { return prepared_.plan(); }
+  [[nodiscard]] const Plan& plan() const override { return prepared_.plan(); }
   [[nodiscard]] const Lowered& lowered() const { return prepared_.lowered(); }
-  [[nodiscard]] const Graph& graph() const { return lowered().graph(); }
-  [[nodiscard]] const std::string& explanation() const { return prepared_.explanation(); }
-  [[nodiscard]] RawView result(int number) const {
+  [[nodiscard]] const Graph& graph() const override { return lowered().graph(); }
+  [[nodiscard]] const std::string& explanation() const override { return prepared_.explanation(); }
+  [[nodiscard]] RawView result(int number) const override {
     return on_device_ ? on_device_->result(number) : interpreter_.result(number);
   }
 
@@ -110,21 +69,24 @@ class Bound {
   [[nodiscard]] RandomState& random_state() { return random_; }
   [[nodiscard]] Carried& carried() { return carried_; }
 
-  void reset_state() {
+  void reset_state() override {
     interpreter_.reset_state();
     carried_.reset();
   }
 
-  void start_profile() { interpreter_.start_profile(); }
-  Profile stop_profile() { return interpreter_.stop_profile(); }
+  void start_profile() override { interpreter_.start_profile(); }
+  Profile stop_profile() override { return interpreter_.stop_profile(); }
 
   // Of a program that trains:
-  [[nodiscard]] Rules& rules() { return *rules_; }
+  [[nodiscard]] Rules& rules() override { return *rules_; }
   [[nodiscard]] Updater& updater() { return *updater_; }
+  [[nodiscard]] HeldPiece master(std::string_view name) override {
+    return updater_->master(weights_->find(name));
+  }
+  [[nodiscard]] double loss_scale() const override { return updater_->progress().loss_scale; }
 
-  /// One micro-batch, and the update if it is the last of its step.
   StepResult train(std::span<const RawView> inputs, double weight = 1, bool is_last = true,
-                   StopToken stop = {}) {
+                   StopToken stop = {}) override {
     updater_->begin(weight, is_last);
     execute(inputs, stop);
     const BatchOutcome outcome = outcome_of(graph(), [this](int number) { return result(number); });
@@ -139,7 +101,7 @@ class Bound {
     return step;
   }
 
-  void run(std::span<const RawView> inputs, StopToken stop = {}) {
+  void run(std::span<const RawView> inputs, StopToken stop = {}) override {
     execute(inputs, stop);
     carried_.store_state([this](int number) { return result(number); });
   }
@@ -246,5 +208,41 @@ class Bound {
   std::optional<DeviceRun> on_device_;
   RandomState random_;
 };
+
+/// Every Runner is one.
+inline Bound& as_bound(Runner& runner) { return static_cast<Bound&>(runner); }
+
+#ifdef TGRAPH_DEFINES_ENTRIES
+
+TGRAPH_ENTRY std::unique_ptr<Runner> bind_graph(const Graph& graph, Kernels kernels,
+                                                std::shared_ptr<const WeightStore> weights,
+                                                const Options& options, const Optimizer* optimizer) {
+  return std::make_unique<Bound>(graph, kernels, std::move(weights), options, optimizer);
+}
+
+TGRAPH_ENTRY std::shared_ptr<WeightStore> make_weights(Graph graph, const Options& options) {
+  const Topology topology(graph, options.mesh, ranks_of(options));
+  GlobalSizes sizes = sizes_of_launch(graph, topology);
+  place_for_launch(graph, sizes, topology, options);
+  return std::make_shared<WeightStore>(graph, sizes, topology, rank_of(options), options.dtype,
+                                       options.accelerator, options.memory);
+}
+
+TGRAPH_ENTRY Plan plan_without_ranks(const Graph& graph, Kernels kernels, const Options& options,
+                                     const Optimizer* optimizer) {
+  std::optional<Rules> rules;
+  if (optimizer != nullptr) rules.emplace(*optimizer);
+  int ranks = 1;
+  for (int axis = 0; !graph.axes.empty() && axis < graph.meshes[0].axes.size(); ++axis) {
+    const auto size = options.mesh.axes().find(std::string(graph.axes[axis]));
+    if (size != options.mesh.axes().end()) ranks *= static_cast<int>(size->second);
+  }
+  const Topology topology(graph, options.mesh, ranks);
+  const Target target =
+      target_for(sizes_of_launch(graph, topology), topology, kernels, threads_for(options), options);
+  return Preparation(graph, target, topology, options, options.dtype, rules ? &*rules : nullptr).plan();
+}
+
+#endif
 
 }  // namespace tgraph::detail

@@ -1,8 +1,7 @@
-// A model's graph lifted back to types, for `static_assert`, and the table of the kernels that it needs.
+// A model's graph lifted back to types, for `static_assert`.
 #pragma once
 
 #include <boost/hana/for_each.hpp>
-#include <tgraph/cpu/kernels.hpp>
 #include <tgraph/runtime/frozen.hpp>
 #include <tgraph/shard/collectives.hpp>
 #include <tgraph/shard/dist_attr.hpp>
@@ -95,35 +94,6 @@ struct Lifted {
   using NodeType =
       Node<Name<graph.nodes[I].op->name.size() + 1>(graph.nodes[I].op->name),
            decltype(tensor<I>(std::make_integer_sequence<int, graph.nodes[I].shape.size()>{})), DistType<I>>;
-};
-
-/// Propagation adds no node that needs a kernel, so those of the recorded graph serve every mesh.
-template <class Source>
-struct KernelTable {
-  static constexpr const auto& graph = Source::graph;
-
-  static constexpr auto kernel_keys = [] {
-    InlineVector<KernelKey, graph.nodes.size()> keys;
-    for (Id id = 0; id < graph.nodes.size(); ++id) {
-      if (!has_kernel(graph.nodes[id].op->role) || graph.nodes[id].op->is_custom) continue;
-      const KernelKey key = kernel_key(graph.nodes.items, id);
-      if (!keys.contains(key))
-        keys.insert(static_cast<int>(std::ranges::find(keys, key.op, &KernelKey::op) - keys.begin()), key);
-    }
-    return keys;
-  }();
-
-  static Kernels kernels() {
-    static constexpr auto table = []<int... K>(std::integer_sequence<int, K...>) {
-      InlineVector<Kernel, 2 * sizeof...(K) + 1> all;
-      [[maybe_unused]] const auto add = [&](const auto& kernels) {
-        for (const Kernel& kernel : kernels) all.push_back(kernel);
-      };
-      (add(cpu::kernels_for<kernel_keys[K].op, kernel_keys[K].out, kernel_keys[K].in>()), ...);
-      return all;
-    }(std::make_integer_sequence<int, kernel_keys.size()>{});
-    return {table.begin(), table.end()};
-  }
 };
 
 /// What users can ask of a graph at compile time.

@@ -41,19 +41,36 @@ struct RuleKind {
   void (*sweep)(const std::any& rule, double rate_scale, const SweepCall&);
 };
 
+template <UpdateRule Rule, class Arch = xsimd::default_arch>
+void sweep_with(const std::any& erased, double rate_scale, const SweepCall& call) {
+  Rule rule = std::any_cast<const Rule&>(erased);
+  rule.lr *= rate_scale;
+  call.segments->dtype() == DType::f32 ? cpu::sweep<f32, Rule, Arch>(rule, call)
+                                       : cpu::sweep<f64, Rule, Arch>(rule, call);
+}
+
+#define TGRAPH_BUILT_IN_SWEEPS(keywords)                                         \
+  keywords void sweep_with<Sgd>(const std::any&, double, const SweepCall&);      \
+  keywords void sweep_with<Momentum>(const std::any&, double, const SweepCall&); \
+  keywords void sweep_with<Adam>(const std::any&, double, const SweepCall&);     \
+  keywords void sweep_with<AdamW>(const std::any&, double, const SweepCall&);    \
+  keywords void sweep_with<AmsGrad>(const std::any&, double, const SweepCall&);  \
+  keywords void sweep_with<RmsProp>(const std::any&, double, const SweepCall&);  \
+  keywords void sweep_with<Adagrad>(const std::any&, double, const SweepCall&);  \
+  keywords void sweep_with<Lion>(const std::any&, double, const SweepCall&);     \
+  keywords void sweep_with<Lamb>(const std::any&, double, const SweepCall&)
+
+#ifdef TGRAPH_RUNTIME
+TGRAPH_BUILT_IN_SWEEPS(extern template);
+#endif
+
 template <UpdateRule Rule, class Arch>
 inline constexpr RuleKind rule_kind{Rule::state, LayerwiseRule<Rule>, settings_in<Rule>,
                                     []([[maybe_unused]] const std::any& erased) {
                                       if constexpr (requires(const Rule& rule) { rule.validate(); })
                                         std::any_cast<const Rule&>(erased).validate();
                                     },
-                                    [](const std::any& erased, double rate_scale, const SweepCall& call) {
-                                      Rule rule = std::any_cast<const Rule&>(erased);
-                                      rule.lr *= rate_scale;
-                                      call.segments->dtype() == DType::f32
-                                          ? cpu::sweep<f32, Rule, Arch>(rule, call)
-                                          : cpu::sweep<f64, Rule, Arch>(rule, call);
-                                    }};
+                                    sweep_with<Rule, Arch>};
 
 class Rules;
 

@@ -2,7 +2,8 @@
 #pragma once
 
 #include <tgraph/runtime/compiled.hpp>
-#include <tgraph/runtime/guarded.hpp>
+#include <tgraph/runtime/kernel_table.hpp>
+#include <tgraph/runtime/runner.hpp>
 #include <tgraph/runtime/tensor.hpp>
 
 namespace tgraph {
@@ -19,16 +20,16 @@ class BoundModel {
   ~BoundModel() = default;
 
   // Here and below, a program that is about to end returns copies.
-  [[nodiscard]] const Plan& plan() const& { return bound().plan(); }
-  [[nodiscard]] Plan plan() && { return bound().plan(); }
+  [[nodiscard]] const Plan& plan() const& { return runner().plan(); }
+  [[nodiscard]] Plan plan() && { return runner().plan(); }
 
   /// The loops, their dimensions and chunk sizes, what is made again, the peak before and after, and the
   /// estimated extra work, for people to read. Its nodes are those of `text()`.
-  [[nodiscard]] const std::string& explain() const& { return bound().explanation(); }
-  [[nodiscard]] std::string explain() && { return bound().explanation(); }
+  [[nodiscard]] const std::string& explain() const& { return runner().explanation(); }
+  [[nodiscard]] std::string explain() && { return runner().explanation(); }
 
   /// The graph as it runs, with its chunk loops and recomputation.
-  [[nodiscard]] std::string text() const { return to_text(bound().graph()); }
+  [[nodiscard]] std::string text() const { return to_text(runner().graph()); }
 
   /// Sets the model's state to zeros, and drops that of custom kernels, which the next run makes anew.
   void reset_state() { use()->reset_state(); }
@@ -41,39 +42,39 @@ class BoundModel {
   using Source = FrozenModel<Model, Trains>;
 
   BoundModel(std::shared_ptr<const WeightStore> weights, const Options& options, const Optimizer* optimizer)
-      : guarded_(std::make_shared<Guarded>(Source::graph.thaw(), KernelTable<Source>::kernels(),
-                                           std::move(weights), options, optimizer)) {}
+      : runner_(bind_graph(Source::graph.thaw(), KernelTable<Source>::kernels(), std::move(weights), options,
+                           optimizer)) {}
 
   template <class... Views>
   static std::array<RawView, sizeof...(Views)> raw_views(const Views&... inputs) {
     return {raw_view(inputs)...};
   }
 
-  [[nodiscard]] Bound& bound() const { return present(guarded_, "program").unguarded(); }
-  [[nodiscard]] Guarded::Use use() const { return present(guarded_, "program").use(); }
+  [[nodiscard]] Runner& runner() const { return present(runner_, "program"); }
+  [[nodiscard]] Runner::Use use() const { return runner().use(); }
 
-  [[nodiscard]] std::shared_ptr<const void> owner() const { return guarded_; }
+  [[nodiscard]] std::shared_ptr<const void> owner() const { return runner_; }
 
  private:
   friend struct BoundAccess;
-  std::shared_ptr<Guarded> guarded_;  // with the views of its masters
+  std::shared_ptr<Runner> runner_;  // with the views of its masters
 };
 
 struct BoundAccess {
-  static Bound& of(auto& program) { return program.bound(); }
-  static Guarded::Use use(auto& program) { return program.use(); }
+  static Runner& of(auto& program) { return program.runner(); }
+  static Runner::Use use(auto& program) { return program.use(); }
 };
 
 template <bool Owns, class V>
-auto results_as(const Bound& bound, std::type_identity<V> /*result*/, int number = 0) {
+auto results_as(const Runner& runner, std::type_identity<V> /*result*/, int number = 0) {
   using Of = TensorsOf<V>;
-  return std::conditional_t<Owns, typename Of::Owner, typename Of::View>(Of::view(bound.result(number)));
+  return std::conditional_t<Owns, typename Of::Owner, typename Of::View>(Of::view(runner.result(number)));
 }
 
 template <bool Owns, class... Vs>
-auto results_as(const Bound& bound, std::type_identity<std::tuple<Vs...>> /*results*/) {
+auto results_as(const Runner& runner, std::type_identity<std::tuple<Vs...>> /*results*/) {
   return [&]<int... I>(std::integer_sequence<int, I...>) {
-    return std::tuple{results_as<Owns>(bound, std::type_identity<Vs>{}, I)...};
+    return std::tuple{results_as<Owns>(runner, std::type_identity<Vs>{}, I)...};
   }(std::make_integer_sequence<int, sizeof...(Vs)>{});
 }
 
@@ -109,7 +110,7 @@ class Program<Model, std::tuple<Inputs...>> : public detail::BoundModel<Model, f
   auto run(typename detail::TensorsOf<Inputs>::View... inputs, StopToken stop) {
     const auto use = this->use();
     use->run(this->raw_views(inputs...), stop);
-    return detail::results_as<Owns>(use.bound,
+    return detail::results_as<Owns>(use.runner,
                                     std::type_identity<typename detail::Signature<Model>::Result>{});
   }
 };
@@ -150,11 +151,11 @@ class Trainer<Loss, std::tuple<Inputs...>> : public detail::BoundModel<Loss, tru
   template <Element T = f32>
   [[nodiscard]] ParameterView<T> master(std::string_view name) {
     const auto use = this->use();
-    return {use->updater().master(use->weights().find(name)), name, this->owner()};
+    return {use->master(name), name, this->owner()};
   }
 
   /// What the loss is multiplied by, so that small gradients survive in f16. Otherwise 1.
-  [[nodiscard]] double loss_scale() const { return this->use()->updater().progress().loss_scale; }
+  [[nodiscard]] double loss_scale() const { return this->use()->loss_scale(); }
 };
 
 /// Zero weights, of which each rank stores only the pieces that `Model`'s annotations give it on the mesh.
@@ -176,8 +177,8 @@ Plan plan_for(const Options& options) {
 template <auto Loss>
 Plan plan_for(const Optimizer& optimizer, const Options& options) {
   using Source = detail::FrozenModel<Loss, true>;
-  const detail::Rules rules(optimizer);
-  return plan_without_ranks(Source::graph.thaw(), detail::KernelTable<Source>::kernels(), options, &rules);
+  return plan_without_ranks(Source::graph.thaw(), detail::KernelTable<Source>::kernels(), options,
+                            &optimizer);
 }
 
 /// Plans a model for the given sizes, mesh and budget, and takes all the memory that it will use.
@@ -200,3 +201,7 @@ Trainer<Loss> bind(detail::WeightsOf<Loss>& weights, const Optimizer& optimizer,
 }
 
 }  // namespace tgraph
+
+#ifdef TGRAPH_DEFINES_ENTRIES
+#include <tgraph/runtime/bound.hpp>
+#endif

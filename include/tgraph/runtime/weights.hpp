@@ -1,6 +1,7 @@
 // The values of a model's parameters. They live apart from programs, which share them.
 #pragma once
 
+#include <tgraph/core/entry.hpp>
 #include <tgraph/runtime/memory.hpp>
 #include <tgraph/runtime/parameter_view.hpp>
 #include <tgraph/runtime/record.hpp>
@@ -47,6 +48,20 @@ struct WeightStore : Store {
   std::vector<PortableDist> dists;
 };
 
+/// For one rank, from a graph that has only its parameters.
+TGRAPH_ENTRY std::shared_ptr<WeightStore> whole_weights(const Graph& graph, const Sizes& sizes,
+                                                        DType storage);
+
+#ifdef TGRAPH_DEFINES_ENTRIES
+TGRAPH_ENTRY std::shared_ptr<WeightStore> whole_weights(const Graph& graph, const Sizes& sizes,
+                                                        DType storage) {
+  GlobalSizes known;
+  known.reset(graph);
+  known.set(graph, sizes);
+  return std::make_shared<WeightStore>(graph, known, Topology(graph, {}, 1), 0, storage);
+}
+#endif
+
 struct WeightAccess {
   template <class W>
   static W make(std::shared_ptr<WeightStore> store) {
@@ -70,10 +85,7 @@ class Weights {
   explicit Weights(const Sizes& sizes = {}, DType storage = DType::f32) {
     detail::Graph graph;
     detail::declare_parameters<Parameters>(graph, [](int /*index*/) { return detail::Ref{}; });
-    detail::GlobalSizes known;
-    known.reset(graph);
-    known.set(graph, sizes);
-    store_ = std::make_shared<detail::WeightStore>(graph, known, detail::Topology(graph, {}, 1), 0, storage);
+    store_ = detail::whole_weights(graph, sizes, storage);
   }
 
   // No copies: one would have to choose between sharing the values and duplicating them.

@@ -1,0 +1,10 @@
+// Half of tgraph::runtime: binding, planning and running.
+#ifndef TGRAPH_RUNTIME
+#error "Compile this file, and every file that uses it, with -DTGRAPH_RUNTIME."
+#endif
+#define TGRAPH_DEFINES_ENTRIES
+
+#include <tgraph/eager/context.hpp>
+#include <tgraph/eager/graph_call.hpp>
+#include <tgraph/eager/law_check.hpp>
+#include <tgraph/runtime/bound.hpp>

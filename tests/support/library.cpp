@@ -1,4 +1,0 @@
-// Compiles every kernel.
-#include "library.hpp"
-
-template tgraph::detail::Kernels tgraph::detail::cpu::all_kernels<>();
