@@ -144,8 +144,8 @@ void run_on_mesh(Flags& flags, tg::Communicator* processes) {
     std::cout << "device: " << gpu.accelerator->name() << (gpu.ranks ? ", with NCCL\n" : "\n");
   std::optional<Destination> destination;
   tg::detail::run_together(processes, [&] {
-    if (first && flags.save) destination.emplace(flags, config);
     if (first && flags.resume) check_checkpoint_is_current(flags);
+    if (first && flags.save) destination.emplace(flags, config);
   });
   const auto rank = [&](tg::Communicator& ranks) {
     Run run{flags, config, batches, options, destination ? &*destination : nullptr};

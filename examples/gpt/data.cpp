@@ -2,6 +2,7 @@
 #include "data.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <random>
 #include <tgraph/io/block_hashes.hpp>
 #include <tgraph/io/safetensors.hpp>
@@ -116,6 +117,24 @@ Batch Batches::sample(Index step, std::uint64_t seed) const {
   Batch batch{0, length_, {}, {}};
   while (batch.rows < rows_) append_window(batch, static_cast<Index>(random() % offsets));
   return batch;
+}
+
+std::vector<Batch> Batches::trial() const {
+  constexpr Index enough_labels = 256, most_batches = 32;
+  constexpr std::uint64_t seed = 0x747269616c;  // not one that a run is likely to have
+  const Index total = is_text() ? most_batches : count();
+  // A stride with no common divisor visits all of them, and not neighbours first.
+  Index stride = total * 5 / 8 + 1;
+  while (std::gcd(stride, total) != 1) ++stride;
+  std::vector<Batch> batches;
+  for (Index i = 0, at = total / 2, labels = 0;
+       i < total && labels < enough_labels && std::ssize(batches) < most_batches;
+       ++i, at = (at + stride) % total) {
+    Batch batch = sample(at, seed);
+    labels += batch.counted();
+    if (batch.counted() > 0) batches.push_back(std::move(batch));
+  }
+  return batches;
 }
 
 }  // namespace gpt

@@ -55,6 +55,9 @@ class Batches {
   /// For a prepared file, the same as `operator[]`.
   [[nodiscard]] Batch sample(Index step, std::uint64_t seed) const;
 
+  /// A few with labels, from all over the data, on which to compare weights. They are always the same.
+  [[nodiscard]] std::vector<Batch> trial() const;
+
  private:
   Batches(Index rows, Index length, std::vector<i64> inputs, std::vector<i64> labels);
 

@@ -17,6 +17,11 @@ using tgraph::detail::fail;
 using tgraph::detail::File;
 using tgraph::detail::StagedFiles;
 
+fs::file_time_type written(const fs::path& file) {
+  std::error_code ignored;
+  return fs::last_write_time(file, ignored);
+}
+
 std::string config_to_save(const Config& config) {
   auto json = nlohmann::json::parse(config.json);
   json["model_type"] = "gpt2";
@@ -57,7 +62,7 @@ void Destination::Claim::take(const fs::path& folder) {
   tgraph::detail::create_folder(folder);
   lock_path_ = folder / ".tgraph-lock";
   // Its last owner removes it before letting go, so one that was opened just before that locks nothing.
-  while (!lock_ || lock_->is_removed()) {
+  while (!holds()) {
     lock_.reset();
     File lock = File::open_lock(lock_path_);
     if (lock.is_locked_by_another()) fail("another run is saving there.");
@@ -67,7 +72,7 @@ void Destination::Claim::take(const fs::path& folder) {
 
 Destination::Claim::~Claim() {
   std::error_code ignored;
-  if (lock_) fs::remove(lock_path_, ignored);
+  if (holds()) fs::remove(lock_path_, ignored);
   lock_.reset();
   for (const fs::path& folder : made_) fs::remove(folder, ignored);
 }
@@ -78,7 +83,12 @@ Destination::Destination(const Flags& flags, const Config& config)
   try {
     claim_.take(folder_);
     tgraph::detail::FolderSwitch(folder_).settle();
-    refuse_strangers(flags);
+    const bool has_model =
+        is_there(tgraph::SafetensorsFile::path_in(folder_)) ||
+        std::ranges::any_of(other_formats, [&](const char* name) { return is_there(folder_ / name); });
+    if (flags.lora > 0 ? has_model : has_adapter(folder_))
+      fail("it holds ", flags.lora > 0 ? "a whole model" : "an adapter", ". Choose another folder.");
+    if (!flags.overwrite && !(flags.resume && fs::equivalent(flags.model, folder_))) refuse_strangers();
     list_companions(flags, config);
     // Permission bits do not tell of read-only mounts or a full disk; a write that is never committed does.
     StagedFiles probe;
@@ -89,15 +99,8 @@ Destination::Destination(const Flags& flags, const Config& config)
   }
 }
 
-void Destination::refuse_strangers(const Flags& flags) const {
-  const auto there = [&](const char* name) { return is_there(folder_ / name); };
-  const bool has_model =
-      is_there(tgraph::SafetensorsFile::path_in(folder_)) || std::ranges::any_of(other_formats, there);
-  if (flags.lora > 0 ? has_model : has_adapter(folder_))
-    fail("it holds ", flags.lora > 0 ? "a whole model" : "an adapter", ". Choose another folder.");
-  if (flags.overwrite || (flags.resume && fs::equivalent(flags.model, folder_))) return;
-  std::vector<fs::path> files = model_files(folder_);
-  for (const char* name : other_formats) files.push_back(folder_ / name);
+void Destination::refuse_strangers() const {
+  const std::vector<fs::path> files = model_files(folder_);
   const auto found = std::ranges::find_if(files, is_there);
   if (found == files.end()) return;
   fail("it holds ", found->filename().string(),
@@ -117,26 +120,40 @@ void Destination::list_companions(const Flags& flags, const Config& config) {
 
   for (const fs::path& file : model_files(folder_)) {
     const fs::path name = file.filename();
-    const bool is_written = companions_.contains(file) || name == weights_name_ ||
-                            (name == checkpoint_name && flags.command == "train");
-    // In a folder of adapters, config.json has become base_config.json.
-    if (!is_written && (flags.overwrite || name == model_config)) stale_.push_back(file);
+    if (!is_there(file) || name == weights_name_ || (name == checkpoint_name && flags.command == "train"))
+      continue;
+    // In a folder of adapters from release 0.1.0, config.json becomes base_config.json.
+    if (flags.overwrite || companions_.contains(file) ||
+        (name == model_config && !is_there(folder_ / base_config)))
+      outdated_[file] = written(file);
   }
 }
 
 bool Destination::holds_weights() const { return has_weights(folder_) || has_adapter(folder_); }
 
-void Destination::stage(StagedFiles& files, const tgraph::SafetensorsWriter& weights) const {
+std::string Destination::unused_sibling(const std::string& suffix) const {
+  const std::string stem = fs::weakly_canonical(folder_).string() + suffix;
+  std::string name = stem;
+  for (int number = 2; is_there(name); ++number) name = tgraph::detail::text(stem, "-", number);
+  return name;
+}
+
+void Destination::stage(StagedFiles& files, const tgraph::SafetensorsWriter& weights) {
+  if (!claim_.holds()) claim_.take(folder_);
+  std::erase_if(outdated_, [](const auto& file) { return written(file.first) != file.second; });
   tgraph::detail::stage_safetensors(files, folder_ / weights_name_, weights, {{"format", "pt"}});
-  for (const auto& companion : companions_)
-    files.write(companion.first, [&](File& file) { file.write(companion.second); });
-  for (const fs::path& file : stale_) files.remove(file);
+  for (const auto& companion : companions_) {
+    if (!is_there(companion.first) || outdated_.contains(companion.first))
+      files.write(companion.first, [&](File& file) { file.write(companion.second); });
+  }
+  for (const auto& [file, time] : outdated_) {
+    if (!companions_.contains(file)) files.remove(file);
+  }
 }
 
 void Destination::commit(StagedFiles& files) {
   files.commit();
-  companions_.clear();
-  stale_.clear();
+  outdated_.clear();
 }
 
 }  // namespace gpt

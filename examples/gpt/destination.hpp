@@ -21,8 +21,11 @@ class Destination {
   /// Whether a save would replace weights.
   [[nodiscard]] bool holds_weights() const;
 
+  /// A name for a new folder beside this one.
+  [[nodiscard]] std::string unused_sibling(const std::string& suffix) const;
+
   /// All but the checkpoint.
-  void stage(tgraph::detail::StagedFiles& files, const tgraph::SafetensorsWriter& weights) const;
+  void stage(tgraph::detail::StagedFiles& files, const tgraph::SafetensorsWriter& weights);
   void commit(tgraph::detail::StagedFiles& files);
 
  private:
@@ -35,6 +38,8 @@ class Destination {
     ~Claim();
 
     void take(const std::filesystem::path& folder);
+    /// Not if the folder has been moved away.
+    [[nodiscard]] bool holds() const { return lock_ && lock_->is_at(lock_path_); }
 
    private:
     std::vector<std::filesystem::path> made_;  // the deepest first
@@ -42,15 +47,16 @@ class Destination {
     std::optional<tgraph::detail::File> lock_;
   };
 
-  void refuse_strangers(const Flags& flags) const;
+  void refuse_strangers() const;
   void list_companions(const Flags& flags, const Config& config);
 
   std::filesystem::path folder_;
   const char* weights_name_;
   Claim claim_;
-  // Training changes neither, so they are part of the first save alone.
+  // What belongs beside the weights. A save writes those that are missing.
   std::map<std::filesystem::path, std::string> companions_;
-  std::vector<std::filesystem::path> stale_;
+  // What the first save replaces or removes, unless it has been written since this time.
+  std::map<std::filesystem::path, std::filesystem::file_time_type> outdated_;
 };
 
 }  // namespace gpt

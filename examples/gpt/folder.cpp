@@ -14,11 +14,6 @@ namespace fs = std::filesystem;
 using tgraph::detail::checkpoint_name;
 using tgraph::detail::fail;
 
-bool is_there(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
-
 std::optional<fs::path> find_weights(const fs::path& folder) {
   fs::path weights = tgraph::SafetensorsFile::path_in(folder);
   if (is_there(weights)) return weights;
@@ -30,7 +25,8 @@ std::optional<fs::path> find_weights(const fs::path& folder) {
   std::error_code ignored;
   for (const fs::path& file : fs::directory_iterator(folder, ignored)) {
     const std::string name = file.filename().string();
-    if (name == checkpoint_name || (name.starts_with("model") && name.ends_with(".safetensors")))
+    if (is_there(file) &&
+        (name == checkpoint_name || (name.starts_with("model") && name.ends_with(".safetensors"))))
       fail(weights.string(), " is missing, and ", name, " does not stand in for it.");
   }
   return std::nullopt;
@@ -50,6 +46,7 @@ std::vector<fs::path> model_files(const fs::path& folder) {
   for (const char* name : {checkpoint_name, model_weights, "model.safetensors.index.json", adapter_weights,
                            adapter_config, model_config, base_config, generation_config})
     files.push_back(folder / name);
+  for (const char* name : other_formats) files.push_back(folder / name);
   for (const std::string_view name : tokenizer_files()) files.push_back(folder / name);
   if (!is_there(folder / "model.safetensors.index.json")) return files;
   std::error_code ignored;

@@ -4,6 +4,7 @@
 #include <array>
 #include <filesystem>
 #include <optional>
+#include <tgraph/io/read_file.hpp>
 #include <vector>
 
 namespace gpt {
@@ -17,8 +18,7 @@ inline constexpr const char* generation_config = "generation_config.json";
 inline constexpr std::array other_formats = {"pytorch_model.bin", "pytorch_model.bin.index.json",
                                              "tf_model.h5", "flax_model.msgpack"};
 
-/// A link that leads nowhere counts too.
-bool is_there(const std::filesystem::path& path);
+using tgraph::detail::is_there;
 
 /// The folder's file of weights; none if it has no weights at all. Weights in another format are refused,
 /// rather than taken for a request for random ones.

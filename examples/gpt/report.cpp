@@ -94,7 +94,7 @@ Report::Report(const Flags& flags, const tgraph::Plan& plan, Index steps, Index 
     : saves_(flags.save), log_path_(flags.log), steps_(steps), first_(done + 1), step_(done) {
   write_plan(flags, plan);
   if (log_path_) {
-    if (flags.resume) rewind_log(*log_path_, done);
+    if (flags.resume && done < steps) rewind_log(*log_path_, done);
     log_.open(*log_path_, flags.resume ? std::ios::app : std::ios::out);
     check_written(log_, *log_path_);
   }

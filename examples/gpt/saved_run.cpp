@@ -140,9 +140,11 @@ void check_checkpoint_is_current(const Flags& flags) {
   const fs::path folder = flags.model;
   const fs::path path = has_adapter(folder) ? folder / adapter_weights : SafetensorsFile::path_in(folder);
   if (flags.overwrite || !fs::exists(path)) return;
-  // A kill could leave the weights of release 0.1.0 one save behind its checkpoint.
-  if (is_run_without_settings(folder) &&
-      fs::last_write_time(path) < fs::last_write_time(folder / checkpoint_name))
+  // A kill could leave the weights of release 0.1.0 one save behind its checkpoint, and the new ones unnamed.
+  const auto is_temporary = [](const fs::path& file) {
+    return tgraph::detail::StagedFiles::is_temporary(file);
+  };
+  if (is_run_without_settings(folder) && std::any_of(fs::directory_iterator(folder), {}, is_temporary))
     return;
   const tgraph::detail::CheckpointFile checkpoint(folder);
   std::optional<SafetensorsFile> weights;
@@ -154,6 +156,7 @@ void check_checkpoint_is_current(const Flags& flags) {
   for (const std::string& name : weights->names()) {
     if (holds(checkpoint.tensors(), *weights, name)) continue;
     checkpoint.check_sums();
+    if (tgraph::checkpoint_notes(folder) != checkpoint.notes()) return;  // another run has just saved there
     fail(path.string(),
          " has changed since the checkpoint beside it was saved, and resuming would lose that. ",
          "Train on from it by --model, or from the checkpoint by --resume with --save and --overwrite.");

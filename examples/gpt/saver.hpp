@@ -1,72 +1,114 @@
-// Saves a run without ever putting a diverged model in the place of a good one. A step's loss is that of the
-// weights before it, so a save is written first, and takes its place only when the next loss has vouched for
-// it.
+// Saves a run without putting a diverged model in the place of a good one. Losses of different batches say
+// little about that, so all weights are tried on the same few.
 #pragma once
 
 #include <cmath>
 #include <iostream>
 #include <tgraph/io/checkpoint.hpp>
 
+#include "data.hpp"
 #include "saved_run.hpp"
 #include "weights.hpp"
 
 namespace gpt {
 
+using Tokens = tgraph::TensorView<const i64, model::Batch, model::Seq>;
+
+inline Tokens inputs_of(const Batch& batch) { return {{batch.rows, batch.length}, batch.inputs}; }
+inline Tokens labels_of(const Batch& batch) { return {{batch.rows, batch.length}, batch.labels}; }
+
 /// Every rank has one, and its calls are collective. Only the first has a destination.
+template <auto Loss>
 class Saver {
  public:
-  Saver(const std::string& folder, const Config& config, Destination* destination,
-        tgraph::Communicator& ranks)
-      : folder_(folder),
+  /// The trainer has the weights that the run starts from.
+  Saver(const Flags& flags, const Config& config, const Batches& batches, tgraph::Trainer<Loss>& trainer,
+        const Parameters& masters, Destination* destination, tgraph::Communicator& ranks)
+      : flags_(flags),
         config_(config),
+        trainer_(trainer),
+        masters_(masters),
         destination_(destination),
         ranks_(ranks),
-        replaces_(ranks.any(destination != nullptr && destination->holds_weights())) {}
+        trial_(batches.trial()),
+        best_loss_(trial_loss()),
+        guards_(ranks.any(destination != nullptr && destination->holds_weights())) {}
 
-  void stage(auto& trainer, const Parameters& masters, const SavedRun& run) {
-    using namespace tgraph::detail;
-    stage_weights(files_.emplace(), masters, config_, destination_, ranks_);
-    CheckpointWriter(state_of(as_bound(BoundAccess::of(trainer)))).stage(*files_, folder_, run.notes());
-    step_ = run.step;
-  }
-
-  /// Takes the loss of the weights as they were last staged, and of later ones. Returns why the staged save
-  /// was dropped, if it was.
-  std::string judge(double loss) {
-    if (!most_loss_) most_loss_ = margin * std::max(std::log(static_cast<double>(config_.vocab)), loss);
-    if (!files_) return "";
-    if (std::isfinite(loss) && (!replaces_ || loss <= *most_loss_)) {
-      commit();
-      return "";
+  /// A diverged model on the way is passed over, since the run may recover. The last one is an Error.
+  void save(const SavedRun& run, bool is_last) {
+    using tgraph::detail::text;
+    const double loss = trial_loss();
+    if (loss <= best_loss_ + margin) {
+      write(run, destination_, flags_.save.value_or(""));
+      best_loss_ = std::min(best_loss_, loss);
+      guards_ = true;
+      return;
     }
-    files_.reset();
-    return tgraph::detail::text("training diverged: the loss after step ", step_, " is ", loss,
-                                ", so nothing was saved", replaces_ ? ", and the last save stays" : "",
-                                ". Try a lower --lr.");
-  }
-
-  void commit() {
-    tgraph::detail::run_together(&ranks_, [&] {
-      if (destination_ != nullptr) destination_->commit(*files_);
-    });
-    files_.reset();
-    replaces_ = true;
-    if (destination_ != nullptr)
-      std::cout << "saved to " << folder_ << " at step " << step_ << '\n' << std::flush;
+    const std::string cause =
+        text("training diverged: by step ", run.step, " the loss has gone from ", best_loss_, " to ", loss);
+    if (std::isfinite(loss) && !guards_) {
+      if (destination_ != nullptr) std::cout << cause << ". Try a lower --lr.\n";
+      return write(run, destination_, flags_.save.value_or(""));
+    }
+    const std::string message =
+        text(cause, ", so nothing was saved to ", flags_.save.value_or(""), ". Try a lower --lr.");
+    if (is_last) tgraph::detail::fail(message, std::isfinite(loss) ? set_aside(run) : "");
+    if (destination_ != nullptr) std::cout << message << '\n';
   }
 
  private:
-  /// A model has diverged if its loss is this many times both that of guessing and the first of this run.
-  static constexpr double margin = 1.5;
+  /// Over the best loss that was saved or started from: a perplexity that is e times as large.
+  static constexpr double margin = 1;
 
-  std::string folder_;
+  /// A batch of weight 0 leaves no trace in the trainer.
+  double trial_loss() {
+    double total = 0, labels = 0;
+    for (const Batch& batch : trial_) {
+      const auto count = static_cast<double>(batch.counted());
+      total += count * trainer_.accumulate(inputs_of(batch), labels_of(batch), 0);
+      labels += count;
+    }
+    return total / std::max(labels, 1.0);
+  }
+
+  void write(const SavedRun& run, Destination* destination, const std::string& folder) {
+    using namespace tgraph::detail;
+    StagedFiles files;
+    stage_weights(files, masters_, config_, destination, ranks_);
+    CheckpointWriter(state_of(as_bound(BoundAccess::of(trainer_)))).stage(files, folder, run.notes());
+    run_together(&ranks_, [&] {
+      if (destination == nullptr) return;
+      destination->commit(files);
+      std::cout << "saved to " << folder << " at step " << run.step << '\n' << std::flush;
+    });
+  }
+
+  /// The judgement may be wrong, so the work is kept, in a new folder. Returns a sentence on that.
+  std::string set_aside(const SavedRun& run) {
+    Flags aside = flags_;
+    std::optional<Destination> destination;
+    try {
+      tgraph::detail::run_together(&ranks_, [&] {
+        if (destination_ == nullptr) return;
+        aside.save = destination_->unused_sibling("-diverged");
+        destination.emplace(aside, config_);
+      });
+      write(run, destination ? &*destination : nullptr, aside.save.value_or(""));
+    } catch (const tgraph::Error& error) {
+      return tgraph::detail::text(" The new weights could not be kept elsewhere: ", error.what());
+    }
+    return tgraph::detail::text(" The new weights are in ", aside.save.value_or(""), ".");
+  }
+
+  const Flags& flags_;
   const Config& config_;
+  tgraph::Trainer<Loss>& trainer_;
+  const Parameters& masters_;
   Destination* destination_;
   tgraph::Communicator& ranks_;
-  bool replaces_;
-  std::optional<double> most_loss_;
-  std::optional<tgraph::detail::StagedFiles> files_;
-  Index step_ = 0;
+  std::vector<Batch> trial_;
+  double best_loss_;
+  bool guards_;  // the folder has weights that are not known to have diverged
 };
 
 }  // namespace gpt

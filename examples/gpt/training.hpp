@@ -9,11 +9,6 @@
 
 namespace gpt {
 
-using Tokens = tgraph::TensorView<const i64, model::Batch, model::Seq>;
-
-inline Tokens inputs_of(const Batch& batch) { return {{batch.rows, batch.length}, batch.inputs}; }
-inline Tokens labels_of(const Batch& batch) { return {{batch.rows, batch.length}, batch.labels}; }
-
 inline void initialize(const Parameters& parameters, const Flags& flags, const Config& config,
                        tgraph::Communicator* ranks) {
   const auto file = find_weights(flags.model);
@@ -63,12 +58,12 @@ class Training {
         steps_(flags.steps.value_or(0)),
         run_{0, 0, flags.seed, flags.processes, batches.fingerprint(), settings_of(flags)} {
     masters_.at = [this](const std::string& name) { return trainer_.master(name); };
-    if (flags.save) saver_.emplace(*flags.save, config, destination, ranks_);
     if (flags.resume) {
       resume();
     } else if (options.dtype != tgraph::DType::f32) {
       initialize(masters_, flags, config, &ranks_);  // with the bits that the weights have lost
     }
+    if (flags.save) saver_.emplace(flags, config, batches, trainer_, masters_, destination, ranks_);
   }
 
   void run() {
@@ -81,10 +76,10 @@ class Training {
       if (!saver_) continue;
       if (ranks_.any(caught_signal != 0 || (speaks && !report_->failure().empty()))) break;
       if (flags_.save_every > 0 && run_.step % flags_.save_every == 0 && run_.step < steps_)
-        saver_->stage(trainer_, masters_, run_);
+        saver_->save(run_, false);
     }
     const tgraph::Profile profile = stop_pictures(flags_, trainer_);
-    if (saver_) save_last(*saver_);
+    if (saver_) saver_->save(run_, true);
     if (!speaks) return;
     if (!report_->failure().empty() && caught_signal == 0) tgraph::detail::fail(report_->failure());
     write_profile(flags_, profile);
@@ -94,9 +89,20 @@ class Training {
   // More than loss scaling needs to come down from where it starts.
   static constexpr Index most_skips = 40;
 
+  tgraph::Notes load() {
+    try {
+      return tgraph::load_checkpoint(flags_.model, trainer_);
+    } catch (const tgraph::Error& error) {
+      const Settings saved = SavedRun::in(flags_.model).settings;
+      if (!saved.contains("--optimizer") || saved.at("--optimizer") == flags_.optimizer) throw;
+      tgraph::detail::fail("--optimizer is ", flags_.optimizer, ", but the saved run has the state of ",
+                           saved.at("--optimizer"), ". To change it, start anew with --model (", error.what(),
+                           ")");
+    }
+  }
+
   void resume() {
-    const SavedRun saved =
-        SavedRun::from_notes(tgraph::load_checkpoint(flags_.model, trainer_), flags_.model);
+    const SavedRun saved = SavedRun::from_notes(load(), flags_.model);
     run_.step = saved.step;
     run_.batches = saved.batches;
     if (run_.step > steps_) {
@@ -127,13 +133,9 @@ class Training {
     const tgraph::StepResult result = trainer_.step(inputs_of(last), labels_of(last), weight(last));
     ++run_.step;
 
-    const auto fullest = std::ranges::max_element(batches, {}, &Batch::counted);
-    if (fullest->counted() > 0) {
-      latest_ = *fullest;
+    if (std::ranges::any_of(batches, &Batch::counted)) {
+      if (skips_ == 0) first_skip_ = run_.step;
       skips_ = result.skipped ? skips_ + 1 : 0;
-      if (skips_ == 1) first_skip_ = run_.step;
-      const std::string dropped = saver_ ? saver_->judge(result.loss) : "";
-      if (report_ && !dropped.empty()) std::cout << dropped << '\n';
     }
     if (report_)
       report_->step(batches, result.loss, {{result.grad_norm, factor * flags_.lr, result.skipped}});
@@ -141,14 +143,6 @@ class Training {
       tgraph::detail::fail("training diverged: the gradient has not been finite since step ", first_skip_,
                            ". Try a lower --lr.");
     }
-  }
-
-  /// No step follows to give the loss of these weights, so one more batch does, and is never applied.
-  void save_last(Saver& saver) {
-    saver.stage(trainer_, masters_, run_);
-    if (!latest_) return saver.commit();
-    const std::string dropped = saver.judge(trainer_.accumulate(inputs_of(*latest_), labels_of(*latest_)));
-    if (!dropped.empty()) tgraph::detail::fail(dropped);
   }
 
   const Flags& flags_;
@@ -159,9 +153,8 @@ class Training {
   Parameters masters_;
   Index steps_;
   SavedRun run_;
-  std::optional<Saver> saver_;
+  std::optional<Saver<Loss>> saver_;
   std::optional<Report> report_;
-  std::optional<Batch> latest_;  // that had labels
   Index skips_ = 0, first_skip_ = 0;
 };
 

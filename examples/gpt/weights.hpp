@@ -148,7 +148,7 @@ inline void merge_adapter(const Parameters& weights, const std::filesystem::path
 /// The adapters, if there are any, and otherwise the model. Collective: the rank with a destination writes,
 /// and the ranks gather one tensor at a time for it.
 inline void stage_weights(tgraph::detail::StagedFiles& files, const Parameters& weights, const Config& config,
-                          const Destination* destination, tgraph::Communicator& ranks) {
+                          Destination* destination, tgraph::Communicator& ranks) {
   const bool is_adapter = !weights.adapters.empty();
   tgraph::SafetensorsWriter writer;
   std::map<std::string, std::function<std::vector<float>()>> gathers;  // in the writer's order

@@ -263,6 +263,9 @@ class Resuming(TrainingCase):
         self.output(*resume("--log", "log"))  # steps 4 to 6, which are not saved
         with (self.folder / "log").open("a") as log:
             log.write('{"grad_norm":1.2')
+        before = (self.folder / "log").read_text()
+        self.output(*resume("--log", "log", steps=3))
+        self.assertEqual((self.folder / "log").read_text(), before)
         self.output(*resume("--log", "log", steps=5))
         lines = (self.folder / "log").read_text().splitlines()
         self.assertEqual([json.loads(line)["step"] for line in lines], [1, 2, 3, 4, 5])
@@ -291,6 +294,8 @@ class SavedByTheFirstRelease(TrainingCase):
         path = shutil.copy(self.folder / "other/model.safetensors", self.folder / "saved")
         self.refusal("has changed since", *resume())
         os.utime(path, (0, 0))
+        self.refusal("has changed since", *resume())
+        (self.folder / "saved/.tgraph-01.tmp").touch()  # as a kill leaves it
         self.output(*resume())
 
 

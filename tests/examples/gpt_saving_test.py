@@ -97,6 +97,24 @@ class Divergence(TrainingCase):
                 self.refusal("diverged", *resume("--lr", rate, "--save", "saved", *flags, steps=steps))
                 self.assertEqual(self.contents("saved"), before)
 
+    def test_a_good_model_is_not_replaced_by_one_that_merely_guesses(self) -> None:
+        self.output(*train("--lr", 0.01, "--save", "saved", steps=100))
+        before = self.contents("saved")
+        self.refusal("diverged.* in .*saved-diverged", *resume("--lr", 0.15, "--save", "saved", steps=110))
+        self.assertEqual(self.contents("saved"), before)
+        good, bad = (self.log(*evaluate(model=name))[0]["loss"] for name in ("saved", "saved-diverged"))
+        self.assertGreater(bad, good + 1)
+        self.assertIn("diverged", self.output(*resume("--lr", 0.15, "--save", "new", steps=110)))
+
+    def test_one_hard_batch_is_no_divergence(self) -> None:
+        rows = [[1, 2, 3, 4] * 4] * 60
+        labels = [[2, 3, 4, 1] * 4] * 58
+        rare = [-100] * 15 + [200]
+        batches = self.make_batches("batches", rows, [rare, *labels, rare])
+        words = ("train", "--model", "model", "--batches", batches, "--lr", 0.02, "--save-every", 7)
+        self.assertNotIn("diverged", self.output(*words, "--save", "saved"))
+        self.assertEqual(self.saved_step(), 60)
+
     def test_a_model_with_no_finite_loss_is_not_saved_at_all(self) -> None:
         self.refusal("diverged", *train("--optimizer", "sgd", "--lr", 1e30, "--save", "saved"))
         self.assertFalse((self.folder / "saved").exists())
@@ -151,6 +169,33 @@ class Accidents(TrainingCase):
                 self.refusal(cause, *words, launch=launch)
                 self.assertEqual(self.saved_step(), 1)
         self.assertEqual(json.loads((self.folder / "log").read_text())["step"], 1)
+
+    def test_the_user_may_move_or_edit_files_during_a_run(self) -> None:
+        (self.folder / "model/generation_config.json").write_text("{}")
+        self.output(*train("--save", "saved"))
+        saved, edited = self.folder / "saved", '{"top_k": 3}'
+        for meddle in (
+            lambda: (saved / "generation_config.json").write_text(edited),
+            lambda: (saved / "config.json").unlink(),
+            lambda: saved.rename(self.folder / "snapshot"),
+        ):
+            with self.started(*resume("--save", "saved", steps=ENDLESS)) as job:
+                self.wait_for("step ", job)
+                meddle()
+                job.terminate()
+                job.terminate()  # as timeout does
+                self.wait_for("saved to", job)
+                job.wait()
+            self.output(*evaluate(model="saved"))
+            self.assertEqual((saved / "generation_config.json").read_text(), edited)
+
+    def test_a_link_of_a_killed_save_to_no_file_is_no_file(self) -> None:
+        self.output(*train("--save", "saved"))
+        (self.folder / "saved/.tgraph-switch").mkdir()
+        for name in ("vocab.json", "base_config.json", "adapter_config.json", "model.safetensors.index.json"):
+            (self.folder / "saved" / name).symlink_to(f".tgraph-switch/current/{name}")
+        self.output(*evaluate(model="saved"))
+        self.check_goes_on()
 
     def test_a_second_saver_is_refused(self) -> None:
         self.output(*train("--save", "saved"))

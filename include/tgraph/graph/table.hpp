@@ -10,8 +10,8 @@ namespace tgraph::detail {
 using Id = int;
 inline constexpr Id none = -1;
 
-/// Not a std::vector: every file that includes the library would instantiate a hundred of its functions for each
-/// type of item, and in constant evaluation each access would cost several calls.
+/// Not a std::vector: every file that includes the library would instantiate a hundred of its functions for
+/// each type of item, and in constant evaluation each access would cost several calls.
 template <class T>
 class Table {
  public:

@@ -106,7 +106,12 @@ class File {
   [[nodiscard]] bool try_lock_alone() const { return ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0; }
   /// Takes it, unless someone else has it.
   [[nodiscard]] bool is_locked_by_another() const { return !try_lock_alone() && errno == EWOULDBLOCK; }
-  [[nodiscard]] bool is_removed() const { return status().st_nlink == 0; }
+  /// Whether `path` still names it.
+  [[nodiscard]] bool is_at(const std::filesystem::path& path) const {
+    struct stat own{}, named{};
+    return ::fstat(descriptor_, &own) == 0 && ::stat(path.c_str(), &named) == 0 &&
+           own.st_dev == named.st_dev && own.st_ino == named.st_ino;
+  }
   void lock_shared() const {
     while (::flock(descriptor_, LOCK_SH) != 0 && errno == EINTR) {
     }

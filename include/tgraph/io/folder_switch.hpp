@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <span>
 #include <tgraph/io/file.hpp>
+#include <tgraph/io/read_file.hpp>
 #include <vector>
 
 namespace tgraph::detail {
@@ -22,7 +23,7 @@ class FolderSwitch {
   using Path = std::filesystem::path;
 
  public:
-  explicit FolderSwitch(const Path& folder) : folder_(folder / "."), work_(folder / work_name) {}
+  explicit FolderSwitch(const Path& folder) : folder_(folder / "."), work_(folder / switch_folder) {}
 
   /// Returns false, with nothing changed, if the file system has no links.
   [[nodiscard]] bool apply(std::span<const FileChange> changes) const {
@@ -60,9 +61,9 @@ class FolderSwitch {
   }
 
  private:
-  static constexpr const char* work_name = ".tgraph-switch";
-
-  static Path through_current(const Path& target) { return Path(work_name) / "current" / target.filename(); }
+  static Path through_current(const Path& target) {
+    return Path(switch_folder) / "current" / target.filename();
+  }
 
   static bool lacks_links(std::error_code code) {
     return code == std::errc::operation_not_permitted || code == std::errc::operation_not_supported ||

@@ -55,13 +55,9 @@ class SafetensorsFile {
 
   /// What to open in a Hugging Face folder: model.safetensors, or else its index.
   static std::filesystem::path path_in(const std::filesystem::path& folder) {
-    const auto exists = [](const std::filesystem::path& path) {
-      std::error_code ignored;
-      return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
-    };
     const std::filesystem::path whole = folder / "model.safetensors",
                                 index = folder / "model.safetensors.index.json";
-    return !exists(whole) && exists(index) ? index : whole;
+    return !detail::is_there(whole) && detail::is_there(index) ? index : whole;
   }
 
   /// With shards, that of one of them.

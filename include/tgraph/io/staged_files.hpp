@@ -80,6 +80,11 @@ class StagedFiles {
     folder_.reset();
   }
 
+  static bool is_temporary(const std::filesystem::path& path) {
+    const std::string name = path.filename().string();
+    return name.starts_with(prefix) && name.ends_with(suffix);
+  }
+
  private:
   static constexpr std::string_view prefix = ".tgraph-";
   static constexpr std::string_view suffix = ".tmp";
@@ -92,9 +97,7 @@ class StagedFiles {
     if (folder.try_lock_alone()) {
       std::error_code ignored;
       for (const auto& entry : std::filesystem::directory_iterator(path / ".", ignored)) {
-        const std::string name = entry.path().filename().string();
-        if (name.starts_with(prefix) && name.ends_with(suffix))
-          std::filesystem::remove(entry.path(), ignored);
+        if (is_temporary(entry.path())) std::filesystem::remove(entry.path(), ignored);
       }
     }
     folder.lock_shared();

@@ -4,15 +4,14 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <tgraph/io/read_file.hpp>
 #include <tgraph/text/entry.hpp>
 
 namespace tgraph::detail::tokenizing {
 
 /// A dangling link counts, or a broken copy of a download cache would pass for a folder without the file.
 inline bool has_file(const std::filesystem::path& folder, std::string_view name) {
-  std::error_code unreadable;
-  return std::filesystem::symlink_status(folder / name, unreadable).type() !=
-         std::filesystem::file_type::not_found;
+  return is_there(folder / name);
 }
 
 /// A JSON file that a folder may lack.
