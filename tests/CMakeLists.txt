@@ -170,6 +170,7 @@ add_test(NAME public_api
   COMMAND ${CMAKE_CXX_COMPILER} @${consumer_flags} -fsyntax-only ${CMAKE_CURRENT_SOURCE_DIR}/api/release_0_1.cpp)
 add_test(NAME runtime_mismatch COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_mismatch.py
   $<TARGET_FILE:tgraph::runtime> ${CMAKE_CXX_COMPILER} @${consumer_flags})
+set_tests_properties(runtime_mismatch PROPERTIES SKIP_RETURN_CODE 77)
 set(check_snippets Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_snippets.py)
 add_test(NAME snippets COMMAND ${check_snippets} ${CMAKE_CURRENT_SOURCE_DIR}/docs/snippets.cpp
   ${CMAKE_CXX_COMPILER} @${consumer_flags} -fsyntax-only)

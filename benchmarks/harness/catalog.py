@@ -57,7 +57,7 @@ WITH_TARGETS = [
     Benchmark("scaling/batch", 10, 3, partial(models.gpt_growth, grows="batch")),
     Benchmark("scaling/layers", 10, 3, partial(models.gpt_growth, grows="layers")),
     Benchmark("scaling/tensors", 10, 3, models.tensor_growth),
-    Benchmark("compile/readme", 50, 2, compiling.readme),
+    Benchmark("compile/readme", 360, 2, compiling.readme),
     Benchmark("compile/gpt", 90, 1, compiling.gpt),
     Benchmark("compile/growth", 240, 1, compiling.growth),
 ]

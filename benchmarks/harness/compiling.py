@@ -10,6 +10,7 @@ from pathlib import Path
 from .bench import CXX, ROOT, Bench, configure, shell
 from .measure import Contender, Contest, Failure, Report, Row
 
+FIRST_RELEASE = "737a3a0"
 NODES_A_LAYER, OTHER_NODES = 14, 21  # of CHAIN's training graph
 # Its layers are written out, where `repeat` would hold one.
 CHAIN = """
@@ -50,14 +51,48 @@ def compiler(bench: Bench) -> list[object]:
 
 
 def readme(bench: Bench) -> Contest:
-    source, command = bench.scratch / "readme.cpp", compiler(bench)
-    source.write_text((ROOT / "README.md").read_text().split("```cpp\n")[1].split("```")[0])
+    """Header-only and with tgraph::runtime, beside the first release. The mistake is a forgotten dimension."""
+    folder, command = bench.scratch, compiler(bench)
+    text = (ROOT / "README.md").read_text().split("```cpp\n")[1].split("```")[0]
+    source, mistaken = folder / "readme.cpp", folder / "mistaken.cpp"
+    source.write_text(text)
+    mistaken.write_text(text.replace("tg::mean(error * error)", "error * error"))
+    bench.run(["git", "-C", ROOT, "archive", "-o", folder / "release.tar", FIRST_RELEASE, "include"])
+    bench.run(["tar", "-xf", folder / "release.tar", "-C", folder])
+    released = [command[0], f"-I{folder}/include", "-fopenmp", *command[1:]]
 
-    def contend() -> Report:
-        done = bench.run([*command, "-c", source, "-o", source.with_suffix(".o")])
-        return Report([done.ms], facts={"peak_bytes": done.peak_bytes})
+    separate, header = [*command, "-DTGRAPH_RUNTIME"], folder / "front.hpp"
+    header.write_text("#include <tgraph/tgraph.hpp>\n")
+    bench.run([*separate, header, "-o", f"{header}.gch"])
+    objects = [folder / f"{name}.o" for name in ("engine", "kernels")]
+    for made in objects:
+        bench.run([*separate, "-c", ROOT / f"include/tgraph/source/{made.stem}.cpp", "-o", made])
+    quick = [*separate, "-include", header]
 
-    return Contest({"tgraph": contend}, [Row("compiling the README's example", target=10_000, figure="ms")])
+    def contender(*words: object) -> Contender:
+        def contend() -> Report:
+            done = bench.run(words)
+            return Report([done.ms], facts={"peak_bytes": done.peak_bytes})
+
+        return contend
+
+    refusal = ["sh", "-c", '"$@" 2>&1 | grep -q error:', "sh"]
+    output = ["-o", folder / "readme"]
+    contenders = {
+        "runtime": contender(*quick, source, *objects, *output),
+        "header-only": contender(*command, source, *output),
+        "0.1.0": contender(*released, source, *output),
+        "runtime, mistake": contender(*refusal, *quick, mistaken, *output),
+        "0.1.0, mistake": contender(*refusal, *released, mistaken, *output),
+    }
+    title = "the README's example"
+    rows = [
+        Row(f"{title}, an edit with tgraph::runtime", ["0.1.0"], 10, "runtime"),
+        Row(f"{title}, an edit's peak memory", target=600e6, subject="runtime", figure="peak"),
+        Row(f"{title}, header-only", ["0.1.0"], 2, "header-only"),
+        Row(f"{title}, the error for a mistake", ["0.1.0, mistake"], 4, "runtime, mistake"),
+    ]
+    return Contest(contenders, rows)
 
 
 def gpt(bench: Bench) -> Contest:

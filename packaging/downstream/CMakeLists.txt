@@ -15,6 +15,9 @@ endif()
 add_executable(train ../../examples/3_sharding.cpp)
 target_link_libraries(train PRIVATE tgraph::tgraph)
 
+add_executable(train_quickly ../../examples/3_sharding.cpp)
+target_link_libraries(train_quickly PRIVATE tgraph::runtime)
+
 # Each component's header, in a second translation unit of the same program.
 if("cuda" IN_LIST COMPONENTS)
   set(CMAKE_CUDA_ARCHITECTURES 90)

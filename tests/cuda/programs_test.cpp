@@ -311,10 +311,10 @@ DEVICE_CASE(checkpoints, "a checkpoint goes from the CPU to the device and back"
     LanguageRun part(adamw, first == 3 ? on_device : on_cpu);
     // After a recording, which loading must not leave stale.
     part.steps(20, 22);
-    if (first == 0) tg::detail::CheckpointWriter(whole.bound).save(folder.path(), {});
-    tg::detail::load_checkpoint(folder.path(), part.bound);
+    if (first == 0) tg::detail::CheckpointWriter(tg::detail::state_of(whole.bound)).save(folder.path(), {});
+    tg::detail::load_bound(folder.path(), part.bound);
     CHECK(gap(part.steps(first, first + 3), whole.steps(first, first + 3)) < f32_rounding);
-    tg::detail::CheckpointWriter(part.bound).save(folder.path(), {});
+    tg::detail::CheckpointWriter(tg::detail::state_of(part.bound)).save(folder.path(), {});
   }
 }
 

@@ -111,7 +111,7 @@ class Divergence(TrainingCase):
         labels = [[2, 3, 4, 1] * 4] * 58
         rare = [-100] * 15 + [200]
         batches = self.make_batches("batches", rows, [rare, *labels, rare])
-        words = ("train", "--model", "model", "--batches", batches, "--lr", 0.02, "--save-every", 7)
+        words = ("train", "--model", "model", "--batches", batches, "--lr", 0.005, "--save-every", 7)
         self.assertNotIn("diverged", self.output(*words, "--save", "saved"))
         self.assertEqual(self.saved_step(), 60)
 

@@ -1,10 +1,10 @@
 // A limit on memory, and sizes in bytes as people write them.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <iomanip>
 #include <limits>
-#include <map>
 #include <tgraph/core/dtype.hpp>
 #include <tgraph/core/error.hpp>
 
@@ -23,19 +23,21 @@ class Budget {
 
   /// From text such as `256MiB`, `1.5 GB`, `4096` (bytes) or `25%`.
   explicit Budget(const std::string& text) {
-    const std::map<std::string, double> units = {
-        {"", 1},     {"B", 1},    {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40},
-        {"kB", 1e3}, {"KB", 1e3}, {"MB", 1e6},     {"GB", 1e9},     {"TB", 1e12},    {"%", 1}};
+    using Unit = std::pair<std::string_view, double>;
+    constexpr Unit units[] = {{"", 1},         {"B", 1},        {"KiB", 0x1p10}, {"MiB", 0x1p20},
+                              {"GiB", 0x1p30}, {"TiB", 0x1p40}, {"kB", 1e3},     {"KB", 1e3},
+                              {"MB", 1e6},     {"GB", 1e9},     {"TB", 1e12},    {"%", 1}};
     std::istringstream in(text);
     in.imbue(std::locale::classic());
     double number = 0;
     std::string unit;
     const bool has_number = static_cast<bool>(in >> number);
     in >> unit >> std::ws;
-    if (!has_number || !in.eof() || !units.contains(unit)) {
+    const Unit* const found = std::ranges::find(units, unit, &Unit::first);
+    if (!has_number || !in.eof() || found == std::end(units)) {
       detail::fail("tgraph: cannot read the budget '", text, "'. Write it as in 256MiB, 2GB, 4096 or 25%.");
     }
-    *this = {number * units.at(unit), unit == "%"};
+    *this = {number * found->second, unit == "%"};
   }
 
   /// In bytes, given the base of a percentage.

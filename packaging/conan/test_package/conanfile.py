@@ -27,4 +27,5 @@ class Downstream(ConanFile):  # type: ignore[misc]
 
     def test(self) -> None:
         if can_run(self):
-            self.run(f'"{Path(self.build_folder, "train")}"', env="conanrun")
+            for program in ("train", "train_quickly"):
+                self.run(f'"{Path(self.build_folder, program)}"', env="conanrun")
