@@ -115,8 +115,8 @@ json trainer(const json& job) {
       updater.square_norm(group, 0, &part);
       squares += part;
     }
-    for (int group = 0; group < groups; ++group) updater.update(group, &squares);
-    updater.end(0, squares);
+    for (int group = 0; group < groups; ++group) updater.update(group, {&squares});
+    updater.end({&squares});
   });
 }
 

@@ -51,7 +51,7 @@ def compiler(bench: Bench) -> list[object]:
 
 
 def readme(bench: Bench) -> Contest:
-    """Header-only and with tgraph::runtime, beside the first release. The mistake is a forgotten dimension."""
+    """Header-only and with tgraph::runtime, beside release 0.1.0. The mistake is a forgotten dimension."""
     folder, command = bench.scratch, compiler(bench)
     text = (ROOT / "README.md").read_text().split("```cpp\n")[1].split("```")[0]
     source, mistaken = folder / "readme.cpp", folder / "mistaken.cpp"

@@ -123,6 +123,7 @@ class Training {
                               : tgraph::warmup_schedule(run_.step + 1, flags_.warmup);
     trainer_.optimizer().scale_rates(factor);
     std::vector<Batch> batches;
+    batches.reserve(static_cast<std::size_t>(flags_.accumulate));
     for (Index i = 0; i < flags_.accumulate; ++i)
       batches.push_back(batches_.sample(run_.batches++, run_.seed));
     // Weighting by labels gives the loss and the gradient of all the batches as one.

@@ -25,7 +25,7 @@ class Door {
 
   Door() = default;
   Door(const Door& /*other*/) noexcept {}
-  Door& operator=(const Door& /*other*/) noexcept { return *this; }  // NOLINT(cert-oop54-cpp)
+  Door& operator=(const Door& /*other*/) noexcept { return *this; }
   ~Door() = default;
 
   /// It stays taken while the result lives.
@@ -44,7 +44,7 @@ class Lent {
  public:
   Lent() = default;
   Lent(const Lent& /*other*/) {}
-  Lent& operator=(const Lent& /*other*/) { return *this; }  // NOLINT(cert-oop54-cpp)
+  Lent& operator=(const Lent& /*other*/) { return *this; }  // NOLINT(bugprone-unhandled-self-assignment)
   ~Lent() = default;
 
  private:

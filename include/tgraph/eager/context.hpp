@@ -225,9 +225,11 @@ class EagerContext final : public Evaluator {
 };
 
 #ifdef TGRAPH_DEFINES_ENTRIES
+// NOLINTBEGIN(misc-definitions-in-headers)
 TGRAPH_ENTRY std::unique_ptr<Evaluator> make_evaluator(Kernels kernels, const Options& options) {
   return std::make_unique<EagerContext>(kernels, options);
 }
+// NOLINTEND(misc-definitions-in-headers)
 #endif
 
 }  // namespace tgraph::detail

@@ -200,6 +200,7 @@ class DirectCall final : public SizedCall {
 };
 
 #ifdef TGRAPH_DEFINES_ENTRIES
+// NOLINTBEGIN(misc-definitions-in-headers)
 
 TGRAPH_ENTRY std::unique_ptr<PreparedCall> prepare_graph_call(Graph graph, Kernels kernels,
                                                               const Request& request) {
@@ -212,6 +213,7 @@ TGRAPH_ENTRY std::unique_ptr<PreparedCall> prepare_direct_call(const CustomInfo&
   return std::make_unique<DirectCall>(op, result_type, result, kernel_sizes, request);
 }
 
+// NOLINTEND(misc-definitions-in-headers)
 #endif
 
 }  // namespace tgraph::detail

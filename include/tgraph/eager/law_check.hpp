@@ -2,7 +2,7 @@
 #pragma once
 
 #include <tgraph/autodiff/grad.hpp>
-#include <tgraph/eager/laws.hpp>
+#include <tgraph/eager/law_report.hpp>
 #include <tgraph/eager/node_laws.hpp>
 
 namespace tgraph::detail {
@@ -83,10 +83,12 @@ class LawCheck {
 };
 
 #ifdef TGRAPH_DEFINES_ENTRIES
+// NOLINTBEGIN(misc-definitions-in-headers)
 TGRAPH_ENTRY LawReport run_laws(Kernels kernels, Sizes sizes, LawSubject subject,
                                 std::vector<LawSample> samples) {
   return LawCheck(kernels, std::move(sizes), std::move(subject), std::move(samples)).run();
 }
+// NOLINTEND(misc-definitions-in-headers)
 #endif
 
 }  // namespace tgraph::detail

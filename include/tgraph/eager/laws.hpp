@@ -1,33 +1,12 @@
 // Tests what ops declare against what their kernels do.
 #pragma once
 
-#include <functional>
-#include <set>
-#include <tgraph/core/entry.hpp>
 #include <tgraph/cpu/all_kernels.hpp>
+#include <tgraph/eager/law_report.hpp>
 #include <tgraph/runtime/tensor.hpp>
 
 namespace tgraph {
-
-struct LawReport {
-  /// The names of the ops whose kernels ran, those of the gradient too.
-  std::set<std::string> checked;
-  /// A sentence for each law that failed. It is empty if all is well.
-  std::set<std::string> broken;
-};
-
 namespace detail {
-
-/// Makes the function's result from these inputs, in that context.
-using LawSubject = std::function<Ref(std::span<const Ref>)>;
-
-struct LawSample {
-  RawView view;
-  InlineVector<DimSpec, max_rank> dims;
-};
-
-TGRAPH_ENTRY LawReport run_laws(Kernels kernels, Sizes sizes, LawSubject subject,
-                                std::vector<LawSample> samples);
 
 template <class T, class... Ds>
 LawSample sample_of(Tensor<T, Ds...>& tensor) {

@@ -48,7 +48,7 @@ class Table {
     if (size_ < room_) {
       append(item);
     } else {
-      const T copy = item;
+      const T copy = item;  // NOLINT(performance-unnecessary-copy-initialization)
       reserve(size_ == 0 ? 1 : 2 * size_);
       append(copy);
     }

@@ -213,6 +213,7 @@ class Bound final : public Runner {
 inline Bound& as_bound(Runner& runner) { return static_cast<Bound&>(runner); }
 
 #ifdef TGRAPH_DEFINES_ENTRIES
+// NOLINTBEGIN(misc-definitions-in-headers)
 
 TGRAPH_ENTRY std::unique_ptr<Runner> bind_graph(const Graph& graph, Kernels kernels,
                                                 std::shared_ptr<const WeightStore> weights,
@@ -243,6 +244,7 @@ TGRAPH_ENTRY Plan plan_without_ranks(const Graph& graph, Kernels kernels, const 
   return Preparation(graph, target, topology, options, options.dtype, rules ? &*rules : nullptr).plan();
 }
 
+// NOLINTEND(misc-definitions-in-headers)
 #endif
 
 }  // namespace tgraph::detail

@@ -49,6 +49,7 @@ void sweep_with(const std::any& erased, double rate_scale, const SweepCall& call
                                        : cpu::sweep<f64, Rule, Arch>(rule, call);
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define TGRAPH_BUILT_IN_SWEEPS(keywords)                                         \
   keywords void sweep_with<Sgd>(const std::any&, double, const SweepCall&);      \
   keywords void sweep_with<Momentum>(const std::any&, double, const SweepCall&); \
@@ -59,6 +60,7 @@ void sweep_with(const std::any& erased, double rate_scale, const SweepCall& call
   keywords void sweep_with<Adagrad>(const std::any&, double, const SweepCall&);  \
   keywords void sweep_with<Lion>(const std::any&, double, const SweepCall&);     \
   keywords void sweep_with<Lamb>(const std::any&, double, const SweepCall&)
+// NOLINTEND(bugprone-macro-parentheses)
 
 #ifdef TGRAPH_RUNTIME
 TGRAPH_BUILT_IN_SWEEPS(extern template);

@@ -53,6 +53,7 @@ TGRAPH_ENTRY std::shared_ptr<WeightStore> whole_weights(const Graph& graph, cons
                                                         DType storage);
 
 #ifdef TGRAPH_DEFINES_ENTRIES
+// NOLINTBEGIN(misc-definitions-in-headers)
 TGRAPH_ENTRY std::shared_ptr<WeightStore> whole_weights(const Graph& graph, const Sizes& sizes,
                                                         DType storage) {
   GlobalSizes known;
@@ -60,6 +61,7 @@ TGRAPH_ENTRY std::shared_ptr<WeightStore> whole_weights(const Graph& graph, cons
   known.set(graph, sizes);
   return std::make_shared<WeightStore>(graph, known, Topology(graph, {}, 1), 0, storage);
 }
+// NOLINTEND(misc-definitions-in-headers)
 #endif
 
 struct WeightAccess {

@@ -54,8 +54,8 @@ inline Delimiter read_delimiter(const Entry& behavior) {
 
 /// The matches are the delimiters, or with `invert` what lies between them is.
 template <class Matcher>
-PreTokenizer split_at(Matcher matcher, Delimiter fate, bool invert = false) {
-  return [=](std::string_view text, const TakeWord& take) {
+PreTokenizer split_at(Matcher given, Delimiter fate, bool invert = false) {
+  return [=, matcher = std::move(given)](std::string_view text, const TakeWord& take) {
     std::size_t begin = 0, end = 0;  // of the word so far
     bool after_delimiter = false;
     const auto end_word = [&] {

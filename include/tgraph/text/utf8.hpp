@@ -31,9 +31,8 @@ inline bool continues_character(char byte) { return (static_cast<unsigned char>(
 
 /// Of valid text.
 inline Character last_character(std::string_view text) {
-  std::size_t start = text.size();
-  while (start > 0 && continues_character(text[--start])) {
-  }
+  std::size_t start = text.empty() ? 0 : text.size() - 1;
+  while (start > 0 && continues_character(text[start])) --start;
   return first_character(text.substr(start));
 }
 
