@@ -3,6 +3,7 @@
 
 #include <tgraph/cpu/all_kernels.hpp>
 #include <tgraph/eager/law_report.hpp>
+#include <tgraph/graph/value.hpp>
 #include <tgraph/runtime/tensor.hpp>
 
 namespace tgraph {
