@@ -14,6 +14,10 @@ struct StandardMath {
   }
   /// May give 0 for a result that is nearly subnormal, so it is for terms that are added to 1 or more.
   static constexpr V exp_or_zero(V x) { return exp(x); }
+  static constexpr V sqrt(V x) {
+    using std::sqrt;
+    return sqrt(x);
+  }
   static constexpr V log(V x) {
     using std::log;
     return log(x);

@@ -14,6 +14,11 @@ template <class Arch>
 struct VectorMath<xsimd::batch<f32, Arch>> : StandardMath<xsimd::batch<f32, Arch>> {
   using V = xsimd::batch<f32, Arch>;
 
+#if XSIMD_WITH_NEON64
+  /// xsimd refines an estimate, which is wrong at the edges.
+  static V sqrt(V x) { return vsqrtq_f32(x); }
+#endif
+
   /// Within 1.5 units in the last place.
   [[gnu::always_inline]] static V exp(V x) {
     if (xsimd::all(xsimd::abs(x) <= plain_limit)) [[likely]]

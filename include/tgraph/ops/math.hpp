@@ -80,8 +80,7 @@ struct Sqrt : OnFloats<1> {
   static constexpr std::string_view name = "sqrt";
   template <class Out, class V>
   static constexpr V apply(V x) {
-    using std::sqrt;
-    return sqrt(x);
+    return VectorMath<V>::sqrt(x);
   }
   static constexpr Ref gradient(const Backward& b) { return b.grad / (2 * b.out); }
 };

@@ -47,8 +47,7 @@ namespace math {
 
 template <class V>
 constexpr V sqrt(V x) {
-  using std::sqrt;
-  return sqrt(x);
+  return detail::VectorMath<V>::sqrt(x);
 }
 
 template <class V>
