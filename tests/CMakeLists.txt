@@ -136,7 +136,7 @@ add_test(NAME gpt_cuda
   COMMAND_EXPAND_LISTS)
 set_tests_properties(gpt_cuda PROPERTIES ENVIRONMENT "${mpi_environment}" TIMEOUT 600)
 
-tgraph_program(cuda_tests SOURCES cuda/devices.cpp cuda/groups_test.cpp cuda/kernels_test.cpp
+tgraph_program(cuda_tests SOURCES cuda/attention_test.cpp cuda/devices.cpp cuda/groups_test.cpp cuda/kernels_test.cpp
   cuda/large_sizes_test.cpp cuda/probe_test.cpp cuda/programs_test.cpp LINK simulation test_support Catch2::Catch2WithMain)
 if(TARGET tgraph::cuda)
   add_library(test_gpu STATIC cuda/gpu.cu)

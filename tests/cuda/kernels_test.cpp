@@ -44,26 +44,12 @@ std::vector<Entry> entries(Family wanted) {
       entry.family = Family::lookup;
     } else if constexpr (O::work == Work::paired) {
       entry.family = Family::attention;
-      entry.operands = O::sibling;
     }
     all.push_back(entry);
   });
   std::erase_if(all, [&](const Entry& entry) { return entry.family != wanted; });
   REQUIRE_FALSE(all.empty());
   return all;
-}
-
-double epsilon_of(DType dtype) {
-  return dtype == DType::f64   ? 0x1p-52
-         : dtype == DType::f32 ? 0x1p-23
-         : dtype == DType::f16 ? 0x1p-10
-                               : 0x1p-7;
-}
-
-/// A nest has one 16-bit type at most.
-DType stored_as(DType dtype, unsigned seed, Random& random) {
-  if (dtype != DType::f32 || seed % 3 == 0 || one_in(random, 3)) return dtype;
-  return seed % 3 == 1 ? DType::bf16 : DType::f16;
 }
 
 /// Counts what the random nests have had, so that a change to their generator cannot hollow a case out.
@@ -354,57 +340,6 @@ DEVICE_CASE(rounded_products, "products keep every bit of f32 unless they are as
   CHECK(product(Products::bf16) == 1);
   // cuBLAS is free not to use TF32.
   CHECK(std::set{given, 1 + 0x1p-9F}.contains(product(Products::tf32)));
-}
-
-DEVICE_CASE(attention, "attention and its gradients, with odd sizes, several tiles, masks and dropout") {
-  const auto gpu = device.open();
-  struct Sizes {
-    Index queries, keys, features, values;
-  };
-  constexpr Sizes cases[] = {{1, 1, 1, 1},       {5, 7, 3, 9},    {70, 70, 16, 16}, {33, 97, 64, 5},
-                             {37, 35, 128, 128}, {64, 32, 7, 65}, {0, 5, 4, 4}};
-  enum Mask : std::uint8_t { causal, late, scattered, padded };
-  unsigned seed = 0;
-  for (const Entry& entry : entries(Family::attention)) {
-    for (const auto& [queries, keys, features, values] : cases) {
-      if (entry.key.out == DType::f64 && std::max(features, values) > 64) continue;
-      for (const Mask mask : {causal, late, scattered, padded}) {
-        CAPTURE(entry.name, entry.operands, name_of(entry.key.out), queries, keys, features, values, mask,
-                ++seed);
-        Scene scene(seed);
-        const int result = entry.operands;  // none for the output, then q, k and v
-        const Index of_q = result == 0, of_k = result == 1, of_v = result == 2, of_out = result == none;
-        // The batch is a piece so far along that dropout counts past 2^32.
-        Call call{{.loops = {{{2, Index{1} << 31, Index{1} << 32}, {1, 1, 1, 0, 0, 1}, 1},
-                             {{queries, 3, queries + 4}, {1, 0, 0, keys, 0, 1}, of_out + of_q},
-                             {{keys, 0, keys}, {0, 1, 1, 1, 0, 0}, of_k + of_v},
-                             {{features, 0, features}, {1, 1, 0, 0, 0, 0}, of_q + of_k},
-                             {{values, 0, values}, {0, 0, 1, 0, 0, 1}, of_out + of_v}}}};
-        for (const int k : {0, 1, 2, 5})
-          scene.attach(call.nest, k, stored_as(entry.key.in, seed / 3, scene.random), -4, 4);
-        Array& seen = scene.add(DType::boolean, std::max<Index>(queries * keys, 1));
-        for (Index i = 0; i < queries * keys; ++i) {
-          const Index query = i / keys, key = i % keys;
-          const bool holds = mask == causal ? key <= query
-                             : mask == padded
-                                 ? key <= query && key > keys / 2  // the first queries see nothing
-                             : mask == late ? key >= query % keys
-                                            : key == query % keys || seen.get(i) != 0;
-          seen.set(i, holds ? 1 : 0);
-        }
-        Scene::point(call.nest, 3, seen);
-        Scene::point(call.nest, 4, scene.add(DType::i64, 1));
-        const Array& out = scene.attach(call.nest, output, entry.key.out);
-        call.value = one_in(scene.random, 2) ? 0.25 : 0;
-        scene.call(entry.key, call);
-        // Sums of about a hundred terms of size 1, in another order.
-        REQUIRE(scene.difference_on(*gpu) <= 32 * epsilon_of(entry.key.out));
-        for (Index i = 0; i < out.count(); ++i) {
-          if (std::isnan(out.get(i))) FAIL("both sides give NaN");
-        }
-      }
-    }
-  }
 }
 
 }  // namespace

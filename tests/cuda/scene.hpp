@@ -24,6 +24,19 @@ auto with_stored(DType dtype, const auto& visit) {
   return tg::detail::with_element(dtype, visit);
 }
 
+inline double epsilon_of(DType dtype) {
+  return dtype == DType::f64   ? 0x1p-52
+         : dtype == DType::f32 ? 0x1p-23
+         : dtype == DType::f16 ? 0x1p-10
+                               : 0x1p-7;
+}
+
+/// A nest has one 16-bit type at most.
+inline DType stored_as(DType dtype, unsigned seed, Random& random) {
+  if (dtype != DType::f32 || seed % 3 == 0 || nests::one_in(random, 3)) return dtype;
+  return seed % 3 == 1 ? DType::bf16 : DType::f16;
+}
+
 /// It has no margin, so that compute-sanitizer sees any overrun.
 struct Array {
   DType dtype;

@@ -79,10 +79,11 @@ struct AttentionTiles {
                                      Index item, Index first, Index rows, Index columns,
                                      const auto& factor) const {
     if (tensor.data == nullptr) return;
-    T* const start = static_cast<T*>(tensor.data) + p.offset(tensor, item);
+    const Index start = p.offset(tensor, item);
     sums.for_each(thread, [&](int i, int j, T sum) {
       if (first + i < rows && j < columns)
-        start[(first + i) * tensor.row + j * tensor.column] = sum * factor(i);
+        store<T>(tensor.data, tensor.stored, start + (first + i) * tensor.row + j * tensor.column,
+                 sum * factor(i), false);
     });
   }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <boost/hana/for_each.hpp>
-#include <tgraph/cuda/attention.hpp>
+#include <tgraph/cuda/attention_call.hpp>
 #include <tgraph/cuda/launcher.hpp>
 #include <tgraph/lower/named_call.hpp>
 #include <tgraph/ops/all.hpp>
@@ -101,25 +101,6 @@ struct KernelsFor {
   }
 
   template <class T>
-  static constexpr Index widest_attention = sizeof(T) == 4 ? 128 : 64;
-
-  template <class T, int Width, bool IsForward>
-  static void attend(const Call& call, const AttentionProblem& problem) {
-    using enum AttentionPass;
-    Launcher<Driver>& queue = launcher(call);
-    auto* const sums = reinterpret_cast<QueryStatistics<T>*>(call.scratch);
-    if constexpr (IsForward) {
-      queue.launch(AttentionTiles<T, Width, output>{problem, nullptr});
-    } else {
-      queue.launch(AttentionTiles<T, Width, statistics>{problem, sums});
-      if (problem.results[0].data != nullptr)
-        queue.launch(AttentionTiles<T, Width, of_queries>{problem, sums});
-      if (problem.results[1].data != nullptr || problem.results[2].data != nullptr)
-        queue.launch(AttentionTiles<T, Width, of_keys>{problem, sums});
-    }
-  }
-
-  template <class T>
   static void look_up(const Call& call, bool scatters) {
     const Nest& nest = call.nest;
     const Loop& indexed = nest.loops[call.indexed];
@@ -151,11 +132,6 @@ struct KernelsFor {
       queue.template reduce<Out, O::reduction, false>(call);
     } else if constexpr (std::same_as<O, Dot>) {
       queue.template reduce<Out, Reduction::sum, true>(call);
-    } else if constexpr (O::work == Work::paired) {
-      const AttentionProblem problem = attention_of(call, O::sibling);
-      std::max(problem.features, problem.values) <= 64
-          ? attend<Out, 64, O::is_forward>(call, problem)
-          : attend<Out, widest_attention<Out>, O::is_forward>(call, problem);
     } else if constexpr (O::work == Work::lookup) {
       look_up<Out>(call, O::sparse);
     } else if constexpr (std::derived_from<O, detail::Fold>) {
@@ -192,22 +168,14 @@ struct KernelsFor {
           set_contraction<Out, Products::f32>, set_contraction<Out, Products::tf32>,
           set_contraction<Out, Products::bf16>, set_contraction<Out, Products::f16>};
       setters.at(static_cast<std::size_t>(products))(kernel);
+    } else if constexpr (O::work == Work::paired) {
+      set_attention<Driver, Out, O::sibling>(kernel, products);
     } else {
       kernel.run = run<O, Out, In>;
     }
     if constexpr (std::same_as<O, Dot> || requires { O::reduction; }) {
       kernel.scratch = [](const Call& call, int /*workers*/) {
         return Reduce<Out>::scratch_bytes(walk_of(call.nest).points);
-      };
-    } else if constexpr (O::work == Work::paired) {
-      kernel.scratch = [](const Call& call, int /*workers*/) {
-        const AttentionProblem problem = attention_of(call, O::sibling);
-        // Here, and not in `refuses`, so that all ranks stop in bind and none in the middle of a step.
-        if (const Index width = std::max(problem.features, problem.values); width > widest_attention<Out>) {
-          fail("tgraph::bind: a head of attention has ", width, " features, but the CUDA kernel for ",
-               name_of(dtype_of<Out>), " takes at most ", Index{widest_attention<Out>}, ". Use more heads.");
-        }
-        return O::is_forward ? 0 : problem.items * problem.queries.size * Index{sizeof(QueryStatistics<Out>)};
       };
     }
     return kernel;

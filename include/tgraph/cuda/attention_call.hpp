@@ -1,0 +1,46 @@
+// Which kernel runs a call of attention, and the scratch that it needs.
+#pragma once
+
+#include <tgraph/cuda/attention.hpp>
+#include <tgraph/cuda/launcher.hpp>
+#include <tgraph/lower/registry.hpp>
+
+namespace tgraph::detail::cuda {
+
+template <class T>
+inline constexpr Index widest_attention = sizeof(T) == 4 ? 128 : 64;
+
+template <class T, int Width, class Driver>
+void attend_in_tiles(Launcher<Driver>& queue, const AttentionProblem& problem, bool is_forward,
+                     std::byte* scratch) {
+  using enum AttentionPass;
+  if (is_forward) return queue.launch(AttentionTiles<T, Width, output>{problem, nullptr});
+  auto* const sums = reinterpret_cast<QueryStatistics<T>*>(scratch);
+  queue.launch(AttentionTiles<T, Width, statistics>{problem, sums});
+  if (problem.results[0].data != nullptr) queue.launch(AttentionTiles<T, Width, of_queries>{problem, sums});
+  if (problem.results[1].data != nullptr || problem.results[2].data != nullptr)
+    queue.launch(AttentionTiles<T, Width, of_keys>{problem, sums});
+}
+
+/// Gives `kernel` the functions of the attention op that has the number `Sibling`.
+template <class Driver, class T, int Sibling>
+void set_attention(Kernel& kernel, Products /*products*/) {
+  kernel.run = [](const Call& call) {
+    auto& queue = static_cast<Launcher<Driver>&>(*call.queue);
+    const AttentionProblem problem = attention_of(call, Sibling);
+    std::max(problem.features, problem.values) <= 64
+        ? attend_in_tiles<T, 64>(queue, problem, Sibling == none, call.scratch)
+        : attend_in_tiles<T, widest_attention<T>>(queue, problem, Sibling == none, call.scratch);
+  };
+  kernel.scratch = [](const Call& call, int /*workers*/) {
+    const AttentionProblem problem = attention_of(call, Sibling);
+    // Here, and not in `refuses`, so that all ranks stop in bind and none in the middle of a step.
+    if (const Index width = std::max(problem.features, problem.values); width > widest_attention<T>) {
+      fail("tgraph::bind: a head of attention has ", width, " features, but the CUDA kernel for ",
+           name_of(dtype_of<T>), " takes at most ", Index{widest_attention<T>}, ". Use more heads.");
+    }
+    return Sibling == none ? 0 : problem.items * problem.queries.size * Index{sizeof(QueryStatistics<T>)};
+  };
+}
+
+}  // namespace tgraph::detail::cuda
