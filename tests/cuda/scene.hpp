@@ -87,8 +87,9 @@ class Scene {
 
   /// The largest difference between the device and the CPU, relative to 1 + |the CPU's value|. A NaN or an
   /// infinity matches only its like. The arrays end with the CPU's values.
-  double difference_on(tg::Accelerator& device) {
-    const std::vector<Array> found = run_on(device);
+  double difference_on(tg::Accelerator& device) { return difference_from(run_on(device)); }
+
+  double difference_from(const std::vector<Array>& found) {
     run_on_cpu();
     long double worst = 0;
     auto actual = found.begin();
@@ -128,6 +129,13 @@ class Scene {
     for (auto [key, call] : calls_) {
       for (const void*& in : call.nest.in) in = moved(in);
       call.nest.out = moved(call.nest.out);
+      std::list<Nest> siblings;
+      for (const Nest*& sibling : call.siblings) {
+        if (sibling == nullptr) continue;
+        siblings.emplace_back(*sibling).out = moved(sibling->out);
+        std::ranges::copy(call.nest.in, siblings.back().in);
+        sibling = &siblings.back();
+      }
       call.queue = queue.get();
       const tg::detail::Candidates kernels(device.kernels(), "an op", key, tg::Device::cuda);
       call.scratch_bytes = kernels.scratch_bytes(call, 1);

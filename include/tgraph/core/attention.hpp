@@ -6,6 +6,13 @@
 
 namespace tgraph::detail {
 
+/// What is known of a mask with no look at its elements.
+enum class Visible : std::uint8_t {
+  unknown,
+  all,
+  causal,  // the keys whose global index is at most the query's
+};
+
 /// One tensor of an attention call. Strides are in elements.
 struct AttentionTensor {
   void* data = nullptr;  // null if the call lacks it
@@ -23,9 +30,12 @@ struct AttentionProblem {
   AttentionTensor results[3];  // the output; or the gradients of q, k and v
   const i64* key = nullptr;
   double rate = 0;
+  Visible visible;
 
   /// Each result has a nest of its own, null if it is not wanted. The forward pass has only the first.
-  AttentionProblem(const Nest* const (&nests)[3], bool is_forward, double dropout) : rate(dropout) {
+  AttentionProblem(const Nest* const (&nests)[3], bool is_forward, double dropout,
+                   Visible known = Visible::unknown)
+      : rate(dropout), visible(known) {
     const Nest& nest = *(nests[0] != nullptr ? nests[0] : nests[1] != nullptr ? nests[1] : nests[2]);
     batch_rank = nest.loops.size() - 4;
     for (int f = 0; f < batch_rank; ++f) items *= (batch[f] = nest.loops[f].range).size;

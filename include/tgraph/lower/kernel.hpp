@@ -5,6 +5,13 @@
 
 namespace tgraph::detail {
 
+/// What a call of attention takes from its node, apart from the tensors. Its scratch depends on that too.
+inline void describe_attention(Call& call, const Graph& graph, const NodeRecord& node) {
+  if (!node.op->drops) return;
+  if (node.attrs.index != none) call.value = graph.settings[node.attrs.index].value;
+  call.integer = node.attrs.integer;
+}
+
 /// One loop for each factor. `strides[t]` are those of tensor `t` by position, and are used up: the factors
 /// that share a position divide its stride among them.
 inline void fill_loops(Nest& nest, const Rule& rule, const Ranges& ranges,

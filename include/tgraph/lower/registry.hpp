@@ -25,7 +25,7 @@ struct Call {
   FoldedLoops folded = {};       // of a fold
   const Nest* siblings[3] = {};  // by their numbers, if they run as one call
   double value = 0;              // of a constant or a fold's border, or the rate of an op that drops
-  i64 integer = 0;               // of a constant that is not floating
+  i64 integer = 0;               // of a constant that is not floating, or what is Visible to attention
   std::uint64_t key = 0;         // of the node's random stream in this step
   int stream = 0;                // the number of that stream
   Executor* executor = nullptr;
@@ -44,7 +44,7 @@ struct Call {
 inline AttentionProblem attention_of(const Call& call, int sibling) {
   const Nest* nests[3] = {call.siblings[0], call.siblings[1], call.siblings[2]};
   nests[std::max(sibling, 0)] = &call.nest;
-  return {nests, sibling == none, call.value};
+  return {nests, sibling == none, call.value, static_cast<Visible>(call.integer)};
 }
 
 /// What the types say of a call. Nodes that agree in it share one instantiation.

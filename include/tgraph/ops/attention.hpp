@@ -3,9 +3,10 @@
 //
 // The operands are q [batch..., query, feature], k [batch..., key, feature], v [batch..., key, value], the
 // mask, dropout's random key and, for a gradient, that of the result. `attrs.index` is dropout's setting, if
-// it has one.
+// it has one, and `attrs.integer` is what is Visible.
 #pragma once
 
+#include <tgraph/core/attention.hpp>
 #include <tgraph/ops/math.hpp>
 #include <tgraph/ops/random.hpp>
 #include <tgraph/ops/reduce.hpp>
@@ -147,6 +148,27 @@ struct Attention : AttentionOp<AttentionResult::output> {
   }
 };
 
+/// What `x` shows, if it only reorders or repeats that.
+constexpr Ref before_arranging(Ref x) {
+  while (is_op<Arrange>(x.node())) x.id = x.node().in[0];
+  return x;
+}
+
+/// Shards and chunks keep global indices, so what this finds holds for every call.
+constexpr Visible visible_through(Ref mask, Id query, Id key) {
+  Context& context = *mask.context;
+  if (context.eager) return Visible::unknown;
+  const NodeRecord& node = before_arranging(mask).node();
+  if (node.op->is_constant) return node.attrs.integer != 0 ? Visible::all : Visible::unknown;
+  const auto counts = [&](int operand, Id dim) {
+    const NodeRecord& source = before_arranging(context[node.in[operand]]).node();
+    return is_op<Iota>(source) && source.shape[0] == dim && !is_floating(source.dtype);
+  };
+  const bool is_causal = (is_op<GreaterEqual>(node) && counts(0, query) && counts(1, key)) ||
+                         (is_op<LessEqual>(node) && counts(0, key) && counts(1, query));
+  return is_causal ? Visible::causal : Visible::unknown;
+}
+
 /// `q` has first the dimensions that it shares with `k`, and last `feature`. The one op serves where k and v
 /// have the same batch dimensions, and the values one dimension of their own.
 constexpr Ref attend(Ref q, Ref k, Ref v, Ref mask, Id key, Setting rate, const Shape& result) {
@@ -184,7 +206,8 @@ constexpr Ref attend(Ref q, Ref k, Ref v, Ref mask, Id key, Setting rate, const 
   const auto with_last = [&](Ref x, Id last) { return arrange(x, spliced(keys, rank - 2, {key, last})).id; };
   return context.emit<Attention>(
       q.dtype(), result, {q.id, with_last(k, feature), with_last(v, own[0]), mask.id, random_key(context).id},
-      {.index = context.eager ? none : setting});
+      {.index = context.eager ? none : setting,
+       .integer = static_cast<i64>(visible_through(mask, scores[rank - 2], key))});
 }
 
 }  // namespace tgraph::detail

@@ -67,7 +67,7 @@ void describe_call(Call& call, const Graph& graph, const Ranges& ranges, const N
   call.indexed = rule.indexed;
   call.stream = node.attrs.index;
   call.key = random_bits(call.key, static_cast<std::uint64_t>(node.attrs.index));
-  if (node.op->drops && node.attrs.index != none) call.value = graph.settings[node.attrs.index].value;
+  describe_attention(call, graph, node);
   if (node.attrs.slides != none) {
     const Shape& narrow = graph[node.in[0]].shape;
     call.value = node.attrs.value;
