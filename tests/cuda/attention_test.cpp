@@ -116,7 +116,7 @@ class AttentionScene : public Scene {
       call.nest = gradients_[r] = with_result(r == 0 ? query : key, r == 2 ? value : feature);
       call.siblings[first = r] = &gradients_[r];
     }
-    this->call(entries()[static_cast<std::size_t>(1 + first)].key, call);
+    this->call(entries()[static_cast<std::size_t>(first) + 1].key, call);
   }
 
   std::size_t results = 0;  // they are the last arrays, and the output is the first of them

@@ -111,7 +111,7 @@ class Cudnn::Plans {
     for (const Plan& plan : found->second) {
       // Anew for each plan, which adds its own.
       std::unordered_map<std::int64_t, void*> tensors = {{number_of(Port::ports), attention.statistics}};
-      for (int port = 0; port < Port::ports; ++port) tensors[number_of(port)] = attention.data[port];
+      for (std::uint8_t port = 0; port < Port::ports; ++port) tensors[number_of(port)] = attention.data[port];
       check(plan->execute(handle_, tensors, attention.workspace), "run attention");
     }
     return !found->second.empty();
