@@ -85,6 +85,7 @@ struct Shapes {
   Mask mask;
   Layout layout;
   unsigned gradients = 7;  // a bit for each of q, k and v
+  Index shift = 0;         // of q up and of k down, in quarters
 };
 
 /// The forward call, and then one for all the gradients.
@@ -98,7 +99,7 @@ class AttentionScene : public Scene {
                          {{s.keys, 0, s.keys}, {0, 1, 1, 0, 0, 0}},
                          {{s.features}, {1, 1, 0, 0, 0, 0}},
                          {{s.values}, {0, 0, 1, 0, 0, 1}}}}};
-    for (const int k : {0, 1, 2, 5}) place(call.nest, k, k < 2 ? 8 : 4);
+    for (const int k : {0, 1, 2, 5}) place(call.nest, k, k < 2 && s.shift == 0 ? 8 : 4);
     add_mask(call);
     point(call.nest, 4, add(DType::i64, 1));
     const auto with_result = [&, nest = call.nest](int row, int column) {
@@ -126,8 +127,10 @@ class AttentionScene : public Scene {
 
   /// Unless it is random: [batch, row, head, group, column], with room for two more tensors after each row.
   void place(Nest& nest, int tensor, Index largest) {
+    const Index middle = tensor == 0 ? s_.shift : tensor == 1 ? -s_.shift : 0;
+    const Index low = middle - largest, high = middle + largest;
     if (s_.layout == Layout::random) {
-      attach(nest, tensor, one_in(random, 2) ? type_ : DType::f32, -largest, largest);
+      attach(nest, tensor, one_in(random, 2) ? type_ : DType::f32, low, high);
       return;
     }
     Index count = 1;
@@ -136,7 +139,7 @@ class AttentionScene : public Scene {
       Index& stride = nests::stride(nest.loops[f], tensor);
       if (stride != 0) stride = std::exchange(count, count * nest.loops[f].range.size);
     }
-    point(nest, tensor, add(s_.layout == Layout::packed ? type_ : DType::f32, count, -largest, largest));
+    point(nest, tensor, add(s_.layout == Layout::packed ? type_ : DType::f32, count, low, high));
   }
 
   /// In the last two kinds, some queries see nothing.
@@ -194,7 +197,7 @@ DEVICE_CASE(cudnn_causal, "cuDNN takes causal attention, whole or a chunk of que
                     {2, 3, 1, 35, 0, 35, 16, 24, Mask::causal, Layout::wide},
                     {3, 2, 2, 20, 30, 70, 8, 8, Mask::causal, Layout::random},
                     {1, 2, 3, 64, 64, 256, 32, 32, Mask::causal, Layout::packed},
-                    {2, 1, 1, 1, 8, 20, 8, 16, Mask::causal, Layout::packed}});
+                    {2, 1, 1, 2, 8, 20, 8, 16, Mask::causal, Layout::packed}});
 }
 
 DEVICE_CASE(cudnn_heads, "cuDNN takes wide heads, groups of queries, and some of the gradients") {
@@ -217,6 +220,17 @@ DEVICE_CASE(cudnn_refusals, "the tiled kernel takes the sizes that cuDNN does no
                    {{2, 2, 1, 20, 0, 20, 12, 8, Mask::causal, Layout::packed},
                     {2, 1, 2, 5, 0, 1, 8, 8, Mask::all, Layout::wide},
                     {2, 1, 1, 9, 0, 9, 8, 3, Mask::scattered, Layout::random}});
+}
+
+DEVICE_CASE(cudnn_low_scores,
+            "scores near -100 give finite gradients, whatever part of a tile the keys fill") {
+  check_in_16_bits(device, true,
+                   {{1, 2, 1, 9, 55, 64, 128, 8, Mask::causal, Layout::packed, 7, 12},
+                    {1, 2, 1, 9, 0, 64, 128, 8, Mask::all, Layout::packed, 7, 12},
+                    {1, 2, 1, 9, 0, 100, 128, 8, Mask::scattered, Layout::packed, 7, 12}});
+  check_in_16_bits(device, false,
+                   {{1, 2, 1, 1, 0, 128, 128, 8, Mask::all, Layout::packed, 7, 12},
+                    {1, 2, 1, 9, 0, 64, 128, 8, Mask::scattered, Layout::packed, 7, 12}});
 }
 
 struct Head : tg::Dim<"head"> {};

@@ -104,9 +104,10 @@ class SimulatedCudnn {
     const float scale = 1 / std::sqrt(static_cast<float>(form_.features));
     Matrix weights = read(Port::q, item).times(read(Port::k, item).transposed(), scale);
     Matrix bias = form_.has_bias ? read(Port::bias, item) : Matrix{form_.queries, form_.keys};
-    Matrix totals{form_.queries, 1};
+    Matrix tops{form_.queries, 1}, totals = tops;
+    weights.for_each([&](Index i, Index j, float x) { tops(i, 0) = j == 0 ? x : std::max(x, tops(i, 0)); });
     weights.for_each([&](Index i, Index j, float& x) {
-      x = form_.is_causal && j > i + form_.keys - form_.queries ? 0 : std::exp(x + bias(i, j));
+      x = form_.is_causal && j > i + form_.keys - form_.queries ? 0 : std::exp(x + bias(i, j) - tops(i, 0));
       totals(i, 0) += x;
     });
     weights.for_each([&](Index i, Index, float& x) { x = x == 0 ? 0 : x / totals(i, 0); });

@@ -32,7 +32,7 @@ class AttentionSlices {
  public:
   /// Whether cuDNN could have a plan. Its dropout would not draw the CPU's masks.
   static bool suit(const AttentionProblem& p) {
-    return p.rate == 0 && p.items > 0 && p.queries.size > 0 && p.keys > 1 && p.features > 0 && p.values > 0 &&
+    return p.rate == 0 && p.items > 0 && p.queries.size > 0 && p.keys > 0 && p.features > 0 && p.values > 0 &&
            p.features % vector == 0 && p.values % vector == 0;
   }
 
@@ -78,7 +78,9 @@ class AttentionSlices {
   /// False if cuDNN has no plan. Some of the results may have been written then.
   template <class Queue>
   bool run(Queue& queue, std::byte* scratch, Index scratch_bytes) const {
-    if (bytes(1, 1) > scratch_bytes) return false;
+    // In these cases cuDNN's gradients are NaN on sm_90 if all of a query's scores are below -88.
+    const bool overflows = form_.queries == 1 || (form_.has_bias && form_.keys % 128 == 64);
+    if (overflows || form_.keys == 1 || bytes(1, 1) > scratch_bytes) return false;
     const auto largest = [](Index whole, const auto& fits) {
       Index parts = 1;
       while (!fits(ceil_div(whole, parts))) ++parts;
