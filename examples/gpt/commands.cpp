@@ -153,6 +153,7 @@ void run_on_mesh(Flags& flags, tg::Communicator* processes) {
     run.start();
   };
   processes != nullptr ? rank(*processes) : tg::run_ranks(static_cast<int>(options.mesh.ranks()), rank);
+  if (destination) destination->check_is_as_asked();
 }
 
 void generate(const Flags& flags) {
@@ -199,10 +200,13 @@ void merge(const Flags& flags) {
   if (!flags.adapter) fail("--adapter is required: ", flags.model, " has no adapter of its own.");
   Destination destination(flags, config);
   Weights weights = load_weights(flags, config, options_for(flags, config, 1, 1));
-  tg::detail::StagedFiles files;
-  tg::run_ranks(1,
-                [&](tg::Communicator& alone) { stage_weights(files, weights, config, &destination, alone); });
-  destination.commit(files);
+  for (bool is_saved = false; !is_saved;) {
+    tg::detail::StagedFiles files;
+    tg::run_ranks(
+        1, [&](tg::Communicator& alone) { stage_weights(files, weights, config, &destination, alone); });
+    is_saved = destination.commit(files);
+  }
+  destination.check_is_as_asked();
   std::cout << "saved to " << flags.save.value_or("") << '\n';
 }
 

@@ -1,7 +1,11 @@
 // Decides what a save may replace, and what it writes beside the weights.
 #include "destination.hpp"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <common/json_file.hpp>
+#include <iostream>
 #include <tgraph/io/checkpoint_file.hpp>
 
 #include "adapter.hpp"
@@ -17,9 +21,10 @@ using tgraph::detail::fail;
 using tgraph::detail::File;
 using tgraph::detail::StagedFiles;
 
-fs::file_time_type written(const fs::path& file) {
-  std::error_code ignored;
-  return fs::last_write_time(file, ignored);
+/// Of the names that `model_files` gives, whether it is neither a config nor a tokenizer's.
+bool is_of_weights(const std::string& name) {
+  return name.ends_with(".safetensors") || name.ends_with(".index.json") ||
+         std::ranges::count(other_formats, name) > 0;
 }
 
 std::string config_to_save(const Config& config) {
@@ -74,15 +79,18 @@ Destination::Claim::~Claim() {
   std::error_code ignored;
   if (holds()) fs::remove(lock_path_, ignored);
   lock_.reset();
-  for (const fs::path& folder : made_) fs::remove(folder, ignored);
+  // Not fs::remove, which would also take a file or a link that now has the name.
+  for (const fs::path& folder : made_) ::rmdir(folder.c_str());
 }
 
 Destination::Destination(const Flags& flags, const Config& config)
     : folder_(flags.save.value_or("")), weights_name_(flags.lora > 0 ? adapter_weights : model_weights) {
   if (folder_.empty()) fail("cannot save to a folder with an empty name.");
   try {
-    claim_.take(folder_);
+    claim_->take(folder_);
     tgraph::detail::FolderSwitch(folder_).settle();
+    stem_ = fs::canonical(folder_).string();
+    known_ = versions();
     const bool has_model =
         is_there(tgraph::SafetensorsFile::path_in(folder_)) ||
         std::ranges::any_of(other_formats, [&](const char* name) { return is_there(folder_ / name); });
@@ -111,49 +119,107 @@ void Destination::refuse_strangers() const {
 void Destination::list_companions(const Flags& flags, const Config& config) {
   const auto copy = [&](std::string_view name) {
     const fs::path source = fs::path(flags.model) / name;
-    if (is_there(source)) companions_[folder_ / name] = common::read_file(source, common::most_table_bytes);
+    if (is_there(source))
+      companions_[std::string(name)] = common::read_file(source, common::most_table_bytes);
   };
   std::ranges::for_each(tokenizer_files(), copy);
   copy(generation_config);
-  companions_[folder_ / (flags.lora > 0 ? base_config : model_config)] = config_to_save(config);
-  if (flags.lora > 0) companions_[folder_ / adapter_config] = adapter_config_to_save(flags);
+  companions_[flags.lora > 0 ? base_config : model_config] = config_to_save(config);
+  if (flags.lora > 0) companions_[adapter_config] = adapter_config_to_save(flags);
 
-  for (const fs::path& file : model_files(folder_)) {
-    const fs::path name = file.filename();
-    if (!is_there(file) || name == weights_name_ || (name == checkpoint_name && flags.command == "train"))
-      continue;
+  for (const auto& [name, version] : known_) {
+    if (name == weights_name_ || (name == checkpoint_name && flags.command == "train")) continue;
     // In a folder of adapters from release 0.1.0, config.json becomes base_config.json.
-    if (flags.overwrite || companions_.contains(file) ||
-        (name == model_config && !is_there(folder_ / base_config)))
-      outdated_[file] = written(file);
+    if (flags.overwrite || companions_.contains(name) ||
+        (name == model_config && !known_.contains(base_config)))
+      outdated_.insert(name);
   }
+}
+
+Destination::Versions Destination::versions() const {
+  Versions found;
+  for (const fs::path& file : model_files(folder_)) {
+    struct stat status = {};
+    std::error_code ignored;
+    if (is_there(file) && ::lstat(file.c_str(), &status) == 0)
+      found[file.filename().string()] = {status.st_ino, status.st_size, fs::last_write_time(file, ignored)};
+  }
+  return found;
+}
+
+bool Destination::is_known(const Versions& found, const std::string& name) const {
+  return found.contains(name) && known_.contains(name) && found.at(name) == known_.at(name);
 }
 
 bool Destination::holds_weights() const { return has_weights(folder_) || has_adapter(folder_); }
 
-std::string Destination::unused_sibling(const std::string& suffix) const {
-  const std::string stem = fs::weakly_canonical(folder_).string() + suffix;
-  std::string name = stem;
-  for (int number = 2; is_there(name); ++number) name = tgraph::detail::text(stem, "-", number);
-  return name;
+void Destination::move_aside(const std::string& suffix) {
+  std::string name = stem_ + suffix;
+  for (int number = 2; is_there(name); ++number) name = tgraph::detail::text(stem_, suffix, "-", number);
+  claim_ = std::make_unique<Claim>();
+  folder_ = name;
+  known_.clear();
+  claim_->take(folder_);
+}
+
+Destination::Versions Destination::secure() {
+  try {
+    // In the run's own folder, a new config or tokenizer is an edit. In another, it is another model's.
+    const bool is_same_folder = claim_->holds();
+    if (!is_same_folder) claim_->take(folder_);
+    Versions found = versions();
+    for (const auto& [name, version] : found) {
+      if (!is_known(found, name) && (!is_same_folder || is_of_weights(name)))
+        fail("it now holds a ", name, " that this command did not write.");
+    }
+    return found;
+  } catch (const std::runtime_error& error) {
+    displacement_ = tgraph::detail::text("cannot save to ", folder_.string(), ": ", error.what());
+  }
+  try {
+    move_aside("-rescued");
+  } catch (const std::runtime_error& error) {
+    fail(displacement_, " Nor beside it: ", error.what());
+  }
+  std::cout << displacement_ << " Saves go to " << folder_.string() << " instead.\n";
+  return {};
 }
 
 void Destination::stage(StagedFiles& files, const tgraph::SafetensorsWriter& weights) {
-  if (!claim_.holds()) claim_.take(folder_);
-  std::erase_if(outdated_, [](const auto& file) { return written(file.first) != file.second; });
-  tgraph::detail::stage_safetensors(files, folder_ / weights_name_, weights, {{"format", "pt"}});
-  for (const auto& companion : companions_) {
-    if (!is_there(companion.first) || outdated_.contains(companion.first))
-      files.write(companion.first, [&](File& file) { file.write(companion.second); });
-  }
-  for (const auto& [file, time] : outdated_) {
-    if (!companions_.contains(file)) files.remove(file);
+  staged_.reset();
+  const Versions found = secure();
+  std::erase_if(outdated_, [&](const std::string& name) { return !is_known(found, name); });
+  try {
+    tgraph::detail::stage_safetensors(files, folder_ / weights_name_, weights, {{"format", "pt"}});
+    for (const auto& companion : companions_) {
+      if (!found.contains(companion.first) || outdated_.contains(companion.first))
+        files.write(folder_ / companion.first, [&](File& file) { file.write(companion.second); });
+    }
+    for (const std::string& name : outdated_) {
+      if (!companions_.contains(name)) files.remove(folder_ / name);
+    }
+    staged_ = found;
+  } catch (const std::runtime_error&) {
+    if (is_still(found)) throw;  // otherwise the change may be the cause, and `commit` asks for another try
   }
 }
 
-void Destination::commit(StagedFiles& files) {
-  files.commit();
+bool Destination::commit(StagedFiles& files) {
+  if (!staged_ || !is_still(*staged_)) return false;
+  try {
+    files.commit();
+  } catch (const std::runtime_error&) {
+    if (claim_->holds()) throw;
+    return false;
+  }
   outdated_.clear();
+  known_ = versions();
+  if (!claim_->holds()) known_.clear();  // those may be of a folder that has just taken the name
+  return true;
+}
+
+void Destination::check_is_as_asked() const {
+  if (!displacement_.empty()) fail(displacement_, " The new weights are in ", folder_.string(), ".");
 }
 
 }  // namespace gpt

@@ -39,7 +39,7 @@ class Saver {
     using tgraph::detail::text;
     const double loss = trial_loss();
     if (loss <= best_loss_ + margin) {
-      write(run, destination_, flags_.save.value_or(""));
+      write(run);
       best_loss_ = std::min(best_loss_, loss);
       guards_ = true;
       return;
@@ -48,10 +48,9 @@ class Saver {
         text("training diverged: by step ", run.step, " the loss has gone from ", best_loss_, " to ", loss);
     if (std::isfinite(loss) && !guards_) {
       if (destination_ != nullptr) std::cout << cause << ". Try a lower --lr.\n";
-      return write(run, destination_, flags_.save.value_or(""));
+      return write(run);
     }
-    const std::string message =
-        text(cause, ", so nothing was saved to ", flags_.save.value_or(""), ". Try a lower --lr.");
+    const std::string message = text(cause, ", so nothing was saved to ", folder(), ". Try a lower --lr.");
     if (is_last) tgraph::detail::fail(message, std::isfinite(loss) ? set_aside(run) : "");
     if (destination_ != nullptr) std::cout << message << '\n';
   }
@@ -71,33 +70,33 @@ class Saver {
     return total / std::max(labels, 1.0);
   }
 
-  void write(const SavedRun& run, Destination* destination, const std::string& folder) {
+  [[nodiscard]] std::string folder() const {
+    return destination_ != nullptr ? destination_->folder().string() : flags_.save.value_or("");
+  }
+
+  void write(const SavedRun& run) {
     using namespace tgraph::detail;
-    StagedFiles files;
-    stage_weights(files, masters_, config_, destination, ranks_);
-    CheckpointWriter(state_of(as_bound(BoundAccess::of(trainer_)))).stage(files, folder, run.notes());
-    run_together(&ranks_, [&] {
-      if (destination == nullptr) return;
-      destination->commit(files);
-      std::cout << "saved to " << folder << " at step " << run.step << '\n' << std::flush;
-    });
+    for (bool is_saved = false; !is_saved; is_saved = ranks_.any(is_saved)) {
+      StagedFiles files;
+      stage_weights(files, masters_, config_, destination_, ranks_);
+      CheckpointWriter(state_of(as_bound(BoundAccess::of(trainer_)))).stage(files, folder(), run.notes());
+      run_together(&ranks_, [&] { is_saved = destination_ != nullptr && destination_->commit(files); });
+    }
+    if (destination_ != nullptr)
+      std::cout << "saved to " << folder() << " at step " << run.step << '\n' << std::flush;
   }
 
   /// The judgement may be wrong, so the work is kept, in a new folder. Returns a sentence on that.
   std::string set_aside(const SavedRun& run) {
-    Flags aside = flags_;
-    std::optional<Destination> destination;
     try {
       tgraph::detail::run_together(&ranks_, [&] {
-        if (destination_ == nullptr) return;
-        aside.save = destination_->unused_sibling("-diverged");
-        destination.emplace(aside, config_);
+        if (destination_ != nullptr) destination_->move_aside("-diverged");
       });
-      write(run, destination ? &*destination : nullptr, aside.save.value_or(""));
+      write(run);
     } catch (const tgraph::Error& error) {
       return tgraph::detail::text(" The new weights could not be kept elsewhere: ", error.what());
     }
-    return tgraph::detail::text(" The new weights are in ", aside.save.value_or(""), ".");
+    return tgraph::detail::text(" The new weights are in ", folder(), ".");
   }
 
   const Flags& flags_;

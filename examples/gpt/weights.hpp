@@ -151,7 +151,7 @@ inline void stage_weights(tgraph::detail::StagedFiles& files, const Parameters& 
                           Destination* destination, tgraph::Communicator& ranks) {
   const bool is_adapter = !weights.adapters.empty();
   tgraph::SafetensorsWriter writer;
-  std::map<std::string, std::function<std::vector<float>()>> gathers;  // in the writer's order
+  std::map<std::string, std::function<std::vector<float>()>> gathers;  // to come, in the writer's order
   const auto add = [&](const std::string& name, const std::vector<Index>& shape,
                        const tgraph::ParameterView<float>& view) {
     gathers[name] = [name, view, &ranks] {
@@ -161,7 +161,8 @@ inline void stage_weights(tgraph::detail::StagedFiles& files, const Parameters& 
       tgraph::detail::fail("training diverged: ", name,
                            " is not finite, so nothing was saved. Try a lower --lr.");
     };
-    writer.add_lazily<float>((is_adapter ? adapter_prefix : "transformer.") + name, shape, gathers[name]);
+    writer.add_lazily<float>((is_adapter ? adapter_prefix : "transformer.") + name, shape,
+                             [name, &gathers] { return gathers.extract(name).mapped()(); });
   };
   if (!is_adapter) for_each_stored(weights, config, add);
   for (const std::string& name : weights.adapters) {
@@ -171,7 +172,8 @@ inline void stage_weights(tgraph::detail::StagedFiles& files, const Parameters& 
       add("h." + std::to_string(layer) + name.substr(1) + ".weight", {view.count() / columns, columns}, view);
     }
   }
-  if (destination != nullptr) return destination->stage(files, writer);
+  if (destination != nullptr) destination->stage(files, writer);
+  // That leaves some if its folder has changed on the way, and the other ranks wait in them.
   for (const auto& [name, gather] : gathers) gather();
 }
 

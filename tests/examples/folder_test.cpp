@@ -24,9 +24,13 @@ struct Saving {
   }
   void save(const std::filesystem::path& to) const {
     Destination folder = claim(to);
+    const bool is_saved = try_save(folder);  // outside of REQUIRE, which would catch an error
+    REQUIRE(is_saved);
+  }
+  [[nodiscard]] bool try_save(Destination& folder) const {
     tgraph::detail::StagedFiles files;
     folder.stage(files, weights);
-    folder.commit(files);
+    return folder.commit(files);
   }
 
   ScratchFolder source;
@@ -65,6 +69,57 @@ TEST_CASE_METHOD(Saving, "folder: a save that fails after the weights changes no
   CHECK_THAT(tgraph::test::error_on_full_disk(1000, [&] { save(destination.path()); }),
              Catch::Matchers::ContainsSubstring("vocab.json"));
   CHECK(destination.contents() == before);
+}
+
+TEST_CASE_METHOD(Saving, "folder: what someone does to it in the middle of a save loses nothing", "[gpt]") {
+  namespace fs = std::filesystem;
+  const fs::path saved = destination / "saved";
+  std::function<void()> meddle;
+  weights.add_lazily<float>("x", {1}, [&] {
+    std::exchange(meddle, [] {})();
+    return std::vector{3.0F};
+  });
+  const auto move = [&] { fs::rename(saved, destination / "moved"); };
+  std::string theirs, ours = "saved-rescued";
+  SECTION("weights are written into it") {
+    theirs = "saved/model.safetensors";
+    meddle = [&] { destination.write(theirs, "theirs"); };
+  }
+  SECTION("another model takes its place") {
+    theirs = "saved/config.json";
+    meddle = [&] { move(), fs::create_directory(saved), destination.write(theirs, "theirs"); };
+  }
+  SECTION("a file takes its place") {
+    theirs = "saved";
+    meddle = [&] { move(), destination.write(theirs, "theirs"); };
+  }
+  SECTION("it is moved away") {
+    ours = "saved";
+    meddle = move;
+  }
+  SECTION("a tokenizer is written into it") {
+    ours = "saved";
+    theirs = "saved/vocab.json";
+    meddle = [&] { destination.write(theirs, "theirs"); };
+  }
+  {
+    Destination folder = claim(saved);
+    CHECK_FALSE(try_save(folder));
+    CHECK(try_save(folder));
+    CHECK(tgraph::test::error_of([&] { folder.check_is_as_asked(); }).empty() == (ours == "saved"));
+  }
+  if (!theirs.empty()) CHECK(tgraph::detail::read_file(destination / theirs) == "theirs");
+  CHECK(tgraph::SafetensorsFile(destination / ours / "model.safetensors").contains("x"));
+  CHECK(read_config(destination / ours).layers == 3);
+}
+
+TEST_CASE_METHOD(Saving, "folder: a file that takes the name of a new folder outlasts the command", "[gpt]") {
+  {
+    const Destination folder = claim(destination / "saved");
+    std::filesystem::remove_all(destination / "saved");
+    destination.write("saved", "theirs");
+  }
+  CHECK(destination.contents().at("saved") == "theirs");
 }
 
 TEST_CASE_METHOD(Saving, "folder: an unusable destination is found without a save", "[gpt]") {

@@ -189,6 +189,59 @@ class Accidents(TrainingCase):
             self.output(*evaluate(model="saved"))
             self.assertEqual((saved / "generation_config.json").read_text(), edited)
 
+    def test_a_model_that_arrives_during_a_run_stays_and_so_does_the_run(self) -> None:
+        self.output(*train("--save", "other", "--seed", 1))
+        saved, other = self.folder / "saved", self.folder / "other"
+
+        def swap() -> None:
+            saved.rename(self.folder / "moved")
+            shutil.copytree(other, saved)
+
+        def copy(name: str) -> None:
+            shutil.copy2(other / name, saved)
+
+        for case, meddle, flags in (
+            ("another folder", swap, ()),
+            ("another folder, with threads", swap, ("--overwrite", "--mesh", "dp=2", "--zero", 3)),
+            ("weights", lambda: copy("model.safetensors"), ()),
+            ("a checkpoint", lambda: copy(CHECKPOINT), ("--overwrite",)),
+            ("an adapter", lambda: (saved / "adapter_model.safetensors").write_text("mine"), ()),
+        ):
+            with self.subTest(case):
+                for name in ("saved", "moved", "saved-rescued"):
+                    shutil.rmtree(self.folder / name, ignore_errors=True)
+                self.output(*train(*flags, "--save", "saved"))
+                with self.started(*resume(*flags, "--save", "saved", steps=ENDLESS)) as job:
+                    self.wait_for("step ", job)
+                    meddle()
+                    theirs = self.contents("saved")
+                    job.terminate()
+                    self.assertRegex(self.wait_for("gpt: ", job), "did not write.* are in .*saved-rescued")
+                    self.assertEqual(job.wait(), 1)
+                theirs.pop(".tgraph-lock", None)
+                self.assertEqual(self.contents("saved"), theirs)
+                shutil.rmtree(saved)
+                (self.folder / "saved-rescued").rename(saved)
+                self.assertGreater(self.saved_step(), 3)
+                self.check_goes_on(*flags)
+
+    def test_processes_that_save_often_give_way_to_a_model_that_takes_the_name(self) -> None:
+        self.output(*train("--save", "other", "--seed", 1))
+        theirs = self.contents("other")
+        (self.folder / "first").mkdir()
+        (self.folder / "saved").symlink_to("first")
+        (self.folder / "link").symlink_to("other")
+        words = train("--zero", 3, "--save", "saved", "--save-every", 1, steps=ENDLESS)
+        with self.started(*words, launch=self.processes(2)) as job:
+            self.wait_for("saved to", job)
+            self.wait_for("step ", job)
+            (self.folder / "link").replace(self.folder / "saved")
+            self.wait_for("cannot save to saved", job)
+            for _ in range(2):
+                self.assertIn("first-rescued at step", self.wait_for("saved to", job))
+        self.assertEqual(self.contents("other"), theirs)
+        self.output(*evaluate(model="first-rescued"))
+
     def test_a_link_of_a_killed_save_to_no_file_is_no_file(self) -> None:
         self.output(*train("--save", "saved"))
         (self.folder / "saved/.tgraph-switch").mkdir()
