@@ -99,6 +99,12 @@ TEMPLATE_TEST_CASE("each function keeps its bound over subnormals, huge values, 
   check_op<Erf>(x, 2, [](auto a) { return std::erf(a); });
   check_op<Sqrt>(x, 0.501, [](auto a) { return std::sqrt(a); });
   check_op<Rsqrt>(x, 1.5, [](auto a) { return 1 / std::sqrt(a); });
+  const auto check_quotient = [&](const char* name, const auto& quotient) {
+    check_bound(name, x, 0.501, quotient, quotient);
+  };
+  check_quotient("x / 3", [](auto a) { return a / T{3}; });
+  check_quotient("3 / x", [](auto a) { return T{3} / a; });
+  check_quotient("x / -x", [](auto a) { return a / -a; });
   check_op<Relu>(x, 0, [](auto a) { return a < 0 ? 0 : a; });
   check_op<Neg>(x, 0, [](auto a) { return -a; });
   // As in PyTorch, it is 0 once e^-x overflows.
