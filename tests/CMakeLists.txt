@@ -77,7 +77,7 @@ endif()
 
 if(TARGET gpt)
   file(GLOB scripts CONFIGURE_DEPENDS examples/gpt_*_test.py)
-  list(FILTER scripts EXCLUDE REGEX "/gpt_cuda_test.py$")  # it has arguments of its own, below
+  list(FILTER scripts EXCLUDE REGEX "/gpt_(cuda|nccl)_test.py$")  # they have arguments of their own, below
   foreach(script IN LISTS scripts)
     string(REGEX REPLACE ".*/(.*)_test.py$" "\\1" name ${script})
     add_test(NAME ${name} COMMAND Python3::Interpreter ${script} $<TARGET_FILE:gpt> ${mpirun})
@@ -135,6 +135,18 @@ add_test(NAME gpt_cuda
           $<$<TARGET_EXISTS:gpt_cuda>:--built>
   COMMAND_EXPAND_LISTS)
 set_tests_properties(gpt_cuda PROPERTIES ENVIRONMENT "${mpi_environment}" TIMEOUT 600)
+
+# gpt's own module, over that GPU and mocks of NVIDIA's libraries.
+if(TARGET tgraph::mpi)
+  add_library(mock_nccl_module MODULE support/nvidia/mock.cpp ${PROJECT_SOURCE_DIR}/examples/cuda/gpt_module.cpp)
+  target_link_libraries(mock_nccl_module PRIVATE simulation tgraph_own tgraph::mpi)
+  target_include_directories(mock_nccl_module BEFORE PRIVATE support/nvidia ${PROJECT_SOURCE_DIR}/examples)
+  target_compile_definitions(mock_nccl_module PRIVATE TGRAPH_WITH_NCCL)
+  set_target_properties(mock_nccl_module PROPERTIES OUTPUT_NAME gpt_cuda LIBRARY_OUTPUT_DIRECTORY mock_nccl)
+  add_test(NAME gpt_nccl COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples/gpt_nccl_test.py
+    $<TARGET_FILE:gpt> ${mpirun} $<TARGET_FILE_DIR:mock_nccl_module>)
+  set_tests_properties(gpt_nccl PROPERTIES ENVIRONMENT "${mpi_environment}" TIMEOUT 600)
+endif()
 
 tgraph_program(cuda_tests SOURCES cuda/attention_test.cpp cuda/devices.cpp cuda/groups_test.cpp cuda/kernels_test.cpp
   cuda/large_sizes_test.cpp cuda/probe_test.cpp cuda/programs_test.cpp LINK simulation test_support Catch2::Catch2WithMain)

@@ -8,7 +8,6 @@
 #include "data.hpp"
 #include "decoding.hpp"
 #include "generation.hpp"
-#include "gpu.hpp"
 #include "report.hpp"
 #include "tokenizer.hpp"
 #include "training.hpp"
@@ -125,7 +124,7 @@ struct Run {
   }
 };
 
-void run_on_mesh(Flags& flags, tg::Communicator* processes) {
+void run_on_mesh(Flags& flags, tg::Communicator* processes, Gpu& gpu) {
   Config config = config_for(flags);
   const Batches batches = load_batches(flags, config);
   tg::Options options = options_for(flags, config, batches.rows(), batches.length());
@@ -134,8 +133,11 @@ void run_on_mesh(Flags& flags, tg::Communicator* processes) {
                            {"resid_pdrop", flags.dropout.value_or(config.residual_dropout)}});
   if (flags.tf32 && (flags.device != "cuda" || flags.dtype != "f32"))
     fail("--tf32 needs --device cuda and --dtype f32.");
-  Gpu gpu;
-  if (flags.device == "cuda") gpu = open_gpu(flags.tf32 ? "tf32" : flags.dtype.c_str(), processes != nullptr);
+  if (flags.device == "cuda") {
+    open_gpu({flags.tf32 ? "tf32" : flags.dtype.c_str(), processes != nullptr,
+              std::chrono::seconds(flags.timeout)},
+             gpu);
+  }
   options.accelerator = gpu.accelerator;
   if (gpu.ranks) processes = gpu.ranks.get();
   const bool first = processes == nullptr || processes->rank() == 0;
@@ -221,11 +223,11 @@ void tokenize(const Flags& flags) {
 
 }  // namespace
 
-void run_command(Flags flags, tg::Communicator* processes) {
+void run_command(Flags flags, tg::Communicator* processes, Gpu& gpu) {
   check_outputs(flags);
   adopt_adapter(flags);
   if (flags.command == "train" || flags.command == "eval") {
-    run_on_mesh(flags, processes);
+    run_on_mesh(flags, processes, gpu);
   } else if (processes == nullptr || processes->rank() == 0) {
     flags.command == "generate" ? generate(flags) : flags.command == "merge" ? merge(flags) : tokenize(flags);
   }

@@ -46,6 +46,8 @@ void add_data_flags(CLI::App& command, Flags& flags) {
   command.add_option("--device", flags.device, "Under mpirun, cuda gives each rank a GPU")
       ->check(CLI::IsMember({"cpu", "cuda"}));
   command.add_flag("--tf32", flags.tf32, "On a GPU, round the operands of f32 matrix products to TF32");
+  command.add_option("--timeout", flags.timeout, "Seconds that a rank waits for NCCL before it ends the job")
+      ->transform(integer_from(1, 1U << 30U));
   auto* dry =
       command.add_flag("--dry-run", flags.dry_run, "Print the plan, for a mesh of any size, and stop");
   add_word(command, "--dot", flags.dot, "FILE", "Gets the graph, for Graphviz")->excludes(dry);

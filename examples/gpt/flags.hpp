@@ -33,6 +33,7 @@ struct Flags {
   std::string dtype = "f32";
   std::string device = "cpu";
   bool tf32 = false;
+  tgraph::Index timeout = 600;
   int zero = 0;
   bool resume = false;  // `model` is the folder of --resume
   tgraph::Index save_every = 0;

@@ -2,6 +2,7 @@
 // every run 200 MiB and a tenth of a second.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <tgraph/device/accelerator.hpp>
 
@@ -13,10 +14,16 @@ struct Gpu {
   std::unique_ptr<tgraph::Communicator> ranks;
 };
 
-/// `products` is the name of a `tgraph::cuda::Products`. Collective under mpirun.
-Gpu open_gpu(const char* products, bool under_mpi);
+struct GpuRequest {
+  const char* products;  // the name of a `tgraph::cuda::Products`
+  bool under_mpi;
+  std::chrono::seconds timeout;  // of NCCL
+};
+
+/// Collective under mpirun. After a failure, `opened` keeps what there is so far.
+void open_gpu(const GpuRequest& request, Gpu& opened);
 
 }  // namespace gpt
 
 /// What the module exports.
-extern "C" void gpt_open_gpu(const char* products, bool under_mpi, gpt::Gpu* opened);
+extern "C" void gpt_open_gpu(const gpt::GpuRequest* request, gpt::Gpu* opened);

@@ -17,11 +17,11 @@
 namespace {
 
 /// The failure's message, if there is one.
-std::optional<std::string> attempt(int argc, char** argv, tgraph::Communicator* processes) {
+std::optional<std::string> attempt(int argc, char** argv, tgraph::Communicator* processes, gpt::Gpu& gpu) {
   try {
     const bool speaks = processes == nullptr || processes->rank() == 0;
     if (const auto flags = gpt::parse_flags(argc, argv, speaks, processes == nullptr ? 1 : processes->size()))
-      gpt::run_command(*flags, processes);
+      gpt::run_command(*flags, processes, gpu);
     return std::nullopt;
   } catch (const std::bad_alloc&) {
     return "out of memory.";
@@ -52,7 +52,10 @@ int run_under_mpi(int argc, char** argv) {
   int status = EXIT_SUCCESS;
   {
     tgraph::MpiCommunicator world(MPI_COMM_WORLD);
-    const auto failure = attempt(argc, argv, &world);
+    // It outlives the agreement. To close NCCL waits for the other ranks, and makes them fail with a cause
+    // that hides this one's.
+    gpt::Gpu gpu;
+    const auto failure = attempt(argc, argv, &world, gpu);
     int first_failed = failure ? world.rank() : world.size();
     MPI_Request request = MPI_REQUEST_NULL;
     MPI_Iallreduce(MPI_IN_PLACE, &first_failed, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD, &request);
@@ -89,6 +92,7 @@ int main(int argc, char** argv) {
     if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
   }
   if (launched_by_mpi()) return run_under_mpi(argc, argv);
-  const auto failure = attempt(argc, argv, nullptr);
+  gpt::Gpu gpu;
+  const auto failure = attempt(argc, argv, nullptr, gpu);
   return failure ? complain(*failure) : gpt::status_after_signal();
 }

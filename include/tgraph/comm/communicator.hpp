@@ -86,13 +86,16 @@ class Transport : public Lent {
   /// Moves bytes between pairs of ranks, at most once each way. Every rank calls it, with nothing if need be.
   virtual void exchange(std::span<const Transfer> sends, std::span<const Transfer> receives) = 0;
 
-  /// Whether it has the two calls below, which do the same in a GPU's memory and are queued on a
+  /// Whether it has the calls below. The first two do the same in a GPU's memory, and are queued on a
   /// `cudaStream_t`.
   [[nodiscard]] virtual bool reaches_device() const { return false; }
   virtual void all_reduce_on(void* /*stream*/, Group /*group*/, void* /*data*/, Index /*count*/,
                              DType /*dtype*/, Reduction /*reduction*/) {}
   virtual void exchange_on(void* /*stream*/, std::span<const Transfer> /*sends*/,
                            std::span<const Transfer> /*receives*/) {}
+  /// Must follow them, even if they threw. It waits for the stream, and throws if a collective on it has
+  /// failed, which a plain wait would never learn.
+  virtual void wait_on(void* /*stream*/) {}
 
  protected:
   Transport(int rank, int size) : rank_(rank), size_(size) {}

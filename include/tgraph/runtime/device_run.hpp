@@ -53,10 +53,10 @@ class DeviceRun {
     try {
       enqueue();
     } catch (...) {
-      queue.wait();  // what was queued still reads the pinned memory
+      engine_.wait();  // what was queued still reads the pinned memory
       throw;
     }
-    queue.wait();
+    engine_.wait();
     try {
       interpreter_.finish(queue.fault());
     } catch (...) {

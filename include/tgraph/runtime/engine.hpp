@@ -28,6 +28,12 @@ class Engine {
   [[nodiscard]] bool stages() const { return queue_ != nullptr && has_peers() && !ranks_->reaches_device(); }
   [[nodiscard]] bool has_peers() const { return ranks_ != nullptr && ranks_->size() > 1; }
 
+  /// For the device, with the collectives that are queued there.
+  void wait() const {
+    if (has_peers() && ranks_->reaches_device()) ranks_->wait_on(queue_->stream());
+    queue_->wait();
+  }
+
   /// The views have the same sizes and compute type.
   void copy(const RawView& from, const RawView& to, bool accumulate) const {
     queue_ ? queue_->copy(cpu::copy_nest(from, to, accumulate), to.dtype)
