@@ -129,10 +129,10 @@ add_library(simulated_module MODULE support/simulated_module.cpp)
 target_link_libraries(simulated_module PRIVATE simulation tgraph_own)
 target_include_directories(simulated_module PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 set_target_properties(simulated_module PROPERTIES OUTPUT_NAME gpt_cuda LIBRARY_OUTPUT_DIRECTORY simulated)
+# The optional arguments are one list with the folder: alone, an empty one would be passed as an empty word.
 add_test(NAME gpt_cuda
-  COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples/gpt_cuda_test.py $<TARGET_FILE:gpt>
-          --simulated $<TARGET_FILE_DIR:simulated_module> $<$<BOOL:${mpirun}>:--mpirun=${mpirun}>
-          $<$<TARGET_EXISTS:gpt_cuda>:--built>
+  COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples/gpt_cuda_test.py $<TARGET_FILE:gpt> --simulated
+          "$<TARGET_FILE_DIR:simulated_module>$<$<BOOL:${mpirun}>:;--mpirun=${mpirun}>$<$<TARGET_EXISTS:gpt_cuda>:;--built>"
   COMMAND_EXPAND_LISTS)
 set_tests_properties(gpt_cuda PROPERTIES ENVIRONMENT "${mpi_environment}" TIMEOUT 600)
 
