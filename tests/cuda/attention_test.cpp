@@ -196,7 +196,7 @@ DEVICE_CASE(cudnn_causal, "cuDNN takes causal attention, whole or a chunk of que
                    {{2, 3, 1, 130, 0, 130, 64, 64, Mask::causal, Layout::packed},
                     {2, 3, 1, 35, 0, 35, 16, 24, Mask::causal, Layout::wide},
                     {3, 2, 2, 20, 30, 70, 8, 8, Mask::causal, Layout::random},
-                    {1, 2, 3, 64, 64, 256, 32, 32, Mask::causal, Layout::packed},
+                    {1, 2, 9, 64, 64, 256, 8, 8, Mask::causal, Layout::packed},
                     {2, 1, 1, 2, 8, 20, 8, 16, Mask::causal, Layout::packed}});
 }
 

@@ -109,11 +109,13 @@ class AttentionSlices {
   using Strides = FusedAttention::Strides;
   static constexpr Index vector = 8;  // 16 bytes
 
-  /// cuDNN's batch and heads are the two longest loops. The host runs through the others.
+  /// cuDNN's batch and heads are the two longest loops. The host runs through the others. One whose
+  /// queries share their keys counts for less, since those would be staged.
   void choose_loops() {
+    const auto worth = [&](int f) { return f == none ? 1 : p_.batch[f].size / (p_.k.batch[f] == 0 ? 4 : 1); };
     for (int f = 0; f < p_.batch_rank; ++f) {
-      const int shorter = size_of_loop(0) < size_of_loop(1) ? 0 : 1;
-      if (p_.batch[f].size <= size_of_loop(shorter)) continue;
+      const int shorter = worth(loops_[0]) < worth(loops_[1]) ? 0 : 1;
+      if (worth(f) <= worth(loops_[shorter])) continue;
       loops_[0] = loops_[1 - shorter];
       loops_[1] = f;
     }
