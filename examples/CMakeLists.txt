@@ -39,7 +39,7 @@ target_compile_options(propagate PRIVATE -O0)
 foreach(example IN ITEMS 1_tensors 3_sharding 4_llama custom_op)
   target_compile_options(${example} PRIVATE $<$<CONFIG:Release>:-O0>)
 endforeach()
-foreach(example IN ITEMS 2_training mlp moe)
+foreach(example IN ITEMS 2_training moe)
   target_compile_options(${example} PRIVATE $<$<CONFIG:Release>:-O1>)
 endforeach()
 
