@@ -44,6 +44,16 @@ extern tg::Sizes sizes;
 
 namespace models {
 using Grid = Line;
+struct Head : tg::Dim<"head", 4> {};
+struct Feature : tg::Dim<"feature"> {};
+constexpr Stream attend(Stream x) {
+#include "models/ops"
+static_assert(std::same_as<decltype(rows), const Value<f32, Batch, Seq>>);
+static_assert(std::same_as<decltype(keys), const Value<f32, Batch, Key, Head, Feature>>);
+return y + rows;
+}
+static_assert(tg::Compiled<attend>::size > 0);
+#include "models/settings"
 void run(std::span<const f32> values, std::span<const f32> span) {
 #include "models/weights-and-tensors"
 #include "models/bind-and-run"
@@ -97,8 +107,21 @@ std::vector<float> parameters;
 }
 }  // namespace training
 
+namespace coming_from {
+struct Linear {
+  BOOST_HANA_DEFINE_STRUCT(Linear, (Value<f32, Embed, Hidden>, weight), (Value<f32, Hidden>, bias));
+};
+#include "coming-from/coming-from-pytorch-jax-or-paddle"
+}  // namespace coming_from
+
 namespace sharding {
 #include "sharding/sharding"
+constexpr Value<f32, Row, Column> moves(Value<f32, Row, Column> x) {
+#include "sharding/operations"
+#include "sharding/local-pieces"
+return whole + global;
+}
+static_assert(std::ranges::count(tg::Compiled<moves>::collectives(), "all_to_all", &tg::Collective::kind) == 1);
 }  // namespace sharding
 
 namespace chunking {
@@ -140,6 +163,13 @@ void scans(Net w, Block x, Value<f32, Batch, In> first) {
 void state(tg::Weights<Net>& weights, tg::Tensor<f32, Batch, Time, In> first_block, decltype(first_block) second_block) {
 #include "layers/state.2"
 }
+struct Seen {
+  BOOST_HANA_DEFINE_STRUCT(Seen, (Value<f32, In>, seen));
+};
+constexpr Value<f32, Batch, In> center(Seen w, Value<f32, Batch, In> x) {
+#include "layers/statistics"
+}
+static_assert(tg::Compiled<center>::size > 0);
 void derivatives(Value<f32, Batch> u, Value<f32, Batch> x, Value<f32, Batch> y) {
 #include "layers/derivatives"
 }
