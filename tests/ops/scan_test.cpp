@@ -1,4 +1,5 @@
 // Scans, and gradients in their bodies: compiled, against the same model unrolled.
+#include "support/heap.hpp"
 #include "support/ranks.hpp"
 
 namespace {
@@ -54,6 +55,45 @@ TEST_CASE("grad works in the body of a scan, and the scan's own gradient goes th
   for (const char* mesh : {"x=1", "x=3"}) {
     for (const Numbers& found : on_ranks(mesh, {tg::size<Row>(3), tg::size<Column>(4)}, run))
       CHECK_THAT(found, Near(expected));
+  }
+}
+
+/// The first pass's outputs lie otherwise than the later ones', which are pieces and shares of a sum.
+constexpr auto recurrence(Matrix x, Vector gain) {
+  const auto body = [&](Vector step, Vector state) {
+    const Vector next = tg::tanh(state + step * tg::shard_tensor<Line, S<Row>>(gain));
+    return std::pair(next, std::tuple(state, tg::sum(state), tg::sum(next), state > 0));
+  };
+  const auto [states, before, after, signs] =
+      tg::scan<Column>(tg::shard_tensor<Line, S<Column>>(x), gain, body).second;
+  const auto slope = tg::grad(tg::sum(states * before * after), x);
+  return std::tuple(states, before, after, signs, slope, tg::grad(tg::sum(slope * slope), x));
+}
+
+TEST_CASE("an eager scan and its gradients take memory in proportion to its length") {
+  for (const char* mesh : {"x=1", "x=3"}) {
+    CAPTURE(mesh);
+    const auto bytes_at = [&](Index length) {
+      const auto x = sample<f64, Row, Column>({32, length});
+      const auto gain = sample<f64, Row>({32}, 1);
+      const tg::Sizes sizes{tg::size<Row>(32), tg::size<Column>(length)};
+      const Numbers expected = numbers(tg::bind<recurrence>({.sizes = sizes})(x, gain));
+      std::int64_t most = 0;
+      for (const auto& [found, bytes] : on_ranks(mesh, sizes, [&](const tg::Options& options, int /*rank*/) {
+             tg::Eager eager(options);
+             const std::int64_t before = support::heap_use().aligned_bytes;
+             const auto read = [&](auto... results) { return numbers(std::tuple(eager.read(results)...)); };
+             const Numbers values = std::apply(read, recurrence(eager(x), eager(gain)));
+             return std::pair(values, support::heap_use().aligned_bytes - before);
+           })) {
+        CHECK_THAT(found, Near(expected, 1e-11));
+        most = std::max(most, bytes);
+      }
+      return most;
+    };
+    const std::int64_t few = bytes_at(24), many = bytes_at(96);
+    CHECK(few > 24 * 32 * 8);
+    CHECK(many < few * 9 / 2);
   }
 }
 

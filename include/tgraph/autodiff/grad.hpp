@@ -14,7 +14,8 @@ class Backpropagation {
         graph_(context_.graph),
         order_(Ordering(graph_, Table<Id>(1, of.id)).order()),
         nexts_(nexts_of(graph_)),
-        varies_(graph_.size()) {
+        varies_(graph_.size()),
+        windows_(context_.eager ? graph_.size() : 0) {
     for (const Id id : wanted) varies_[id] = true;
     find_what_varies();
   }
@@ -74,6 +75,17 @@ class Backpropagation {
     grads[id] = grads[id] == none ? share.id : (context_[grads[id]] + share).id;
   }
 
+  /// An eager scan slices its input once for each index, so the gradients of one value's slices go into one
+  /// tensor, in place. Completes the gradient of `id`, and returns whether it has passed it on.
+  constexpr bool add_windows(Table<Id>& grads, Id id) {
+    add_to(grads, id, windows_[id]);
+    const NodeRecord node = graph_[id];
+    if (grads[id] == none || !is_op<Slice>(node) || !varies_[node.in[0]]) return false;
+    Ref& sum = windows_[node.in[0]];
+    sum = with_window(sum, context_[grads[id]], context_[node.in[0]].shape(), node.attrs);
+    return true;
+  }
+
   /// Takes the nodes of `scope` from `order_[at]` down. `grads` also gathers the shares of outer values.
   constexpr void reverse(Id scope, int& at, Table<Id>& grads) {
     while (at >= 0 && graph_.encloses(scope, graph_[order_[at]].scope)) {
@@ -83,6 +95,7 @@ class Backpropagation {
         continue;
       }
       --at;
+      if (context_.eager && add_windows(grads, id)) continue;
       const Role role = graph_[id].op->role;
       if (grads[id] == none || leaves_loop(role) || role == Role::each || role == Role::carry) continue;
       context_.site = graph_[id].site;
@@ -148,6 +161,7 @@ class Backpropagation {
   Table<Id> order_;
   Table<Id> nexts_;
   Marks varies_;  // with a value whose gradient is wanted
+  Table<Ref> windows_;
 };
 
 /// The gradient of the sum of `of`, for each of `wanted`; `none` for one that it does not depend on. A `seed`

@@ -146,9 +146,27 @@ class EagerContext final : public Evaluator {
     }
   }
 
+  Held add_window(Ref sum, Ref x, const Attributes& where) {
+    const Ref window = emit_from<Slice>(sum, x.shape(), where);
+    const Ref added = overlaid(window, x);
+    if (held_[added.id].dist != held_[window.id].dist) {
+      // The whole takes on the placement of `x`, so later windows like it fit.
+      const Ref moved = overlaid(sum, emit_from<Pad>(x, sum.shape(), where));
+      return held_[moved.id];
+    }
+    if (topology_.holds(held_[added.id].dist.mesh, setting_.rank()))
+      cpu::copy_view(held_[added.id].view, held_[window.id].view, false, executor_);
+    return held_[sum.id];
+  }
+
   void run(Id id) {
     NodeRecord node = graph[id];
     while (held_.size() <= id) held_.add({});
+    if (is_op<AddWindow>(node)) {
+      const Held sum = add_window((*this)[node.in[0]], (*this)[node.in[1]], node.attrs);
+      held_[id] = sum;
+      return;
+    }
     for (; settled_settings_ < graph.settings.size(); ++settled_settings_) {
       const auto given = options_.settings.find(graph.settings[settled_settings_].name);
       if (given != options_.settings.end()) graph.settings[settled_settings_].value = given->second;

@@ -17,6 +17,22 @@ struct Own : Op {
   static constexpr Ref gradient(const Backward& b) { return b.grad; }
 };
 
+/// Only in an eager context, which keeps every result: operand 0 plus operand 1 in a window, written over
+/// operand 0. Padding each of many windows to the whole size would take quadratic memory.
+struct AddWindow : Own {
+  static constexpr std::string_view name = "add_window";
+  static constexpr Ref gradient(const Backward& b) {
+    return b.operand == 0 ? b.grad : emit_from<Slice>(b.grad, b.in(1).shape(), b.attrs());
+  }
+};
+
+/// `sum`, which has `shape`, with `x` added in a window. It is empty at first, and after that what the last
+/// call returned, which nothing else may read.
+constexpr Ref with_window(Ref sum, Ref x, const Shape& shape, const Attributes& window) {
+  if (sum.id == none) return map<Own>(emit_from<Pad>(x, shape, window));
+  return context_of(sum, x).emit<AddWindow>(x.dtype(), shape, {sum.id, x.id}, window);
+}
+
 struct Each : Slice {
   static constexpr std::string_view name = "each";
   static constexpr Role role = Role::each;

@@ -48,13 +48,21 @@ constexpr auto unrolled_scan(Context& context, const Inputs& inputs, State state
                              Direction direction) {
   const Id dim = context.graph.dim(D::spec);
   const Index count = context.measure(context, dim);
+  // All passes slice one node, which gathers any shards of `D` once, and in which their gradients meet.
+  Table<Ref> wholes, sums;
   const auto pass = [&](Index number) {
     const Index index = direction == Direction::forward ? number : count - 1 - number;
-    const auto pick = [&](Ref all) { return slice_at(all, 0, {}, index); };
+    int input = 0, output = 0;
+    const auto pick = [&](Ref all) {
+      if (number == 0) wholes.add(slice_at(all, 0, {dim}, 0));
+      return slice_at(wholes[input++], 0, {}, index);
+    };
     const auto place = [&](Ref y) {
       Shape shape = y.shape();
       shape.insert(0, dim);
-      return emit_from<Pad>(y, shape, {.position = 0, .start = {index}});
+      if (number == 0) sums.add({});
+      Ref& sum = sums[output++];
+      return sum = with_window(sum, y, shape, {.position = 0, .start = {index}});
     };
     const auto [next, outputs] =
         body(transformed(inputs, [&](auto x) { return at_one_index<D>(x, pick); }), state);
@@ -62,10 +70,7 @@ constexpr auto unrolled_scan(Context& context, const Inputs& inputs, State state
     return transformed(outputs, [&](auto y) { return at_all_indices<D>(y, place); });
   };
   auto all = pass(0);
-  for (Index number = 1; number < count; ++number) {
-    const auto placed = refs_of(pass(number));
-    all = with_refs(all, [&](Ref sum, std::size_t k) { return overlaid(sum, placed[k]); });
-  }
+  for (Index number = 1; number < count; ++number) all = pass(number);
   return std::pair(state, all);
 }
 
