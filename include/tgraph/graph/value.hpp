@@ -205,6 +205,14 @@ class Value : detail::Operators<Value<T, Ds...>> {
     epoch_ = ref.context->epoch;
   }
 
+  /// A mistake. With no such conversion, g++ would drop the model's `return`, and report that as well.
+  template <class... Forgotten>
+    requires(sizeof...(Ds) == 0 && sizeof...(Forgotten) > 0)
+  constexpr Value(Value<T, Forgotten...> other) : ref_(stand_in_for(detail::ref_of(other))) {
+    static_assert(sizeof...(Forgotten) == 0,
+                  "tgraph: this Value must have no dimensions, but still has some. Use tgraph::sum or mean.");
+  }
+
   constexpr explicit operator bool() const {
     static_assert(sizeof(T) == 0,
                   "tgraph: a model cannot branch on a Value. Choose by tgraph::where(condition, a, b).");
