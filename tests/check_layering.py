@@ -28,6 +28,7 @@ LAYERS = [
     "nn",
     "io",
     "host",
+    "builder",
     "text",
 ]
 # The libraries that the core must not need, and the folders that may include them.

@@ -1,6 +1,7 @@
 // The headers that programs may include, but for those of MPI and CUDA.
 #pragma once
 
+#include <tgraph/builder/builder.hpp>
 #include <tgraph/host/any_model.hpp>
 #include <tgraph/host/erase.hpp>
 #include <tgraph/io/checkpoint.hpp>

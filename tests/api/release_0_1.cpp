@@ -328,3 +328,16 @@ void tokenizing(const std::filesystem::path& folder) {
   tg::TextStream stream(tokenizer);
   use(stream.add(0), stream.finish(), tg::Tokenizer::file_names.front());
 }
+
+void building(const std::string& name) {
+  tg::Builder builder;
+  const tg::DynDim row(name), tap("tap", 3);
+  const tg::DynDims dims{row, row.alias("other")};
+  const tg::DynValue x = builder.input(dims, tg::DType::f32) * builder.parameter(name, {tap});
+  const tg::DynValues results{
+      tg::shard_tensor(x, tg::DynMesh{"dp"}, {tg::DynPlacement(row)}),
+      tg::max_pool(builder.input({row}), tg::DynWindow{tg::DynSlide{row, tap, row, 1, 1, 1, 1}})};
+  const tg::Propagated placed(results);
+  use(placed.axes_of(x, row), placed.axes_as_read(x, row), placed.partial_status(x), x.dtype(), x.dims());
+  use(row.name(), row.size(), tg::size(row, 2), builder.model(results), builder.loss(tg::sum(x), tg::Sgd{}));
+}

@@ -253,3 +253,9 @@ void run() {
 #include "text/decoding"
 }
 }  // namespace text
+
+void building(const std::vector<tg::Index>& widths, const std::vector<f32>& pixels, const std::vector<tg::i64>& digits) {
+#include "builder/graphs-that-arrive-at-run-time"
+#include "builder/dimensions"
+#include "builder/meshes"
+}

@@ -123,11 +123,15 @@ class RecordedModel final : public ErasedModel {
   std::optional<Optimizer> optimizer_;
 };
 
+template <class Handle>
+Handle erased(Graph graph, Kernels kernels, const std::optional<Optimizer>& optimizer) {
+  return AnyAccess::make<Handle>(std::vector<Variant>{
+      {"default", std::make_shared<RecordedModel>(std::move(graph), kernels, optimizer)}});
+}
+
 template <class Handle, class Source>
 Handle erased(const std::optional<Optimizer>& optimizer) {
-  return AnyAccess::make<Handle>(std::vector<Variant>{
-      {"default",
-       std::make_shared<RecordedModel>(Source::graph.thaw(), KernelTable<Source>::kernels(), optimizer)}});
+  return erased<Handle>(Source::graph.thaw(), KernelTable<Source>::kernels(), optimizer);
 }
 
 }  // namespace detail

@@ -193,14 +193,15 @@ constexpr auto check_placements() {
   return one_each;
 }
 
+constexpr bool suits_partial(DType dtype, Reduction partial) {
+  if (partial == Reduction::none) return true;
+  if (partial == Reduction::mean) return is_floating(dtype);
+  return (dtype == DType::boolean) == (partial == Reduction::any || partial == Reduction::all);
+}
+
 template <class T, class... Placements>
 constexpr auto check_partials() {
-  [[maybe_unused]] constexpr auto suits = [](Reduction partial) {
-    if (partial == Reduction::none) return true;
-    if (partial == Reduction::mean) return std::floating_point<T>;
-    return std::same_as<T, bool> == (partial == Reduction::any || partial == Reduction::all);
-  };
-  constexpr bool all_suit = (suits(PlacementTraits<Placements>::partial) && ...);
+  constexpr bool all_suit = (suits_partial(dtype_of<T>, PlacementTraits<Placements>::partial) && ...);
   static_assert(all_suit,
                 "tgraph: Any and All are for bool, Mean is for floats, and the others are for numbers.");
   return all_suit;
