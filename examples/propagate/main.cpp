@@ -38,14 +38,14 @@ Json answer(const Question& question) {
   const std::string op = question.op();
   std::string known;
   for (const Translation& translation : translations) {
-    known += ir::text(known.empty() ? "" : ", ", translation.op);
+    known.append(known.empty() ? "" : ", ").append(translation.op);
     if (translation.op != op) continue;
     const std::size_t inputs = question.shapes.size();
     if (inputs < translation.fewest_inputs || inputs > translation.most_inputs)
       fail(op, " cannot take ", inputs, " inputs.");
     Sketch sketch(question);
     translation.build(question, sketch);
-    return std::move(sketch).answer();
+    return sketch.answer();
   }
   fail("there is no op '", op, "'. There are: ", known, ".");
 }

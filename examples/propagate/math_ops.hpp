@@ -1,5 +1,4 @@
-// Paddle's ops that compute, as tgraph's. The layers repeat the compositions of <tgraph/nn/layers.hpp>,
-// whose own calls need their dimensions at compile time.
+// Paddle's ops that compute, as tgraph's.
 #pragma once
 
 #include <cctype>
@@ -20,6 +19,8 @@ inline Labels broadcast_labels(Index count) {
   return labels;
 }
 
+inline bool has(const DynDims& dims, const DynDim& dim) { return std::ranges::count(dims, dim) > 0; }
+
 /// The inputs, in which equal labels are one dimension.
 class Aligned {
  public:
@@ -30,13 +31,13 @@ class Aligned {
       for (std::size_t p = 0; p < labels[i].size(); ++p)
         sizes[labels[i][p]] = std::max(sizes[labels[i][p]], q.shapes[i][p]);
     }
-    for (const auto& [label, size] : sizes) dims_[label] = sketch.new_dim(size);
+    for (const auto& [label, size] : sizes) dims_.emplace(label, sketch.new_dim(size));
     for (std::size_t i = 0; i < labels.size(); ++i)
       operands.push_back(operand(sketch, shape(labels[i]), q.shapes[i], i == 0 ? first : DType::f32));
   }
 
-  [[nodiscard]] Shape shape(const Labels& labels) const {
-    Shape shape;
+  [[nodiscard]] DynDims shape(const Labels& labels) const {
+    DynDims shape;
     for (const int label : labels) {
       if (!dims_.contains(label)) fail("the result has a label that no input has.");
       shape.push_back(dims_.at(label));
@@ -45,34 +46,32 @@ class Aligned {
   }
 
   /// Of operands that are only broadcast.
-  [[nodiscard]] Shape whole() const { return shape(broadcast_labels(std::ssize(dims_))); }
+  [[nodiscard]] DynDims whole() const { return shape(broadcast_labels(std::ssize(dims_))); }
 
-  std::vector<Ref> operands;
+  tg::DynValues operands;
 
  private:
-  static Ref operand(Sketch& sketch, const Shape& named, const Integers& sizes, DType dtype) {
-    Shape own;
+  static DynValue operand(Sketch& sketch, const DynDims& named, const Integers& sizes, DType dtype) {
+    DynDims own;
     for (const Index size : sizes) {
-      const Id dim = named[own.size()];
-      if (size != 1 && size != sketch.size(dim))
-        fail("the sizes ", size, " and ", sketch.size(dim), " do not broadcast.");
-      own.push_back(size == sketch.size(dim) && !own.contains(dim) ? dim : sketch.new_dim(size));
+      const DynDim& dim = named[own.size()];
+      if (size != 1 && size != dim.size())
+        fail("the sizes ", size, " and ", dim.size(), " do not broadcast.");
+      own.push_back(size == dim.size() && !has(own, dim) ? dim : sketch.new_dim(size));
     }
-    Ref x = sketch.input(own, dtype);
+    DynValue x = sketch.input(own, dtype);
     // What is broadcast along a dimension lacks it.
-    for (int p = own.size() - 1; p >= 0; --p) {
-      if (own[p] != named[p] && sketch.size(own[p]) == 1) x = sketch.read_as(ir::slice_at(x, p, {}, 0));
+    for (std::size_t p = 0; p < own.size(); ++p) {
+      if (own[p] != named[p] && own[p].size() == 1) x = sketch.read_as(tg::take(x, own[p], 0));
     }
     // A label that comes twice takes the diagonal.
-    for (int p = 0; p < own.size(); ++p) {
-      if (own[p] == named[p] || sketch.size(own[p]) == 1) continue;
-      x = ir::gather_at(x, x.shape().find(own[p]),
-                        ir::emit_leaf<ir::Iota>(*x.context, DType::i64, {named[p]}));
+    for (std::size_t p = 0; p < own.size(); ++p) {
+      if (own[p] != named[p] && own[p].size() != 1) x = tg::gather(x, tg::iota(x, named[p]), own[p]);
     }
     return x;
   }
 
-  std::map<int, Id> dims_;
+  std::map<int, DynDim> dims_;
 };
 
 inline Aligned broadcast_inputs(const Question& q, Sketch& sketch, DType first = DType::f32) {
@@ -82,8 +81,8 @@ inline Aligned broadcast_inputs(const Question& q, Sketch& sketch, DType first =
   return {q, sketch, labels, first};
 }
 
-inline void elementwise_unary(const Question& q, Sketch& sketch) {
-  sketch.output(ir::map<ir::Exp>(sketch.input(sketch.new_dims(q.shapes[0]))));
+inline void elementwise_unary(const Question& /*q*/, Sketch& sketch) {
+  sketch.output(tg::exp(sketch.next_input()));
 }
 
 inline void elementwise_binary(const Question& q, Sketch& sketch) {
@@ -93,22 +92,31 @@ inline void elementwise_binary(const Question& q, Sketch& sketch) {
 
 inline void where(const Question& q, Sketch& sketch) {
   const Aligned in = broadcast_inputs(q, sketch, DType::boolean);
-  sketch.output(ir::choose(in.operands[0], in.operands[1], in.operands[2]), in.whole());
+  sketch.output(tg::where(in.operands[0], in.operands[1], in.operands[2]), in.whole());
 }
 
 inline void contract(const Question& q, Sketch& sketch, const std::vector<Labels>& labels,
                      const Labels& out) {
   const Aligned in(q, sketch, labels);
-  const Shape shape = in.shape(out);
+  const DynDims shape = in.shape(out);
   if (std::set(out.begin(), out.end()).size() != out.size()) fail("the result has a label twice.");
-  Ref result = in.operands[0];
-  for (std::size_t i = 1; i < in.operands.size(); ++i) {
-    Shape needed = shape;
-    for (std::size_t later = i + 1; later < in.operands.size(); ++later)
-      needed = ir::union_of(needed, in.operands[later].shape());
-    result = ir::product(result, in.operands[i], needed);
+  DynValue result = in.operands[0];
+  // Each dimension is summed once no later operand has it.
+  const auto finished = [&](auto later) {
+    DynDims dims = result.dims();
+    std::erase_if(dims, [&](const DynDim& dim) {
+      return has(shape, dim) ||
+             std::any_of(later, in.operands.end(), [&](const DynValue& x) { return has(x.dims(), dim); });
+    });
+    return dims;
+  };
+  for (auto next = in.operands.begin() + 1; next != in.operands.end(); ++next) {
+    DynDims shared = finished(next + 1);
+    std::erase_if(shared, [&](const DynDim& dim) { return !has(next->dims(), dim); });
+    result = tg::contract(result, *next, shared);
+    result = tg::sum(result, finished(next + 1));
   }
-  sketch.output(ir::sum_to(result, shape), shape);
+  sketch.output(tg::sum(result, finished(in.operands.end())), shape);
 }
 
 inline void matmul(const Question& q, Sketch& sketch) {
@@ -166,68 +174,56 @@ inline void einsum(const Question& q, Sketch& sketch) {
 }
 
 inline void max(const Question& q, Sketch& sketch) {
-  const Ref x = sketch.input(sketch.new_dims(q.shapes[0]));
-  Shape kept;
-  Shape with_ones;
-  for (int p = 0; p < x.shape().size(); ++p) {
-    const bool reduced = is_named(q, p) || q.flag("reduce_all");
-    if (!reduced) kept.push_back(x.shape()[p]);
-    with_ones.push_back(reduced ? none : x.shape()[p]);
+  const DynValue x = sketch.next_input();
+  DynDims reduced, with_ones = x.dims();
+  for (std::size_t p = 0; p < with_ones.size(); ++p) {
+    if (is_named(q, p) || q.flag("reduce_all"))
+      reduced.push_back(std::exchange(with_ones[p], sketch.new_dim(1)));
   }
-  sketch.output(ir::emit_from<ir::MaxOver>(x, kept),
-                q.flag("keep_dim", q.flag("keepdim")) ? with_ones : kept);
-}
-
-inline Ref largest(Ref x, const Shape& rows) {
-  return ir::emit_from<ir::MaxOver>(ir::map<ir::StopGradient>(x), rows);
+  const DynValue y = tg::max(x, reduced);
+  sketch.output(y, q.flag("keep_dim", q.flag("keepdim")) ? with_ones : y.dims());
 }
 
 inline void softmax(const Question& q, Sketch& sketch) {
-  const Ref x = sketch.input(sketch.new_dims(q.shapes[0]));
-  const Shape rows = ir::spliced(x.shape(), position_of(q.number("axis", -1), x.shape().size()), {});
-  const Ref powers = ir::map<ir::Exp>(x - largest(x, rows));
-  sketch.output(powers / ir::sum_to(powers, rows));
+  const DynValue x = sketch.next_input();
+  sketch.output(tg::softmax(x, dim_at(x, q.number("axis", -1))));
 }
 
+/// Paddle's may span several dimensions, and lack its scale or its bias.
 inline void layer_norm(const Question& q, Sketch& sketch) {
-  const Ref x = sketch.input(sketch.new_dims(q.shapes[0]));
-  const int begin = position_of(q.number("begin_norm_axis", 1), x.shape().size());
-  Shape rows;
-  Shape features;
-  for (const Id dim : x.shape()) (rows.size() < begin ? rows : features).push_back(dim);
-  const Index width = count_of(Integers(q.shapes[0].begin() + begin, q.shapes[0].end()));
-  // Paddle's scale and bias are flat.
+  const DynValue x = sketch.next_input();
+  DynDims features = x.dims();
+  features.erase(features.begin(), std::ranges::find(features, dim_at(x, q.number("begin_norm_axis", 1))));
+  const Index width = count_of(Integers(q.shapes[0].end() - std::ssize(features), q.shapes[0].end()));
   const auto parameter = [&](std::size_t i) {
-    if (std::ssize(q.shapes[i]) == features.size()) return sketch.input(features);
-    return sketch.read_as(ir::split_at(sketch.input({sketch.new_dim(width)}), 0, features));
+    if (q.shapes[i].size() == features.size()) return sketch.input(features);
+    const DynDim flat = sketch.new_dim(width);
+    return sketch.read_as(tg::split(sketch.input({flat}), flat, features));
   };
-  const Ref count = ir::number(x, static_cast<double>(width));
-  const Ref centered = x - ir::sum_to(x, rows) / count;
-  Ref y = centered * ir::map<ir::Rsqrt>(ir::product(centered, centered, rows) / count);
+  const DynValue centered = x - tg::mean(x, features);
+  DynValue y = centered * tg::rsqrt(tg::contract(centered, centered, features) / width);
   if (q.shapes.size() > 1) y = y * parameter(1);
   if (q.shapes.size() > 2) y = y + parameter(2);
-  sketch.output(y, x.shape());
+  sketch.output(y, x.dims());
 }
 
+/// Paddle's gives each row's loss, and not their mean.
 inline void cross_entropy_with_softmax(const Question& q, Sketch& sketch) {
-  const Ref logits = sketch.input(sketch.new_dims(q.shapes[0]));
-  const int axis = position_of(q.number("axis", -1), logits.shape().size());
-  const Shape rows = ir::spliced(logits.shape(), axis, {});
-  const auto pick = [&](Ref scores) {
-    if (q.flag("soft_label")) return ir::product(scores, sketch.input(logits.shape()), rows);
-    if (std::ssize(q.shapes[1]) == rows.size())
-      return ir::gather_at(scores, axis, sketch.input(rows, DType::i64));
-    const Ref labels = sketch.input(ir::spliced(logits.shape(), axis, {sketch.new_dim(1)}), DType::i64);
-    return ir::gather_at(scores, axis, sketch.read_as(ir::slice_at(labels, axis, {}, 0)));
+  const DynValue logits = sketch.next_input();
+  const std::size_t axis = position_of(q.number("axis", -1), std::ssize(q.shapes[0]));
+  const DynDim classes = logits.dims()[axis], one = sketch.new_dim(1);
+  const DynDims rows = spliced(logits.dims(), axis, {}), shape = spliced(logits.dims(), axis, {one});
+  const auto pick = [&](const DynValue& scores) {
+    if (q.flag("soft_label")) return tg::contract(scores, sketch.input(logits.dims()), {classes});
+    if (q.shapes[1].size() == rows.size()) return tg::gather(scores, sketch.input(rows, DType::i64), classes);
+    return tg::gather(scores, sketch.read_as(tg::take(sketch.input(shape, DType::i64), one, 0)), classes);
   };
-  const Shape shape = ir::spliced(logits.shape(), axis, {none});
   if (!q.flag("use_softmax", true)) {
-    sketch.output(ir::map<ir::Neg>(pick(ir::map<ir::Log>(logits))), shape);
+    sketch.output(-pick(tg::log(logits)), shape);
     return;
   }
-  const Ref picked = pick(logits);
-  const Ref top = largest(logits, rows);
-  sketch.output(ir::map<ir::Log>(ir::sum_to(ir::map<ir::Exp>(logits - top), rows)) - (picked - top), shape);
+  const DynValue picked = pick(logits), top = tg::max(tg::stop_gradient(logits), {classes});
+  sketch.output(tg::log(tg::sum(tg::exp(logits - top), {classes})) - (picked - top), shape);
 }
 
 }  // namespace propagate

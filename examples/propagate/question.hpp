@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <sstream>
 #include <tgraph/core/dtype.hpp>
 #include <tgraph/core/error.hpp>
 #include <vector>
@@ -12,8 +13,13 @@ namespace propagate {
 
 using Json = nlohmann::json;
 using tgraph::Index;
-using tgraph::detail::fail;
 using Integers = std::vector<Index>;
+
+[[noreturn]] void fail(const auto&... parts) {
+  std::ostringstream message;
+  (message << ... << parts);
+  throw tgraph::Error(message.str());
+}
 
 inline Index integer(const Json& value, std::string_view what) {
   constexpr double limit = 0x1p53;
@@ -45,9 +51,9 @@ inline Index count_of(const Integers& sizes) {
 }
 
 /// Counts a negative axis from the end.
-inline int position_of(Index axis, Index rank) {
+inline std::size_t position_of(Index axis, Index rank) {
   if (axis < -rank || axis >= rank) fail("the axis ", axis, " is out of range for ", rank, " dimensions.");
-  return static_cast<int>(axis < 0 ? axis + rank : axis);
+  return static_cast<std::size_t>(axis < 0 ? axis + rank : axis);
 }
 
 class Question {

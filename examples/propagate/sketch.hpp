@@ -1,139 +1,102 @@
 // The graph of one op, built at run time, and the reading of what propagation decides for it.
 #pragma once
 
-#include <deque>
-#include <tgraph/ops/all.hpp>
-#include <tgraph/shard/dist_attr.hpp>
-#include <tgraph/shard/propagate.hpp>
+#include <tgraph/builder/builder.hpp>
 
 #include "question.hpp"
 
 namespace propagate {
 
-namespace ir = tgraph::detail;
-using ir::Id, ir::Ref, ir::Shape, ir::none;
-using tgraph::DType, tgraph::Reduction;
+namespace tg = tgraph;
+using tg::DType, tg::DynDim, tg::DynDims, tg::DynValue;
+
+/// `dims`, with the one at `position` replaced by any number of others.
+inline DynDims spliced(DynDims dims, std::size_t position, const DynDims& others) {
+  dims.insert(dims.erase(dims.begin() + static_cast<std::ptrdiff_t>(position)), others.begin(), others.end());
+  return dims;
+}
 
 class Sketch {
  public:
   explicit Sketch(const Question& question) : question_(question) {
-    if (std::ssize(question.mesh) > ir::max_axes) fail("a mesh has at most ", ir::max_axes, " axes.");
-    while (mesh_.axes.size() < std::ssize(question.mesh)) mesh_.axes.push_back(new_name());
-  }
-  // Refs point into it.
-  Sketch(const Sketch&) = delete;
-  Sketch& operator=(const Sketch&) = delete;
-
-  Id new_dim(Index size) {
-    const std::string_view name = new_name();
-    return context_.graph.dim({name, ir::key_of(name), name, ir::key_of(name), size});
+    while (mesh_.size() < question.mesh.size()) mesh_.push_back(std::to_string(mesh_.size()));
   }
 
-  Shape new_dims(const Integers& sizes) {
-    Shape shape;
-    for (const Index size : sizes) shape.push_back(new_dim(size));
-    return shape;
-  }
+  DynDim new_dim(Index size) { return DynDim(std::to_string(dims_++), size); }
 
-  [[nodiscard]] Index size(Id dim) const { return context_.graph.dims[dim].fixed; }
+  DynDims new_dims(const Integers& sizes) {
+    DynDims dims;
+    for (const Index size : sizes) dims.push_back(new_dim(size));
+    return dims;
+  }
 
   /// The question's next input, annotated with its dims mapping.
-  Ref input(const Shape& shape, DType dtype = DType::f32) {
-    ir::Graph& graph = context_.graph;
+  DynValue input(const DynDims& dims, DType dtype = DType::f32) {
     const std::size_t number = inputs_.size();
-    if (!std::ranges::equal(shape, question_.shapes.at(number), {}, [&](Id dim) { return size(dim); }))
+    if (!std::ranges::equal(dims, question_.shapes.at(number), {}, &DynDim::size))
       fail("the shape of input ", number, " does not fit the others.");
-    std::vector<int> mapping;
-    for (const Index axis : question_.mappings.at(number)) {
-      if (axis < -1 || axis >= mesh_.axes.size()) fail("the mesh has no axis ", axis, ".");
-      mapping.push_back(static_cast<int>(axis));
+    std::vector<tg::DynPlacement> placements(mesh_.size());
+    for (std::size_t p = 0; p < dims.size(); ++p) {
+      const Index axis = question_.mappings[number][p];
+      if (axis == -1) continue;
+      if (axis < 0 || axis >= std::ssize(mesh_)) fail("the mesh has no axis ", axis, ".");
+      tg::DynPlacement& placement = placements[static_cast<std::size_t>(axis)];
+      if (std::holds_alternative<DynDim>(placement)) fail("the mesh axis ", axis, " shards two dimensions.");
+      placement = dims[p];
     }
-    const std::vector<Reduction> no_partials(question_.mesh.size(), Reduction::none);
-    ir::InlineVector<tgraph::Placement, ir::max_axes> placements;
-    for (const auto placement : tgraph::Distribution::from_dims_mapping(mapping, no_partials).placements())
-      placements.push_back({placement.shard});
-    const Ref x = context_.emit<ir::Input>(dtype, shape, {}, {.index = graph.inputs.add({dtype, shape})});
-    const Ref annotated = ir::annotate<ir::Annotate>(x, ir::dist_in(graph, mesh_, placements));
-    inputs_.push_back({annotated.id, shape});
-    return annotated;
+    inputs_.push_back({tg::shard_tensor(builder_.input(dims, dtype), mesh_, placements), dims});
+    return inputs_.back().value;
+  }
+
+  /// The next input, with dimensions of its own.
+  DynValue next_input(DType dtype = DType::f32) {
+    return input(new_dims(question_.shapes.at(inputs_.size())), dtype);
   }
 
   /// States that the op proper reads the latest input as `view`, which only has other dimensions.
-  Ref read_as(Ref view) {
-    inputs_.back().node = view.id;
-    return view;
-  }
+  DynValue read_as(const DynValue& view) { return inputs_.back().value = view; }
 
-  /// `shape` is Paddle's, with `none` for a dimension of size 1 that the value lacks.
-  void output(Ref value, const Shape& shape) {
-    // An op that computes nothing still needs a node to read its input.
-    if (value.id == inputs_.front().node) value = ir::emit_from<ir::Arrange>(value, value.shape());
-    context_.graph.results.add(value.id);
-    outputs_.push_back({value.id, shape});
-  }
-  void output(Ref value) { output(value, value.shape()); }
+  /// `dims` are Paddle's, which may have more of size 1 than the value.
+  void output(const DynValue& value, const DynDims& dims) { outputs_.push_back({value, dims}); }
+  void output(const DynValue& value) { output(value, value.dims()); }
 
-  Json answer() && {
-    ir::Graph& graph = context_.graph;
-    ir::fold_annotations(graph);
-    const ir::Graph recorded = graph;
-    ir::propagate(graph);  // appends its reshards, so that the recorded nodes keep their ids
-
-    Json in = Json::array();
-    for (const Tensor& input : inputs_) in.push_back(dims_mapping(input.shape, reads(recorded, input.node)));
-    Json out = Json::array();
-    for (const Tensor& output : outputs_) out.push_back(dims_mapping(output.shape, {output.node}));
+  [[nodiscard]] Json answer() const {
+    tg::DynValues results;
+    for (const Tensor& output : outputs_) results.push_back(output.value);
+    const tg::Propagated placed(results);
+    // For each dimension: -1 if no axis cuts it, and a list if several do.
+    const auto mappings = [&](const std::vector<Tensor>& tensors, auto axes_of) {
+      Json all = Json::array();
+      for (const auto& [value, dims] : tensors) {
+        Json& mapping = all.emplace_back(Json::array());
+        for (const DynDim& dim : dims) {
+          const Json axes = (placed.*axes_of)(value, dim);
+          mapping.push_back(axes.empty() ? Json(-1) : axes.size() == 1 ? axes[0] : axes);
+        }
+      }
+      return all;
+    };
     Json partial = Json::array();
-    for (int axis = 0; axis < graph.axes.size(); ++axis) {
-      if (graph[outputs_.front().node].partial[axis] != Reduction::none) partial.push_back(axis);
+    const std::vector<tg::Reduction> status = placed.partial_status(results[0]);
+    for (std::size_t axis = 0; axis < status.size(); ++axis) {
+      if (status[axis] != tg::Reduction::none) partial.push_back(axis);
     }
-    return {{"in", in}, {"out", out}, {"partial", partial}};
+    return {{"in", mappings(inputs_, &tg::Propagated::axes_as_read)},
+            {"out", mappings(outputs_, &tg::Propagated::axes_of)},
+            {"partial", partial}};
   }
 
  private:
   struct Tensor {
-    Id node;
-    Shape shape;
+    DynValue value;
+    DynDims dims;
   };
 
-  std::string_view new_name() { return names_.emplace_back(std::to_string(names_.size())); }
-
-  /// The nodes that the users of `value` read in its place, after propagation.
-  [[nodiscard]] std::vector<Id> reads(const ir::Graph& recorded, Id value) const {
-    std::vector<Id> nodes;
-    for (Id user = 0; user < recorded.size(); ++user) {
-      for (int i = 0; i < recorded[user].in.size(); ++i) {
-        if (recorded[user].in[i] == value) nodes.push_back(context_.graph[user].in[i]);
-      }
-    }
-    return nodes;
-  }
-
-  /// For each of `shape`, the axis that cuts it in all of `nodes`: -1 if none does, and a list if several do.
-  [[nodiscard]] Json dims_mapping(const Shape& shape, const std::vector<Id>& nodes) const {
-    const ir::Graph& graph = context_.graph;
-    Json mapping = Json::array();
-    for (const Id dim : shape) {
-      Json axes = Json::array();
-      for (int axis = 0; axis < graph.axes.size() && dim != none; ++axis) {
-        // A split or a merge renames a dimension, but keeps its grain.
-        const auto cuts = [&](Id node) {
-          const int position = ir::dist_of(graph.dims.begin(), graph[node]).sharded[axis];
-          return position != none && graph.grain(graph[node].shape[position]) == graph.grain(dim);
-        };
-        if (std::ranges::all_of(nodes, cuts)) axes.push_back(axis);
-      }
-      mapping.push_back(axes.empty() ? Json(-1) : axes.size() == 1 ? axes[0] : axes);
-    }
-    return mapping;
-  }
-
   const Question& question_;
-  std::deque<std::string> names_;  // the graph holds views of them
-  ir::Context context_;
-  ir::MeshSpec mesh_;
-  std::vector<Tensor> inputs_;
-  std::vector<Tensor> outputs_;
+  tg::Builder builder_;
+  tg::DynMesh mesh_;
+  int dims_ = 0;
+  std::vector<Tensor> inputs_, outputs_;
 };
 
 }  // namespace propagate
