@@ -27,6 +27,7 @@
 #include <tgraph/nn/convolution.hpp>
 #include <tgraph/nn/layers.hpp>
 #include <tgraph/nn/recurrent.hpp>
+#include <tgraph/nn/top_k.hpp>
 #include <tgraph/optimizer.hpp>
 #include <tgraph/runtime/flow.hpp>
 #include <tgraph/runtime/pointwise.hpp>

@@ -194,7 +194,8 @@ TEST_CASE("the differences cover each floating operand of each op that has a gra
   }
   std::vector<std::string_view> differentiable;
   hana::for_each(detail::computed_ops, [&]<class O>(hana::basic_type<O>) {
-    if (&O::gradient != &detail::Op::gradient) differentiable.push_back(O::name);
+    if (&O::gradient != &detail::Op::gradient || detail::op_info<O>.has_joint_gradients)
+      differentiable.push_back(O::name);
   });
   REQUIRE(!differentiable.empty());
   for (const std::string_view name : differentiable) {

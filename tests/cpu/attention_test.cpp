@@ -76,9 +76,11 @@ struct Head {
                      grad.values.data()},
               .out = out.values.data()};
     std::ranges::fill(nest.stored, tgraph::dtype_of<T>);
-    const Nest* nests[3] = {};
-    nests[std::max(number - 1, 0)] = &nest;
-    const AttentionProblem problem(nests, number == 0, 0);
+    std::vector<RawView> gradients(number == 0 ? 0 : 3);
+    if (number > 0)
+      gradients[static_cast<std::size_t>(number - 1)] =
+          dense_view(out.values.data(), tgraph::dtype_of<T>, {number < 2 ? queries : keys, width});
+    const AttentionProblem problem(nest, gradients, 0);
     TeamExecutor executor(2);
     std::vector<std::byte, xsimd::aligned_allocator<std::byte, alignment>> scratch(
         static_cast<std::size_t>(cpu::attention_scratch<T>(problem, number == 0, 2)), std::byte{0xff});

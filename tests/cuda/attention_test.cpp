@@ -12,18 +12,29 @@ using nests::one_in, nests::output;
 
 struct Entry {
   KernelKey key;
-  int sibling;
+  int gradient;
 };
 
 std::vector<Entry> entries() {
   std::vector<Entry> all;
   for (const DType dtype : {DType::f32, DType::f64}) {
     all.insert(all.end(), {{key_for<Attention>(dtype), none},
-                           {key_for<AttentionOfQueries>(dtype), 0},
-                           {key_for<AttentionOfKeys>(dtype), 1},
-                           {key_for<AttentionOfValues>(dtype), 2}});
+                           {key_for<AttentionGradients>(dtype), 0},
+                           {key_for<AttentionGradients>(dtype), 1},
+                           {key_for<AttentionGradients>(dtype), 2}});
   }
   return all;
+}
+
+/// The result of a nest, with the loops that it has.
+RawView view_of_result(const Nest& nest) {
+  RawView view{static_cast<std::byte*>(nest.out), nest.stored[max_operands], {}, {}};
+  for (const Loop& loop : nest.loops) {
+    if (loop.out == 0) continue;
+    view.sizes.push_back(loop.range.size);
+    view.strides.push_back(loop.out);
+  }
+  return view;
 }
 
 DEVICE_CASE(attention, "attention and its gradients, with odd sizes, several tiles, masks and dropout") {
@@ -39,9 +50,9 @@ DEVICE_CASE(attention, "attention and its gradients, with odd sizes, several til
     for (const auto& [queries, keys, features, values] : cases) {
       if (entry.key.out == DType::f64 && std::max(features, values) > 64) continue;
       for (const Pattern mask : {causal, late, scattered, padded}) {
-        CAPTURE(entry.sibling, name_of(entry.key.out), queries, keys, features, values, mask, ++seed);
+        CAPTURE(entry.gradient, name_of(entry.key.out), queries, keys, features, values, mask, ++seed);
         Scene scene(seed);
-        const int result = entry.sibling;  // none for the output, then q, k and v
+        const int result = entry.gradient;  // none for the output, then q, k and v
         const Index of_q = result == 0, of_k = result == 1, of_v = result == 2, of_out = result == none;
         // The batch is a piece so far along that dropout counts past 2^32.
         Call call{{.loops = {{{2, Index{1} << 31, Index{1} << 32}, {1, 1, 1, 0, 0, 1}, 1},
@@ -64,6 +75,11 @@ DEVICE_CASE(attention, "attention and its gradients, with odd sizes, several til
         Scene::point(call.nest, 3, seen);
         Scene::point(call.nest, 4, scene.add(DType::i64, 1));
         const Array& out = scene.attach(call.nest, output, entry.key.out);
+        RawView gradients[3];
+        if (result != none) {
+          gradients[result] = view_of_result(call.nest);
+          call.results = gradients;
+        }
         call.value = one_in(scene.random, 2) ? 0.25 : 0;
         scene.call(entry.key, call);
         // Sums of about a hundred terms of size 1, in another order.
@@ -111,13 +127,12 @@ class AttentionScene : public Scene {
     };
     call.nest = with_result(query, value);
     this->call(key_for<Attention>(), call);
-    int first = none;
     for (int r = 2; r >= 0; --r) {
-      if ((s.gradients >> static_cast<unsigned>(r) & 1U) == 0) continue;
-      call.nest = gradients_[r] = with_result(r == 0 ? query : key, r == 2 ? value : feature);
-      call.siblings[first = r] = &gradients_[r];
+      if ((s.gradients >> static_cast<unsigned>(r) & 1U) != 0)
+        gradients_[r] = view_of_result(with_result(r == 0 ? query : key, r == 2 ? value : feature));
     }
-    this->call(entries()[static_cast<std::size_t>(first) + 1].key, call);
+    call.results = gradients_;
+    this->call(key_for<AttentionGradients>(), call);
   }
 
   std::size_t results = 0;  // they are the last arrays, and the output is the first of them
@@ -163,7 +178,7 @@ class AttentionScene : public Scene {
 
   Shapes s_;
   DType type_;
-  Nest gradients_[3];
+  RawView gradients_[3];
 };
 
 /// Checks each against the CPU, and whether cuDNN had a part in it.

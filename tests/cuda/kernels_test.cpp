@@ -42,7 +42,7 @@ std::vector<Entry> entries(Family wanted) {
       entry.family = Family::fold;
     } else if constexpr (O::work == Work::lookup) {
       entry.family = Family::lookup;
-    } else if constexpr (O::work == Work::paired) {
+    } else if constexpr (std::derived_from<O, AttentionOp>) {
       entry.family = Family::attention;
     }
     all.push_back(entry);

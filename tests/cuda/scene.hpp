@@ -129,13 +129,9 @@ class Scene {
     for (auto [key, call] : calls_) {
       for (const void*& in : call.nest.in) in = moved(in);
       call.nest.out = moved(call.nest.out);
-      std::list<Nest> siblings;
-      for (const Nest*& sibling : call.siblings) {
-        if (sibling == nullptr) continue;
-        siblings.emplace_back(*sibling).out = moved(sibling->out);
-        std::ranges::copy(call.nest.in, siblings.back().in);
-        sibling = &siblings.back();
-      }
+      std::vector<tg::detail::RawView> results(call.results.begin(), call.results.end());
+      for (auto& result : results) result.data = static_cast<std::byte*>(moved(result.data));
+      call.results = results;
       call.queue = queue.get();
       const tg::detail::Candidates kernels(device.kernels(), "an op", key, tg::Device::cuda);
       call.scratch_bytes = kernels.scratch_bytes(call, 1);

@@ -72,7 +72,7 @@ TEST_CASE("attention and its gradients equal their compositions, whole and shard
     const double tolerance = dtype == DType::f32 ? 2e-5 : support::rounding;
     CAPTURE(round, rows);
     const Graph graph = attention_loss(round % 5, round / 5 % 2 * 0.3, dtype);
-    const support::Outputs expected = step(unfused(graph, true), {.sizes = sizes});
+    const support::Outputs expected = step(unfused(graph), {.sizes = sizes});
     const support::Outputs fused = step(graph, {.sizes = sizes, .threads = 1});
     CHECK(support::difference(fused, expected) < tolerance);
     CHECK(step(graph, {.sizes = sizes, .threads = 3}) == fused);

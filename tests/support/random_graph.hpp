@@ -24,6 +24,8 @@ struct Features {
   bool sub_meshes = false;  // some go to coordinate 0 or 1 of an axis, or to a mesh with the one axis "other"
   bool maxima = true;       // whose gradients jump where rounding makes or breaks a tie
   bool ignores_annotations = false;  // the same model, with no mesh
+  int calls = 0;                     // the percentage of ops that have several results, or whose gradient has
+  bool writes_calls_out = false;     // the same model, from ops with one result
 };
 
 /// Each result, dense.

@@ -4,6 +4,7 @@
 #include <functional>
 #include <random>
 
+#include "blend.hpp"
 #include "random_graph.hpp"
 
 namespace support::model {
@@ -121,9 +122,10 @@ class Builder {
         continue;
       }
       const Ref x = any();
-      Ref made = below(100) < features_.windows ? windowed(x, any())
-                 : below(3) == 0                ? reshaped(x)
-                                                : computed(x, any());
+      Ref made = features_.calls > 0 && below(100) < features_.calls ? called(x, any())
+                 : below(100) < features_.windows                    ? windowed(x, any())
+                 : below(3) == 0                                     ? reshaped(x)
+                                                                     : computed(x, any());
       while (made.shape().size() > 4) made = 0.25 * sum_to(made, spliced(made.shape(), below(4), {}));
       pool_.push_back(features_.axes > 0 && below(3) == 0 ? annotated(made) : made);
     }
@@ -198,6 +200,27 @@ class Builder {
         if (!features_.scans || depth_ == 2) return 2 + x;
         return below(3) == 0 && !x.shape().empty() ? scanned_along(x, y) : scanned(x, y);
     }
+  }
+
+  /// Attention, or an op of a user's whose other results go in the pool.
+  Ref called(Ref x, Ref y) {
+    const auto fitted = [](Ref value, const Shape& shape) { return arrange(sum_to(value, shape), shape); };
+    const Id a = dim<A>(), b = dim<B>(), c = dim<C>(), key = dim<OtherA>();
+    if (below(3) == 0) {
+      const Ref q = fitted(x, {b, a, c}), k = emit_from<Rename>(fitted(y, {b, a, c}), {b, key, c});
+      const Ref v = emit_from<Rename>(fitted(any(), {b, a, c}), {b, key, c});
+      const Ref mask = map<GreaterEqual>(emit_leaf<Iota>(context_, DType::i64, {a}),
+                                         emit_leaf<Iota>(context_, DType::i64, {key}));
+      return features_.writes_calls_out ? product(attention_weights(q, k, mask, c, key), v, {b, a, c})
+                                        : attend(q, k, v, mask, key, {"", 0}, {b, a, c});
+    }
+    const auto first = Access::wrap<tg::Value<tg::f64, A, B, C>>(fitted(x, {a, b, c}));
+    const auto second = Access::wrap<tg::Value<tg::f64, B, A>>(fitted(y, {b, a}));
+    auto results = refs_of(features_.writes_calls_out ? Blend<B, C>::written_out(first, second)
+                                                      : tg::call<Blend<B, C>>(first, second));
+    std::swap(results[0], results[static_cast<std::size_t>(below(3))]);
+    pool_.insert(pool_.end(), results.begin() + 1, results.end());
+    return results[0];
   }
 
   Ref reshaped(Ref x) {

@@ -58,7 +58,7 @@ class Backpropagation {
       again = false;
       for (const Id id : order_) {
         const NodeRecord& node = graph_[id];
-        if (varies_[id] || !is_floating(node.dtype)) continue;
+        if (varies_[id] || !(is_floating(node.dtype) || is_call(node))) continue;
         for (const Id operand : node.in) varies_[id] = static_cast<char>(varies_[id] | varies_[operand]);
         if (varies_[id] && node.op->role == Role::next && !varies_[node.in[0]]) {
           varies_[node.in[0]] = true;
@@ -97,13 +97,16 @@ class Backpropagation {
       --at;
       if (context_.eager && add_windows(grads, id)) continue;
       const Role role = graph_[id].op->role;
-      if (grads[id] == none || leaves_loop(role) || role == Role::each || role == Role::carry) continue;
+      if (grads[id] == none && !is_call(graph_[id])) continue;
+      if (leaves_loop(role) || role == Role::each || role == Role::carry || role == Role::result) continue;
+      JointBackward b{context_[id], {grads[id]}};
+      while (b.grads.size() < graph_[id].op->results) b.grads.push_back(none);
+      for (int next = at + 2; next < order_.size() && maker_of(graph_, order_[next]) == id; ++next)
+        b.grads[graph_[order_[next]].attrs.index] = grads[order_[next]];
+      if (std::ranges::count(b.grads, none) == b.grads.size()) continue;
+      for (int i = 0; i < graph_[id].in.size(); ++i) b.wanted |= varies_[graph_[id].in[i]] ? 1U << i : 0;
       context_.site = graph_[id].site;
-      for (int i = 0; i < graph_[id].in.size(); ++i) {
-        const Id operand = graph_[id].in[i];
-        if (!varies_[operand]) continue;
-        add_to(grads, operand, graph_[id].op->gradient({context_[id], context_[grads[id]], i}));
-      }
+      for_each_gradient(b, [&](Id operand, Ref share) { add_to(grads, operand, share); });
     }
   }
 

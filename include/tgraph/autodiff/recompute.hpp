@@ -114,7 +114,8 @@ class Remaking {
  private:
   [[nodiscard]] constexpr bool repeats(Id id) const {
     const Id source = viewed(before_, id);
-    return is_pure(before_[source].op->role) && (source == value_ || !at_hand_[source]);
+    return is_pure(before_[source].op->role) &&
+           (source == value_ || !at_hand_[source] || is_call(before_[source]));
   }
 
   constexpr Id whole(Id id) {

@@ -110,8 +110,7 @@ class Saver {
     if (is_view(op.role)) return op.role != Role::last && !ends_outermost_region(graph_[id]);
     // Keeping gathered weights would make them whole on every rank.
     if (!is_pure(op.role)) return moves_weights(graph_, id);
-    return level_ == Recompute::all || is_inside_region(id) ||
-           (op.work != Work::products && op.work != Work::paired && is_free(id));
+    return level_ == Recompute::all || is_inside_region(id) || (op.work != Work::products && is_free(id));
   }
 
   /// Whether the node can be made again with nothing kept for it.

@@ -1,8 +1,9 @@
 // The nest of an attention op, as its kernels read it on any device.
 #pragma once
 
-#include <tgraph/core/nest.hpp>
+#include <span>
 #include <tgraph/core/random.hpp>
+#include <tgraph/core/view.hpp>
 
 namespace tgraph::detail {
 
@@ -32,11 +33,10 @@ struct AttentionProblem {
   double rate = 0;
   Visible visible;
 
-  /// Each result has a nest of its own, null if it is not wanted. The forward pass has only the first.
-  AttentionProblem(const Nest* const (&nests)[3], bool is_forward, double dropout,
+  /// `gradients` are those of q, k and v, with their dimensions. The forward pass has none.
+  AttentionProblem(const Nest& nest, std::span<const RawView> gradients, double dropout,
                    Visible known = Visible::unknown)
       : rate(dropout), visible(known) {
-    const Nest& nest = *(nests[0] != nullptr ? nests[0] : nests[1] != nullptr ? nests[1] : nests[2]);
     batch_rank = nest.loops.size() - 4;
     for (int f = 0; f < batch_rank; ++f) items *= (batch[f] = nest.loops[f].range).size;
     enum Along : std::uint8_t { query, key_, feature, value };
@@ -44,28 +44,27 @@ struct AttentionProblem {
     keys = nest.loops[batch_rank + key_].range.size;
     features = nest.loops[batch_rank + feature].range.size;
     values = nest.loops[batch_rank + value].range.size;
-    const auto read = [&](const Nest& from, int tensor, int row, int column) {
+    const auto read = [&](int tensor, int row, int column) {
       const auto stride = [&](int f) {
-        return tensor == max_operands ? from.loops[f].out : from.loops[f].in[tensor];
+        return tensor == max_operands ? nest.loops[f].out : nest.loops[f].in[tensor];
       };
-      AttentionTensor found{tensor == max_operands ? from.out : const_cast<void*>(from.in[tensor]),
-                            from.stored[tensor]};
+      AttentionTensor found{tensor == max_operands ? nest.out : const_cast<void*>(nest.in[tensor]),
+                            nest.stored[tensor]};
       for (int f = 0; f < batch_rank; ++f) found.batch[f] = stride(f);
       found.row = stride(batch_rank + row);
       found.column = stride(batch_rank + column);
       return found;
     };
-    q = read(nest, 0, query, feature);
-    k = read(nest, 1, key_, feature);
-    v = read(nest, 2, key_, value);
-    mask = read(nest, 3, query, key_);
+    q = read(0, query, feature);
+    k = read(1, key_, feature);
+    v = read(2, key_, value);
+    mask = read(3, query, key_);
     mask.stored = DType::boolean;
     key = static_cast<const i64*>(nest.in[4]);
-    if (!is_forward) grad = read(nest, 5, query, value);
-    for (int r = 0; r < 3; ++r) {
-      if (nests[r] != nullptr)
-        results[r] =
-            read(*nests[r], max_operands, r == 0 ? query : key_, is_forward || r == 2 ? value : feature);
+    (gradients.empty() ? results[0] : grad) = read(gradients.empty() ? max_operands : 5, query, value);
+    for (AttentionTensor* result = results; const RawView& view : gradients) {
+      *result = {view.data, view.dtype, {}, view.strides[batch_rank], view.strides[batch_rank + 1]};
+      std::copy_n(view.strides.begin(), batch_rank, result++->batch);
     }
   }
 

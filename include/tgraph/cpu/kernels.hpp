@@ -35,8 +35,8 @@ void run_op(const Call& call) {
     reduce<Out, O::reduction, Arch>(nest, executor);
   } else if constexpr (std::same_as<O, Contract>) {
     contract<Out, Arch>(nest, executor, call.scratch, call.scratch_bytes);
-  } else if constexpr (O::work == Work::paired) {
-    attention<Out, Arch>(attention_of(call, O::sibling), O::is_forward, executor, call.scratch);
+  } else if constexpr (std::derived_from<O, AttentionOp>) {
+    attention<Out, Arch>(attention_of(call), O::results == 1, executor, call.scratch);
   } else if constexpr (std::same_as<O, Dot>) {
     dot<Out, Arch>(nest, executor);
   } else if constexpr (std::same_as<O, Gather>) {
@@ -104,9 +104,9 @@ constexpr InlineVector<Kernel, 2> kernels_of() {
       return contract_scratch<Out, Arch>(call.nest, workers);
     };
   }
-  if constexpr (O::work == Work::paired) {
+  if constexpr (std::derived_from<O, AttentionOp>) {
     kernel.scratch = [](const Call& call, int workers) {
-      return attention_scratch<Out, Arch>(attention_of(call, O::sibling), O::is_forward, workers);
+      return attention_scratch<Out, Arch>(attention_of(call), O::results == 1, workers);
     };
   }
   if constexpr (O::is_exact && std::floating_point<Out>) {

@@ -9,8 +9,7 @@
 
 namespace tgraph::detail::cuda {
 
-/// Of the op that has the number `Sibling`.
-template <class Driver, class T, int Sibling>
+template <class Driver, class T, bool IsForward>
 class AttentionCall {
  public:
   /// cuDNN computes in `Type`, if that is 16 bits wide.
@@ -21,7 +20,6 @@ class AttentionCall {
   }
 
  private:
-  static constexpr bool is_forward = Sibling == none;
   static constexpr int widest = sizeof(T) == 4 ? 256 : 64;
 
   static bool tries_cudnn(const AttentionProblem& problem, DType type) {
@@ -29,23 +27,23 @@ class AttentionCall {
   }
 
   static Index scratch_bytes(const Call& call, DType type) {
-    const AttentionProblem problem = attention_of(call, Sibling);
+    const AttentionProblem problem = attention_of(call);
     // Here, and not in `refuses`, so that all ranks stop in bind and none in the middle of a step.
     if (const Index width = std::max(problem.features, problem.values); width > widest) {
       fail("tgraph::bind: a head of attention has ", width, " features, but the CUDA kernel for ",
            name_of(dtype_of<T>), " takes at most ", Index{widest}, ". Use more heads.");
     }
     return std::max(
-        is_forward ? 0 : problem.items * problem.queries.size * Index{sizeof(QueryStatistics<T>)},
-        tries_cudnn(problem, type) ? AttentionSlices::scratch_bytes(problem, is_forward, type) : 0);
+        IsForward ? 0 : problem.items * problem.queries.size * Index{sizeof(QueryStatistics<T>)},
+        tries_cudnn(problem, type) ? AttentionSlices::scratch_bytes(problem, IsForward, type) : 0);
   }
 
   static void run(const Call& call, DType type) {
     auto& queue = static_cast<Launcher<Driver>&>(*call.queue);
-    const AttentionProblem problem = attention_of(call, Sibling);
+    const AttentionProblem problem = attention_of(call);
     if constexpr (Driver::has_cudnn) {
       if (tries_cudnn(problem, type) &&
-          AttentionSlices(problem, is_forward, type).run(queue, call.scratch, call.scratch_bytes))
+          AttentionSlices(problem, IsForward, type).run(queue, call.scratch, call.scratch_bytes))
         return;
     }
     run_tiles<64>(queue, problem, reinterpret_cast<QueryStatistics<T>*>(call.scratch));
@@ -59,7 +57,7 @@ class AttentionCall {
       if (std::max(problem.features, problem.values) > Width)
         return run_tiles<2 * Width>(queue, problem, sums);
     }
-    if constexpr (is_forward) {
+    if constexpr (IsForward) {
       queue.launch(AttentionTiles<T, Width, output>{problem, nullptr});
     } else {
       queue.launch(AttentionTiles<T, Width, statistics>{problem, sums});
@@ -71,9 +69,9 @@ class AttentionCall {
   }
 };
 
-template <class Driver, class T, int Sibling>
+template <class Driver, class T, bool IsForward>
 void set_attention(Kernel& kernel, Products products) {
-  using Chosen = AttentionCall<Driver, T, Sibling>;
+  using Chosen = AttentionCall<Driver, T, IsForward>;
   products == Products::bf16  ? Chosen::template set<DType::bf16>(kernel)
   : products == Products::f16 ? Chosen::template set<DType::f16>(kernel)
                               : Chosen::template set<DType::f32>(kernel);

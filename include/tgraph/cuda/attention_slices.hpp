@@ -64,10 +64,8 @@ class AttentionSlices {
     constexpr Index limit = Index{256} << 20, few = 8;
     p.queries.offset = std::max<Index>(0, p.keys - p.queries.size);  // the chunk that sees most
     AttentionSlices usual(p, is_forward, type), worst = usual;
-    // A call is asked for one of its gradients, and the others are mostly stored alike.
-    const bool writes_in_place = std::ranges::count(p.results, type, &AttentionTensor::stored) > 0;
     usual.for_each_port([&](Port port) {
-      usual.is_staged_[port] = port >= Port::dq ? !writes_in_place : usual.tensors_[port].stored != type;
+      usual.is_staged_[port] = usual.tensors_[port].stored != type;
       worst.is_staged_[port] = true;
     });
     const Index batch = usual.size_of_loop(0), heads = usual.size_of_loop(1);

@@ -168,8 +168,8 @@ struct KernelsFor {
           set_contraction<Out, Products::f32>, set_contraction<Out, Products::tf32>,
           set_contraction<Out, Products::bf16>, set_contraction<Out, Products::f16>};
       setters.at(static_cast<std::size_t>(products))(kernel);
-    } else if constexpr (O::work == Work::paired) {
-      set_attention<Driver, Out, O::sibling>(kernel, products);
+    } else if constexpr (std::derived_from<O, AttentionOp>) {
+      set_attention<Driver, Out, O::results == 1>(kernel, products);
     } else {
       kernel.run = run<O, Out, In>;
     }

@@ -161,7 +161,7 @@ class EagerContext final : public Evaluator {
 
   void run(Id id) {
     NodeRecord node = graph[id];
-    while (held_.size() <= id) held_.add({});
+    while (held_.size() < graph.size()) held_.add({});
     if (is_op<AddWindow>(node)) {
       const Held sum = add_window((*this)[node.in[0]], (*this)[node.in[1]], node.attrs);
       held_[id] = sum;
@@ -178,6 +178,8 @@ class EagerContext final : public Evaluator {
     if (is_op<FromLocal>(node)) gather_local_sizes(graph[node.in[0]].shape);
     if (is_op<ToLocal>(node) || node.op->role == Role::input) gather_local_sizes(node.shape);
     settle(node.attrs.dim == none ? node.shape : Shape{node.attrs.dim});
+    const auto [first, end] = values_of(graph, id);
+    for (Id value = id + 1; value < end; ++value) settle(graph[value].shape);
     if (node.op->role == Role::input) return;
 
     const Aside aside(graph);
@@ -191,18 +193,24 @@ class EagerContext final : public Evaluator {
       if (is_narrow(operands[i].view.dtype) && node.op->is_custom) input = append_after<Own>(graph, input);
       node.in[i] = input;
     }
-    graph.results.add(graph.nodes.add(node));
+    const Id call = graph.nodes.add(node);
+    for (Id value = first; value < end; ++value) {
+      NodeRecord result = aside.nodes[value];
+      result.in = {call};
+      graph.results.add(value == id ? call : graph.nodes.add(result));
+    }
     if (setting_.ranks != nullptr && !graph.axes.empty()) {
       propagate(graph);
       tidy(graph);
       sizes_.cut(ranges_, graph, topology_.position(setting_.rank()));
       check_local_reshapes(graph, ranges_, topology_);
     }
-    held_[id] = run_alone({operands, static_cast<std::size_t>(node.in.size())},
-                          node.op->is_custom ? ++custom_calls_ : 0);
+    run_alone({operands, static_cast<std::size_t>(node.in.size())}, node.op->is_custom ? ++custom_calls_ : 0,
+              first);
   }
 
-  Held run_alone(std::span<const Held> operands, Index place) {
+  /// Holds the results as the nodes from `first` on.
+  void run_alone(std::span<const Held> operands, Index place, Id first) {
     RawView views[max_operands];
     std::byte* arguments[max_operands + 2] = {};
     std::uint64_t stamps[max_operands] = {};
@@ -218,10 +226,12 @@ class EagerContext final : public Evaluator {
     if (scratch_.size() < plan.scratch_bytes()) scratch_ = Memory(plan.scratch_bytes(), "a kernel's scratch");
     arguments[operands.size() + 1] = scratch_.data();
     plan.run({arguments, stamps, states_.get(), place});
-    Held result{plan.result().view, dist_of(graph.dims.begin(), graph[graph.results[0]]),
-                slot < operands.size() ? operands[slot].weights : nullptr};
-    if (plan.is_here(graph[graph.results[0]])) result.view.data = arguments[slot] + plan.result().offset;
-    return result;
+    for (int k = 0; k < graph.results.size(); ++k) {
+      const NodeRecord& result = graph[graph.results[k]];
+      Held& held = held_[first + k] = {plan.result(k).view, dist_of(graph.dims.begin(), result),
+                                       slot < operands.size() ? operands[slot].weights : nullptr};
+      if (plan.is_here(result)) held.view.data = arguments[slot] + plan.result(k).offset;
+    }
   }
 
   Lease lease_;

@@ -156,10 +156,11 @@ class DirectCall final : public SizedCall {
     for (std::size_t i = 0; i < request.inputs.size(); ++i)
       tensors_.push_back(named_.describe(nodes[i], request.inputs[i].layout(), op.input_at(i).dims));
     if (result != nullptr)
-      tensors_.push_back(named_.describe(nodes.back(), dense_view(nullptr, result_type, sizes), op.output));
+      tensors_.push_back(
+          named_.describe(nodes.back(), dense_view(nullptr, result_type, sizes), op.outputs[0].dims));
     if (kernel_sizes) std::ranges::fill(sizes, -1);
     named_.inputs = std::span(tensors_).first(request.inputs.size());
-    named_.output = result == nullptr ? nullptr : &tensors_.back();
+    named_.outputs = std::span(tensors_).subspan(request.inputs.size());
     named_.rank = request.setting.rank();
     for (const std::string_view name : op.attributes)
       named_.attributes.push_back(request.attributes.find(name)->second);

@@ -39,8 +39,8 @@ class LawCheck {
       }
     }
     for (Id id = 0; id < context.graph.size(); ++id) {
-      if (!has_kernel(context.graph[id].op->role)) continue;
-      report_.checked.emplace(context.graph[id].op->name);
+      if (!is_computed(context.graph[id].op->role) || is_call(context.graph[id])) continue;
+      report_.checked.emplace(context.graph[maker_of(context.graph, id)].op->name);
       NodeLaws(context, id, report_.broken).check();
     }
     return std::move(report_);

@@ -28,14 +28,16 @@ inline bool agree(const Numbers& a, const Numbers& b, double tolerance) {
 
 class NodeLaws {
  public:
+  /// `id` is no call, but may be the result of one.
   NodeLaws(const EagerContext& context, Id id, std::set<std::string>& broken)
       : context_(context),
         graph_(context.graph),
-        node_(context.graph[id]),
-        rule_(rule_of(context.graph, id)),
+        value_(context.graph[id]),
+        node_(context.graph[maker_of(context.graph, id)]),
+        rule_(rule_of(context.graph, maker_of(context.graph, id))),
         broken_(broken) {
     for (const Id operand : node_.in) operands_.push_back(context.held(operand).view);
-    tolerance_ = node_.dtype == DType::f32 ? 1e-4 : node_.dtype == DType::f64 ? 1e-10 : 0;
+    tolerance_ = value_.dtype == DType::f32 ? 1e-4 : value_.dtype == DType::f64 ? 1e-10 : 0;
   }
 
   void check() && {
@@ -98,7 +100,9 @@ class NodeLaws {
     }
     if (const int at = rule_.position_of(factor, the_result); at != none)
       node.shape[at] = graph.piece(node.shape[at], {.loop = loop});
-    graph.results.add(graph.nodes.add(node));
+    const Id id = graph.nodes.add(node);
+    graph.results.add(is_call(node) ? add_result(graph, id, result_number(value_)) : id);
+    tidy(graph);
     GlobalSizes sizes = context_.sizes();
     sizes.extend(graph);
     ranges_.reset(graph, sizes, {});
@@ -109,19 +113,20 @@ class NodeLaws {
     RawView result = plan.result().view;
     result.data = memory_.emplace_back(plan.output_bytes(), "a check").data();
     std::fill_n(result.data, plan.output_bytes(),
-                std::byte{node.dtype == DType::boolean ? std::uint8_t{1} : std::uint8_t{0x7F}});
+                std::byte{value_.dtype == DType::boolean ? std::uint8_t{1} : std::uint8_t{0x7F}});
     const Memory scratch(plan.scratch_bytes(), "a check");
     std::vector<std::byte*> slots;
     slots.reserve(operands.size() + 2);
     for (const RawView& operand : operands) slots.push_back(operand.data);
     slots.insert(slots.end(), {result.data, scratch.data()});
     plan.run({slots.data(), nullptr, &states_, ++calls_});
+    result.data += plan.result().offset;
     return result;
   }
 
   void check_pieces(const RawView& whole, int factor, Index chunk) {
     const Id dim = rule_.factors[factor].dim;
-    const int position = rule_.position_of(factor, the_result);
+    const int position = is_call(node_) ? value_.shape.find(dim) : rule_.position_of(factor, the_result);
     const std::string along(graph_.dims[dim].name);
     const Index grains = context_.sizes().of(context_.graph, graph_.grain(dim));
     Numbers total;
@@ -162,6 +167,7 @@ class NodeLaws {
 
   const EagerContext& context_;
   Graph graph_;
+  NodeRecord value_;  // the node, or one of its results
   NodeRecord node_;
   Rule rule_;
   std::set<std::string>& broken_;

@@ -22,8 +22,8 @@ class EagerPlan {
     RawView view;      // with no data
   };
 
-  /// `graph` is tidy and has one result. `inputs` give their layouts. The output slot is the memory that the
-  /// result shows, unless that is an input's. All arguments must outlive the plan.
+  /// `graph` is tidy. `inputs` give their layouts. The output slot is the memory that the results show,
+  /// unless that is an input's. All arguments must outlive the plan.
   EagerPlan(const Graph& graph, const Ranges& ranges, const Topology& topology, Kernels kernels,
             const EagerSetting& setting, std::span<const RawView> inputs)
       : graph_(graph),
@@ -31,21 +31,22 @@ class EagerPlan {
         topology_(topology),
         setting_(setting),
         output_(static_cast<int>(inputs.size())) {
-    const Id owner = owner_of(graph, graph.results[0]);
+    Marks is_output(graph.size());
+    for (const Id result : graph.results) is_output[owner_of(graph, result)] = true;
     for (Id id = 0; id < graph.size(); ++id) {
       const NodeRecord& node = graph[id];
-      const Rule rule = rule_of(graph, id);
       if (node.op->role == Role::input) {
         places_.add({node.attrs.index, 0, inputs[static_cast<std::size_t>(node.attrs.index)]});
         places_[id].view.data = nullptr;
       } else if (is_view(node.op->role)) {
-        places_.add(through(places_[node.in[0]], node, rule, 0, the_result, node.shape));
+        places_.add(through(places_[node.in[0]], node, rule_of(graph, id), 0, the_result, node.shape));
       } else {
-        const Index bytes = is_here(node) ? checked_bytes(ranges, node) : 0;
-        places_.add({id == owner ? output_ : output_ + 1, id == owner ? 0 : take(bytes),
+        const Index bytes = is_here(node) && !is_call(node) ? checked_bytes(ranges, node) : 0;
+        Index& taken = is_output[id] ? output_bytes_ : temporary_bytes_;
+        places_.add({is_output[id] ? output_ : output_ + 1, std::exchange(taken, taken + bytes),
                      dense_view(nullptr, node.dtype, ranges.extents(node.shape))});
-        if (id == owner) output_bytes_ = bytes;
-        add_step(id, rule, kernels);
+        const Id maker = maker_of(graph, id);
+        if (id + 1 == values_of(graph, maker).end) add_step(maker, rule_of(graph, maker), kernels);
       }
     }
   }
@@ -54,7 +55,7 @@ class EagerPlan {
   EagerPlan& operator=(const EagerPlan&) = delete;
   ~EagerPlan() = default;
 
-  [[nodiscard]] const Place& result() const { return places_[graph_.results[0]]; }
+  [[nodiscard]] const Place& result(int number = 0) const { return places_[graph_.results[number]]; }
   [[nodiscard]] Index output_bytes() const { return output_bytes_; }
   [[nodiscard]] Index scratch_bytes() const { return temporary_bytes_ + kernel_bytes_; }
   [[nodiscard]] bool is_here(const NodeRecord& node) const {
@@ -69,8 +70,8 @@ class EagerPlan {
     for (const Id operand : last.node->in) {
       const Place& place = places_[operand];
       if (place.slot != input) continue;
-      const bool same = graph_[operand].shape == last.node->shape && place.offset == 0 &&
-                        place.view.strides == last.whole.view.strides &&
+      const bool same = !is_call(*last.node) && graph_[operand].shape == last.node->shape &&
+                        place.offset == 0 && place.view.strides == last.whole.view.strides &&
                         size_of(place.view.dtype) == size_of(last.whole.view.dtype);
       allowed = std::min(
           allowed, same && last.kernel != nullptr && last.kernel->in_place ? Overlap::exact : Overlap::none);
@@ -98,13 +99,13 @@ class EagerPlan {
     bool copies = false;
     Place in[max_operands], whole, window;
     Call call;
+    IdRange values;
+    std::unique_ptr<ResultViews> results;  // of a built-in op with several
     std::unique_ptr<NodeCall> named;
     Index number =
         0;  // among the custom calls, so that reshards around it do not change whose state it meets
     Index rounds = 1;
   };
-
-  Index take(Index bytes) { return std::exchange(temporary_bytes_, temporary_bytes_ + bytes); }
 
   [[nodiscard]] Place through(Place place, const NodeRecord& node, const Rule& rule, int from, int to,
                               const Shape& shape) const {
@@ -122,9 +123,10 @@ class EagerPlan {
     if (!is_here(node) && !communicates(role)) return;
     Step& step = steps_.emplace_back();
     step.node = &node;
+    step.values = values_of(graph_, id);
     step.window = step.whole = places_[id];
     for (int i = 0; i < node.in.size(); ++i) step.in[i] = places_[node.in[i]];
-    if (has_kernel(role)) return add_call(step, rule, Candidates(kernels, graph_, id, setting_.device));
+    if (has_kernel(role)) return add_call(id, step, rule, Candidates(kernels, graph_, id, setting_.device));
     if (role == Role::exchange) {
       const Staging staging = staging_for(graph_, ranges_, node, topology_.fullest(), topology_.ranks());
       kernel_bytes_ = std::max(kernel_bytes_, staging.bytes);
@@ -140,7 +142,7 @@ class EagerPlan {
                       : through(step.whole, node, rule, the_result, 0, graph_[node.in[0]].shape);
   }
 
-  void add_call(Step& step, const Rule& rule, const Candidates& candidates) {
+  void add_call(Id id, Step& step, const Rule& rule, const Candidates& candidates) {
     const NodeRecord& node = *step.node;
     const auto view_of = [this](Id of) { return places_[of].view; };
     Call& call = step.call;
@@ -148,12 +150,14 @@ class EagerPlan {
     call.nest.accumulate = step.fills = node.op->sparse;
     step.window.offset += window_bytes(step.whole.view, graph_, ranges_, node);
     if (node.op->is_custom) {
-      step.named = std::make_unique<NodeCall>(graph_, ranges_, node, view_of, step.whole.view);
+      step.named = std::make_unique<NodeCall>(graph_, ranges_, id, view_of);
       step.named->rank = setting_.rank();
       step.number = custom_calls_++;
       call.named = step.named.get();
     } else {
       describe_call(call, graph_, ranges_, node, rule, view_of, step.window.view);
+      if (is_call(node)) step.results = std::make_unique<ResultViews>(graph_, id, view_of);
+      if (is_call(node)) call.results = step.results->all();
     }
     step.kernel = &candidates.choose(call);
     if (step.kernel->scratch != nullptr)
@@ -184,7 +188,11 @@ class EagerPlan {
       step.named->tensors[i].stamp =
           slots.stamps != nullptr && step.in[i].slot < output_ ? slots.stamps[step.in[i].slot] : 0;
     }
-    if (step.named != nullptr) step.named->output->view.data = address(step.whole, slots);
+    for (Id value = step.values.first; (step.named || step.results) && value < step.values.end; ++value) {
+      const auto number = static_cast<std::size_t>(result_number(graph_[value]));
+      (step.named ? step.named->outputs[number].view : step.results->all()[number]).data =
+          address(places_[value], slots);
+    }
     run_kernel(*step.kernel, call, *slots.states, {slots.place, step.number});
   }
 

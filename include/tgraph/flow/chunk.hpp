@@ -64,7 +64,7 @@ class Chunking {
     return graph_.piece(dim, {.loop = loop_}, graph_.piece(region_.dim, {.loop = loop_}), reach);
   }
 
-  /// Members share a piece, since siblings run as one call only if their operands are the same.
+  /// Members share a piece.
   constexpr Id piece(Id of, int at, const Reach& reach) {
     const Id dim = cut(before_[of].shape[at], reach);
     const Id held = graph_[of].shape[at];

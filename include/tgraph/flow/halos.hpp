@@ -74,6 +74,11 @@ class HaloSearch {
     // These show a carry's own memory.
     const bool is_carried = node.op->role == Role::next || node.op->role == Role::last;
     if (is_carried && is_needed_[node.in[0]]) need(id, reaches_[node.in[0]]);
+    // A call makes all its results for one tile, and a sum over tiles that overlap would count terms twice.
+    if (node.op->role == Role::result && is_needed_[node.in[0]]) {
+      need(id, reaches_[node.in[0]]);
+      if (position(id) == none && reaches_[id] != Reach{}) culprit_ = id;
+    }
     if (!is_needed_[id]) return;
     Reach reach = reaches_[id];
     if (crosses(id)) {

@@ -1,5 +1,6 @@
 // A loop inside a region's scope joins the region whole or not at all, so the search works on units: a node
-// of the scope itself, or such a loop with its exits. A unit is named by its first node.
+// of the scope itself, a call with its results, or such a loop with its exits. A unit is named by its first
+// node.
 #pragma once
 
 #include <algorithm>
@@ -20,7 +21,7 @@ class Units {
       end_ = id + 1;
       const Id loop = graph.child_toward(scope, leaves_loop(role) ? node.attrs.loop : node.scope);
       if (loop == none) {
-        unit_[id] = id;
+        unit_[id] = maker_of(graph, id);
         fixed_[id] = static_cast<char>(!may_chunk(role));
       } else {
         if (first_of[loop] == none) first_of[loop] = id;

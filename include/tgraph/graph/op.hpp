@@ -2,6 +2,7 @@
 // other computes at once; nothing else separates compiled from eager.
 #pragma once
 
+#include <span>
 #include <tgraph/graph/rule.hpp>
 
 namespace tgraph::detail {
@@ -10,6 +11,7 @@ namespace tgraph::detail {
 enum class Role : std::uint8_t {
   compute,     // a kernel writes it
   sum,         // a kernel writes it, or its operands accumulate into it
+  result,      // one of the several values that its operand, a call, writes
   input,       // the caller's memory
   parameter,   // the weights' memory
   view,        // its operand's memory, through the rule's strides
@@ -44,6 +46,8 @@ constexpr bool leaves_loop(Role role) {
 
 constexpr bool has_kernel(Role role) { return role == Role::compute || role == Role::sum; }
 
+constexpr bool is_computed(Role role) { return has_kernel(role) || role == Role::result; }
+
 constexpr bool communicates(Role role) {
   return role == Role::collective || role == Role::exchange || role == Role::refresh;
 }
@@ -53,7 +57,7 @@ constexpr bool optimizes(Role role) { return role == Role::norm || role == Role:
 constexpr bool writes_weights(Role role) { return role == Role::update || role == Role::refresh; }
 
 /// Whether a node may move into a loop or be made twice: it has no effect, and no loop relies on its place.
-constexpr bool is_pure(Role role) { return has_kernel(role) || role == Role::view || role == Role::choice; }
+constexpr bool is_pure(Role role) { return is_computed(role) || role == Role::view || role == Role::choice; }
 
 /// All ranks make the same passes, so they may communicate in a chunk loop.
 constexpr bool may_chunk(Role role) {
@@ -72,8 +76,7 @@ enum class Linear : std::uint8_t {
 /// What an op's time follows.
 enum class Work : std::uint8_t {
   stream,    // the sizes of its tensors
-  products,  // the product of its factors
-  paired,    // two products, which share all its factors but the last two
+  products,  // its `multiplications`
   lookup,    // the sizes of its tensors, but for the one that is indexed
 };
 
@@ -107,6 +110,24 @@ struct Backward {
   [[nodiscard]] constexpr Attributes attrs() const { return out.node().attrs; }
 };
 
+inline constexpr int max_results = 4;
+using Operands = InlineVector<Id, max_operands>;
+
+/// What an op is asked that finds the gradients of several operands in one go.
+struct JointBackward {
+  Ref call;
+  InlineVector<Id, max_results> grads;  // of each result; `none` for zeros
+  unsigned wanted = 0;                  // a bit for each operand
+
+  [[nodiscard]] constexpr Ref in(int i) const { return {call.context, call.node().in[i]}; }
+  [[nodiscard]] constexpr bool wants(int i) const { return (wanted >> static_cast<unsigned>(i) & 1U) != 0; }
+};
+
+struct ValueType {
+  DType dtype = DType::f32;
+  Shape shape;
+};
+
 /// The defaults. An op derives from this, adds a `name`, and hides what differs.
 struct Op {
   static constexpr Role role = Role::compute;
@@ -117,11 +138,13 @@ struct Op {
   static constexpr bool neutral_one = false;   // an operand of ones leaves the other unchanged
   static constexpr bool reads_narrow = false;  // its kernel takes operands that are stored in 16 bits
   static constexpr bool drops = false;         // `attrs.index` is a dropout rate, or `none`
-  /// Ops with different numbers here, the same operands and the same kernel run as one call where they are
-  /// neighbours.
-  static constexpr int sibling = none;
-  static constexpr bool is_composite = false;  // then `expand` emits the ops that it equals
-  static constexpr Ref expand(Context& /*context*/, const NodeRecord& /*node*/) { return {}; }
+  /// With more than one, its node is a *call*. That holds no value, and its shape has the dimensions that may
+  /// be split. A `Result` node right after it stands for each value, and has the `result_type`.
+  static constexpr int results = 1;
+  static constexpr ValueType (*result_type)(Graph&, const NodeRecord& call, int number) = nullptr;
+  static constexpr bool skips_results = false;  // its kernel leaves out those that nothing reads
+  static constexpr bool is_composite = false;   // then `expand` emits the ops that a result equals
+  static constexpr Ref expand(Context& /*context*/, const NodeRecord& /*node*/, int /*result*/) { return {}; }
   static constexpr bool is_exact = false;   // scalars and vectors give the same bits
   static constexpr bool is_custom = false;  // defined outside the library. Then `custom` is set
   static constexpr const CustomInfo* custom = nullptr;
@@ -129,6 +152,15 @@ struct Op {
 
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) { return rule_by_name(graph, node); }
   static constexpr Ref gradient(const Backward& /*unused*/) { return {}; }  // none flows
+  /// Instead of `gradient`. Those that it leaves out, or gives as `none`, are zero.
+  static constexpr Operands (*gradients)(const JointBackward&) = nullptr;
+
+  /// From the sizes of its factors.
+  static constexpr double multiplications(std::span<const double> sizes) {
+    double count = 1;
+    for (const double size : sizes) count *= size;
+    return count;
+  }
 
   /// The element types that a kernel is made for: of the result, and of operand 0 (the result's, if none).
   template <class Out, class In>
@@ -144,18 +176,47 @@ struct OpInfo {
   Work work;
   bool elementwise, sparse, neutral_one, reads_narrow, is_constant, is_custom;
   const CustomInfo* custom;
-  bool drops, is_composite;
-  int sibling;
-  Ref (*expand)(Context&, const NodeRecord&);
+  bool drops, is_composite, skips_results, has_joint_gradients;
+  int results;
+  ValueType (*result_type)(Graph&, const NodeRecord&, int);
+  Ref (*expand)(Context&, const NodeRecord&, int);
   Rule (*rule)(const Graph&, const NodeRecord&);
   Ref (*gradient)(const Backward&);
+  Operands (*gradients)(const JointBackward&);
+  double (*multiplications)(std::span<const double>);
 };
 
 template <class O>
-inline constexpr OpInfo op_info{
-    O::name,   key_of(O::name), O::role,         O::linear,      O::work,      O::elementwise,
-    O::sparse, O::neutral_one,  O::reads_narrow, O::is_constant, O::is_custom, O::custom,
-    O::drops,  O::is_composite, O::sibling,      &O::expand,     &O::rule,     &O::gradient};
+inline constexpr OpInfo op_info{O::name,
+                                key_of(O::name),
+                                O::role,
+                                O::linear,
+                                O::work,
+                                O::elementwise,
+                                O::sparse,
+                                O::neutral_one,
+                                O::reads_narrow,
+                                O::is_constant,
+                                O::is_custom,
+                                O::custom,
+                                O::drops,
+                                O::is_composite,
+                                O::skips_results,
+                                std::is_function_v<decltype(O::gradients)>,
+                                O::results,
+                                O::result_type,
+                                &O::expand,
+                                &O::rule,
+                                &O::gradient,
+                                O::gradients,
+                                &O::multiplications};
+
+constexpr bool is_call(const NodeRecord& node) { return node.op->results > 1; }
+
+/// Whether it is a product of two matrices, rather than several in one kernel.
+constexpr bool is_product(const NodeRecord& node) {
+  return node.op->work == Work::products && !node.op->is_composite;
+}
 
 template <class O>
 constexpr bool is_op(const NodeRecord& node) {

@@ -66,6 +66,7 @@ inline std::string attribute_text(const Graph& graph, const NodeRecord& node) {
   const Attributes& attrs = node.attrs;
   switch (node.op->role) {
     case Role::input:
+    case Role::result:
       return text(" ", attrs.index);
     case Role::parameter:
     case Role::gradient:
@@ -102,7 +103,7 @@ inline std::string scope_text(const Graph& graph, Id scope) {
 
 /// `f32[batch/dp, hidden] partial over tp`
 inline std::string result_text(const Graph& graph, const NodeRecord& node) {
-  std::string out = text(name_of(node.dtype), shape_text(graph, node.shape));
+  std::string out = text(is_call(node) ? "for each " : name_of(node.dtype), shape_text(graph, node.shape));
   for (int axis = 0; axis < graph.axes.size(); ++axis) {
     if (node.partial[axis] != Reduction::none) out += text(" partial over ", graph.axes[axis]);
   }

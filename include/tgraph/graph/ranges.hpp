@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tgraph/graph/extents.hpp>
+#include <tgraph/graph/op.hpp>
 
 namespace tgraph::detail {
 
@@ -104,7 +105,7 @@ class Ranges {
   }
 
   [[nodiscard]] constexpr Index bytes(const NodeRecord& node) const {
-    return elements(node.shape) * size_of(node.dtype);
+    return is_call(node) ? 0 : elements(node.shape) * size_of(node.dtype);
   }
 
  private:

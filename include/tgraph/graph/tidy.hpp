@@ -3,7 +3,7 @@
 // and appended ones just before their first use.
 #pragma once
 
-#include <tgraph/graph/op.hpp>
+#include <tgraph/graph/results.hpp>
 #include <utility>
 
 namespace tgraph::detail {
@@ -48,6 +48,10 @@ constexpr Marks live_nodes(const Graph& graph, const Table<Id>& roots) {
     for (const Id operand : graph[id].in) reach(operand);
     reach(nexts[id]);
   }
+  for (Id id = 0; id < graph.size(); ++id) {
+    const Id call = maker_of(graph, id);
+    if (call != id && !graph[call].op->skips_results) live[id] = live[call];
+  }
   return live;
 }
 
@@ -63,6 +67,7 @@ class Ordering {
     order_.reserve(graph.size());
     for (Id id = 0; id < graph.size(); ++id) {
       if (!live[id]) continue;
+      if (graph[id].op->role == Role::result) results_.add(id);
       for (Id s = graph[id].scope; s != none; s = graph.scopes[s].parent) members_[s].add(id);
     }
     place_scope(top_scope);
@@ -91,7 +96,11 @@ class Ordering {
     if (new_id_[id] != none) return;
     if (graph_[id].scope == scope) {
       for (const Id operand : graph_[id].in) place(operand, scope);
+      if (new_id_[id] != none) return;  // a result, which came with its call
       new_id_[id] = order_.add(id);
+      for (int i = 0; is_call(graph_[id]) && i < results_.size(); ++i) {
+        if (graph_[results_[i]].in[0] == id) place(results_[i], scope);
+      }
       return;
     }
     const Id loop = graph_.child_toward(scope, graph_[id].scope);
@@ -108,11 +117,21 @@ class Ordering {
   Table<Id> new_id_;
   Marks entered_;
   Table<Table<Id>> members_;
+  Table<Id> results_;
   Table<Id> order_;
 };
 
+/// A call that is made again for one of its results writes the others too.
+constexpr void complete_results(Graph& graph) {
+  for (Id call = graph.size() - 1; call >= 0; --call) {
+    const OpInfo& op = *graph[call].op;
+    for (int k = 0; op.results > 1 && !op.skips_results && k < op.results; ++k) result_of(graph, call, k);
+  }
+}
+
 /// Returns each node's new index, `none` for a dead one.
 constexpr Table<Id> tidy(Graph& graph) {
+  complete_results(graph);
   const Ordering ordering(graph, roots_of(graph));
   const Table<Id>& new_id = ordering.new_ids();
   Table<NodeRecord> nodes;

@@ -15,6 +15,10 @@ constexpr void verify_operands(const Graph& graph, Id id) {
   for (const Id operand : node.in) {
     if (operand < 0 || operand >= id) reject(graph, id, "comes before its operand");
     const Id from = graph[operand].scope;
+    const bool is_result = node.op->role == Role::result;
+    if (is_result != is_call(graph[operand]) ||
+        (is_result && (from != node.scope || id >= values_of(graph, operand).end)))
+      reject(graph, id, "parts a call from its results");
     if (leaves_loop(node.op->role)) {
       if (from != node.attrs.loop || graph.scopes[from].parent != node.scope) {
         reject(graph, id, "does not stand just outside its operand's loop");

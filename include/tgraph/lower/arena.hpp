@@ -47,12 +47,16 @@ inline Index scratch_bytes(const Candidates& candidates, const Graph& graph, Id 
     const auto view_of = [&](Id of) {
       return dense_view(nullptr, compute_type(graph[of].dtype), ranges.extents(graph[of].shape));
     };
-    NodeCall named(graph, ranges, graph[id], view_of, view_of(id));
+    NodeCall named(graph, ranges, id, view_of);
     call.named = &named;
     return candidates.scratch_bytes(call, workers);
   }
   for (int i = 0; i < graph[id].in.size(); ++i)
     call.nest.stored[i] = graph[owner_of(graph, graph[id].in[i])].dtype;
+  ResultViews results(graph, id, [&](Id of) {
+    return dense_view(nullptr, graph[of].dtype, ranges.extents(graph[of].shape));
+  });
+  if (is_call(graph[id])) call.results = results.all();
   for (const Factor& factor : rule.factors) {
     Loop loop{ranges[factor.dim]};
     for (int i = 0; i < max_operands; ++i) loop.in[i] = factor.at[i] == none ? 0 : 1;

@@ -12,6 +12,22 @@ inline void describe_attention(Call& call, const Graph& graph, const NodeRecord&
   call.integer = node.attrs.integer;
 }
 
+/// A view of each result of a call, by its number.
+class ResultViews {
+ public:
+  ResultViews() = default;
+  ResultViews(const Graph& graph, Id call, const auto& view_of) : count_(graph[call].op->results) {
+    for (auto [value, end] = values_of(graph, call); value < end; ++value)
+      views_[result_number(graph[value])] = view_of(value);
+  }
+
+  [[nodiscard]] std::span<RawView> all() { return {views_, static_cast<std::size_t>(count_)}; }
+
+ private:
+  RawView views_[max_results];
+  int count_ = 0;
+};
+
 /// One loop for each factor. `strides[t]` are those of tensor `t` by position, and are used up: the factors
 /// that share a position divide its stride among them.
 inline void fill_loops(Nest& nest, const Rule& rule, const Ranges& ranges,

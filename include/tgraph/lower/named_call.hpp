@@ -3,6 +3,7 @@
 #pragma once
 
 #include <tgraph/graph/ranges.hpp>
+#include <tgraph/graph/results.hpp>
 #include <tgraph/lower/registry.hpp>
 #include <tgraph/shard/reshard.hpp>
 
@@ -23,7 +24,7 @@ struct NamedCall {
   const Ranges* ranges = nullptr;
   const CustomInfo* op = nullptr;
   std::span<NamedTensor> inputs = {};
-  NamedTensor* output = nullptr;
+  std::span<NamedTensor> outputs = {};
   InlineVector<double, max_attributes> attributes = {};
   Shape batch = {};  // the undeclared dimensions of all inputs
   int rank = 0;
@@ -65,8 +66,9 @@ inline Nest nest_of(const NamedCall& call) {
   const auto stride = [](const NamedTensor& tensor, Id dim) {
     return tensor.dims.contains(dim) ? tensor.view.strides[tensor.dims.find(dim)] : 0;
   };
-  Nest nest{.out = call.output->view.data};
-  for (const Id dim : call.batch) nest.loops.push_back({(*call.ranges)[dim], {}, stride(*call.output, dim)});
+  Nest nest{.out = call.outputs[0].view.data};
+  for (const Id dim : call.batch)
+    nest.loops.push_back({(*call.ranges)[dim], {}, stride(call.outputs[0], dim)});
   for (std::size_t k = 0; k < call.inputs.size(); ++k) {
     nest.in[k] = call.inputs[k].view.data;
     for (int f = 0; f < nest.loops.size(); ++f) nest.loops[f].in[k] = stride(call.inputs[k], call.batch[f]);
@@ -88,14 +90,18 @@ struct ScalarOp {
 
 /// The NamedCall of a node, with room for its tensors.
 struct NodeCall : NamedCall {
-  NodeCall(const Graph& of, const Ranges& at, const NodeRecord& node, const auto& view_of, const RawView& out)
-      : NamedCall{&of, &at, node.op->custom} {
+  NodeCall(const Graph& of, const Ranges& at, Id id, const auto& view_of)
+      : NamedCall{&of, &at, of[id].op->custom} {
+    const NodeRecord& node = of[id];
     for (int i = 0; i < node.in.size(); ++i)
       tensors[i] =
           describe(of[node.in[i]], view_of(node.in[i]), op->input_at(static_cast<std::size_t>(i)).dims);
-    tensors[the_result] = describe(node, out, op->output);
     inputs = {tensors, static_cast<std::size_t>(node.in.size())};
-    output = &tensors[the_result];
+    outputs = {tensors + max_operands, op->outputs.size()};
+    for (auto [value, end] = values_of(of, id); value < end; ++value) {
+      const auto number = static_cast<std::size_t>(result_number(of[value]));
+      outputs[number] = describe(of[value], view_of(value), op->outputs[number].dims);
+    }
     for (int a = 0; a < std::ssize(op->attributes); ++a)
       attributes.push_back(of.settings[of.attributes[node.attrs.index + a]].value);
   }
@@ -103,7 +109,7 @@ struct NodeCall : NamedCall {
   NodeCall& operator=(const NodeCall&) = delete;
   ~NodeCall() = default;
 
-  NamedTensor tensors[max_operands + 1];
+  NamedTensor tensors[max_operands + max_results];
 };
 
 }  // namespace tgraph::detail

@@ -63,17 +63,17 @@ class Narrowing {
         (is_parameter && !graph_.parameters[node.attrs.index].is_wide) ||
         (role == Role::exchange && node.attrs.reduction == Reduction::none && of(node.in[0]).is_weight);
     facts.is_statistic = node.shape.empty() || (is_parameter && !facts.is_weight) || reduces(id);
-    if (!facts.is_statistic && !node.in.empty() && node.op->work == Work::stream)
+    if (!facts.is_statistic && !node.in.empty() && node.op->work == Work::stream && role != Role::result)
       facts.is_statistic = std::ranges::all_of(node.in, [&](Id operand) { return of(operand).is_statistic; });
     for (const Id operand : node.in) {
       Facts& read = of(operand);
       const bool by_backward = node.site.backward && !graph_[read.owner].site.backward;
       read.needs_wide = read.needs_wide || !reads_narrow(node) || role == Role::gradient;
-      read.is_multiplied = read.is_multiplied || node.op->work == Work::products;
+      read.is_multiplied = read.is_multiplied || is_product(node);
       read.is_kept = read.is_kept || (by_backward && products_ > read.products_before);
-      read.products_before = products_ + (node.op->work == Work::products ? 1 : 0);
+      read.products_before = products_ + (is_product(node) ? 1 : 0);
     }
-    if (node.op->work == Work::products) ++products_;
+    if (is_product(node)) ++products_;
   }
 
   /// From each assigned statistic back to the samples that it sums up, and from those to the products that
@@ -87,8 +87,7 @@ class Narrowing {
     for (Id id = graph_.size() - 1; id >= 0; --id) {
       if (parts[id] == unrelated) continue;
       facts_[id].needs_wide = true;
-      const Work work = graph_[id].op->work;
-      const bool multiplies = work == Work::products || work == Work::paired;
+      const bool multiplies = graph_[id].op->work == Work::products;
       if (multiplies && parts[id] == sample) continue;
       for (const Id operand : graph_[id].in)
         parts[operand] = std::max(parts[operand], multiplies || reduces(id) ? sample : parts[id]);

@@ -19,15 +19,15 @@ struct NamedCall;
 class Queue;
 
 struct Call {
-  Nest nest;                     // of a built-in op
-  NamedCall* named = nullptr;    // of a custom op
-  int indexed = none;            // the loop that an index operand selects along
-  FoldedLoops folded = {};       // of a fold
-  const Nest* siblings[3] = {};  // by their numbers, if they run as one call
-  double value = 0;              // of a constant or a fold's border, or the rate of an op that drops
-  i64 integer = 0;               // of a constant that is not floating, or what is Visible to attention
-  std::uint64_t key = 0;         // of the node's random stream in this step
-  int stream = 0;                // the number of that stream
+  Nest nest;                              // of a built-in op
+  NamedCall* named = nullptr;             // of a custom op
+  int indexed = none;                     // the loop that an index operand selects along
+  FoldedLoops folded = {};                // of a fold
+  std::span<const RawView> results = {};  // of an op with several; with no data where one is skipped
+  double value = 0;                       // of a constant or a fold's border, or the rate of an op that drops
+  i64 integer = 0;        // of a constant that is not floating, or what is Visible to attention
+  std::uint64_t key = 0;  // of the node's random stream in this step
+  int stream = 0;         // the number of that stream
   Executor* executor = nullptr;
   Queue* queue = nullptr;  // on an accelerator
   std::byte* scratch = nullptr;
@@ -40,11 +40,8 @@ struct Call {
   }
 };
 
-/// The attention that a call asks for, if its op has the number `sibling`.
-inline AttentionProblem attention_of(const Call& call, int sibling) {
-  const Nest* nests[3] = {call.siblings[0], call.siblings[1], call.siblings[2]};
-  nests[std::max(sibling, 0)] = &call.nest;
-  return {nests, sibling == none, call.value, static_cast<Visible>(call.integer)};
+inline AttentionProblem attention_of(const Call& call) {
+  return {call.nest, call.results, call.value, static_cast<Visible>(call.integer)};
 }
 
 /// What the types say of a call. Nodes that agree in it share one instantiation.
@@ -82,11 +79,17 @@ struct InputInfo {
   bool is_variadic = false;
 };
 
+/// One result of a custom op. The only one has no name.
+struct OutputInfo {
+  std::string_view name;
+  InlineVector<DimSpec, max_rank> dims;
+};
+
 /// What a custom op's type declares.
 struct CustomInfo {
   std::string_view name;
   std::span<const InputInfo> inputs;
-  InlineVector<DimSpec, max_rank> output;
+  std::span<const OutputInfo> outputs;
   std::span<const std::string_view> attributes;
   Kernels kernels;
 

@@ -18,17 +18,6 @@ inline Id scope_of(const Graph& graph, const Buffer& buffer) {
   return owner.op->role == Role::carry ? graph.scopes[owner.scope].parent : owner.scope;
 }
 
-/// The first of the siblings that run as one call with `id`: itself, if it has none before it.
-inline Id first_sibling(const Graph& graph, Id id) {
-  const NodeRecord& node = graph[id];
-  if (node.op->sibling == none || id == 0) return id;
-  const NodeRecord& before = graph[id - 1];
-  const bool joins = before.op->sibling != none && before.op->sibling < node.op->sibling &&
-                     before.in == node.in && before.attrs == node.attrs && before.scope == node.scope &&
-                     before.mesh == node.mesh;
-  return joins ? first_sibling(graph, id - 1) : id;
-}
-
 class Storage {
  public:
   explicit Storage(const Graph& graph, bool in_place = true)
@@ -57,7 +46,7 @@ class Storage {
     const Role role = graph[id].op->role;
     if (borrows(role)) return homes_[graph[id].in[0]].buffer;
     const bool elsewhere = role == Role::input || role == Role::parameter || role == Role::gradient ||
-                           role == Role::bucket || writes_weights(role);
+                           role == Role::bucket || writes_weights(role) || is_call(graph[id]);
     if (!elsewhere && homes_[id].buffer == none) homes_[id].buffer = buffers_.add({id, graph.size(), none});
     return homes_[id].buffer;
   }
@@ -76,7 +65,7 @@ class Storage {
       if (is_view(node.op->role)) continue;
       const Id time = leaves_loop(node.op->role) ? node.in[0] : id;
       touch(id, time);
-      if (node.op->sibling != none) touch(id, first_sibling(graph, id));
+      touch(id, maker_of(graph, id));
       for (const Id operand : node.in) touch(operand, time);
     }
     for (const Id result : graph.results) buffers_[homes_[result].buffer].last = graph.size() - 1;

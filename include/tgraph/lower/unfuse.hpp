@@ -10,9 +10,11 @@ inline bool has_composites(const Graph& graph) {
   return std::ranges::any_of(graph.nodes, [](const NodeRecord& node) { return node.op->is_composite; });
 }
 
-inline Graph unfused(Graph recorded, bool trains) {
+inline Graph unfused(Graph recorded) {
   Context context{std::move(recorded)};
   Graph& graph = context.graph;
+  const bool trains =
+      std::ranges::any_of(graph.nodes, [](const NodeRecord& node) { return node.op->role == Role::update; });
   if (trains) {
     graph.results.drop_last();  // the gradient's norm
     for (NodeRecord& node : graph.nodes) node.op = node.op->role == Role::update ? &op_info<Own> : node.op;
@@ -20,11 +22,11 @@ inline Graph unfused(Graph recorded, bool trains) {
   }
   Table<Id> replacement(graph.size(), none);
   for (Id id = 0; id < replacement.size(); ++id) {
-    const NodeRecord node = graph[id];
-    if (!node.op->is_composite) continue;
+    const NodeRecord node = graph[maker_of(graph, id)];
+    if (!node.op->is_composite || is_call(graph[id])) continue;
     const InScope inside(context, node.scope);
     context.site = node.site;
-    replacement[id] = node.op->expand(context, node).id;
+    replacement[id] = node.op->expand(context, node, result_number(graph[id])).id;
   }
   redirect(graph, replacement);
   tidy(graph);

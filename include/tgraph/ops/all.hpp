@@ -29,7 +29,7 @@ inline constexpr auto computed_ops =
                          MaxOver, MinOver, Less, LessEqual, Greater, GreaterEqual, Equal, NotEqual, And, Or,
                          Not, Select, Cast, Exp, Log, Sin, Cos, Tanh, Sigmoid, Erf, Sqrt, Rsqrt, Relu,
                          Maximum, Minimum, GeluTanh, GeluTanhSlope, Merge, Pad, Fold, Surround, MaxPool, Bid,
-                         Gather, Scatter, Attention, AttentionOfQueries, AttentionOfKeys, AttentionOfValues>;
+                         Gather, Scatter, Attention, AttentionGradients>;
 
 /// Calls `visit.operator()<O, Out, In>()` for each op and each pair of element types that it accepts.
 void for_each_kernel_type(const auto& visit) {

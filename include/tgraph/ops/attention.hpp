@@ -1,12 +1,13 @@
-// Attention as one op, and its three gradients, so that no kernel has to hold the scores. Each equals a
-// composition of other ops, which `expand` writes out.
+// Attention as one op, and its three gradients as another, so that no kernel has to hold the scores. Each
+// equals a composition of other ops, which `expand` writes out.
 //
 // The operands are q [batch..., query, feature], k [batch..., key, feature], v [batch..., key, value], the
-// mask, dropout's random key and, for a gradient, that of the result. `attrs.index` is dropout's setting, if
-// it has one, and `attrs.integer` is what is Visible.
+// mask, dropout's random key and, for the gradients, that of the result. `attrs.index` is dropout's setting,
+// if it has one, and `attrs.integer` is what is Visible.
 #pragma once
 
 #include <tgraph/core/attention.hpp>
+#include <tgraph/graph/results.hpp>
 #include <tgraph/ops/math.hpp>
 #include <tgraph/ops/random.hpp>
 #include <tgraph/ops/reduce.hpp>
@@ -14,32 +15,39 @@
 
 namespace tgraph::detail {
 
-/// The gradient of a composite op, from those of its parts.
-constexpr Ref gradient_of_expansion(const Backward& b) {
-  Context& context = *b.out.context;
-  NodeRecord node = b.out.node();
-  const Id first = context.graph.size();
-  node.in[b.operand] = map<Arrange>(b.in(b.operand)).id;  // apart from any other use of the same value
-  const Id last = node.op->expand(context, node).id;
-  Marks varies(last + 1);
-  varies[first] = true;
-  for (Id id = first + 1; id <= last; ++id) {
-    for (const Id operand : context.graph[id].in)
-      varies[id] = static_cast<char>(varies[id] || (varies[operand] && is_floating(context.graph[id].dtype)));
+/// The gradients of a composite op, from those of its parts.
+constexpr Operands gradients_of_expansion(const JointBackward& b) {
+  Context& context = *b.call.context;
+  Graph& graph = context.graph;
+  NodeRecord node = b.call.node();
+  const Id first = graph.size();
+  for (int i = 0; i < node.in.size(); ++i) {
+    if (b.wants(i)) node.in[i] = map<Arrange>(b.in(i)).id;  // apart from any other use of the same value
   }
-  Table<Id> grads(last + 1, none);
-  grads[last] = b.grad.id;
-  for (Id id = last; id > first; --id) {
-    for (int i = 0; grads[id] != none && i < context.graph[id].in.size(); ++i) {
-      const Id operand = context.graph[id].in[i];
-      if (!varies[operand]) continue;
-      Ref share = context.graph[id].op->gradient({context[id], context[grads[id]], i});
-      if (share.id == none) continue;
+  const Id parts = graph.size();
+  Operands results;
+  for (int k = 0; k < b.grads.size(); ++k)
+    results.push_back(b.grads[k] == none ? none : node.op->expand(context, node, k).id);
+  Marks varies(graph.size());
+  for (Id id = first; id < varies.size(); ++id) {
+    const bool follows = std::ranges::any_of(graph[id].in, [&](Id operand) { return varies[operand] != 0; });
+    varies[id] = static_cast<char>(id < parts || (follows && is_floating(graph[id].dtype)));
+  }
+  Table<Id> grads(varies.size(), none);
+  for (int k = 0; k < results.size(); ++k) {
+    if (results[k] != none) grads[results[k]] = b.grads[k];
+  }
+  for (Id id = grads.size() - 1; id >= parts; --id) {
+    if (grads[id] == none) continue;
+    JointBackward part{context[id], {grads[id]}};
+    for (int i = 0; i < graph[id].in.size(); ++i) part.wanted |= varies[graph[id].in[i]] ? 1U << i : 0;
+    for_each_gradient(part, [&](Id operand, Ref share) {
       share = arrange(sum_to(share, context[operand].shape()), context[operand].shape());
       grads[operand] = grads[operand] == none ? share.id : (context[grads[operand]] + share).id;
-    }
+    });
   }
-  return {&context, grads[first]};
+  for (int i = 0; i < node.in.size(); ++i) node.in[i] = b.wants(i) ? grads[node.in[i]] : none;
+  return node.in;
 }
 
 constexpr Shape without(Shape shape, Id dim) {
@@ -69,21 +77,11 @@ constexpr Ref attention_weights(Ref q, Ref k, Ref mask, Id feature, Id key) {
   return powers / choose(map<Equal>(total, zero), number(q, 1), total);
 }
 
-enum class AttentionResult : std::uint8_t { output, of_queries, of_keys, of_values };
-
-template <AttentionResult Result>
 struct AttentionOp : Op {
-  static constexpr bool is_forward = Result == AttentionResult::output;
-  static constexpr std::string_view name = is_forward                              ? "attention"
-                                           : Result == AttentionResult::of_queries ? "attention_dq"
-                                           : Result == AttentionResult::of_keys    ? "attention_dk"
-                                                                                   : "attention_dv";
-  static constexpr AttentionResult result = Result;
-  static constexpr Work work = Work::paired;
+  static constexpr Work work = Work::products;
   static constexpr bool reads_narrow = true;
   static constexpr bool drops = true;
   static constexpr bool is_composite = true;
-  static constexpr int sibling = static_cast<int>(Result) - 1;
   template <class Out, class In>
   static constexpr bool accepts = OnFloats<3>::accepts<Out, In>;
 
@@ -94,13 +92,9 @@ struct AttentionOp : Op {
     const int batch = q.size() - 2;
     Rule rule;
     const auto add = [&](Id dim, Use use, int in_q, int in_k, int in_v, bool in_mask, bool in_output) {
-      Factor factor{dim, use, {{in_q, in_k, in_v}, none}};
+      Factor factor{dim, use, {{in_q, in_k, in_v}, in_output ? node.shape.find(dim) : none}};
       if (in_mask) factor.at[3] = graph[node.in[3]].shape.find(dim);
-      if (in_output)
-        (is_forward ? factor.at[the_result] : factor.at[5]) =
-            (is_forward ? node : graph[node.in[5]]).shape.find(dim);
-      if (!is_forward) factor.at[the_result] = factor.at[sibling];
-      if (use == Use::pass && factor.at[the_result] == none) factor.use = Use::reduced;
+      if (in_output && is_call(node)) factor.at[5] = graph[node.in[5]].shape.find(dim);
       rule.factors.push_back(factor);
     };
     for (int p = 0; p < batch; ++p) add(q[p], Use::pass, p, p, p, true, true);
@@ -111,7 +105,12 @@ struct AttentionOp : Op {
     return rule;
   }
 
-  static constexpr Ref expand(Context& context, const NodeRecord& node) {
+  /// One product is over the features, and one over the values.
+  static constexpr double multiplications(std::span<const double> sizes) {
+    return Op::multiplications(sizes.first(sizes.size() - 2)) * (sizes[sizes.size() - 2] + sizes.back());
+  }
+
+  static constexpr Ref expand(Context& context, const NodeRecord& node, int result) {
     const Ref q = context[node.in[0]], k = context[node.in[1]], v = context[node.in[2]];
     const Id feature = q.shape().back();
     const Id key = k.shape()[k.shape().size() - 2];
@@ -119,32 +118,41 @@ struct AttentionOp : Op {
     const auto dropped = [&](Ref x) {
       return node.attrs.index == none ? x : drop_with(x, node.attrs.index, context[node.in[4]]);
     };
-    if (is_forward) return product(dropped(weights), v, node.shape);
+    if (!is_call(node)) return product(dropped(weights), v, node.shape);
     const Ref grad = context[node.in[5]];
-    if (Result == AttentionResult::of_values) return product(dropped(weights), grad, node.shape);
+    if (result == 2) return product(dropped(weights), grad, v.shape());
     const Ref of_weights = dropped(product(grad, v, weights.shape()));
     const Ref of_scores =
         weights * (of_weights - product(weights, of_weights, without(weights.shape(), key)));
     const Ref scale = attention_scale(q, feature);
-    return product(of_scores, Result == AttentionResult::of_keys ? q : k, node.shape) * scale;
+    return (result == 1 ? product(of_scores, q, k.shape()) : product(of_scores, k, q.shape())) * scale;
   }
-
-  static constexpr Ref gradient(const Backward& b) { return gradient_of_expansion(b); }
 };
 
-struct AttentionOfQueries : AttentionOp<AttentionResult::of_queries> {};
-struct AttentionOfKeys : AttentionOp<AttentionResult::of_keys> {};
-struct AttentionOfValues : AttentionOp<AttentionResult::of_values> {};
+/// Its results are the gradients of q, k and v.
+struct AttentionGradients : AttentionOp {
+  static constexpr std::string_view name = "attention_gradients";
+  static constexpr int results = 3;
+  static constexpr bool skips_results = true;
 
-struct Attention : AttentionOp<AttentionResult::output> {
-  static constexpr Ref gradient(const Backward& b) {
-    auto in = b.out.node().in;
-    in.push_back(b.grad.id);
-    Context& context = *b.out.context;
-    const Shape shape = b.in(b.operand).shape();
-    if (b.operand == 0) return context.emit<AttentionOfQueries>(b.out.dtype(), shape, in, b.attrs());
-    if (b.operand == 1) return context.emit<AttentionOfKeys>(b.out.dtype(), shape, in, b.attrs());
-    return context.emit<AttentionOfValues>(b.out.dtype(), shape, in, b.attrs());
+  static constexpr ValueType result_type(Graph& graph, const NodeRecord& call, int number) {
+    return {call.dtype, graph[call.in[number]].shape};
+  }
+  static constexpr double multiplications(std::span<const double> sizes) {
+    return results * AttentionOp::multiplications(sizes);
+  }
+  static constexpr Operands gradients(const JointBackward& b) { return gradients_of_expansion(b); }
+};
+
+struct Attention : AttentionOp {
+  static constexpr std::string_view name = "attention";
+
+  static constexpr Operands gradients(const JointBackward& b) {
+    NodeRecord node = b.call.node();
+    node.in.push_back(b.grads[0]);
+    Shape rows = b.in(0).shape();
+    rows.pop_back();
+    return emit_call<AttentionGradients>(*b.call.context, node.dtype, rows, node.in, node.attrs, b.wanted);
   }
 };
 

@@ -116,17 +116,12 @@ class Lowered {
       }
     }
     for (const auto& [id, rule] : heavy_) {
-      const Work work = graph_[id].op->work;
-      if (work != Work::products && work != Work::paired) continue;
-      double products = 1;
-      double last_two = 0;
-      for (int f = 0; f < rule.factors.size(); ++f) {
-        const auto size = static_cast<double>(ranges_[rule.factors[f].dim].size);
-        const bool is_paired = work == Work::paired && f + 2 >= rule.factors.size();
-        is_paired ? last_two += size : products *= size;
-      }
-      if (work == Work::paired) products *= last_two;
-      in_scope[graph_[id].scope] += per_product * products;
+      if (graph_[id].op->work != Work::products) continue;
+      InlineVector<double, max_factors> sizes;
+      for (const Factor& factor : rule.factors)
+        sizes.push_back(static_cast<double>(ranges_[factor.dim].size));
+      in_scope[graph_[id].scope] +=
+          per_product * graph_[id].op->multiplications({sizes.begin(), sizes.end()});
     }
     double total = 0;
     for (Id scope = 0; scope < graph_.scopes.size(); ++scope) {
@@ -188,7 +183,9 @@ class Lowered {
     if (node.op->work == Work::lookup) return 2 * bytes(node.op->sparse ? node.in[0] : id);
     double read = 0;
     for (const Id operand : node.in) read += storage_.holds(id, operand) ? 0 : bytes(operand);
-    return read + (storage_[id].hosts || node.op->sparse ? read : bytes(id));
+    double written = 0;
+    for (auto [value, end] = values_of(graph_, id); value < end; ++value) written += bytes(value);
+    return read + (storage_[id].hosts || node.op->sparse ? read : written);
   }
 
   Graph graph_;

@@ -48,11 +48,11 @@ void for_each_recomputation(const Lowered& plan, const Visit& visit) {
   Marks waiting(graph.size());
   Marks sliced(graph.size());
   for (Id id = 0; id < graph.size(); ++id) {
-    const bool holds = !plan.kernels(id).empty() && plan.storage()[id].sink == none;
-    waiting[id] =
-        static_cast<char>(holds && id < peak && last_use[id] > peak && !graph[peak].in.contains(id));
+    const bool holds = is_computed(graph[id].op->role) && plan.storage()[id].sink == none;
+    waiting[id] = static_cast<char>(holds && maker_of(graph, id) < peak && last_use[id] > peak &&
+                                    !graph[peak].in.contains(id));
     const Id source = source_of_chunk(graph, id);
-    if (source != none && !plan.kernels(source).empty()) sliced[source] = true;
+    if (source != none && is_computed(graph[source].op->role)) sliced[source] = true;
   }
   // What is alive then anyway, or is too small to matter.
   const auto at_hand = [&](Id value, Id time) {
@@ -131,7 +131,7 @@ inline std::vector<Region> regions_at_peak(const Lowered& plan, const Flows& flo
     if (same == regions.end()) regions.push_back(std::move(region));
   };
   for (const Id id : nodes) {
-    const Index size = plan.ranges().elements(graph[id].shape);
+    const Index size = plan.ranges().elements(graph[values_of(graph, id).first].shape);
     const Rule& rule = flows.rule(id);
     for (int f = 0; f < rule.factors.size(); ++f) {
       const Factor& factor = rule.factors[f];

@@ -91,10 +91,10 @@ class Tiler {
     }
     if (!has_kernel(role)) {
       return is_view(role) || leaves_loop(role) || role == Role::carry || role == Role::next ||
-             role == Role::own;
+             role == Role::own || role == Role::result;
     }
     if (node.op->is_custom) return false;
-    if (node.op->work != Work::products) return with_products || node.op->work != Work::paired;
+    if (!is_product(node)) return with_products || node.op->work != Work::products;
     const bool is_batched = std::ranges::any_of(flows.rule(id).factors, [](const Factor& factor) {
       return factor.at[0] != none && factor.at[1] != none && factor.at[the_result] != none;
     });
@@ -107,7 +107,7 @@ class Tiler {
     if (graph().tile_loop(scope) != none) return false;
     std::vector<Id> seeds;
     for (Id id = 0; id < graph().size(); ++id) {
-      if (has_kernel(graph()[id].op->role) && bytes(id) >= static_cast<double>(sizes_.least) &&
+      if (is_computed(graph()[id].op->role) && bytes(id) >= static_cast<double>(sizes_.least) &&
           graph().encloses(scope, graph()[id].scope))
         seeds.push_back(id);
     }
@@ -190,7 +190,7 @@ class Tiler {
     std::vector<Traffic> members;
     Traffic all;
     for (Id id = 0; id < region.members.size(); ++id) {
-      if (!region.members[id] || !has_kernel(graph()[id].op->role)) continue;
+      if (!region.members[id] || !is_computed(graph()[id].op->role)) continue;
       const Traffic& own = members.emplace_back(traffic_of(flows, region, id));
       all.kept += own.kept;
       all.repeated += own.repeated;

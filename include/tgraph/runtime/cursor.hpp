@@ -155,7 +155,7 @@ class Cursor {
   [[nodiscard]] bool is_steady(Id id) const {
     const NodeRecord& node = graph_[id];
     const OpInfo& op = *node.op;
-    return has_kernel(op.role) && !op.is_custom && !op.sparse && op.sibling == none &&
+    return has_kernel(op.role) && !op.is_custom && !op.sparse && op.results == 1 &&
            node.in.size() <= max_streams && node.scope != top_scope && graph_.scopes[node.scope].chunk == 0 &&
            ranges_.passes(graph_, node.scope) > 2 * SteadyCall::first_pass &&
            (!is_lane_ || graph_.tile_loop(node.scope) != none);
@@ -180,7 +180,7 @@ class Cursor {
     call.scratch = schedule_.address(scratch, lane_);
     call.scratch_bytes = scratch.bytes;
     if (node.op->is_custom) return compute_custom(id, call);
-    if (node.op->sibling != none) return compute_siblings(id, call);
+    if (is_call(node)) return compute_results(id, call);
     const RawView out = view_of(id);
     if (node.op->sparse && !std::exchange(call.nest.accumulate, true)) engine_.fill(out, 0);
     describe_call(
@@ -201,22 +201,17 @@ class Cursor {
     if (steady != nullptr) steady->learn(call, kernel);
   }
 
-  [[gnu::noinline]] void compute_siblings(Id first, const Call& common) {
-    if (first_sibling(graph_, first) != first) return;
-    Call calls[] = {common, common, common};
-    for (Id id = first; id < graph_.size() && first_sibling(graph_, id) == first; ++id) {
-      Call& call = calls[id - first];
-      describe_call(
-          call, graph_, ranges_, graph_[id], schedule_.steps[id].rule, [this](Id of) { return view_of(of); },
-          view_of(id));
-      calls[0].siblings[graph_[id].op->sibling] = &call.nest;
-    }
-    run_kernel(schedule_.steps[first].kernels.choose(calls[0]), calls[0], states_, {first, 0});
+  [[gnu::noinline]] void compute_results(Id id, Call& call) {
+    const auto view = [this](Id of) { return view_of(of); };
+    ResultViews results(graph_, id, view);
+    call.results = results.all();
+    describe_call(call, graph_, ranges_, graph_[id], schedule_.steps[id].rule, view, {});
+    run_kernel(schedule_.steps[id].kernels.choose(call), call, states_, {id, 0});
   }
 
   [[gnu::noinline]] void compute_custom(Id id, Call& call) {
     const NodeRecord& node = graph_[id];
-    NodeCall named(graph_, ranges_, node, [this](Id of) { return view_of(of); }, view_of(id));
+    NodeCall named(graph_, ranges_, id, [this](Id of) { return view_of(of); });
     named.rank = engine_.rank();
     for (int i = 0; i < node.in.size(); ++i) {
       if ((schedule_.steps[id].weights >> i & 1U) != 0) named.tensors[i].stamp = weights_.stamp();

@@ -1,7 +1,7 @@
 // A custom op as a node. Its declarations give it an index rule, so every pass treats it as any other.
 #pragma once
 
-#include <tgraph/ops/loop.hpp>
+#include <tgraph/ops/scan.hpp>
 #include <tgraph/runtime/op_contract.hpp>
 
 namespace tgraph {
@@ -12,23 +12,32 @@ constexpr bool has_key([[maybe_unused]] std::uint64_t key, std::type_identity<st
   return ((key == Ds::spec.key) || ...);
 }
 
-/// Asks the op for the gradients of all its inputs, and picks one. Those that it leaves out are zero.
+/// Asks the op for the gradients of its inputs. Those that it leaves out are zero.
 template <class O, class... Vs, int... I>
-constexpr Ref custom_gradient(const Backward& b, std::integer_sequence<int, I...>) {
+constexpr Operands custom_gradients(const JointBackward& b, std::integer_sequence<int, I...>) {
   using Result = typename CallTypes<O, Vs...>::Result;
   if constexpr (requires { O::gradient(O::attributes, Result{}, Result{}, Vs{}...); }) {
-    Context& context = *b.out.context;
+    Context& context = *b.call.context;
     OpAttributes attributes;
-    int entry = b.attrs().index;
+    int entry = b.call.node().attrs.index;
     for (const std::string_view name : OpContract<O>::attributes) {
       const SettingRecord setting = context.graph.settings[context.graph.attributes[entry++]];
       attributes = attributes.with(name, Setting{setting.name, setting.given});
     }
     ++context.calls;  // the new nodes keep the line of the call that they are the gradient of
-    const auto gradients = refs_of(O::gradient(attributes, Access::wrap<Result>(b.grad),
-                                               Access::wrap<Result>(b.out), Access::wrap<Vs>(b.in(I))...));
+    const Result results = with_refs(Result{}, [&](Ref /*empty*/, std::size_t k) {
+      return is_call(b.call.node()) ? context[result_of(context.graph, b.call.id, static_cast<int>(k))]
+                                    : b.call;
+    });
+    const Result grads = with_refs(results, [&](Ref result, std::size_t k) {
+      const Id grad = b.grads[static_cast<int>(k)];
+      return grad == none ? zeros_like(result) : context[grad];
+    });
+    Operands found;
+    for (const Ref grad : refs_of(O::gradient(attributes, grads, results, Access::wrap<Vs>(b.in(I))...)))
+      found.push_back(grad.id);
     --context.calls;
-    return b.operand < std::ssize(gradients) ? gradients[static_cast<std::size_t>(b.operand)] : Ref{};
+    return found;
   } else {
     fail("tgraph: the op ", O::name,
          " has no gradient. Give it one, or pass its inputs through stop_gradient.");
@@ -39,21 +48,36 @@ constexpr Ref custom_gradient(const Backward& b, std::integer_sequence<int, I...
 template <class O, class... Vs>
 struct CustomNode : Op {
   static constexpr std::string_view name = O::name;
+  static constexpr int results = OpContract<O>::outputs.size();
   static constexpr Linear linear = O::linear;
+  static_assert(results == 1 || linear == Linear::no,
+                "tgraph: an op with several results cannot be `linear`.");
   static constexpr bool is_custom = true;
   static constexpr const CustomInfo* custom = &OpContract<O>::info;
+
+  static constexpr bool is_whole(const Graph& graph, Id dim) {
+    return has_key(graph.dims[graph.named(dim)].key, std::type_identity<typename O::whole>{});
+  }
 
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {
     Rule rule = rule_by_name(graph, node);
     for (Factor& factor : rule.factors) {
-      if (has_key(graph.dims[graph.named(factor.dim)].key, std::type_identity<typename O::whole>{}))
-        factor.use = Use::whole;
+      if (is_whole(graph, factor.dim)) factor.use = Use::whole;
     }
     return rule;
   }
 
-  static constexpr Ref gradient(const Backward& b) {
-    return custom_gradient<O, Vs...>(b, std::make_integer_sequence<int, sizeof...(Vs)>{});
+  static constexpr ValueType result_type(Graph& graph, const NodeRecord& /*call*/, int number) {
+    InlineVector<ValueType, max_results> types;
+    transformed(typename CallTypes<O, Vs...>::Result{}, [&]<class V>(V /*value*/) {
+      types.push_back({dtype_of<typename V::element_type>, V::dims::shape(graph)});
+      return 0;
+    });
+    return types[number];
+  }
+
+  static constexpr Operands gradients(const JointBackward& b) {
+    return custom_gradients<O, Vs...>(b, std::make_integer_sequence<int, sizeof...(Vs)>{});
   }
 };
 
@@ -75,11 +99,30 @@ constexpr typename CallTypes<O, Vs...>::Result emit_custom(const OpAttributes& g
     (context_of(refs[0], ref_of(inputs)), ...);
     const int first = graph.attributes.size();
     for (const auto& entry : attributes_of<O>(given)) graph.attributes.add(setting_index(graph, entry.value));
-    return Access::wrap<typename Types::Result>(refs[0].context->template emit<CustomNode<O, Vs...>>(
-        dtype_of<typename Types::element>, Types::dims::shape(graph), {ref_of(inputs).id...},
-        {.index = first}));
+    using Node = CustomNode<O, Vs...>;
+    constexpr DType dtype = dtype_of<typename Types::element>;
+    if constexpr (Node::results == 1) {
+      return Access::wrap<typename Types::Result>(refs[0].context->template emit<Node>(
+          dtype, Types::Result::dims::shape(graph), {ref_of(inputs).id...}, {.index = first}));
+    } else {
+      Shape split;
+      const auto add = [&](const Shape& shape) {
+        for (const Id dim : shape) {
+          if (!Node::is_whole(graph, dim) && !split.contains(dim)) split.push_back(dim);
+        }
+      };
+      for (const Ref input : refs) add(input.shape());
+      for (int k = 0; k < Node::results; ++k) add(Node::result_type(graph, {}, k).shape);
+      const Operands results =
+          emit_call<Node>(*refs[0].context, dtype, split, {ref_of(inputs).id...}, {.index = first});
+      return with_refs(typename Types::Result{}, [&](Ref /*empty*/, std::size_t k) {
+        return Ref{refs[0].context, results[static_cast<int>(k)]};
+      });
+    }
   } else {
-    return stand_in<typename Types::element, typename Types::dims>(refs[0]);
+    return transformed(typename Types::Result{}, [&]<class V>(V /*value*/) {
+      return stand_in<typename V::element_type, typename V::dims>(refs[0]);
+    });
   }
 }
 

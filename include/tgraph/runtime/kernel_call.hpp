@@ -98,22 +98,27 @@ class KernelCall {
     return view<T>(tensor(index));
   }
 
-  /// The kernel must write every element.
+  /// The kernel must write every element. `name` tells several results apart.
   template <Element T>
-  [[nodiscard]] StridedView<T> output() const {
-    if (named_.output == nullptr) refuse("it has no output.");
+  [[nodiscard]] StridedView<T> output(std::string_view name = "") const {
+    if (named_.outputs.empty()) refuse("it has no output.");
     if (named_.resize != nullptr) refuse("its kernel must call resize_output first.");
-    return view<T>(*named_.output);
+    const auto& outputs = named_.op->outputs;
+    const auto found = std::ranges::find(outputs, name, &detail::OutputInfo::name);
+    if (found == outputs.end())
+      name.empty() ? refuse("there are several results, so output needs a name.")
+                   : refuse("there is no result '", name, "'.");
+    return view<T>(named_.outputs[static_cast<std::size_t>(found - outputs.begin())]);
   }
 
   /// For an output that is `SizedByKernel`. Call it once.
   void resize_output(std::initializer_list<Index> sizes) const {
     if (named_.resize == nullptr) refuse("its output already has its size.");
-    if (std::ssize(sizes) != named_.output->dims.size())
-      refuse("its output has ", named_.output->dims.size(), " sizes.");
+    if (std::ssize(sizes) != named_.outputs[0].dims.size())
+      refuse("its output has ", named_.outputs[0].dims.size(), " sizes.");
     detail::Extents extents;
     for (const Index size : sizes) extents.push_back(size);
-    detail::RawView& view = named_.output->view;
+    detail::RawView& view = named_.outputs[0].view;
     view =
         detail::dense_view(std::exchange(named_.resize, nullptr)(named_.owner, extents), view.dtype, extents);
   }
@@ -218,10 +223,11 @@ class KernelCall {
   }
 
   [[nodiscard]] Range range_of(const detail::DimSpec& spec) const {
-    const auto count = static_cast<int>(named_.inputs.size());
-    for (int index = 0; index < count + (named_.output == nullptr ? 0 : 1); ++index) {
-      for (const detail::Id dim : (index < count ? tensor(index) : *named_.output).dims) {
-        if (named_.key_of(dim) == spec.key) return (*named_.ranges)[dim];
+    for (const auto tensors : {named_.inputs, named_.outputs}) {
+      for (const detail::NamedTensor& tensor : tensors) {
+        for (const detail::Id dim : tensor.dims) {
+          if (named_.key_of(dim) == spec.key) return (*named_.ranges)[dim];
+        }
       }
     }
     refuse("no tensor has the dimension ", spec.name, ".");

@@ -22,7 +22,7 @@ class Lanes {
         lanes_.push_back(
             std::make_unique<Lane>(schedule, plan.ranges(), weights, run, static_cast<int>(lanes_.size())));
       for (Id id = plan.storage().spans().first[loop]; id <= plan.storage().spans().last[loop]; ++id) {
-        if (has_kernel(graph_[id].op->role) && plan.ranges().bytes(graph_[id]) >= divisible_bytes)
+        if (is_computed(graph_[id].op->role) && plan.ranges().bytes(graph_[id]) >= divisible_bytes)
           loops_[loop].is_divisible = true;
       }
     }

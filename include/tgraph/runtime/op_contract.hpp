@@ -31,7 +31,22 @@ struct Variadic : In<N, Ds...> {
 template <Dimension... Ds>
 struct Out {
   using dims = detail::Dims<Ds...>;
-  static constexpr detail::InlineVector<detail::DimSpec, detail::max_rank> specs{Ds::spec...};
+  template <class Element>
+  using element = Element;
+  static constexpr detail::OutputInfo info{"", {Ds::spec...}};
+};
+
+/// One of several results, which an op lists in a std::tuple.
+template <detail::Name N, Dimension... Ds>
+struct NamedOut : Out<Ds...> {
+  static constexpr detail::OutputInfo info{N.view(), {Ds::spec...}};
+};
+
+/// The same, with an element type of its own.
+template <Element T, detail::Name N, Dimension... Ds>
+struct TypedOut : NamedOut<N, Ds...> {
+  template <class Element>
+  using element = T;
 };
 
 /// A result with exactly these dimensions, whose sizes depend on the data.
@@ -146,31 +161,41 @@ constexpr Kernel custom_kernel() {
   return kernel;
 }
 
+template <class Output>
+struct OutputsOf : std::type_identity<std::tuple<Output>> {};
+template <class... Outs>
+struct OutputsOf<std::tuple<Outs...>> : std::type_identity<std::tuple<Outs...>> {
+  static_assert(sizeof...(Outs) >= 2 && sizeof...(Outs) <= max_results && (!Outs::info.name.empty() && ...),
+                "tgraph: a tuple of results has two to four, and each is a NamedOut or a TypedOut.");
+};
+
 template <class O, class Inputs = typename O::inputs,
+          class Outputs = typename OutputsOf<typename O::output>::type,
           class Kernels = std::remove_const_t<decltype(O::kernels)>>
 struct OpContract;
 
-template <class O, class... Ins, class... Ks>
-struct OpContract<O, std::tuple<Ins...>, boost::hana::tuple<Ks...>> {
+template <class O, class... Ins, class... Outs, class... Ks>
+struct OpContract<O, std::tuple<Ins...>, std::tuple<Outs...>, boost::hana::tuple<Ks...>> {
   static constexpr std::array<InputInfo, sizeof...(Ins)> inputs{Ins::info...};
+  static constexpr std::array<OutputInfo, sizeof...(Outs)> outputs{Outs::info...};
   static constexpr std::array<Kernel, sizeof...(Ks)> kernels{custom_kernel<O, typename Ks::type>()...};
   static constexpr auto attributes = [] {
     InlineVector<std::string_view, max_attributes> names;
     for (const auto& entry : O::attributes) names.push_back(entry.name);
     return names;
   }();
-  static constexpr CustomInfo info{
-      O::name, inputs, O::output::specs, {attributes.begin(), attributes.end()}, kernels};
+  static constexpr CustomInfo info{O::name, inputs, outputs, {attributes.begin(), attributes.end()}, kernels};
 
   static constexpr bool has_output = !std::same_as<typename O::output, NoOutput>;
   static constexpr bool kernel_sizes = []<class... Ds>(Dims<Ds...>) {
     return std::same_as<typename O::output, SizedByKernel<Ds...>>;
-  }(typename O::output::dims{});
+  }(typename std::tuple_element_t<0, std::tuple<Outs...>>::dims{});
   /// Whether it can be a node of a graph.
   static constexpr bool is_node = has_output && !kernel_sizes && sizeof...(Ins) <= max_streams &&
                                   ((!Ins::info.is_mutable && !Ins::info.is_variadic) && ...);
-  using Declared = decltype((std::conditional_t<kernel_sizes, Dims<>, typename O::output::dims>{} + ... +
-                             typename Ins::dims{}));
+  using Declared =
+      decltype((std::conditional_t<kernel_sizes, Dims<>, decltype((typename Outs::dims{} + ...))>{} + ... +
+                typename Ins::dims{}));
 
   template <std::size_t Argument>
   using InputAt = std::tuple_element_t<std::min(Argument, sizeof...(Ins) - 1), std::tuple<Ins...>>;
@@ -241,13 +266,22 @@ struct CallTypes {
   }
 
   using Batch = decltype(batch(Dims<>{}, typename First::dims{}, typename Others::dims{}...));
-  using Plain = decltype(std::conditional_t<Of::kernel_sizes, Dims<>, Batch>{} + typename O::output::dims{});
-  // A result with the first input's dimensions has them in its order.
-  using dims = std::conditional_t<!Of::kernel_sizes && Plain::template inside<typename First::dims> &&
-                                      First::dims::template inside<Plain>,
-                                  typename First::dims, Plain>;
   using element = typename O::template element<T>;
-  using Result = typename dims::template ValueOf<element>;
+
+  template <class Output>
+  struct ValueFor {
+    using Plain = decltype(std::conditional_t<Of::kernel_sizes, Dims<>, Batch>{} + typename Output::dims{});
+    // A result with the first input's dimensions has them in its order.
+    using dims = std::conditional_t<!Of::kernel_sizes && Plain::template inside<typename First::dims> &&
+                                        First::dims::template inside<Plain>,
+                                    typename First::dims, Plain>;
+    using type = typename dims::template ValueOf<typename Output::template element<element>>;
+  };
+  template <class... Outs>
+  struct ValueFor<std::tuple<Outs...>> : std::type_identity<std::tuple<typename ValueFor<Outs>::type...>> {};
+
+  /// A Value, or a tuple of them.
+  using Result = typename ValueFor<typename O::output>::type;
 
   static constexpr auto check() {
     if constexpr (!check_input_count<O, 1 + sizeof...(Others)>()) {

@@ -68,8 +68,7 @@ class Preparation {
       narrow_storage(made, storage);
       return made;
     };
-    Index unchunked =
-        has_composites(graph) ? unchunked_bytes(for_ranks(unfused(graph, trains)), target_) : none;
+    Index unchunked = has_composites(graph) ? unchunked_bytes(for_ranks(unfused(graph)), target_) : none;
     graph = for_ranks(std::move(graph));
     if (unchunked == none) unchunked = unchunked_bytes(graph, target_);
     const Lowered plain(graph, target_);

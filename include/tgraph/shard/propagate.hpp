@@ -35,6 +35,10 @@ class Propagation {
       while (spread_forward(axis)) {
       }
       spread_backward(axis);
+      // A result is split as its call is, whatever its users want.
+      for (Id id = 0; id < size_; ++id) {
+        if (graph_[id].op->role == Role::result) follow(id, axis, 0, position(graph_[id].in[0], axis));
+      }
     }
     for (Id id = 0; id < size_; ++id) {
       if (!optimizes(id)) rewrite(id);
