@@ -320,7 +320,7 @@ constexpr auto masked(Rows x) {
 
 TEST_CASE("attention knows a mask that is causal or hides nothing, and takes no other for one") {
   const auto visible = [](const Graph& graph) {
-    return static_cast<Visible>(std::ranges::find_if(graph.nodes, is_op<Attention>)->attrs.integer);
+    return std::ranges::find_if(graph.nodes, is_op<Attention>)->attrs.as<AttentionSettings>().visible;
   };
   CHECK(visible(build_graph<masked<0>>(false)) == Visible::all);
   CHECK(visible(build_graph<masked<1>>(false)) == Visible::causal);

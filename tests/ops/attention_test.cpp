@@ -19,7 +19,7 @@ Graph attention_loss(int mask_kind, double rate, DType dtype) {
   Context context;
   Graph& graph = context.graph;
   const auto parameter = [&](std::string_view name, const Shape& shape) {
-    return context.emit<Parameter>(dtype, shape, {}, {.index = graph.parameters.add({dtype, shape, {name}})});
+    return context.emit<Parameter>(dtype, shape, {}, Numbered{graph.parameters.add({dtype, shape, {name}})});
   };
   const Dist by_rows = dist_of_type<Grid, Dims<Head, Row, Depth>, S<Head>, S<Row>>(graph);
   const Ref q = annotate<Reshard>(parameter("q", Dims<Head, Row, Depth>::shape(graph)), by_rows);

@@ -56,10 +56,10 @@ TEST_CASE("fusion refuses parameters and gradients that do not match") {
   REQUIRE(updates.size() >= 2);
   NodeRecord& gradient = graph[graph[updates[0]].in[0]];
   std::string words = "differ in type or shape";
-  SECTION("type") { graph.parameters[gradient.attrs.index].dtype = tg::DType::f32; }
-  SECTION("shape") { graph.parameters[gradient.attrs.index].shape.pop_back(); }
+  SECTION("type") { graph.parameters[gradient.index()].dtype = tg::DType::f32; }
+  SECTION("shape") { graph.parameters[gradient.index()].shape.pop_back(); }
   SECTION("no such parameter") {
-    gradient.attrs.index = graph.parameters.size();
+    gradient.attrs = tg::detail::Numbered{graph.parameters.size()};
     words = "no parameter's gradient";
   }
   SECTION("a tied parameter") {

@@ -33,7 +33,7 @@ Graph pairs_from(const MeshSpec& mesh, const Placements& first, const std::vecto
   Graph& graph = context.graph;
   const Shape shape = Dims<A, D>::shape(graph);
   const Ref x =
-      context.emit<Input>(tg::DType::f64, shape, {}, {.index = graph.inputs.add({tg::DType::f64, shape})});
+      context.emit<Input>(tg::DType::f64, shape, {}, Numbered{graph.inputs.add({tg::DType::f64, shape})});
   Ref total = number(x, 0);
   for (const Placements& second : seconds) {
     const Ref y =

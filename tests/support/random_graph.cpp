@@ -50,7 +50,7 @@ Graph random_graph(unsigned seed, const Features& features) {
   Context context;
   const auto input = [&](const Shape& shape) {
     return context.emit<Input>(DType::f64, shape, {},
-                               {.index = context.graph.inputs.add({DType::f64, shape})});
+                               Numbered{context.graph.inputs.add({DType::f64, shape})});
   };
   for (const Ref result : Builder(context, seed, features, input).build())
     context.graph.results.add(result.id);
@@ -66,7 +66,7 @@ Graph random_training_graph(unsigned seed, const Features& features, DType dtype
     for (const Id dim : shape) {
       if (dim == graph.dim(Layer::spec) || dim == graph.dim(Inner::spec)) declared.stacks.push_back(1);
     }
-    return context.emit<Parameter>(dtype, shape, {}, {.index = graph.parameters.add(declared)});
+    return context.emit<Parameter>(dtype, shape, {}, Numbered{graph.parameters.add(declared)});
   };
   graph.results.add(Builder(context, seed, features, parameter).build_loss().id);
   return finish_graph(context, true);

@@ -310,7 +310,7 @@ class Builder {
       for (Index pass = 0, count = context_.measure(context_, over); pass < count; ++pass) {
         const Index i = reverse ? count - 1 - pass : pass;
         state = step(slice_at(x, 0, {}, i), state);
-        const Ref placed = emit_from<Pad>(state, x.shape(), {.position = 0, .start = {i}});
+        const Ref placed = emit_from<Pad>(state, x.shape(), Indexing{.position = 0, .start = {i}});
         all = pass == 0 ? placed : all + placed;
       }
       return all;

@@ -82,7 +82,7 @@ class Backpropagation {
     const NodeRecord node = graph_[id];
     if (grads[id] == none || !is_op<Slice>(node) || !varies_[node.in[0]]) return false;
     Ref& sum = windows_[node.in[0]];
-    sum = with_window(sum, context_[grads[id]], context_[node.in[0]].shape(), node.attrs);
+    sum = with_window(sum, context_[grads[id]], context_[node.in[0]].shape(), node.at);
     return true;
   }
 
@@ -102,7 +102,7 @@ class Backpropagation {
       JointBackward b{context_[id], {grads[id]}};
       while (b.grads.size() < graph_[id].op->results) b.grads.push_back(none);
       for (int next = at + 2; next < order_.size() && maker_of(graph_, order_[next]) == id; ++next)
-        b.grads[graph_[order_[next]].attrs.index] = grads[order_[next]];
+        b.grads[graph_[order_[next]].index()] = grads[order_[next]];
       if (std::ranges::count(b.grads, none) == b.grads.size()) continue;
       for (int i = 0; i < graph_[id].in.size(); ++i) b.wanted |= varies_[graph_[id].in[i]] ? 1U << i : 0;
       context_.site = graph_[id].site;
@@ -141,7 +141,7 @@ class Backpropagation {
   constexpr Table<Id> enter(Id forward, Id backward, const Table<Id>& outer, Table<Id>& grads) {
     Table<Id> finals(outer.size(), none);
     for (const Id id : order_) {
-      if (outer[id] == none || graph_[id].attrs.loop != forward) continue;
+      if (outer[id] == none || graph_[id].at.loop != forward) continue;
       const Role role = graph_[id].op->role;
       const Id operand = graph_[id].in[0];
       const Ref grad = context_[outer[id]];

@@ -13,7 +13,7 @@ constexpr Table<Id> kept_values(const Graph& graph) {
     const NodeRecord& node = graph[id];
     if (node.op->role != Role::each) continue;
     const NodeRecord& source = graph[kept[node.in[0]] == none ? node.in[0] : kept[node.in[0]]];
-    if (source.op->role == Role::stack && backward[source.attrs.loop] == node.scope) kept[id] = source.in[0];
+    if (source.op->role == Role::stack && backward[source.at.loop] == node.scope) kept[id] = source.in[0];
   }
   return kept;
 }
@@ -33,7 +33,7 @@ constexpr Graph unkept(const Graph& before, const Table<Id>& kept, Id value = no
     // It stays, as a view of what it stood for: an exit's operand has to lie in its loop.
     graph[id].op = &op_info<Arrange>;
     graph[id].in = {kept[id]};
-    graph[id].attrs = {};
+    graph[id].at = {};
   }
   saver.mend();
   Table<Id> replacement(graph.size(), none);
@@ -65,9 +65,9 @@ constexpr Id viewed(const Graph& graph, Id id) {
 /// If the node is a chunk loop's window on a value that no loop has cut before, that value.
 constexpr Id source_of_chunk(const Graph& graph, Id id) {
   const auto is_chunk = [&](const NodeRecord& node) {
-    const Id piece = node.attrs.start.piece;
+    const Id piece = node.at.start.piece;
     return node.op->role == Role::view && piece != none && graph.dims[piece].cut.loop != none &&
-           graph.dims[piece].serves == none && node.attrs.start.within == none;
+           graph.dims[piece].serves == none && node.at.start.within == none;
   };
   if (!is_chunk(graph[id])) return none;
   for (id = graph[id].in[0]; graph[id].op->role == Role::view; id = graph[id].in[0]) {
@@ -104,7 +104,7 @@ class Remaking {
       const NodeRecord& node = before_[id];
       twins_.assign(before_.size() * max_rank, none);
       replacement[id] =
-          piece(node.in[0], node.attrs.position, before_.dims[node.attrs.start.piece].cut, node.scope);
+          piece(node.in[0], node.at.position, before_.dims[node.at.start.piece].cut, node.scope);
     }
     redirect(graph_, replacement);
     tidy(graph_);

@@ -49,7 +49,7 @@ class Saver {
     first_ = first;
     const Id end = graph_.size();
     for (Id id = first; id < end; ++id) {
-      const Id from = leaves_loop(graph_[id].op->role) ? graph_[id].attrs.loop : graph_[id].scope;
+      const Id from = leaves_loop(graph_[id].op->role) ? graph_[id].at.loop : graph_[id].scope;
       auto operands = graph_[id].in;  // a copy, since the table grows
       for (Id& operand : operands) operand = seen_from(from, operand);
       graph_[id].in = operands;
@@ -83,12 +83,13 @@ class Saver {
     for (Id& operand : node.in) operand = seen_from(backward, operand);
     node.scope = backward;
     node.repeats = true;
-    if (node.attrs.start.scan == forward) node.attrs.start.scan = backward;
+    if (node.at.start.scan == forward) node.at.start.scan = backward;
     // An earlier mending may have made it already.
     for (Id twin = 0; level_ == Recompute::all && twin < graph_.size(); ++twin) {
       const NodeRecord& other = graph_[twin];
       if (other.scope == backward && other.repeats && other.op->key == node.op->key && other.in == node.in &&
-          other.dtype == node.dtype && other.shape == node.shape && other.attrs == node.attrs) {
+          other.dtype == node.dtype && other.shape == node.shape && other.attrs == node.attrs &&
+          other.at == node.at) {
         return twin;
       }
     }

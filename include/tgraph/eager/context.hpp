@@ -146,7 +146,7 @@ class EagerContext final : public Evaluator {
     }
   }
 
-  Held add_window(Ref sum, Ref x, const Attributes& where) {
+  Held add_window(Ref sum, Ref x, const Indexing& where) {
     const Ref window = emit_from<Slice>(sum, x.shape(), where);
     const Ref added = overlaid(window, x);
     if (held_[added.id].dist != held_[window.id].dist) {
@@ -163,7 +163,7 @@ class EagerContext final : public Evaluator {
     NodeRecord node = graph[id];
     while (held_.size() < graph.size()) held_.add({});
     if (is_op<AddWindow>(node)) {
-      const Held sum = add_window((*this)[node.in[0]], (*this)[node.in[1]], node.attrs);
+      const Held sum = add_window((*this)[node.in[0]], (*this)[node.in[1]], node.at);
       held_[id] = sum;
       return;
     }
@@ -172,12 +172,14 @@ class EagerContext final : public Evaluator {
       if (given != options_.settings.end()) graph.settings[settled_settings_].value = given->second;
     }
     const bool annotates = node.op->role == Role::annotation;
-    if (annotates && setting_.ranks == nullptr && node.attrs.from != none && node.attrs.to != none)
+    if (annotates && setting_.ranks == nullptr && node.attrs.as<Placing>().from != none &&
+        node.attrs.as<Placing>().to != none)
       fail("tgraph::Eager: ", node.op->name, " needs a communicator in the options.");
     if (annotates) seat_ranks();
     if (is_op<FromLocal>(node)) gather_local_sizes(graph[node.in[0]].shape);
     if (is_op<ToLocal>(node) || node.op->role == Role::input) gather_local_sizes(node.shape);
-    settle(node.attrs.dim == none ? node.shape : Shape{node.attrs.dim});
+    const Id measured = node.attrs.as<Literal>().size_of_dim;
+    settle(measured == none ? node.shape : Shape{measured});
     const auto [first, end] = values_of(graph, id);
     for (Id value = id + 1; value < end; ++value) settle(graph[value].shape);
     if (node.op->role == Role::input) return;
@@ -188,7 +190,7 @@ class EagerContext final : public Evaluator {
       operands[i] = held_[node.in[i]];
       const NodeRecord& operand = aside.nodes[node.in[i]];
       Id input =
-          graph.nodes.add({&op_info<Input>, operand.dtype, operand.shape, {}, {.index = i}, top_scope, {}});
+          graph.nodes.add({&op_info<Input>, operand.dtype, operand.shape, {}, Numbered{i}, top_scope, {}});
       input = declare_input(graph, input, operands[i].dist);
       if (is_narrow(operands[i].view.dtype) && node.op->is_custom) input = append_after<Own>(graph, input);
       node.in[i] = input;

@@ -31,8 +31,8 @@ inline Sharding sharding_of(const Graph& graph, const Ranges& ranges, const Shap
 /// Makes the input node `id` stand for a rank's piece or share of a tensor that lies as `dist` says.
 inline Id declare_input(Graph& graph, Id id, const Dist& dist) {
   if (dist.mesh == none) return id;
-  return append_after<FromLocal>(graph, id,
-                                 {.from = graph.dists.intern({dist.mesh}), .to = graph.dists.intern(dist)});
+  return append_after<FromLocal>(
+      graph, id, Placing{.from = graph.dists.intern({dist.mesh}), .to = graph.dists.intern(dist)});
 }
 
 /// A merged dimension breaks only between indices of its first factor, and graphs may differ on what that is.

@@ -98,7 +98,7 @@ class GraphCall final : public SizedCall {
     Table<Id> declared(graph_.size(), none);
     for (Id id = 0; id < declared.size(); ++id) {
       if (graph_[id].op->role != Role::input) continue;
-      const Dist& dist = dists[static_cast<std::size_t>(graph_[id].attrs.index)];
+      const Dist& dist = dists[static_cast<std::size_t>(graph_[id].index())];
       declared[id] = declare_input(graph_, graph_.nodes.add(NodeRecord(graph_[id])), dist);
     }
     redirect(graph_, declared);

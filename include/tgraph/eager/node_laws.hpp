@@ -94,7 +94,7 @@ class NodeLaws {
     for (int i = 0; i < node.in.size(); ++i) {
       const NodeRecord& operand = context_.graph[node_.in[i]];
       node.in[i] =
-          graph.nodes.add({&op_info<Input>, operand.dtype, operand.shape, {}, {.index = i}, top_scope, {}});
+          graph.nodes.add({&op_info<Input>, operand.dtype, operand.shape, {}, Numbered{i}, top_scope, {}});
       if (const int at = rule_.position_of(factor, i); at != none && !rule_.slides(factor))
         node.in[i] = piece_of(graph, node.in[i], at, {.loop = loop}, top_scope);
     }

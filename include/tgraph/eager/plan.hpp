@@ -36,7 +36,7 @@ class EagerPlan {
     for (Id id = 0; id < graph.size(); ++id) {
       const NodeRecord& node = graph[id];
       if (node.op->role == Role::input) {
-        places_.add({node.attrs.index, 0, inputs[static_cast<std::size_t>(node.attrs.index)]});
+        places_.add({node.index(), 0, inputs[static_cast<std::size_t>(node.index())]});
         places_[id].view.data = nullptr;
       } else if (is_view(node.op->role)) {
         places_.add(through(places_[node.in[0]], node, rule_of(graph, id), 0, the_result, node.shape));
@@ -135,7 +135,7 @@ class EagerPlan {
       return;
     }
     step.fills = role == Role::share;
-    step.copies = is_here(node) && (role != Role::share || keeps_share(node.attrs, ranges_));
+    step.copies = is_here(node) && (role != Role::share || keeps_share(node.attrs.as<Sharing>(), ranges_));
     step.window = role == Role::reshape
                       ? Place{step.whole.slot, step.whole.offset,
                               dense_view(nullptr, node.dtype, step.in[0].view.sizes)}
@@ -200,7 +200,7 @@ class EagerPlan {
   [[gnu::noinline]] void move(const Step& step, const Slots& slots) {
     const NodeRecord& node = *step.node;
     const RawView whole = view_at(step.whole, slots);
-    if (step.fills) cpu::fill_view(whole, neutral_of(node.attrs.reduction), *setting_.executor);
+    if (step.fills) cpu::fill_view(whole, neutral_of(node.attrs.as<Sharing>().reduction), *setting_.executor);
     if (step.copies)
       cpu::copy_view(view_at(step.in[0], slots), view_at(step.window, slots), false, *setting_.executor);
     if (node.op->role == Role::collective)

@@ -70,9 +70,9 @@ class Chunking {
     const Id held = graph_[of].shape[at];
     if (held == dim) return of;
     Id& last = last_piece_[of];
-    if (last == none || graph_[last].attrs.position != at || graph_[last].shape[at] != dim) {
+    if (last == none || graph_[last].at.position != at || graph_[last].shape[at] != dim) {
       last = view_of_piece(graph_, of, at, dim, region_.members[of] ? graph_[of].scope : loop_);
-      if (held != before_[of].shape[at]) graph_[last].attrs.start.within = held;
+      if (held != before_[of].shape[at]) graph_[last].at.start.within = held;
     }
     return last;
   }
@@ -89,9 +89,10 @@ class Chunking {
       const int at = position(id);
       node.op = at == none ? &op_info<Total> : &op_info<Stack>;
       node.in = {at == none ? id : piece(id, at, {})};
-      node.attrs = {.position = at,
-                    .loop = loop_,
-                    .start = {.piece = at == none ? none : graph_[node.in[0]].shape[at]}};
+      node.attrs = {};
+      node.at = {.position = at,
+                 .start = {.piece = at == none ? none : graph_[node.in[0]].shape[at]},
+                 .loop = loop_};
     }
     return outside_[id] = graph_.nodes.add(node);
   }

@@ -24,7 +24,7 @@ constexpr Id open_region(Context& context, Id dim, Setting chunk) {
 }
 
 constexpr Ref end_of_region(Ref x) {
-  return emit_from<RegionEnd>(x, x.shape(), {.dim = x.context->graph.regions[x.context->site.region].dim});
+  return emit_from<RegionEnd>(x, x.shape(), RegionExit{x.context->graph.regions[x.context->site.region].dim});
 }
 
 constexpr void close_region(Context& context) {

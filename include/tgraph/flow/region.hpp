@@ -130,7 +130,7 @@ class RegionSearch {
   [[nodiscard]] constexpr bool stops_at(Id id, int factor) const {
     if (spread_ != Spread::up_to_windows || !flows_.rule(id).slides(factor)) return false;
     const NodeRecord& operand = graph_[graph_[id].in[0]];
-    return !is_view(graph_[id].op->role) || is_view(operand.op->role) || operand.attrs.slides == none;
+    return !is_view(graph_[id].op->role) || is_view(operand.op->role) || operand.at.slides == none;
   }
 
   /// Breadth first. Returns whether the first seed can be split.

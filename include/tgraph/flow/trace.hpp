@@ -123,6 +123,6 @@ constexpr V label(V x, detail::Where where = detail::Where::current()) {
   const detail::Ref ref = detail::ref_of(x);
   const detail::CallSite site(ref, where);
   const int index = ref.context->graph.labels.add(N.view());
-  return detail::Access::wrap<V>(detail::emit_from<detail::Label>(ref, ref.shape(), {.label = index}));
+  return detail::Access::wrap<V>(detail::emit_from<detail::Label>(ref, ref.shape(), detail::Labelled{index}));
 }
 }  // namespace tgraph

@@ -19,7 +19,7 @@ class Units {
       if (!graph.encloses(scope, node.scope)) continue;
       if (begin_ == end_) begin_ = id;
       end_ = id + 1;
-      const Id loop = graph.child_toward(scope, leaves_loop(role) ? node.attrs.loop : node.scope);
+      const Id loop = graph.child_toward(scope, leaves_loop(role) ? node.at.loop : node.scope);
       if (loop == none) {
         unit_[id] = maker_of(graph, id);
         fixed_[id] = static_cast<char>(!may_chunk(role));

@@ -99,6 +99,20 @@ struct Ref {
   [[nodiscard]] constexpr DType dtype() const { return node().dtype; }
 };
 
+/// What a node has besides its op, type and operands.
+struct Details {
+  Attributes attrs = {};
+  Indexing at = {};
+
+  constexpr Details() = default;
+  // NOLINTBEGIN(google-explicit-constructor)
+  constexpr Details(const Indexing& indexing) : at(indexing) {}
+  template <class T>
+    requires std::is_constructible_v<Attributes, T>
+  constexpr Details(const T& own, const Indexing& indexing = {}) : attrs(own), at(indexing) {}
+  // NOLINTEND(google-explicit-constructor)
+};
+
 /// What an op's gradient is asked: given `grad`, the gradient of `out`, that of operand `operand`.
 /// The answer aligns by name: the pass sums its extra dimensions away and broadcasts the missing ones.
 struct Backward {
@@ -108,6 +122,7 @@ struct Backward {
 
   [[nodiscard]] constexpr Ref in(int i) const { return {out.context, out.node().in[i]}; }
   [[nodiscard]] constexpr Attributes attrs() const { return out.node().attrs; }
+  [[nodiscard]] constexpr Indexing at() const { return out.node().at; }
 };
 
 inline constexpr int max_results = 4;
@@ -128,7 +143,8 @@ struct ValueType {
   Shape shape;
 };
 
-/// The defaults. An op derives from this, adds a `name`, and hides what differs.
+/// The defaults. An op derives from this, adds a `name`, and hides what differs. Its nodes may have
+/// `Attributes` of any type.
 struct Op {
   static constexpr Role role = Role::compute;
   static constexpr Linear linear = Linear::no;
@@ -137,7 +153,6 @@ struct Op {
   static constexpr bool sparse = false;        // adds into part of a result that starts as zeros
   static constexpr bool neutral_one = false;   // an operand of ones leaves the other unchanged
   static constexpr bool reads_narrow = false;  // its kernel takes operands that are stored in 16 bits
-  static constexpr bool drops = false;         // `attrs.index` is a dropout rate, or `none`
   /// With more than one, its node is a *call*. That holds no value, and its shape has the dimensions that may
   /// be split. A `Result` node right after it stands for each value, and has the `result_type`.
   static constexpr int results = 1;
@@ -148,7 +163,6 @@ struct Op {
   static constexpr bool is_exact = false;   // scalars and vectors give the same bits
   static constexpr bool is_custom = false;  // defined outside the library. Then `custom` is set
   static constexpr const CustomInfo* custom = nullptr;
-  static constexpr bool is_constant = false;  // a scalar, given by its attributes
 
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) { return rule_by_name(graph, node); }
   static constexpr Ref gradient(const Backward& /*unused*/) { return {}; }  // none flows
@@ -174,9 +188,9 @@ struct OpInfo {
   Role role;
   Linear linear;
   Work work;
-  bool elementwise, sparse, neutral_one, reads_narrow, is_constant, is_custom;
+  bool elementwise, sparse, neutral_one, reads_narrow, is_custom;
   const CustomInfo* custom;
-  bool drops, is_composite, skips_results, has_joint_gradients;
+  bool is_composite, skips_results, has_joint_gradients;
   int results;
   ValueType (*result_type)(Graph&, const NodeRecord&, int);
   Ref (*expand)(Context&, const NodeRecord&, int);
@@ -196,10 +210,8 @@ inline constexpr OpInfo op_info{O::name,
                                 O::sparse,
                                 O::neutral_one,
                                 O::reads_narrow,
-                                O::is_constant,
                                 O::is_custom,
                                 O::custom,
-                                O::drops,
                                 O::is_composite,
                                 O::skips_results,
                                 std::is_function_v<decltype(O::gradients)>,
@@ -224,13 +236,12 @@ constexpr bool is_op(const NodeRecord& node) {
 }
 
 /// Whether the node is the view through which a value leaves a `chunked` call.
-constexpr bool ends_region(const NodeRecord& node) {
-  return node.op->role == Role::view && node.attrs.dim != none;
-}
+constexpr bool ends_region(const NodeRecord& node) { return node.attrs.are<RegionExit>(); }
 
 /// Whether the node is an exchange that leaves the placements as they are, and widens shards to halos.
 constexpr bool fills_halos(const NodeRecord& node) {
-  return node.op->role == Role::exchange && node.attrs.from == node.attrs.to;
+  const auto movement = node.attrs.as<Movement>();
+  return node.op->role == Role::exchange && movement.from == movement.to;
 }
 
 constexpr Rule rule_of(const Graph& graph, Id id) { return graph[id].op->rule(graph, graph[id]); }
@@ -279,8 +290,8 @@ struct Context {
 
   template <class O>
   constexpr Ref emit(DType dtype, const Shape& shape, const InlineVector<Id, max_operands>& in,
-                     const Attributes& attrs = {}) {
-    const Id id = graph.nodes.add({&op_info<O>, dtype, shape, in, attrs, scope, site});
+                     const Details& details = {}) {
+    const Id id = graph.nodes.add({&op_info<O>, dtype, shape, in, details.attrs, scope, site, details.at});
     if (eager) compute(*this, id);
     return {this, id};
   }
@@ -297,17 +308,18 @@ constexpr Context& context_of(Ref a, Ref b) {
 
 /// Emits a one-operand op that keeps the element type.
 template <class O>
-constexpr Ref emit_from(Ref x, const Shape& shape, const Attributes& attrs = {}) {
-  return x.context->emit<O>(x.dtype(), shape, {x.id}, attrs);
+constexpr Ref emit_from(Ref x, const Shape& shape, const Details& details = {}) {
+  return x.context->emit<O>(x.dtype(), shape, {x.id}, details);
 }
 
 /// For passes: appends `O` of `x`, with the type, scope, line and partial marks of `x`.
 template <class O>
-constexpr Id append_after(Graph& graph, Id x, const Attributes& attrs = {}) {
+constexpr Id append_after(Graph& graph, Id x, const Details& details = {}) {
   NodeRecord node = graph[x];
   node.op = &op_info<O>;
   node.in = {x};
-  node.attrs = attrs;
+  node.attrs = details.attrs;
+  node.at = details.at;
   return graph.nodes.add(node);
 }
 

@@ -63,35 +63,24 @@ inline std::string dist_text(const Graph& graph, const Shape& shape, const Dist&
 }
 
 inline std::string attribute_text(const Graph& graph, const NodeRecord& node) {
-  const Attributes& attrs = node.attrs;
-  switch (node.op->role) {
-    case Role::input:
-    case Role::result:
-      return text(" ", attrs.index);
-    case Role::parameter:
-    case Role::gradient:
-    case Role::refresh:
-      return text(" ", path_text(graph.parameters[attrs.index].path));
-    case Role::collective:
-    case Role::exchange:
-      return attrs.axis == none ? "" : text(" over ", graph.axes[attrs.axis]);
-    case Role::annotation:
-      return attrs.to == none ? "" : text(" ", dist_text(graph, node.shape, graph.dists[attrs.to]));
-    case Role::update:
-      return text(" group ", attrs.index);
-    default:
-      break;
+  if (node.op->role == Role::input || node.op->role == Role::result) return text(" ", node.index());
+  if (node.op->role == Role::update) return text(" group ", node.attrs.as<InGroup>().group);
+  if (node.op->role == Role::parameter || node.op->role == Role::gradient || node.op->role == Role::refresh)
+    return text(" ", path_text(graph.parameters[node.index()].path));
+  if (const int axis = node.attrs.as<Movement>().axis; axis != none) return text(" over ", graph.axes[axis]);
+  if (const int to = node.attrs.as<Placing>().to; to != none)
+    return text(" ", dist_text(graph, node.shape, graph.dists[to]));
+  if (const int label = node.attrs.as<Labelled>().label; label != none) return text(" ", graph.labels[label]);
+  if (node.attrs.are<Literal>()) {
+    const auto [value, integer, setting, dim, axis] = node.attrs.as<Literal>();
+    if (axis != none) return text(" size of ", graph.axes[axis]);
+    if (dim != none) return text(" size of ", graph.dims[dim].name);
+    if (setting != none && !graph.settings[setting].name.empty())
+      return text(" ", graph.settings[setting].name);
+    return integer != 0 ? text(" ", integer) : text(" ", value);
   }
-  if (attrs.label != none) return text(" ", graph.labels[attrs.label]);
-  if (node.op->is_constant) {
-    if (attrs.axis != none) return text(" size of ", graph.axes[attrs.axis]);
-    if (attrs.dim != none) return text(" size of ", graph.dims[attrs.dim].name);
-    const bool named = attrs.index != none && !graph.settings[attrs.index].name.empty();
-    if (named) return text(" ", graph.settings[attrs.index].name);
-    return attrs.integer != 0 ? text(" ", attrs.integer) : text(" ", attrs.value);
-  }
-  if (attrs.start.after != none) return text(" after ", graph.dims[attrs.start.after].name);
-  return attrs.start.constant == 0 ? "" : text(" from ", attrs.start.constant);
+  if (node.at.start.after != none) return text(" after ", graph.dims[node.at.start.after].name);
+  return node.at.start.constant == 0 ? "" : text(" from ", node.at.start.constant);
 }
 
 /// `for seq, in chunks of 128`

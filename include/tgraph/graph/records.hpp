@@ -5,6 +5,7 @@
 #include <tgraph/core/dim.hpp>
 #include <tgraph/core/nest.hpp>
 #include <tgraph/core/random.hpp>
+#include <tgraph/graph/attributes.hpp>
 #include <tgraph/graph/obstacle.hpp>
 #include <tgraph/graph/slide.hpp>
 #include <tgraph/graph/table.hpp>
@@ -103,23 +104,62 @@ struct Dist {
   friend constexpr bool operator==(const Dist&, const Dist&) = default;
 };
 
-struct Attributes {
-  int position = none;  // the dimension that the op acts on
-  int index = none;     // which input, parameter, group, setting or random stream
-  int axis = none;      // of the mesh; a constant that has one is its size
-  Id loop = none;       // the loop that the node's operand leaves
-  int label = none;     // of a view that gives a value a name
-  Id dim = none;  // of a constant: the one whose global size it is; of a region's exit: the one to chunk
+/// Where in its tensors a node acts. Passes that move or cut nodes keep this right, whatever the op.
+struct Indexing {
+  int position = none;  // of the dimension that the op acts on
+  Start start = {};     // of its window there
+  int slides = none;    // the windows between the operand and the result
+  Id loop = none;       // that its operand leaves
+  friend constexpr bool operator==(const Indexing&, const Indexing&) = default;
+};
+
+// Attributes that several ops have, and that passes know them by. The others stand beside their ops.
+
+/// Which input, parameter, result or random stream.
+struct Numbered {
+  int index = none;
+};
+
+/// Of a constant. It is a number, unless one of the last three is set.
+struct Literal {
   double value = 0;
-  i64 integer = 0;  // of a literal that is not floating: all its bits, where `value` may be rounded
-  Start start = {};
-  Reduction reduction = Reduction::none;  // of a collective
-  int from = none;                        // the Dist that the operand has to have
-  int to = none;                          // that of the result
-  int slides = none;                      // the windows between the operand and the result
-  bool is_sought = false;                 // of an extremum: its user looks for its bits in the operand
-  int choice = none;                      // the number that a choice by mode shares with its gradients
-  friend constexpr bool operator==(const Attributes&, const Attributes&) = default;
+  i64 integer = 0;  // if it is not floating: all its bits, where `value` may be rounded
+  int setting = none;
+  Id size_of_dim = none;
+  int size_of_axis = none;
+};
+
+/// Of an annotation.
+struct Placing {
+  int from = none;         // the Dist that the operand has to have
+  int to = none;           // that of the result
+  int axis = none;         // between a mesh and its sub-mesh
+  int setting = none;      // if that is 0, it does not count
+  int of_gradient = none;  // the Dist of a local value's gradient
+  bool varies = false;     // whether the result is a local value that differs from rank to rank
+};
+
+/// Of an op that communicates.
+struct Movement {
+  int axis = none;
+  Reduction reduction = Reduction::none;
+  int from = none, to = none;  // Dists, unless it is an all-reduce
+  int parameter = none;        // that it fills in place
+};
+
+/// Of a bucket of gradients, its norm and its update. Before fusion they have no group.
+struct InGroup {
+  int group = none;
+  unsigned shards = 0;  // of a norm: a bit for each axis that cuts the gradients which it sums
+};
+
+struct Labelled {
+  int label = none;
+};
+
+/// Of the view through which a value leaves a `chunked` call.
+struct RegionExit {
+  Id dim = none;
 };
 
 /// Where in the model a node comes from.
@@ -140,9 +180,15 @@ struct NodeRecord {
   Attributes attrs;
   Id scope = top_scope;
   Site site;
+  Indexing at = {};
   Reduction partial[max_axes] = {};  // for each mesh axis: how the ranks' shares make the value
   int mesh = none;                   // whose ranks run it
   bool repeats = false;              // makes again a value that another node made before
+
+  /// Of one whose attributes are `Numbered`, or that fills a parameter.
+  [[nodiscard]] constexpr int index() const {
+    return attrs.are<Movement>() ? attrs.as<Movement>().parameter : attrs.as<Numbered>().index;
+  }
 };
 
 /// A member's name, after those of the structs around it.

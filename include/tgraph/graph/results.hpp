@@ -6,7 +6,7 @@
 
 namespace tgraph::detail {
 
-/// The one with the number `attrs.index`. It is a sum over the call's dimensions that it lacks.
+/// It is `Numbered`, and is a sum over the call's dimensions that it lacks.
 struct Result : Op {
   static constexpr std::string_view name = "result";
   static constexpr Role role = Role::result;
@@ -25,7 +25,7 @@ constexpr Id add_result(Graph& graph, Id call, int number) {
   for (Id& dim : shape) {
     for (const Id piece : made.shape) dim = graph.named(piece) == graph.named(dim) ? piece : dim;
   }
-  const Id id = append_after<Result>(graph, call, {.index = number});
+  const Id id = append_after<Result>(graph, call, Numbered{number});
   graph[id].dtype = dtype;
   graph[id].shape = shape;
   return id;
@@ -35,7 +35,7 @@ constexpr Id add_result(Graph& graph, Id call, int number) {
 constexpr Id result_of(Graph& graph, Id call, int number) {
   for (Id id = 0; id < graph.size(); ++id) {
     const NodeRecord& node = graph[id];
-    if (node.op->role == Role::result && node.in[0] == call && node.attrs.index == number) return id;
+    if (node.op->role == Role::result && node.in[0] == call && node.index() == number) return id;
   }
   return add_result(graph, call, number);
 }
@@ -68,7 +68,7 @@ constexpr IdRange values_of(const Graph& graph, Id id) {
 }
 
 constexpr int result_number(const NodeRecord& value) {
-  return value.op->role == Role::result ? value.attrs.index : 0;
+  return value.op->role == Role::result ? value.index() : 0;
 }
 
 /// The node whose kernel writes `id`.

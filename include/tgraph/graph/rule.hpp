@@ -114,7 +114,7 @@ constexpr Rule rule_of_relabelling(const Graph& graph, const NodeRecord& node) {
 /// For a node with windows. There is a factor for each position of the narrow tensor, in their order. A
 /// merged dimension has no halos, since it breaks only between grains.
 constexpr Rule rule_of_windows(const Graph& graph, const NodeRecord& node) {
-  const Slides& slides = graph.slides[node.attrs.slides];
+  const Slides& slides = graph.slides[node.at.slides];
   const Shape& narrow = slides.folds ? graph[node.in[0]].shape : node.shape;
   const Shape& wide = slides.folds ? node.shape : graph[node.in[0]].shape;
   const int taps = narrow.size() - wide.size();
@@ -136,7 +136,7 @@ constexpr Rule rule_of_windows(const Graph& graph, const NodeRecord& node) {
 
 /// What a piece of the result at `position` needs of the operand.
 constexpr Reach reach_at(const Graph& graph, const NodeRecord& node, int position) {
-  const Slides& slides = graph.slides[node.attrs.slides];
+  const Slides& slides = graph.slides[node.at.slides];
   for (const Sliding& slide : slides.along) {
     if (slides.in_result(slide) == position) return Reach::of(slide, slides.folds);
   }

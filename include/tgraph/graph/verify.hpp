@@ -20,7 +20,7 @@ constexpr void verify_operands(const Graph& graph, Id id) {
         (is_result && (from != node.scope || id >= values_of(graph, operand).end)))
       reject(graph, id, "parts a call from its results");
     if (leaves_loop(node.op->role)) {
-      if (from != node.attrs.loop || graph.scopes[from].parent != node.scope) {
+      if (from != node.at.loop || graph.scopes[from].parent != node.scope) {
         reject(graph, id, "does not stand just outside its operand's loop");
       }
     } else if (!graph.encloses(from, node.scope)) {
@@ -60,7 +60,7 @@ constexpr void verify(const Graph& graph) {
     verify_operands(graph, id);
     verify_rule(graph, id);
     // A stack may repeat a name: loops can nest over one dimension, and only positions are read.
-    const bool positional = node.attrs.position != none;
+    const bool positional = node.at.position != none;
     for (int p = 0; p < node.shape.size() && !positional; ++p) {
       if (node.shape.find(node.shape[p]) != p) reject(graph, id, "has one dimension twice");
     }

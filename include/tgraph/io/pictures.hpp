@@ -51,7 +51,7 @@ inline void add_dot_scope(std::string& out, const Graph& graph, Id scope, Id& id
       out += "}\n";
       continue;
     }
-    if (!node.op->is_constant && !is_view(node.op->role)) {
+    if (!node.attrs.are<Literal>() && !is_view(node.op->role)) {
       out += text("n", id, " [label=<<b>%", id, " ",
                   xml_text(text(node.op->name, attribute_text(graph, node))), "</b><br/>",
                   xml_text(result_text(graph, node)), "> fillcolor=\"", color_of(graph, id), "\"]\n");
@@ -68,7 +68,7 @@ inline std::string dot_of(const Graph& graph) {
   add_dot_scope(out, graph, top_scope, next);
   const auto add_edge = [&](Id from, const std::string& to) {
     from = owner_of(graph, from);
-    if (!graph[from].op->is_constant) out += text("n", from, " -> ", to, "\n");
+    if (!graph[from].attrs.are<Literal>()) out += text("n", from, " -> ", to, "\n");
   };
   for (Id id = 0; id < graph.size(); ++id) {
     if (is_view(graph[id].op->role)) continue;

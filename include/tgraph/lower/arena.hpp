@@ -85,7 +85,8 @@ inline Staging staging_for(const Graph& graph, const Ranges& ranges, const NodeR
   };
   Index shares = 1;
   for (int axis = 0; axis < max_axes; ++axis) {
-    if (graph.dists[node.attrs.from].partial[axis] != graph.dists[node.attrs.to].partial[axis])
+    if (graph.dists[node.attrs.as<Movement>().from].partial[axis] !=
+        graph.dists[node.attrs.as<Movement>().to].partial[axis])
       shares *= fullest.size[axis];
   }
   // Halos overlap, so an element may go into a parcel for each of the other ranks.

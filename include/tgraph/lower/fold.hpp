@@ -7,6 +7,7 @@
 #include <tgraph/graph/tidy.hpp>
 #include <tgraph/graph/value.hpp>
 #include <tgraph/lower/registry.hpp>
+#include <tgraph/ops/attention.hpp>
 
 namespace tgraph::detail {
 
@@ -29,17 +30,17 @@ inline void apply_settings(Graph& graph, const SettingValues& given) {
 
 inline bool is_all(const Graph& graph, Id id, double value) {
   id = viewed(graph, id);
-  const Attributes& attrs = graph[id].attrs;
-  return graph[id].op->is_constant && attrs.index == none && attrs.dim == none && attrs.axis == none &&
-         attrs.value == value;
+  const auto literal = graph[id].attrs.as<Literal>();
+  return graph[id].attrs.are<Literal>() && literal.setting == none && literal.size_of_dim == none &&
+         literal.size_of_axis == none && literal.value == value;
 }
 
 /// The operand whose value the node has, or `none`.
 inline Id same_value_as(const Graph& graph, const NodeRecord& node, bool training) {
-  if (node.op->role == Role::choice)
-    return node
-        .in[training && (node.attrs.index == none || graph.settings[node.attrs.index].value != 0) ? 1 : 0];
-
+  if (node.op->role == Role::choice) {
+    const int setting = node.attrs.as<Mode>().setting;
+    return node.in[training && (setting == none || graph.settings[setting].value != 0) ? 1 : 0];
+  }
   if (node.op->neutral_one && is_all(graph, node.in[0], 1)) return node.in[1];
   if (node.op->neutral_one && is_all(graph, node.in[1], 1)) return node.in[0];
   // The gradient of what a choice has left out is zero, and so is all that is linear in it.
@@ -48,7 +49,7 @@ inline Id same_value_as(const Graph& graph, const NodeRecord& node, bool trainin
     if (node.op->role == Role::sum) return node.in[1 - i];
     if (passes_shares(node, 1U << i)) return viewed(graph, node.in[i]);
   }
-  const bool renames = node.op->role == Role::view && node.attrs.position == none && !ends_region(node);
+  const bool renames = node.op->role == Role::view && node.at.position == none && !ends_region(node);
   return renames && graph[node.in[0]].shape == node.shape ? node.in[0] : none;
 }
 
@@ -56,13 +57,15 @@ inline void fold(Graph& graph, bool training) {
   Table<Id> replacement(graph.size(), none);
   for (Id id = 0; id < graph.size(); ++id) {
     NodeRecord& node = graph[id];
-    if (node.op->drops && !training) node.attrs.index = none;
+    if (node.attrs.are<AttentionSettings>() && !training)
+      node.attrs = AttentionSettings{.visible = node.attrs.as<AttentionSettings>().visible};
     const Id same = same_value_as(graph, node, training);
     if (same == none) continue;
     if (graph[same].shape == node.shape && graph[same].scope == node.scope) replacement[id] = same;
     node.op = &op_info<Arrange>;
     node.in = {same};
     node.attrs = {};
+    node.at = {};
   }
   redirect(graph, replacement);
   tidy(graph);

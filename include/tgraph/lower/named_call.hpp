@@ -103,7 +103,7 @@ struct NodeCall : NamedCall {
       outputs[number] = describe(of[value], view_of(value), op->outputs[number].dims);
     }
     for (int a = 0; a < std::ssize(op->attributes); ++a)
-      attributes.push_back(of.settings[of.attributes[node.attrs.index + a]].value);
+      attributes.push_back(of.settings[of.attributes[node.index() + a]].value);
   }
   NodeCall(const NodeCall&) = delete;
   NodeCall& operator=(const NodeCall&) = delete;

@@ -59,9 +59,9 @@ class Narrowing {
     if (is_view(role)) return;
     const auto of = [&](Id operand) -> Facts& { return facts_[facts_[operand].owner]; };
     const bool is_parameter = role == Role::parameter || role == Role::refresh;
-    facts.is_weight =
-        (is_parameter && !graph_.parameters[node.attrs.index].is_wide) ||
-        (role == Role::exchange && node.attrs.reduction == Reduction::none && of(node.in[0]).is_weight);
+    facts.is_weight = (is_parameter && !graph_.parameters[node.index()].is_wide) ||
+                      (role == Role::exchange && node.attrs.as<Movement>().reduction == Reduction::none &&
+                       of(node.in[0]).is_weight);
     facts.is_statistic = node.shape.empty() || (is_parameter && !facts.is_weight) || reduces(id);
     if (!facts.is_statistic && !node.in.empty() && node.op->work == Work::stream && role != Role::result)
       facts.is_statistic = std::ranges::all_of(node.in, [&](Id operand) { return of(operand).is_statistic; });
@@ -100,7 +100,7 @@ class Narrowing {
     if (node.op->role != Role::stack || facts_[id].needs_wide || facts_[facts_[node.in[0]].owner].needs_wide)
       return false;
     return std::ranges::any_of(graph_.scopes,
-                               [&](const Scope& scope) { return scope.forward == node.attrs.loop; });
+                               [&](const Scope& scope) { return scope.forward == node.at.loop; });
   }
 
   [[nodiscard]] bool narrows(Id id) const {

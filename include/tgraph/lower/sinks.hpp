@@ -63,7 +63,7 @@ class SinkPlacement {
 
   /// A view that only permutes or renames, so that its operand can be written through it.
   [[nodiscard]] bool is_transparent(const NodeRecord& node) const {
-    return node.op->role == Role::view && node.attrs.position == none &&
+    return node.op->role == Role::view && node.at.position == none &&
            graph_[node.in[0]].shape.size() == node.shape.size();
   }
 
@@ -78,8 +78,7 @@ class SinkPlacement {
     const NodeRecord& source = graph_[operand];
     if (source.mesh != node.mesh || !stores_alike(node, operand)) return false;
     // Passes that run at once make their shares apart, and then add them in order.
-    if (leaves_loop(node.op->role))
-      return node.op->role != Role::total || !graph_.scopes[node.attrs.loop].tiles;
+    if (leaves_loop(node.op->role)) return node.op->role != Role::total || !graph_.scopes[node.at.loop].tiles;
     if (node.op->role == Role::carry) return source.scope == graph_.scopes[node.scope].parent;
     if (node.op->role == Role::next) return facts_[node.in[0]].last_read < facts_[operand].begins;
     return source.scope == node.scope && source.shape.size() == node.shape.size();
@@ -95,7 +94,7 @@ class SinkPlacement {
     facts.movable = through || (role == Role::compute && !needs_own) || role == Role::sum ||
                     role == Role::own || role == Role::stack || role == Role::total ||
                     role == Role::exchange || role == Role::share;
-    facts.begins = leaves_loop(role) ? spans_.first[node.attrs.loop] : id;
+    facts.begins = leaves_loop(role) ? spans_.first[node.at.loop] : id;
     facts.viewed = is_view(role) && role != Role::last ? facts_[node.in[0]].viewed : id;
     facts.last_read = id;
     for (const Id operand : node.in) {
@@ -138,7 +137,7 @@ class SinkPlacement {
 
   /// The node after which the value is complete. An exit does nothing itself.
   [[nodiscard]] Id finish(Id id) const {
-    return leaves_loop(graph_[id].op->role) ? spans_.last[graph_[id].attrs.loop] : id;
+    return leaves_loop(graph_[id].op->role) ? spans_.last[graph_[id].at.loop] : id;
   }
 
   const Graph& graph_;

@@ -57,7 +57,7 @@ struct TopK : CustomOp {
     const Ref ref = ref_of(x);
     return Access::wrap<V>(ref.context->emit<Scatter>(
         ref.dtype(), ref.shape(), {ref_of(std::get<0>(grads)).id, ref_of(std::get<1>(results)).id},
-        {.position = position_in<D>(ref)}));
+        Indexing{.position = position_in<D>(ref)}));
   }
 };
 

@@ -2,8 +2,7 @@
 // equals a composition of other ops, which `expand` writes out.
 //
 // The operands are q [batch..., query, feature], k [batch..., key, feature], v [batch..., key, value], the
-// mask, dropout's random key and, for the gradients, that of the result. `attrs.index` is dropout's setting,
-// if it has one, and `attrs.integer` is what is Visible.
+// mask, dropout's random key and, for the gradients, that of the result.
 #pragma once
 
 #include <tgraph/core/attention.hpp>
@@ -56,7 +55,7 @@ constexpr Shape without(Shape shape, Id dim) {
 }
 
 constexpr Ref attention_scale(Ref q, Id feature) {
-  return map<Rsqrt>(emit_leaf<Constant>(*q.context, q.dtype(), {}, {.dim = feature}));
+  return map<Rsqrt>(emit_leaf<Constant>(*q.context, q.dtype(), {}, Literal{.size_of_dim = feature}));
 }
 
 /// The softmax of the scaled scores, whose dimensions are those of `q` but `feature`, then the new ones of
@@ -77,10 +76,14 @@ constexpr Ref attention_weights(Ref q, Ref k, Ref mask, Id feature, Id key) {
   return powers / choose(map<Equal>(total, zero), number(q, 1), total);
 }
 
+struct AttentionSettings {
+  int dropout = none;  // a setting
+  Visible visible = Visible::unknown;
+};
+
 struct AttentionOp : Op {
   static constexpr Work work = Work::products;
   static constexpr bool reads_narrow = true;
-  static constexpr bool drops = true;
   static constexpr bool is_composite = true;
   template <class Out, class In>
   static constexpr bool accepts = OnFloats<3>::accepts<Out, In>;
@@ -116,7 +119,8 @@ struct AttentionOp : Op {
     const Id key = k.shape()[k.shape().size() - 2];
     const Ref weights = attention_weights(q, k, context[node.in[3]], feature, key);
     const auto dropped = [&](Ref x) {
-      return node.attrs.index == none ? x : drop_with(x, node.attrs.index, context[node.in[4]]);
+      const int rate = node.attrs.as<AttentionSettings>().dropout;
+      return rate == none ? x : drop_with(x, rate, context[node.in[4]]);
     };
     if (!is_call(node)) return product(dropped(weights), v, node.shape);
     const Ref grad = context[node.in[5]];
@@ -167,7 +171,8 @@ constexpr Visible visible_through(Ref mask, Id query, Id key) {
   Context& context = *mask.context;
   if (context.eager) return Visible::unknown;
   const NodeRecord& node = before_arranging(mask).node();
-  if (node.op->is_constant) return node.attrs.integer != 0 ? Visible::all : Visible::unknown;
+  if (node.attrs.are<Literal>())
+    return node.attrs.as<Literal>().integer != 0 ? Visible::all : Visible::unknown;
   const auto counts = [&](int operand, Id dim) {
     const NodeRecord& source = before_arranging(context[node.in[operand]]).node();
     return is_op<Iota>(source) && source.shape[0] == dim && !is_floating(source.dtype);
@@ -214,8 +219,7 @@ constexpr Ref attend(Ref q, Ref k, Ref v, Ref mask, Id key, Setting rate, const 
   const auto with_last = [&](Ref x, Id last) { return arrange(x, spliced(keys, rank - 2, {key, last})).id; };
   return context.emit<Attention>(
       q.dtype(), result, {q.id, with_last(k, feature), with_last(v, own[0]), mask.id, random_key(context).id},
-      {.index = context.eager ? none : setting,
-       .integer = static_cast<i64>(visible_through(mask, scores[rank - 2], key))});
+      AttentionSettings{context.eager ? none : setting, visible_through(mask, scores[rank - 2], key)});
 }
 
 }  // namespace tgraph::detail

@@ -9,7 +9,7 @@ namespace detail {
 
 /// Operands align by name, but for the indexed dimension of `tensor`, whose name the indices may have too.
 constexpr Rule indexed_rule(const Graph& graph, const NodeRecord& node, int tensor) {
-  const int position = node.attrs.position;
+  const int position = node.at.position;
   Rule rule = rule_by_name(graph, node, tensor, position);
   Factor factor = tensor == the_result ? Factor{node.shape[position], Use::pass}
                                        : Factor{graph[node.in[tensor]].shape[position], Use::reduced};
@@ -41,12 +41,12 @@ struct Scatter : Op {
     return indexed_rule(graph, node, the_result);
   }
   static constexpr Ref gradient(const Backward& b) {
-    return b.out.context->emit<Gather>(b.out.dtype(), b.in(0).shape(), {b.grad.id, b.in(1).id}, b.attrs());
+    return b.out.context->emit<Gather>(b.out.dtype(), b.in(0).shape(), {b.grad.id, b.in(1).id}, b.at());
   }
 };
 
 constexpr Ref Gather::gradient(const Backward& b) {
-  return b.out.context->emit<Scatter>(b.out.dtype(), b.in(0).shape(), {b.grad.id, b.in(1).id}, b.attrs());
+  return b.out.context->emit<Scatter>(b.out.dtype(), b.in(0).shape(), {b.grad.id, b.in(1).id}, b.at());
 }
 
 constexpr Ref gather_at(Ref table, int position, Ref indices) {
@@ -56,7 +56,7 @@ constexpr Ref gather_at(Ref table, int position, Ref indices) {
     if (!shape.contains(dim)) shape.push_back(dim);
   }
   return context.emit<Gather>(table.dtype(), shape, {table.id, convert(indices, DType::i64).id},
-                              {.position = position});
+                              Indexing{.position = position});
 }
 
 }  // namespace detail

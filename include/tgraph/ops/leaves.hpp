@@ -21,7 +21,6 @@ struct Parameter : Op {
 /// A literal, a setting or a dimension's size.
 struct Constant : Op {
   static constexpr std::string_view name = "constant";
-  static constexpr bool is_constant = true;
 };
 
 struct Iota : Op {
@@ -32,9 +31,9 @@ struct Iota : Op {
 
 /// No loop changes a leaf, so each stands at the top, where every scope can read it.
 template <class O>
-constexpr Ref emit_leaf(Context& context, DType dtype, const Shape& shape, const Attributes& attrs = {}) {
+constexpr Ref emit_leaf(Context& context, DType dtype, const Shape& shape, const Details& details = {}) {
   const InScope top(context, top_scope);
-  return context.emit<O>(dtype, shape, {}, attrs);
+  return context.emit<O>(dtype, shape, {}, details);
 }
 
 /// Settings are held as doubles, which hold every integer up to this one.
@@ -54,7 +53,7 @@ constexpr bool fits_in(Number number) {
 template <class Number>
   requires std::is_arithmetic_v<Number>
 constexpr Ref constant(Context& context, DType dtype, Number number) {
-  Attributes attrs{.value = static_cast<double>(number)};
+  Literal attrs{.value = static_cast<double>(number)};
   if (dtype == DType::boolean) {
     attrs.integer = attrs.value == 0 ? 0 : 1;
   } else if (!is_floating(dtype)) {
@@ -95,7 +94,7 @@ constexpr Setting as_setting(Number literal) {
 }
 
 constexpr Ref constant(Context& context, DType dtype, Setting setting) {
-  return emit_leaf<Constant>(context, dtype, {}, {.index = setting_index(context.graph, setting)});
+  return emit_leaf<Constant>(context, dtype, {}, Literal{.setting = setting_index(context.graph, setting)});
 }
 
 constexpr Ref zeros_like(Ref x) { return arrange(constant(*x.context, x.dtype(), 0), x.shape()); }
@@ -103,7 +102,7 @@ constexpr Ref zeros_like(Ref x) { return arrange(constant(*x.context, x.dtype(),
 /// What a call returns after it has reported a mistake, so that the model goes on without a second error.
 /// It is the only constant with a position.
 constexpr Ref stand_in_for(Context& context, DType dtype) {
-  return emit_leaf<Constant>(context, dtype, {}, {.position = 0});
+  return emit_leaf<Constant>(context, dtype, {}, {Literal{}, {.position = 0}});
 }
 
 constexpr Ref stand_in_for(Ref x) { return stand_in_for(*x.context, x.dtype()); }
@@ -115,7 +114,7 @@ constexpr auto stand_in(Ref anchor) {
 
 constexpr bool has_stand_in(const Graph& graph) {
   for (const NodeRecord& node : graph.nodes) {
-    if (node.op->is_constant && node.attrs.position != none) return true;
+    if (node.attrs.are<Literal>() && node.at.position != none) return true;
   }
   return false;
 }
@@ -147,8 +146,8 @@ constexpr Value<T> extent(AnyValue auto anchor, detail::Where where = detail::Wh
   const detail::Ref ref = detail::ref_of(anchor);
   const detail::CallSite site(ref, where);
   const detail::Id dim = ref.context->graph.dim(D::spec);
-  return detail::typed<T, detail::Dims<>>(
-      detail::emit_leaf<detail::Constant>(*ref.context, dtype_of<T>, {}, {.dim = dim}));
+  return detail::typed<T, detail::Dims<>>(detail::emit_leaf<detail::Constant>(
+      *ref.context, dtype_of<T>, {}, detail::Literal{.size_of_dim = dim}));
 }
 
 /// 0, 1, 2, ... along `D`.

@@ -22,13 +22,13 @@ struct Own : Op {
 struct AddWindow : Own {
   static constexpr std::string_view name = "add_window";
   static constexpr Ref gradient(const Backward& b) {
-    return b.operand == 0 ? b.grad : emit_from<Slice>(b.grad, b.in(1).shape(), b.attrs());
+    return b.operand == 0 ? b.grad : emit_from<Slice>(b.grad, b.in(1).shape(), b.at());
   }
 };
 
 /// `sum`, which has `shape`, with `x` added in a window. It is empty at first, and after that what the last
 /// call returned, which nothing else may read.
-constexpr Ref with_window(Ref sum, Ref x, const Shape& shape, const Attributes& window) {
+constexpr Ref with_window(Ref sum, Ref x, const Shape& shape, const Indexing& window) {
   if (sum.id == none) return map<Own>(emit_from<Pad>(x, shape, window));
   return context_of(sum, x).emit<AddWindow>(x.dtype(), shape, {sum.id, x.id}, window);
 }
@@ -69,15 +69,15 @@ struct Last : Op {
 /// In `scan`: the current index of the first dimension of `x`.
 constexpr Ref each(Ref x, Id scan) {
   const InScope inside(*x.context, scan);
-  return emit_from<Each>(x, spliced(x.shape(), 0, {}), {.position = 0, .start = {.scan = scan}});
+  return emit_from<Each>(x, spliced(x.shape(), 0, {}), Indexing{.position = 0, .start = {.scan = scan}});
 }
 
 /// Emits `O` just outside the loop that `x` lies in.
 template <class O>
-constexpr Ref leave_loop(Ref x, const Shape& shape, Attributes attrs = {}) {
-  attrs.loop = x.node().scope;
-  const InScope outside(*x.context, x.context->graph.scopes[attrs.loop].parent);
-  return emit_from<O>(x, shape, attrs);
+constexpr Ref leave_loop(Ref x, const Shape& shape, Indexing at = {}) {
+  at.loop = x.node().scope;
+  const InScope outside(*x.context, x.context->graph.scopes[at.loop].parent);
+  return emit_from<O>(x, shape, at);
 }
 
 /// `x`, as a node of `scope` itself, which an outer value is not.
@@ -90,7 +90,7 @@ constexpr Ref brought_into(Ref x, Id scope) {
 constexpr Ref stack(Ref x, Id scan) {
   Shape shape = x.shape();
   shape.insert(0, x.context->graph.scopes[scan].dim);
-  return leave_loop<Stack>(brought_into(x, scan), shape, {.position = 0, .start = {.scan = scan}});
+  return leave_loop<Stack>(brought_into(x, scan), shape, Indexing{.position = 0, .start = {.scan = scan}});
 }
 
 constexpr Ref total(Ref x, Id loop) { return leave_loop<Total>(brought_into(x, loop), x.shape()); }

@@ -26,8 +26,8 @@ constexpr Ref places_in(Ref windows) {
   Context& context = *windows.context;
   const NodeRecord node = windows.node();
   const NodeRecord source = context.graph[node.in[0]];
-  const Slides slides = context.graph.slides[node.attrs.slides];
-  const Slides pads = is_op<Surround>(source) ? context.graph.slides[source.attrs.slides] : Slides{};
+  const Slides slides = context.graph.slides[node.at.slides];
+  const Slides pads = is_op<Surround>(source) ? context.graph.slides[source.at.slides] : Slides{};
   const auto times = [&](Index factor, int position) {
     return static_cast<double>(factor) * emit_leaf<Iota>(context, node.dtype, {node.shape[position]});
   };
@@ -55,7 +55,7 @@ struct MaxPool : Extreme<MaxPool, Reduction::max> {
   static constexpr Ref gradient(const Backward& b) {
     const Ref windows = b.in(0);
     const Ref places = places_in(windows);
-    const Ref top = emit_from<MaxPool>(windows, b.out.shape(), {.is_sought = true});
+    const Ref top = emit_from<MaxPool>(windows, b.out.shape(), Extremum{.is_sought = true});
     const Ref bids = b.out.context->emit<Bid>(top.dtype(), windows.shape(), {windows.id, top.id, places.id});
     const Ref lowest = emit_from<MinOver>(bids, b.out.shape());
     const Ref winner = map<Maximum>(lowest, map<Neg>(lowest));

@@ -32,6 +32,11 @@ struct Uniform : Op {
   static constexpr bool accepts = std::floating_point<Out> && std::same_as<In, i64>;
 };
 
+struct Mode {
+  int setting = none;
+  int choice = none;  // a number that a choice shares with its gradients
+};
+
 /// Operand 1 in training, unless it has a setting that is 0; otherwise operand 0.
 struct Choice : Op {
   static constexpr std::string_view name = "choice";
@@ -46,7 +51,7 @@ struct Choice : Op {
 
 /// Of a new stream, in the current pass of each scan.
 constexpr Ref random_key(Context& context) {
-  Ref key = emit_leaf<Key>(context, DType::i64, {}, {.index = context.streams++});
+  Ref key = emit_leaf<Key>(context, DType::i64, {}, Numbered{context.streams++});
   for (Id scan = context.scope; scan != top_scope; scan = context.graph.scopes[scan].parent) {
     key = map<Mix>(key, each(emit_leaf<Iota>(context, DType::i64, {context.graph.scopes[scan].dim}), scan));
   }
@@ -69,13 +74,13 @@ constexpr int rate_index(Graph& graph, Setting rate) {
 
 constexpr Ref drop_with(Ref x, int setting, Ref key) {
   Context& context = *x.context;
-  const Ref chance = emit_leaf<Constant>(context, x.dtype(), {}, {.index = setting});
+  const Ref chance = emit_leaf<Constant>(context, x.dtype(), {}, Literal{.setting = setting});
   const Ref one = number(x, 1);
   const Ref scale = one / (one - chance);
   const Ref dropped = map<Less>(uniform_like(x, key), chance);
   const Ref mask = choose(dropped, number(x, 0), scale);
   // Bind folds a product with one away, here and in the gradient, so dropout that is off costs nothing.
-  return x * context.emit<Choice>(x.dtype(), x.shape(), {one.id, mask.id}, {.index = setting});
+  return x * context.emit<Choice>(x.dtype(), x.shape(), {one.id, mask.id}, Mode{.setting = setting});
 }
 
 constexpr Ref drop(Ref x, Setting rate) {

@@ -6,6 +6,10 @@
 namespace tgraph {
 namespace detail {
 
+struct Extremum {
+  bool is_sought = false;  // its user looks for its bits in the operand
+};
+
 template <class O, Reduction R>
 struct Extreme : Op {
   static constexpr Reduction reduction = R;
@@ -21,7 +25,7 @@ struct Extreme : Op {
   // Ties share the gradient evenly. The extremum is taken anew, since the operand may be made again for the
   // backward pass, and then round another way.
   static constexpr Ref gradient(const Backward& b) {
-    const Ref sought = emit_from<O>(b.in(0), b.out.shape(), {.is_sought = true});
+    const Ref sought = emit_from<O>(b.in(0), b.out.shape(), Extremum{.is_sought = true});
     const Ref hits = convert(map<Equal>(b.in(0), sought), b.out.dtype());
     return hits * (b.grad / sum_to(hits, b.out.shape()));
   }

@@ -36,7 +36,7 @@ struct Merge : Op {
   static constexpr bool reads_narrow = true;
   static constexpr Linear linear = Linear::first;
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {
-    return factored_rule(graph, graph[node.in[0]].shape, 0, node.shape, node.attrs.position);
+    return factored_rule(graph, graph[node.in[0]].shape, 0, node.shape, node.at.position);
   }
   static constexpr Ref gradient(const Backward& b);
 };
@@ -46,16 +46,14 @@ struct Split : Op {
   static constexpr Role role = Role::view;
   static constexpr Linear linear = Linear::first;
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {
-    return factored_rule(graph, node.shape, the_result, graph[node.in[0]].shape, node.attrs.position);
+    return factored_rule(graph, node.shape, the_result, graph[node.in[0]].shape, node.at.position);
   }
   static constexpr Ref gradient(const Backward& b) {
-    return emit_from<Merge>(b.grad, b.in(0).shape(), b.attrs());
+    return emit_from<Merge>(b.grad, b.in(0).shape(), b.at());
   }
 };
 
-constexpr Ref Merge::gradient(const Backward& b) {
-  return emit_from<Split>(b.grad, b.in(0).shape(), b.attrs());
-}
+constexpr Ref Merge::gradient(const Backward& b) { return emit_from<Split>(b.grad, b.in(0).shape(), b.at()); }
 
 /// States that `whole` is the product of `parts`. The first such statement gives it its grain.
 constexpr void factorize(Graph& graph, Id whole, const Shape& parts) {
@@ -78,13 +76,13 @@ constexpr Shape spliced(Shape shape, int position, const Shape& others) {
 
 constexpr Ref split_at(Ref x, int position, const Shape& parts) {
   factorize(x.context->graph, x.shape()[position], parts);
-  return emit_from<Split>(x, spliced(x.shape(), position, parts), {.position = position});
+  return emit_from<Split>(x, spliced(x.shape(), position, parts), Indexing{.position = position});
 }
 
 /// The result has `shape`, whose dimension at `position` is made of `parts` of `x`.
 constexpr Ref merge_at(Ref x, const Shape& shape, int position, const Shape& parts) {
   factorize(x.context->graph, shape[position], parts);
-  return emit_from<Merge>(arrange(x, spliced(shape, position, parts)), shape, {.position = position});
+  return emit_from<Merge>(arrange(x, spliced(shape, position, parts)), shape, Indexing{.position = position});
 }
 
 template <class D>

@@ -13,14 +13,14 @@ constexpr Ref by_mode(Ref training, Ref otherwise) {
   Context& context = context_of(training, otherwise);
   if (context.eager) return otherwise;
   return context.emit<Choice>(training.dtype(), training.shape(), {otherwise.id, training.id},
-                              {.choice = context.graph.size()});
+                              Mode{.choice = context.graph.size()});
 }
 
 /// If the node `source` shows a parameter, notes that freezing it as a statistic settles `choice`.
 constexpr void note_source(Ref choice, Id source) {
   Graph& graph = choice.context->graph;
   const NodeRecord& owner = graph[owner_of(graph, source)];
-  if (owner.op->role == Role::parameter) graph.choice_sources.add({choice.id, owner.attrs.index});
+  if (owner.op->role == Role::parameter) graph.choice_sources.add({choice.id, owner.index()});
 }
 
 /// Notes the parameters that a choice's `otherwise` reads by itself: not through a value that `training`
@@ -67,7 +67,7 @@ constexpr void assign_to(Ref parameter, Ref value) {
   }
   if (value.node().scope != top_scope)
     fail("tgraph::assign: in a loop, only that loop's layer of a parameter can be assigned.");
-  Argument& statistic = context.graph.parameters[parameter.node().attrs.index];
+  Argument& statistic = context.graph.parameters[parameter.node().index()];
   if (statistic.assigned != none) fail("tgraph::assign: a parameter is assigned twice.");
   statistic.assigned = value.id;
   statistic.is_wide = true;

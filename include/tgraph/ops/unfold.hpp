@@ -69,7 +69,11 @@ struct Fold : OnWindows {
   static constexpr Ref gradient(const Backward& b);
 };
 
-/// The operand, with `attrs.value` around it.
+struct Border {
+  double value = 0;
+};
+
+/// The operand, with a `Border` around it.
 struct Surround : Fold {
   static constexpr std::string_view name = "surround";
   static constexpr Linear linear = Linear::no;
@@ -80,10 +84,10 @@ constexpr Ref emit_windows(Ref x, const Shape& shape, Slides slides, double arou
   slides.folds = O::role != Role::view;
   return emit_from<O>(
       x, shape,
-      {.position = slides.along[0].wide, .value = around, .slides = x.context->graph.slides.intern(slides)});
+      {Border{around}, {.position = slides.along[0].wide, .slides = x.context->graph.slides.intern(slides)}});
 }
 
-constexpr Slides slides_of(const Backward& b) { return b.out.context->graph.slides[b.attrs().slides]; }
+constexpr Slides slides_of(const Backward& b) { return b.out.context->graph.slides[b.at().slides]; }
 
 constexpr Ref Fold::gradient(const Backward& b) {
   return emit_windows<Unfold>(b.grad, b.in(0).shape(), slides_of(b));

@@ -13,7 +13,7 @@ struct Slice : Op {
   static constexpr Role role = Role::view;
   static constexpr Linear linear = Linear::first;
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {
-    return rule_by_position(node.shape, the_result, graph[node.in[0]].shape.size(), node.attrs.position,
+    return rule_by_position(node.shape, the_result, graph[node.in[0]].shape.size(), node.at.position,
                             Use::whole, Use::whole);
   }
   static constexpr Ref gradient(const Backward& b);
@@ -31,21 +31,19 @@ struct Pad : Op {
   static constexpr Linear linear = Linear::first;
   static constexpr bool sparse = true;
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {
-    return rule_by_position(graph[node.in[0]].shape, 0, node.shape.size(), node.attrs.position, Use::whole,
+    return rule_by_position(graph[node.in[0]].shape, 0, node.shape.size(), node.at.position, Use::whole,
                             Use::whole);
   }
   static constexpr Ref gradient(const Backward& b) {
-    return emit_from<Slice>(b.grad, b.in(0).shape(), b.attrs());
+    return emit_from<Slice>(b.grad, b.in(0).shape(), b.at());
   }
 };
 
-constexpr Ref Slice::gradient(const Backward& b) {
-  return emit_from<Pad>(b.grad, b.in(0).shape(), b.attrs());
-}
+constexpr Ref Slice::gradient(const Backward& b) { return emit_from<Pad>(b.grad, b.in(0).shape(), b.at()); }
 
 /// In `scope`: the part of `x` that has `piece` at `position`.
 constexpr Id view_of_piece(Graph& graph, Id x, int position, Id piece, Id scope) {
-  const Id id = append_after<Piece>(graph, x, {.position = position, .start = {.piece = piece}});
+  const Id id = append_after<Piece>(graph, x, Indexing{.position = position, .start = {.piece = piece}});
   graph[id].shape[position] = piece;
   graph[id].scope = scope;
   return id;
@@ -65,7 +63,8 @@ constexpr Ref slice_at(Ref x, int position, const Shape& kept, Index start) {
   if (start > largest_start) fail("tgraph: a slice starts past any dimension's end.");
   x.context->graph.relations.add(
       {Relation::Kind::within, x.shape()[position], kept, kept.empty() ? start + 1 : start});
-  return emit_from<Slice>(x, spliced(x.shape(), position, kept), {.position = position, .start = {start}});
+  return emit_from<Slice>(x, spliced(x.shape(), position, kept),
+                          Indexing{.position = position, .start = {start}});
 }
 
 /// Of two tensors that are zero wherever the other is not.
@@ -74,9 +73,9 @@ constexpr Ref overlaid(Ref a, Ref b) { return a.dtype() == DType::boolean ? map<
 constexpr Ref concat_at(Ref a, int in_a, Ref b, int in_b, Id whole) {
   const Id first = a.shape()[in_a];
   context_of(a, b).graph.relations.add({Relation::Kind::sum, whole, {first, b.shape()[in_b]}});
-  const Ref head = emit_from<Pad>(a, spliced(a.shape(), in_a, {whole}), {.position = in_a});
-  const Ref tail =
-      emit_from<Pad>(b, spliced(b.shape(), in_b, {whole}), {.position = in_b, .start = {.after = first}});
+  const Ref head = emit_from<Pad>(a, spliced(a.shape(), in_a, {whole}), Indexing{.position = in_a});
+  const Ref tail = emit_from<Pad>(b, spliced(b.shape(), in_b, {whole}),
+                                  Indexing{.position = in_b, .start = {.after = first}});
   return overlaid(head, tail);
 }
 

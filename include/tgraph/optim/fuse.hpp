@@ -4,6 +4,7 @@
 
 #include <tgraph/autodiff/grad.hpp>
 #include <tgraph/graph/print.hpp>
+#include <tgraph/ops/random.hpp>
 #include <tgraph/shard/reshard.hpp>
 
 namespace tgraph::detail {
@@ -14,7 +15,7 @@ struct OnWholeTensors : Op {
   }
 };
 
-/// `attrs.index` is the parameter.
+/// It is `Numbered` as its parameter.
 struct Gradient : Op {
   static constexpr std::string_view name = "gradient";
   static constexpr Role role = Role::gradient;
@@ -26,14 +27,12 @@ struct LossWeight : Op {
   static constexpr Role role = Role::seed;
 };
 
-/// Of the rank's piece of the parameter `attrs.index`, and of the update that changed it.
+/// Of the rank's piece of a parameter, and of the update that changed it.
 struct Refresh : Op {
   static constexpr std::string_view name = "all_gather";
   static constexpr Role role = Role::refresh;
   static constexpr Rule rule(const Graph& /*graph*/, const NodeRecord& /*node*/) { return {}; }
 };
-
-// In these three, `attrs.index` is the group, and `none` before fusion.
 
 /// Joins gradients, or a bucket and gradients.
 struct Bucket : OnWholeTensors {
@@ -41,7 +40,6 @@ struct Bucket : OnWholeTensors {
   static constexpr Role role = Role::bucket;
 };
 
-/// `attrs.value` has a bit for each axis that cuts the gradients which it sums.
 struct SquareNorm : OnWholeTensors {
   static constexpr std::string_view name = "square_norm";
   static constexpr Role role = Role::norm;
@@ -60,7 +58,7 @@ constexpr void add_training(Context& context) {
   Table<Id> parameters;
   for (Id id = 0; id < graph.size(); ++id) {
     if (graph[id].op->role == Role::parameter && is_floating(graph[id].dtype) &&
-        graph.parameters[graph[id].attrs.index].assigned == none)
+        graph.parameters[graph[id].index()].assigned == none)
       parameters.add(id);
   }
   const Ref loss = context[graph.results[0]];
@@ -68,7 +66,7 @@ constexpr void add_training(Context& context) {
   Table<Id> stored;
   for (int i = 0; i < found.size(); ++i) {
     if (found[i] == none) continue;
-    stored.add(append_after<Gradient>(graph, found[i], {.index = graph[parameters[i]].attrs.index}));
+    stored.add(append_after<Gradient>(graph, found[i], Numbered{graph[parameters[i]].index()}));
   }
   if (stored.empty()) fail("tgraph: the loss depends on no parameter, so there is nothing to train.");
   context.site = {};
@@ -86,7 +84,7 @@ constexpr void freeze_statistics(Graph& graph, const Marks& frozen) {
   for (const auto [choice, parameter] : graph.choice_sources) {
     if (!frozen[parameter] || graph.parameters[parameter].assigned == none) continue;
     for (NodeRecord& node : graph.nodes) {
-      if (node.attrs.choice == choice) node.in[1] = node.in[0];
+      if (node.attrs.as<Mode>().choice == choice) node.in[1] = node.in[0];
     }
   }
   // Only the gradient's norm comes after the statistics' results.
@@ -106,7 +104,7 @@ constexpr void freeze_statistics(Graph& graph, const Marks& frozen) {
 constexpr void freeze(Graph& graph, const Marks& frozen) {
   freeze_statistics(graph, frozen);
   for (NodeRecord& node : graph.nodes) {
-    if (!optimizes(node.op->role) || !frozen[graph[node.in[0]].attrs.index]) continue;
+    if (!optimizes(node.op->role) || !frozen[graph[node.in[0]].index()]) continue;
     node.op = &op_info<Constant>;
     node.in = {};
   }
@@ -124,8 +122,7 @@ constexpr Id add_fused_norm(Context& context, const Table<Id>& buckets) {
     if (parameter.group == none || (done[parameter.group] & bit) != 0) continue;
     done[parameter.group] |= bit;
     const Id bucket = buckets[parameter.group];
-    const Id square =
-        append_after<SquareNorm>(graph, bucket, {.index = parameter.group, .value = 1.0 * parameter.shards});
+    const Id square = append_after<SquareNorm>(graph, bucket, InGroup{parameter.group, parameter.shards});
     graph[square].dtype = DType::f64;
     for (int axis = 0; axis < max_axes; ++axis) {
       if ((parameter.shards >> static_cast<unsigned>(axis) & 1U) != 0)
@@ -149,10 +146,11 @@ constexpr void add_refreshes(Graph& graph, const Table<Id>& updates) {
     int axis = 0;
     while (from.sharded[axis] == to.sharded[axis]) ++axis;
     const Id piece = graph.nodes.add(
-        {&op_info<Parameter>, parameter.dtype, parameter.shape, {}, {.index = i}, top_scope, {}});
+        {&op_info<Parameter>, parameter.dtype, parameter.shape, {}, Numbered{i}, top_scope, {}});
     set_dist(graph, piece, from);
     const Id whole = append_after<Refresh>(
-        graph, piece, {.index = i, .axis = axis, .from = parameter.state_dist, .to = graph.dists.add(to)});
+        graph, piece,
+        Movement{.axis = axis, .from = parameter.state_dist, .to = graph.dists.add(to), .parameter = i});
     graph[whole].in.push_back(updates[parameter.group]);
     graph[whole].site.backward = true;
     set_dist(graph, whole, to);
@@ -162,7 +160,7 @@ constexpr void add_refreshes(Graph& graph, const Table<Id>& updates) {
 /// The parameter that an unfused update is for. It must have that one's type and shape, and no other update.
 constexpr Argument& updated_parameter(Graph& graph, Id update) {
   const NodeRecord& gradient = graph[graph[update].in[0]];
-  const int index = gradient.op->role == Role::gradient ? gradient.attrs.index : none;
+  const int index = gradient.op->role == Role::gradient ? gradient.index() : none;
   if (index < 0 || index >= graph.parameters.size()) fail("tgraph: an update has no parameter's gradient.");
   Argument& parameter = graph.parameters[index];
   Shape shape = gradient.shape;
@@ -190,7 +188,7 @@ constexpr void fuse_updates(Context& context, bool joins = true) {
   Table<std::pair<int, bool>> kinds;  // of each group: its rule, and whether its weights stay in f32
   Id old_norm = none;
   for (Id id = 0, end = graph.size(); id < end; ++id) {
-    if (graph[id].op->role != Role::update || graph[id].attrs.index != none) continue;
+    if (graph[id].op->role != Role::update || graph[id].attrs.as<InGroup>().group != none) continue;
     old_norm = graph[id].in[1];
     graph[id].op = &op_info<Own>;  // no longer a root, and so dead
     const Id gradient = graph[id].in[0];
@@ -207,7 +205,7 @@ constexpr void fuse_updates(Context& context, bool joins = true) {
       graph[buckets[group]].in.push_back(gradient);
       continue;
     }
-    const Id bucket = append_after<Bucket>(graph, gradient, {.index = group});
+    const Id bucket = append_after<Bucket>(graph, gradient, InGroup{group});
     graph[bucket].shape = {};
     graph[bucket].site = {};
     if (group == buckets.size()) {
@@ -221,14 +219,14 @@ constexpr void fuse_updates(Context& context, bool joins = true) {
   for (Id& bucket : buckets) {
     for (int axis = 0; axis < graph.axes.size(); ++axis) {
       if (graph[bucket].partial[axis] == Reduction::none) continue;
-      bucket = append_after<AllReduce>(graph, bucket, {.axis = axis, .reduction = Reduction::sum});
+      bucket = append_after<AllReduce>(graph, bucket, Movement{.axis = axis, .reduction = Reduction::sum});
       graph[bucket].partial[axis] = Reduction::none;
     }
   }
   const Id norm = add_fused_norm(context, buckets);
   Table<Id> updates;
   for (int group = 0; group < buckets.size(); ++group) {
-    updates.add(append_after<Update>(graph, buckets[group], {.index = group}));
+    updates.add(append_after<Update>(graph, buckets[group], InGroup{group}));
     graph[updates[group]].in.push_back(norm);
   }
   add_refreshes(graph, updates);

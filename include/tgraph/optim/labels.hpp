@@ -13,7 +13,7 @@ constexpr Ref whole_count(Ref count, Id from_local) {
   Graph& graph = count.context->graph;
   while (count.node().scope != top_scope) count = total(count, count.node().scope);
   if (from_local != none) {
-    const Dist local = graph.dists[graph[from_local].attrs.from];
+    const Dist local = graph.dists[graph[from_local].attrs.as<Placing>().from];
     Dist shares = local;
     for (int axis = 0; axis < max_axes; ++axis) {
       if (graph.meshes[std::max(local.mesh, 0)].spans(axis)) shares.partial[axis] = Reduction::sum;
@@ -46,8 +46,7 @@ constexpr void add_label_count(Context& context) {
   for (int k = 0; k < visits.size(); ++k) {  // NOLINT(modernize-loop-convert): the table grows
     const auto [id, from_local] = visits[k];
     if (counts[id] != none || !is_floating(graph[id].dtype)) continue;
-    if (graph[id].op->role == Role::parameter && graph.parameters[graph[id].attrs.index].assigned == none)
-      return;
+    if (graph[id].op->role == Role::parameter && graph.parameters[graph[id].index()].assigned == none) return;
     for (const Id operand : graph[id].in) reach(operand, is_op<FromLocal>(graph[id]) ? id : from_local);
     reach(nexts[id], from_local);
   }

@@ -32,8 +32,8 @@ class ZeroPlacement {
     for (Id id = 0; id < end && stage >= 3; ++id) gather_operands(id);
     for (Id& result : graph_.results) result = stage >= 3 ? gathered(result, false) : result;
     for (Id id = 0; id < end && stage >= 2; ++id) {
-      if (graph_[id].op->role != Role::gradient || whole_[graph_[id].attrs.index] == none) continue;
-      const Argument parameter = graph_.parameters[graph_[id].attrs.index];
+      if (graph_[id].op->role != Role::gradient || whole_[graph_[id].index()] == none) continue;
+      const Argument parameter = graph_.parameters[graph_[id].index()];
       const Id pieces =
           scattered(graph_[id].in[0], graph_.dists[parameter.gradient_dist], parameter.stacks.size());
       graph_[id].in[0] = pieces;
@@ -67,7 +67,7 @@ class ZeroPlacement {
   /// `x`, which has lost `layers` leading dimensions of a tensor that `dist` is for.
   Id annotated(Id x, Dist dist, int layers) {
     for (int& position : dist.sharded.of) position -= position == none ? 0 : layers;
-    return append_after<Reshard>(graph_, x, {.to = graph_.dists.add(dist)});
+    return append_after<Reshard>(graph_, x, Placing{.to = graph_.dists.add(dist)});
   }
 
   [[nodiscard]] bool only_shows(Id id) const {
@@ -91,7 +91,7 @@ class ZeroPlacement {
     int layers = 0;
     for (; graph_[source].op->role == Role::each; source = graph_[source].in[0]) ++layers;
     if (graph_[source].op->role == Role::parameter) {
-      const int whole = whole_[graph_[source].attrs.index];
+      const int whole = whole_[graph_[source].index()];
       if (whole == none) return known = id;
       known = annotated(id, graph_.dists[whole], layers);
     } else {

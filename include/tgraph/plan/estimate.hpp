@@ -108,7 +108,7 @@ class Lowered {
     for (Id id = 0; id < graph_.size(); ++id) {
       const NodeRecord& node = graph_[id];
       if (leaves_loop(node.op->role) && node.op->role != Role::last && !storage_[id].hosts) {
-        in_scope[node.attrs.loop] += call + 2 * per_byte * bytes(node.in[0]);
+        in_scope[node.at.loop] += call + 2 * per_byte * bytes(node.in[0]);
       } else if (node.op->role == Role::collective || node.op->role == Role::exchange) {
         in_scope[node.scope] += 20 * call + 4 * per_byte * bytes(id);
       } else if (!kernels_[id].empty()) {

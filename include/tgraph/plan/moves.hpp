@@ -77,14 +77,14 @@ inline int unsure_searches(const Graph& graph) {
       const NodeRecord& node = graph[id];
       const Role role = node.op->role;
       // Where tiles overlap, the loop's own copy of a border is not the one that it stacks.
-      const bool is_stacked = role == Role::stack && graph[node.in[0]].attrs.start.within == none;
+      const bool is_stacked = role == Role::stack && graph[node.in[0]].at.start.within == none;
       if (!is_view(role) && !is_stacked && role != Role::collective && role != Role::exchange) return id;
     }
   };
   return static_cast<int>(std::ranges::count_if(graph.nodes, [&](const NodeRecord& node) {
     if (!node.op->elementwise || node.in.size() < 2) return false;
     const NodeRecord& sought = graph[origin(node.in[1])];
-    return sought.attrs.is_sought && origin(sought.in[0]) != origin(node.in[0]);
+    return sought.attrs.as<Extremum>().is_sought && origin(sought.in[0]) != origin(node.in[0]);
   }));
 }
 

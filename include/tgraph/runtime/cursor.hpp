@@ -71,9 +71,10 @@ class Cursor {
         if (engine_.queue() != nullptr)
           return engine_.queue()->fill(cpu::nest_over(view_of(id), false), node.dtype, std::nullopt);
         return engine_.fill(view_of(id), run_.updater->seed());
-      case Role::norm:
-        return run_.updater->square_norm(node.attrs.index, static_cast<unsigned>(node.attrs.value),
-                                         reinterpret_cast<double*>(view_of(id).data));
+      case Role::norm: {
+        const auto [group, shards] = node.attrs.as<InGroup>();
+        return run_.updater->square_norm(group, shards, reinterpret_cast<double*>(view_of(id).data));
+      }
       default:
         return;  // views, and memory that others fill
     }
@@ -96,13 +97,12 @@ class Cursor {
     if (home.sink != none) return place_in(home.sink, home.operand);
     switch (node.op->role) {
       case Role::input:
-        return piece_in(run_.inputs[static_cast<std::size_t>(node.attrs.index)], {}, node);
+        return piece_in(run_.inputs[static_cast<std::size_t>(node.index())], {}, node);
       case Role::parameter:
       case Role::refresh:
-        return piece_in(weights_.view(node.attrs.index), weights_.layout.slots()[node.attrs.index].offsets,
-                        node);
+        return piece_in(weights_.view(node.index()), weights_.layout.slots()[node.index()].offsets, node);
       case Role::gradient:
-        return run_.updater->state().gradients().view(node.attrs.index);
+        return run_.updater->state().gradients().view(node.index());
       default:
         break;
     }
@@ -136,7 +136,7 @@ class Cursor {
   }
 
   [[nodiscard]] bool adds_into(Id sink) const {
-    return (graph_[sink].op->role == Role::total && ranges_.pass(graph_[sink].attrs.loop) > 0) || adds(sink);
+    return (graph_[sink].op->role == Role::total && ranges_.pass(graph_[sink].at.loop) > 0) || adds(sink);
   }
 
   /// Copies or adds an operand into the node's memory.
@@ -228,9 +228,9 @@ class Cursor {
   }
 
   void share(Id id) const {
-    const Attributes& attrs = graph_[id].attrs;
+    const auto attrs = graph_[id].attrs.as<Sharing>();
     const bool mine = keeps_share(attrs, ranges_);
-    if (!adds(id) && (!mine || attrs.position != none)) {
+    if (!adds(id) && (!mine || graph_[id].at.position != none)) {
       engine_.fill(view_of(id), neutral_of(attrs.reduction));
     }
     if (mine) engine_.copy(view_of(graph_[id].in[0]), place_in(id, 0), adds(id));

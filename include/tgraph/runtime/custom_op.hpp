@@ -19,7 +19,7 @@ constexpr Operands custom_gradients(const JointBackward& b, std::integer_sequenc
   if constexpr (requires { O::gradient(O::attributes, Result{}, Result{}, Vs{}...); }) {
     Context& context = *b.call.context;
     OpAttributes attributes;
-    int entry = b.call.node().attrs.index;
+    int entry = b.call.node().index();
     for (const std::string_view name : OpContract<O>::attributes) {
       const SettingRecord setting = context.graph.settings[context.graph.attributes[entry++]];
       attributes = attributes.with(name, Setting{setting.name, setting.given});
@@ -44,7 +44,7 @@ constexpr Operands custom_gradients(const JointBackward& b, std::integer_sequenc
   }
 }
 
-/// `attrs.index` is the first of its entries in the graph's `attributes`.
+/// It is `Numbered` as the first of its entries in the graph's `attributes`.
 template <class O, class... Vs>
 struct CustomNode : Op {
   static constexpr std::string_view name = O::name;
@@ -103,7 +103,7 @@ constexpr typename CallTypes<O, Vs...>::Result emit_custom(const OpAttributes& g
     constexpr DType dtype = dtype_of<typename Types::element>;
     if constexpr (Node::results == 1) {
       return Access::wrap<typename Types::Result>(refs[0].context->template emit<Node>(
-          dtype, Types::Result::dims::shape(graph), {ref_of(inputs).id...}, {.index = first}));
+          dtype, Types::Result::dims::shape(graph), {ref_of(inputs).id...}, Numbered{first}));
     } else {
       Shape split;
       const auto add = [&](const Shape& shape) {
@@ -114,7 +114,7 @@ constexpr typename CallTypes<O, Vs...>::Result emit_custom(const OpAttributes& g
       for (const Ref input : refs) add(input.shape());
       for (int k = 0; k < Node::results; ++k) add(Node::result_type(graph, {}, k).shape);
       const Operands results =
-          emit_call<Node>(*refs[0].context, dtype, split, {ref_of(inputs).id...}, {.index = first});
+          emit_call<Node>(*refs[0].context, dtype, split, {ref_of(inputs).id...}, Numbered{first});
       return with_refs(typename Types::Result{}, [&](Ref /*empty*/, std::size_t k) {
         return Ref{refs[0].context, results[static_cast<int>(k)]};
       });

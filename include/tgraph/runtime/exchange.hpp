@@ -33,17 +33,20 @@ class Exchanger {
         if (peer != rank_) pack(source, peer);
       }
       // By coordinate, not by rank, so that shares combine in the order of an all-reduce.
-      const std::span<const int> order =
-          node.attrs.axis == none ? std::span<const int>() : topology_.ranks_of(node.attrs.axis);
+      const std::span<const int> order = node.attrs.as<Movement>().axis == none
+                                             ? std::span<const int>()
+                                             : topology_.ranks_of(node.attrs.as<Movement>().axis);
       for (int place = 0; place < (order.empty() ? topology_.ranks() : std::ssize(order)); ++place) {
         const int sender = order.empty() ? place : order[static_cast<std::size_t>(place)];
-        if (sender != rank_ || node.attrs.reduction != Reduction::none) expect(source, sender);
+        if (sender != rank_ || node.attrs.as<Movement>().reduction != Reduction::none) expect(source, sender);
       }
       engine_.exchange(sends_, receives_, {scratch, free_});
       unpack(target, accumulate);
     }
     const Box own = overlap(rank_, rank_);
-    if (own.count == 0 || node.attrs.reduction != Reduction::none || node.op->role == Role::refresh) return;
+    if (own.count == 0 || node.attrs.as<Movement>().reduction != Reduction::none ||
+        node.op->role == Role::refresh)
+      return;
     engine_.copy(part_of(source, source_shape(), own), part_of(target, node.shape, own), accumulate);
   }
 
@@ -64,8 +67,8 @@ class Exchanger {
 
   /// Of the ranks that hold copies, the one in line with the receiver sends.
   [[nodiscard]] bool serves(int sender, int receiver) const {
-    const Dist& from = graph_.dists[node_->attrs.from];
-    const Dist& to = graph_.dists[node_->attrs.to];
+    const Dist& from = graph_.dists[node_->attrs.as<Movement>().from];
+    const Dist& to = graph_.dists[node_->attrs.as<Movement>().to];
     if (!topology_.holds(from.mesh, sender) || !topology_.holds(to.mesh, receiver)) return false;
     const MeshRecord& mesh = graph_.meshes[from.mesh];
     return std::ranges::all_of(mesh.axes, [&](int axis) {
@@ -148,7 +151,7 @@ class Exchanger {
   }
 
   void unpack(const RawView& target, bool accumulate) {
-    const Reduction reduction = node_->attrs.reduction;
+    const Reduction reduction = node_->attrs.as<Movement>().reduction;
     for (auto first = arrivals_.begin(); first != arrivals_.end(); ++first) {
       if (first->box.count == 0) continue;
       for (auto share = first + 1; share != arrivals_.end() && reduction != Reduction::none; ++share) {
@@ -187,8 +190,8 @@ inline void prepare_axes(Communicator& ranks, const Graph& graph, const Topology
 inline void all_reduce(const RawView* view, const NodeRecord& node, const Topology& topology,
                        Engine& engine) {
   const Index count = view == nullptr ? 0 : view->count();
-  engine.all_reduce(group_along(topology, node.attrs.axis), count == 0 ? nullptr : view->data, count,
-                    node.dtype, node.attrs.reduction);
+  engine.all_reduce(group_along(topology, node.attrs.as<Movement>().axis), count == 0 ? nullptr : view->data,
+                    count, node.dtype, node.attrs.as<Movement>().reduction);
 }
 
 }  // namespace tgraph::detail

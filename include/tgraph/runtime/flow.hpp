@@ -20,8 +20,7 @@ class Flow<detail::Inspection<Model, Trains>> {
   /// The node of an input, counted among the model's Value arguments.
   static constexpr int input(int number) {
     for (int id = 0; id < frozen.nodes.size(); ++id) {
-      if (frozen.nodes[id].op->role == detail::Role::input && frozen.nodes[id].attrs.index == number)
-        return id;
+      if (frozen.nodes[id].op->role == detail::Role::input && frozen.nodes[id].index() == number) return id;
     }
     detail::fail("tgraph::Flow: the model uses no input ", number, ".");
   }
@@ -35,7 +34,7 @@ class Flow<detail::Inspection<Model, Trains>> {
   /// The first node that `label` gave this name.
   static constexpr int node(std::string_view label) {
     for (int id = 0; id < frozen.nodes.size(); ++id) {
-      const int index = frozen.nodes[id].attrs.label;
+      const int index = frozen.nodes[id].attrs.template as<detail::Labelled>().label;
       if (index != detail::none && frozen.labels[index] == label) return id;
     }
     detail::fail("tgraph::Flow: the model uses no value with the label '", label, "'.");

@@ -140,7 +140,7 @@ class Interpreter {
     if (queue != nullptr && schedule_.can_fail && engine_.has_peers() &&
         !std::exchange(faults_are_shared_, true))
       engine_.all_reduce({1, engine_.ranks()->size()}, queue->fault_flag(), 1, DType::i64, Reduction::max);
-    run_.updater->update(graph_[id].attrs.index,
+    run_.updater->update(graph_[id].attrs.as<InGroup>().group,
                          outcome_of(graph_, [this](int number) { return result(number); }));
   }
 
@@ -149,7 +149,7 @@ class Interpreter {
     const bool here = schedule_.steps[id].here;
     if (const int group = bucket_group(graph_, id); group != none) {
       if (run_.updater->is_last())
-        run_.updater->all_reduce(group, group_along(topology_, node.attrs.axis), here);
+        run_.updater->all_reduce(group, group_along(topology_, node.attrs.as<Movement>().axis), here);
       return;
     }
     if (here && !schedule_.storage[id].hosts) cursor_.hand_over(id, 0, false);
@@ -160,7 +160,7 @@ class Interpreter {
   void exchange(Id id) {
     if (cursor_.discards(id)) return;
     const NodeRecord& node = graph_[id];
-    const bool sends = topology_.holds(graph_.dists[node.attrs.from].mesh, engine_.rank());
+    const bool sends = topology_.holds(graph_.dists[node.attrs.as<Movement>().from].mesh, engine_.rank());
     exchanger_.run(node, sends ? cursor_.view_of(node.in[0]) : RawView{},
                    schedule_.steps[id].here ? cursor_.view_of(id) : RawView{}, cursor_.adds(id),
                    schedule_.address(schedule_.steps[id].scratch), schedule_.steps[id].rounds);

@@ -28,7 +28,7 @@ class Lanes {
     }
     if (!lanes_.empty()) turns_ = std::vector<Turn>(static_cast<std::size_t>(graph_.size()));
     for (Id id = 0; id < graph_.size(); ++id) {
-      if (graph_[id].op->role == Role::total) loops_[graph_[id].attrs.loop].totals.add(id);
+      if (graph_[id].op->role == Role::total) loops_[graph_[id].at.loop].totals.add(id);
     }
   }
 

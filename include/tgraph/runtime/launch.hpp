@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tgraph/cpu/kernels.hpp>
+#include <tgraph/ops/unfold.hpp>
 #include <tgraph/runtime/kernel_state.hpp>
 
 namespace tgraph::detail {
@@ -9,8 +10,8 @@ namespace tgraph::detail {
 /// From the start of `view` to that of the node's window, if it has one.
 inline Index window_bytes(const RawView& view, const Graph& graph, const Ranges& ranges,
                           const NodeRecord& node) {
-  const Index start = ranges.start(graph, node.attrs.start);
-  return start == 0 ? 0 : start * view.strides[node.attrs.position] * size_of(view.dtype);
+  const Index start = ranges.start(graph, node.at.start);
+  return start == 0 ? 0 : start * view.strides[node.at.position] * size_of(view.dtype);
 }
 
 inline RawView at_window(RawView view, const Graph& graph, const Ranges& ranges, const NodeRecord& node) {
@@ -28,9 +29,9 @@ inline Index local_shift(const Sliding& slide, const Shape& wide, const Shape& n
 /// Gives a view node's value the strides of its windows, if it has any. Returns the bytes to its start.
 inline Index step_by_windows(RawView& view, const Graph& graph, const Ranges& ranges,
                              const NodeRecord& node) {
-  if (node.attrs.slides == none || view.count() == 0) return 0;
+  if (node.at.slides == none || view.count() == 0) return 0;
   Index start = 0;
-  for (const Sliding& slide : graph.slides[node.attrs.slides].along) {
+  for (const Sliding& slide : graph.slides[node.at.slides].along) {
     const Index step = view.strides[slide.narrow];
     start += step * local_shift(slide, graph[node.in[0]].shape, node.shape, ranges);
     view.strides[slide.narrow] = step * slide.stride;
@@ -65,31 +66,29 @@ void describe_call(Call& call, const Graph& graph, const Ranges& ranges, const N
   strides[the_result] = out.strides;
   fill_loops(call.nest, rule, ranges, strides);
   call.indexed = rule.indexed;
-  call.stream = node.attrs.index;
-  call.key = random_bits(call.key, static_cast<std::uint64_t>(node.attrs.index));
+  call.stream = node.index();
+  call.key = random_bits(call.key, static_cast<std::uint64_t>(node.index()));
   describe_attention(call, graph, node);
-  if (node.attrs.slides != none) {
+  if (node.at.slides != none) {
     const Shape& narrow = graph[node.in[0]].shape;
-    call.value = node.attrs.value;
-    for (const Sliding& slide : graph.slides[node.attrs.slides].along) {
+    call.value = node.attrs.as<Border>().value;
+    for (const Sliding& slide : graph.slides[node.at.slides].along) {
       call.folded.push_back({slide.narrow, slide.tap, ranges[narrow[slide.narrow]].size, slide.stride,
                              slide.dilation, local_shift(slide, node.shape, narrow, ranges)});
     }
   }
-  if (node.op->is_constant) {
-    const Attributes& attrs = node.attrs;
-    call.integer = attrs.axis != none  ? ranges.mesh().size[attrs.axis]
-                   : attrs.dim != none ? ranges[attrs.dim].global
-                                       : attrs.integer;
-    call.value = attrs.axis != none || attrs.dim != none ? static_cast<double>(call.integer)
-                 : attrs.index != none                   ? graph.settings[attrs.index].value
-                                                         : attrs.value;
+  if (node.attrs.are<Literal>()) {
+    const auto [value, integer, setting, dim, axis] = node.attrs.as<Literal>();
+    call.integer = axis != none ? ranges.mesh().size[axis] : dim != none ? ranges[dim].global : integer;
+    call.value = axis != none || dim != none ? static_cast<double>(call.integer)
+                 : setting != none           ? graph.settings[setting].value
+                                             : value;
   }
 }
 
 /// Whether this rank's share is the operand, rather than what leaves the reduction unchanged.
-inline bool keeps_share(const Attributes& attrs, const Ranges& ranges) {
-  return attrs.axis == none || static_cast<double>(ranges.mesh().coordinate[attrs.axis]) == attrs.value;
+inline bool keeps_share(const Sharing& attrs, const Ranges& ranges) {
+  return attrs.axis == none || ranges.mesh().coordinate[attrs.axis] == attrs.coordinate;
 }
 
 inline double neutral_of(Reduction reduction) { return reduction == Reduction::product ? 1 : 0; }

@@ -66,11 +66,11 @@ constexpr A declare_argument(Context& context) {
   if constexpr (AnyValue<A>) {
     const Argument input{dtype_of<typename A::element_type>, A::dims::shape(graph)};
     return Access::wrap<A>(
-        context.emit<Input>(input.dtype, input.shape, {}, {.index = graph.inputs.add(input)}));
+        context.emit<Input>(input.dtype, input.shape, {}, Numbered{graph.inputs.add(input)}));
   } else {
     return declare_parameters<A>(graph, [&](int index) {
       const Argument& parameter = graph.parameters[index];
-      return context.emit<Parameter>(parameter.dtype, parameter.shape, {}, {.index = index});
+      return context.emit<Parameter>(parameter.dtype, parameter.shape, {}, Numbered{index});
     });
   }
 }

@@ -15,12 +15,11 @@ struct Mirror : Op {
   static constexpr Ref gradient(const Backward& b) { return b.grad; }
 };
 
-/// It counts unless `attrs.index` names a setting that is 0.
 struct Annotate : Op {
   static constexpr std::string_view name = "shard_tensor";
   static constexpr Role role = Role::annotation;
   static constexpr Ref gradient(const Backward& b) {
-    return emit_from<Mirror>(b.grad, b.grad.shape(), {.from = b.attrs().to});
+    return emit_from<Mirror>(b.grad, b.grad.shape(), Placing{.from = b.attrs().as<Placing>().to});
   }
 };
 
@@ -31,7 +30,7 @@ struct Reshard : Annotate {
 
 template <class O>
 constexpr Ref annotate(Ref x, const Dist& dist, int setting = none) {
-  return emit_from<O>(x, x.shape(), {.index = setting, .to = x.context->graph.dists.add(dist)});
+  return emit_from<O>(x, x.shape(), Placing{.to = x.context->graph.dists.add(dist), .setting = setting});
 }
 
 template <class O, class M, class... Ps, class V>

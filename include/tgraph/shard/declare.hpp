@@ -13,19 +13,18 @@ constexpr Dist without_partials(Dist dist) {
   return dist;
 }
 
-/// `attrs.value` is 1 if the result is a local value that differs from rank to rank.
 template <class O>
-constexpr Ref declare(Ref x, const Shape& shape, const Dist& from, const Dist& to, Attributes attrs = {}) {
+constexpr Ref declare(Ref x, const Shape& shape, const Dist& from, const Dist& to, Placing attrs = {}) {
   attrs.from = x.context->graph.dists.add(from);
   attrs.to = x.context->graph.dists.add(to);
   return emit_from<O>(x, shape, attrs);
 }
 
-constexpr Dist from_of(const Backward& b) { return b.out.context->graph.dists[b.attrs().from]; }
-constexpr Dist to_of(const Backward& b) { return b.out.context->graph.dists[b.attrs().to]; }
+constexpr Dist from_of(const Backward& b) { return b.out.context->graph.dists[b.attrs().as<Placing>().from]; }
+constexpr Dist to_of(const Backward& b) { return b.out.context->graph.dists[b.attrs().as<Placing>().to]; }
 
 constexpr Ref ranks_along(Ref like, int axis) {
-  return emit_leaf<Constant>(*like.context, like.dtype(), {}, {.axis = axis});
+  return emit_leaf<Constant>(*like.context, like.dtype(), {}, Literal{.size_of_axis = axis});
 }
 
 struct Declaration : Op {
@@ -35,7 +34,6 @@ struct Declaration : Op {
   }
 };
 
-/// `attrs.index` is the Dist that its gradient has.
 struct ToLocal : Declaration {
   static constexpr std::string_view name = "dtensor_to_local";
   static constexpr Ref gradient(const Backward& b);
@@ -44,7 +42,7 @@ struct ToLocal : Declaration {
 constexpr Ref to_local(Ref x, const Shape& local, const Dist& from, const Dist& of_gradient) {
   const int index = x.context->graph.dists.add(of_gradient);
   const bool varies = of_gradient != Dist{from.mesh} || from != Dist{from.mesh};
-  return declare<ToLocal>(x, local, from, {from.mesh}, {.index = index, .value = varies ? 1.0 : 0.0});
+  return declare<ToLocal>(x, local, from, {from.mesh}, {.of_gradient = index, .varies = varies});
 }
 
 struct FromLocal : Declaration {
@@ -74,7 +72,7 @@ struct FromLocal : Declaration {
 };
 
 constexpr Ref ToLocal::gradient(const Backward& b) {
-  const Dist dist = b.out.context->graph.dists[b.attrs().index];
+  const Dist dist = b.out.context->graph.dists[b.attrs().as<Placing>().of_gradient];
   return declare<FromLocal>(b.grad, b.in(0).shape(), {dist.mesh}, dist);
 }
 
@@ -87,7 +85,7 @@ struct DistReshape : Declaration {
   }
 };
 
-/// What the ranks of a sub-mesh hold of a tensor on its parent. `attrs.axis` is the axis between them.
+/// What the ranks of a sub-mesh hold of a tensor on its parent.
 struct ToSubMesh : Declaration {
   static constexpr std::string_view name = "sub_mesh_tensor";
   static constexpr Ref gradient(const Backward& b);
@@ -98,12 +96,12 @@ struct FromSubMesh : Declaration {
   static constexpr std::string_view name = "global_mesh_tensor";
   static constexpr Ref gradient(const Backward& b) {
     return declare<ToSubMesh>(b.grad, b.in(0).shape(), without_partials(to_of(b)),
-                              without_partials(from_of(b)), {.axis = b.attrs().axis});
+                              without_partials(from_of(b)), {.axis = b.attrs().as<Placing>().axis});
   }
 };
 
 constexpr Ref ToSubMesh::gradient(const Backward& b) {
-  const int axis = b.attrs().axis;
+  const int axis = b.attrs().as<Placing>().axis;
   Dist whole = without_partials(from_of(b));
   if (whole.sharded[axis] == none) whole.partial[axis] = Reduction::sum;  // each copy has its own gradient
   return declare<FromSubMesh>(b.grad, b.in(0).shape(), without_partials(to_of(b)), whole, {.axis = axis});
@@ -111,10 +109,8 @@ constexpr Ref ToSubMesh::gradient(const Backward& b) {
 
 /// The placement that the annotation or declaration which made `x` states. Its mesh is `none` if none did.
 constexpr Dist stated_dist(Ref x) {
-  const NodeRecord& node = x.node();
-  const bool stated = node.op->role == Role::annotation && node.attrs.to != none &&
-                      (node.attrs.from != none || node.attrs.index == none);
-  return stated ? x.context->graph.dists[node.attrs.to] : Dist{};
+  const auto placing = x.node().attrs.as<Placing>();
+  return placing.to != none && placing.setting == none ? x.context->graph.dists[placing.to] : Dist{};
 }
 
 /// `shape`, cut as `dist` says.

@@ -22,7 +22,7 @@ constexpr Id halo_of(Graph& graph, Id shard, Id serves, const Reach& reach) {
 constexpr void add_halos(Graph& graph, Id user) {
   Id source = graph[user].in[0];
   if (fills_halos(graph[source])) source = graph[source].in[0];
-  const Slides slides = graph.slides[graph[user].attrs.slides];
+  const Slides slides = graph.slides[graph[user].at.slides];
   const Rule rule = rule_of(graph, source);
   Shape shape = graph[source].shape;
   bool slides_too = true;
@@ -47,7 +47,7 @@ constexpr void add_halos(Graph& graph, Id user) {
     while (dist.sharded[axis] == none || shape[dist.sharded[axis]] == graph[source].shape[dist.sharded[axis]])
       ++axis;
     const int placed = graph.dists.intern(dist);
-    widened = append_after<HaloExchange>(graph, source, {.axis = axis, .from = placed, .to = placed});
+    widened = append_after<HaloExchange>(graph, source, Movement{.axis = axis, .from = placed, .to = placed});
     graph[widened].shape = shape;
     graph[widened].mesh = dist.mesh;
     graph[widened].site = graph[user].site;

@@ -17,15 +17,15 @@ constexpr void fold_annotations(Graph& graph) {
     }
   }
   for (Id id = 0; id < graph.size(); ++id) {
-    if (!is_op<Annotate>(graph[id]) || graph[id].attrs.index != none) continue;
-    Dist dist = graph.dists[graph[id].attrs.to];
+    if (!is_op<Annotate>(graph[id]) || graph[id].attrs.as<Placing>().setting != none) continue;
+    Dist dist = graph.dists[graph[id].attrs.as<Placing>().to];
     Id source = graph[id].in[0];
     for (; graph[source].op->role == Role::each; source = graph[source].in[0]) {
       for (int& position : dist.sharded.of) position += position == none ? 0 : 1;
     }
     const Role role = graph[source].op->role;
     if (role != Role::parameter && (role != Role::input || dist.mesh != 0)) continue;
-    Argument& argument = (role == Role::input ? graph.inputs : graph.parameters)[graph[source].attrs.index];
+    Argument& argument = (role == Role::input ? graph.inputs : graph.parameters)[graph[source].index()];
     if (argument.dist == none) argument.dist = graph.dists.add(without_partials(dist));
   }
 }
@@ -34,14 +34,14 @@ constexpr void fold_annotations(Graph& graph) {
 constexpr int fixed_dist(const Graph& graph, const NodeRecord& node) {
   switch (node.op->role) {
     case Role::input:
-      return graph.inputs[node.attrs.index].dist;
+      return graph.inputs[node.index()].dist;
     case Role::gradient:
-      if (const int own = graph.parameters[node.attrs.index].gradient_dist; own != none) return own;
+      if (const int own = graph.parameters[node.index()].gradient_dist; own != none) return own;
       [[fallthrough]];
     case Role::parameter:
-      return graph.parameters[node.attrs.index].dist;
+      return graph.parameters[node.index()].dist;
     case Role::annotation:
-      return node.attrs.to;
+      return node.attrs.as<Placing>().to;
     default:
       return none;
   }
@@ -52,7 +52,8 @@ constexpr Table<Id> annotated_values(const Graph& graph) {
   Table<Id> values(graph.dists.size(), none);
   for (Id id = graph.size() - 1; id >= 0; --id) {
     const NodeRecord& node = graph[id];
-    if (node.op->role == Role::annotation && node.attrs.from == none) values[node.attrs.to] = node.in[0];
+    if (node.op->role == Role::annotation && node.attrs.as<Placing>().from == none)
+      values[node.attrs.as<Placing>().to] = node.in[0];
   }
   return values;
 }
@@ -74,7 +75,7 @@ constexpr Id assign_meshes(Graph& graph) {
         if (mesh != none && other != none && other != mesh) mixed[id] = true;
         if (mesh == none) mesh = other;
       };
-      const Id mirrored = is_op<Mirror>(node) ? annotated[node.attrs.from] : none;
+      const Id mirrored = is_op<Mirror>(node) ? annotated[node.attrs.as<Placing>().from] : none;
       if (node.op->role == Role::gradient) {
         mesh = std::max(mesh, 0);
       } else if (mirrored != none && graph[mirrored].mesh != none) {
@@ -104,7 +105,7 @@ constexpr Marks local_values(const Graph& graph) {
     again = false;
     for (Id id = 0; id < graph.size(); ++id) {
       const NodeRecord& node = graph[id];
-      bool varies = local[id] || (is_op<ToLocal>(node) && node.attrs.value != 0);
+      bool varies = local[id] || node.attrs.as<Placing>().varies;
       for (const Id dim : node.shape) varies = varies || graph.dims[dim].local_of != none;
       for (const Id operand : node.in) varies = varies || local[operand];
       local[id] = static_cast<char>(varies && !is_op<FromLocal>(node));

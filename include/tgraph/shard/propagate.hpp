@@ -58,15 +58,16 @@ class Propagation {
   /// Fusion replaces these, and reduces the gradients by the bucket.
   [[nodiscard]] constexpr bool optimizes(Id id) const { return detail::optimizes(graph_[id].op->role); }
 
+  [[nodiscard]] constexpr Placing placing(Id id) const { return graph_[id].attrs.as<Placing>(); }
+
   [[nodiscard]] constexpr bool is_declaration(Id id) const {
-    return graph_[id].op->role == Role::annotation && graph_[id].attrs.from != none &&
-           graph_[id].attrs.to != none;
+    return graph_[id].op->role == Role::annotation && placing(id).from != none && placing(id).to != none;
   }
 
   /// Where the axis cuts the node's result, or the operand that it wants.
   [[nodiscard]] constexpr int position(Id id, int axis, int tensor = the_result) const {
     if (!is_declaration(id)) return rules_[id].position_of(splits_[id][axis], tensor);
-    return graph_.dists[tensor == the_result ? graph_[id].attrs.to : graph_[id].attrs.from].sharded[axis];
+    return graph_.dists[tensor == the_result ? placing(id).to : placing(id).from].sharded[axis];
   }
 
   [[nodiscard]] constexpr bool spans(Id id, int axis) const {
@@ -75,7 +76,7 @@ class Propagation {
 
   /// For the gradient of an annotation: the annotated value, if the axis splits its node.
   [[nodiscard]] constexpr Id mirrored(Id id, int axis) const {
-    const Id value = is_op<Mirror>(graph_[id]) ? annotated_[graph_[id].attrs.from] : none;
+    const Id value = is_op<Mirror>(graph_[id]) ? annotated_[placing(id).from] : none;
     if (value == none || value > id) return none;
     return splits_[value][axis] != none || position(value, axis) != none ? value : none;
   }
@@ -153,7 +154,7 @@ class Propagation {
 
   constexpr void rewrite(Id id) {
     const NodeRecord node = graph_[id];
-    const bool stated = node.op->role == Role::annotation && node.attrs.to != none;
+    const bool stated = placing(id).to != none;
     Dist result{node.mesh};
     Dist wanted[max_operands];
     for (int i = 0; i < node.in.size(); ++i) wanted[i] = result;
@@ -168,8 +169,8 @@ class Propagation {
       }
     }
     if (stated) {
-      result = graph_.dists[node.attrs.to];
-      wanted[0] = is_declaration(id) ? graph_.dists[node.attrs.from] : result;
+      result = graph_.dists[placing(id).to];
+      wanted[0] = is_declaration(id) ? graph_.dists[placing(id).from] : result;
     }
     for (int i = 0; i < node.in.size(); ++i) {
       const Id first_new = graph_.size();
@@ -178,14 +179,14 @@ class Propagation {
       if (!stated || is_declaration(id)) note_collectives(id, first_new);
     }
     set_dist(graph_, id, result);
-    if (node.attrs.slides != none) add_halos(graph_, id);
+    if (node.at.slides != none) add_halos(graph_, id);
   }
 
   constexpr void note_collectives(Id user, Id first_new) {
     if (unasked_.kind != ShardingFault::Kind::none || graph_[user].site.backward) return;
     for (Id id = first_new; id < graph_.size(); ++id) {
       if (!communicates(graph_[id].op->role)) continue;
-      const bool reduces = graph_[id].attrs.reduction != Reduction::none;
+      const bool reduces = graph_[id].attrs.as<Movement>().reduction != Reduction::none;
       unasked_ = {reduces ? ShardingFault::Kind::partial_read : ShardingFault::Kind::unasked_collective,
                   graph_[user].op->name, graph_[user].site.line};
     }
@@ -228,11 +229,11 @@ class Propagation {
 
 /// A view stays in an annotation's place, since a loop's exit may rely on one in its scope.
 constexpr void erase_annotation(const Graph& graph, NodeRecord& node) {
-  const Attributes attrs = std::exchange(node.attrs, {});
+  const auto attrs = std::exchange(node.attrs, {}).as<Placing>();
   if (is_op<FromSubMesh>(node)) {
     const int coordinate = graph.meshes[graph.dists[attrs.from].mesh].fixed[attrs.axis];
     node.op = &op_info<Share>;
-    node.attrs = {.axis = attrs.axis, .value = static_cast<double>(coordinate), .reduction = Reduction::sum};
+    node.attrs = Sharing{Reduction::sum, attrs.axis, coordinate};
   } else if (is_op<DistReshape>(node)) {
     node.op = &op_info<LocalReshape>;
   } else {
@@ -252,9 +253,9 @@ constexpr ShardingFault propagate(Graph& graph, unsigned idle = 0) {
     }
   }
   for (NodeRecord& node : graph.nodes) {
-    const bool off =
-        is_op<Annotate>(node) && node.attrs.index != none && graph.settings[node.attrs.index].value == 0;
-    if (off) erase_annotation(graph, node);
+    const int setting = node.attrs.as<Placing>().setting;
+    if (is_op<Annotate>(node) && setting != none && graph.settings[setting].value == 0)
+      erase_annotation(graph, node);
   }
   assign_meshes(graph);
   const ShardingFault unasked = Propagation(graph).run();

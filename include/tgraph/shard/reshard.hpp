@@ -6,7 +6,7 @@
 
 namespace tgraph::detail {
 
-/// Along `attrs.axis`. Its operand may also be a bucket of gradients.
+/// Its operand may also be a bucket of gradients.
 struct AllReduce : Op {
   static constexpr std::string_view name = "all_reduce";
   static constexpr Role role = Role::collective;
@@ -17,8 +17,8 @@ struct SendReceive : Op {
   static constexpr Role role = Role::exchange;
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {
     Rule rule = rule_of_relabelling(graph, node);
-    const Dist& from = graph.dists[node.attrs.from];
-    if (from.mesh == graph.dists[node.attrs.to].mesh) return rule;
+    const Dist& from = graph.dists[node.attrs.as<Movement>().from];
+    if (from.mesh == graph.dists[node.attrs.as<Movement>().to].mesh) return rule;
     // Between meshes, only a dimension that no axis cuts has the same chunks on all the ranks involved.
     for (const int position : from.sharded.of) {
       if (position != none) rule.factors[position].use = Use::whole;
@@ -36,7 +36,13 @@ struct AllToAll : SendReceive {
   static constexpr std::string_view name = "all_to_all";
 };
 
-/// The operand, in its window if it has one, on the ranks at `attrs.value` along `attrs.axis` if that is set.
+struct Sharing {
+  Reduction reduction = Reduction::sum;
+  int axis = none;  // if it is set, only the ranks at `coordinate` along it have the operand
+  int coordinate = 0;
+};
+
+/// The operand, in its window if it has one, and elsewhere what leaves the reduction unchanged.
 struct Share : Declaration {
   static constexpr std::string_view name = "share";
   static constexpr Role role = Role::share;
@@ -112,8 +118,8 @@ class Resharding {
 
  private:
   template <class O>
-  constexpr void append(const Attributes& attrs) {
-    x_ = append_after<O>(graph_, x_, attrs);
+  constexpr void append(const Details& details) {
+    x_ = append_after<O>(graph_, x_, details);
     set_dist(graph_, x_, now_);
   }
 
@@ -171,12 +177,12 @@ class Resharding {
   constexpr void spread(int axis) {
     const int position = std::exchange(now_.sharded[axis], none);
     now_.partial[axis] = Reduction::sum;
-    append<Share>(
-        {.position = position, .start = {.piece = graph_[x_].shape[position]}, .reduction = Reduction::sum});
+    append<Share>({Sharing{}, {.position = position, .start = {.piece = graph_[x_].shape[position]}}});
   }
 
   constexpr void all_reduce(int axis) {
-    append<AllReduce>({.axis = axis, .reduction = std::exchange(now_.partial[axis], Reduction::none)});
+    append<AllReduce>(
+        Movement{.axis = axis, .reduction = std::exchange(now_.partial[axis], Reduction::none)});
   }
 
   constexpr void exchange(Dist target) {
@@ -191,7 +197,7 @@ class Resharding {
     const int scattered = scattered_axis(target);
     const Dist before = std::exchange(now_, target);
     // Equal exchanges get equal attributes, so that one can stand for the other.
-    Attributes attrs{.from = graph_.dists.intern(before), .to = graph_.dists.intern(target)};
+    Movement attrs{.from = graph_.dists.intern(before), .to = graph_.dists.intern(target)};
     if (before.mesh != target.mesh) return append<SendReceive>(attrs);
     attrs.axis = scattered != none ? scattered : moved != none ? moved : gathered;
     if (scattered != none) attrs.reduction = before.partial[scattered];
@@ -205,7 +211,7 @@ class Resharding {
     const Reduction kind = now_.partial[axis] = goal_.partial[axis];
     now_.mesh = goal_.mesh;
     const bool one_keeps = kind == Reduction::sum || kind == Reduction::product;
-    one_keeps ? append<Share>({.axis = axis, .reduction = kind}) : append<Arrange>({});
+    one_keeps ? append<Share>(Sharing{kind, axis}) : append<Arrange>({});
   }
 
   Graph& graph_;

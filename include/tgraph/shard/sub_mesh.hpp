@@ -27,12 +27,15 @@ constexpr auto check_part() {
   return alike;
 }
 
-/// Equal copies stand for their mean, so each takes that part of the gradient.
+/// Equal copies stand for their mean, so each takes that part of the gradient. It is `Numbered` as their
+/// axis.
 struct MeanOfCopies : Op {
   static constexpr std::string_view name = "mean_of_copies";
   static constexpr Role role = Role::view;
   static constexpr Linear linear = Linear::first;
-  static constexpr Ref gradient(const Backward& b) { return b.grad / ranks_along(b.grad, b.attrs().axis); }
+  static constexpr Ref gradient(const Backward& b) {
+    return b.grad / ranks_along(b.grad, b.attrs().as<Numbered>().index);
+  }
 };
 
 /// How `whole` on its mesh is cut along `axis` into `count` tensors.
@@ -106,7 +109,7 @@ constexpr Ref join_sub_meshes(const Table<Ref>& parts, const Shape& shape, const
     joined = k == 0 ? placed : joined + placed;
   }
   if (!sizes.empty()) graph.relations.add({Relation::Kind::sum, shape[cut.position()], sizes});
-  if (copies) joined = emit_from<MeanOfCopies>(joined, shape, {.axis = axis});
+  if (copies) joined = emit_from<MeanOfCopies>(joined, shape, Numbered{axis});
   return annotate<Reshard>(joined, whole);
 }
 
