@@ -1,6 +1,6 @@
 // AdamW on a list of tensors: alone, as a trainer's update, and with the whole of a trainer's bind.
+#include <tgraph/bind/bound.hpp>
 #include <tgraph/optimizer.hpp>
-#include <tgraph/runtime/bound.hpp>
 #include <tgraph/tgraph.hpp>
 
 #include "job.hpp"

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <tgraph/cpu/contract.hpp>
-#include <tgraph/runtime/memory.hpp>
+#include <tgraph/tensor/memory.hpp>
 
 #include "job.hpp"
 

@@ -50,7 +50,7 @@ target_link_libraries(test_cases PRIVATE tgraph_own tgraph::text dlpack::dlpack 
 join_tests(kernel core cpu)
 join_tests(graph autodiff flow graph nn ops)
 join_tests(mesh comm plan shard)
-join_tests(training builder host io lower optim runtime)
+join_tests(training bind builder host io lower optim run tensor train)
 join_tests(eager eager)
 join_tests(text text)
 join_tests(example examples)

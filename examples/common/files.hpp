@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <ostream>
 #include <string>
+#include <tgraph/bind/plan.hpp>
 #include <tgraph/io/read_file.hpp>
-#include <tgraph/runtime/plan.hpp>
 #include <vector>
 
 namespace common {

@@ -4,7 +4,7 @@
 #include <fstream>
 #include <memory>
 #include <span>
-#include <tgraph/runtime/plan.hpp>
+#include <tgraph/bind/plan.hpp>
 
 #include "run.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <numeric>
 #include <tgraph/cpu/simd.hpp>
-#include <tgraph/runtime/custom_op.hpp>
+#include <tgraph/custom/custom_op.hpp>
 
 namespace gpt {
 

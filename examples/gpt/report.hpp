@@ -5,8 +5,8 @@
 #include <fstream>
 #include <optional>
 #include <span>
-#include <tgraph/runtime/plan.hpp>
-#include <tgraph/runtime/profile.hpp>
+#include <tgraph/bind/plan.hpp>
+#include <tgraph/run/profile.hpp>
 
 #include "data.hpp"
 #include "flags.hpp"

@@ -1,4 +1,4 @@
 // The optimizers alone, on the caller's own memory. It includes no graph.
 #pragma once
 
-#include <tgraph/runtime/standalone.hpp>
+#include <tgraph/train/standalone.hpp>

@@ -12,13 +12,15 @@
 #include <tgraph/shard/mesh.hpp>
 #include <tgraph/shard/declare.hpp>
 #include <tgraph/flow/forced.hpp>
-#include <tgraph/runtime/kernel_table.hpp>
-#include <tgraph/runtime/record.hpp>
-#include <tgraph/runtime/compiled.hpp>
-#include <tgraph/runtime/custom_op.hpp>
+#include <tgraph/record/kernel_table.hpp>
+#include <tgraph/record/record.hpp>
+#include <tgraph/record/compiled.hpp>
+#include <tgraph/custom/custom_op.hpp>
 // clang-format on
 
+#include <tgraph/bind/program.hpp>
 #include <tgraph/comm/threads.hpp>
+#include <tgraph/custom/pointwise.hpp>
 #include <tgraph/eager/eager.hpp>
 #include <tgraph/eager/laws.hpp>
 #include <tgraph/eager/op_object.hpp>
@@ -29,7 +31,5 @@
 #include <tgraph/nn/recurrent.hpp>
 #include <tgraph/nn/top_k.hpp>
 #include <tgraph/optimizer.hpp>
-#include <tgraph/runtime/flow.hpp>
-#include <tgraph/runtime/pointwise.hpp>
-#include <tgraph/runtime/program.hpp>
+#include <tgraph/record/flow.hpp>
 #include <tgraph/shard/sub_mesh.hpp>

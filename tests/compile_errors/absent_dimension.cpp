@@ -2,7 +2,7 @@
 // expect: is not one of the operand's
 // expect: Dims<Column>
 // expect: Dims<Row>
-#include <tgraph/runtime/compiled.hpp>
+#include <tgraph/record/compiled.hpp>
 
 namespace tg = tgraph;
 using tg::f32, tg::Value;

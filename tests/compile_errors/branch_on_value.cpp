@@ -1,6 +1,6 @@
 // A branch on a Value, which has no elements while the model is recorded.
 // expect: tgraph::where
-#include <tgraph/runtime/program.hpp>
+#include <tgraph/bind/program.hpp>
 
 namespace tg = tgraph;
 using tg::f32, tg::Value;

@@ -1,7 +1,7 @@
 // A square matrix whose two dimensions have one name.
 // expect: twice in one tensor. Give one an Alias
 // expect: Row, Row>
-#include <tgraph/runtime/compiled.hpp>
+#include <tgraph/record/compiled.hpp>
 
 namespace tg = tgraph;
 using tg::f32, tg::Value;

@@ -2,7 +2,7 @@
 // expect: element types differ
 // expect: float
 // expect: double
-#include <tgraph/runtime/compiled.hpp>
+#include <tgraph/record/compiled.hpp>
 
 namespace tg = tgraph;
 using tg::f32, tg::Value;

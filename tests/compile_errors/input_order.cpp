@@ -1,7 +1,7 @@
 // An input with its dimensions in another order than the model takes.
 // expect: Row, Column
 // expect: Column, Row
-#include <tgraph/runtime/program.hpp>
+#include <tgraph/bind/program.hpp>
 
 namespace tg = tgraph;
 using tg::f32, tg::Value;

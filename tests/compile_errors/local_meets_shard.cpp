@@ -1,7 +1,7 @@
 // A rank's own rows times a tensor that is sharded over the same ranks, whose sum would mix their rows.
 // expect: meets a sharded one
 // expect: "mul"
-#include <tgraph/runtime/program.hpp>
+#include <tgraph/bind/program.hpp>
 
 namespace tg = tgraph;
 using tg::f32, tg::Value;

@@ -1,7 +1,7 @@
 // A loss that keeps a dimension.
 // expect: one floating Value with no dimensions
 // expect: Value<float, Row>
-#include <tgraph/runtime/program.hpp>
+#include <tgraph/bind/program.hpp>
 
 namespace tg = tgraph;
 using tg::f32, tg::Value;

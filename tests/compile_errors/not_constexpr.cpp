@@ -1,7 +1,7 @@
 // A model that is not constexpr.
 // expect: non-'constexpr' function
 // expect: model(
-#include <tgraph/runtime/program.hpp>
+#include <tgraph/bind/program.hpp>
 
 namespace tg = tgraph;
 using tg::f32, tg::Value;

@@ -1,7 +1,7 @@
 // One placement for a mesh of two axes.
 // expect: one placement for each axis
 // expect: Mesh<Data, Model>
-#include <tgraph/runtime/compiled.hpp>
+#include <tgraph/record/compiled.hpp>
 
 namespace tg = tgraph;
 using tg::f32, tg::Value;

@@ -1,6 +1,6 @@
 // Parameters that Hana cannot see.
 // expect: BOOST_HANA_DEFINE_STRUCT
-#include <tgraph/runtime/program.hpp>
+#include <tgraph/bind/program.hpp>
 
 namespace tg = tgraph;
 using tg::f32, tg::Value;

@@ -2,7 +2,7 @@
 // expect: must be an Alias of the other
 // expect: Row
 // expect: Column
-#include <tgraph/runtime/compiled.hpp>
+#include <tgraph/record/compiled.hpp>
 
 namespace tg = tgraph;
 using tg::f32, tg::Value;

@@ -2,7 +2,7 @@
 // expect: the body of a repeat or a scan must return the type of the state
 // expect: Value<float, Row>
 // expect: Value<float>
-#include <tgraph/runtime/compiled.hpp>
+#include <tgraph/record/compiled.hpp>
 
 namespace tg = tgraph;
 using tg::f32, tg::Value;

@@ -1,7 +1,7 @@
 // A result that still has a dimension that its type lacks.
 // expect: could not convert
 // expect: Row, Column>
-#include <tgraph/runtime/program.hpp>
+#include <tgraph/bind/program.hpp>
 
 namespace tg = tgraph;
 using tg::f32, tg::Value;

@@ -3,7 +3,7 @@
 // expect: inner
 // expect: , 3>
 // expect: , 4>
-#include <tgraph/runtime/compiled.hpp>
+#include <tgraph/record/compiled.hpp>
 
 namespace tg = tgraph;
 using tg::f32, tg::Value;

@@ -5,7 +5,7 @@
 #include <tgraph/cpu/gather.hpp>
 #include <tgraph/cpu/map.hpp>
 #include <tgraph/cpu/reduce.hpp>
-#include <tgraph/runtime/memory.hpp>
+#include <tgraph/tensor/memory.hpp>
 
 #include "cpu/nests.hpp"
 

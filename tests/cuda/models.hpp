@@ -1,7 +1,7 @@
 // Models for the conformance suite. They are recorded at run time, which spares compiling kernels for each.
 #pragma once
 
-#include <tgraph/runtime/pointwise.hpp>
+#include <tgraph/custom/pointwise.hpp>
 
 #include "support/ranks.hpp"
 #include "support/simulation.hpp"

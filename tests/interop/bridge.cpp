@@ -1,7 +1,7 @@
 // A library through which `scripts/check-interop` passes tensors from Python to tgraph and back.
+#include <tgraph/bind/program.hpp>
 #include <tgraph/io/dlpack.hpp>
 #include <tgraph/io/safetensors.hpp>
-#include <tgraph/runtime/program.hpp>
 
 namespace {
 

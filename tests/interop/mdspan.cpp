@@ -1,5 +1,5 @@
 // Views to and from std::mdspan. `scripts/check-headers libc++` runs it, as C++23.
-#include <tgraph/runtime/tensor.hpp>
+#include <tgraph/tensor/tensor.hpp>
 
 int main() {
   using Matrix = tgraph::TensorView<const float, tgraph::Dim<"row">, tgraph::Dim<"column", 3>>;

@@ -2,8 +2,8 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <tgraph/io/checkpoint.hpp>
 
-#include "runtime/small_model.hpp"
 #include "support/files.hpp"
+#include "support/small_model.hpp"
 
 namespace {
 

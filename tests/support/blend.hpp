@@ -2,8 +2,8 @@
 // `C`.
 #pragma once
 
+#include <tgraph/custom/custom_op.hpp>
 #include <tgraph/ops/all.hpp>
-#include <tgraph/runtime/custom_op.hpp>
 
 #include "library.hpp"
 

@@ -62,8 +62,8 @@ class Builder {
   template <class O>
   static DynValue declare(const detail::DynCall& call, detail::Table<detail::Argument>& all,
                           const detail::Argument& argument) {
-    return call.result(
-        detail::emit_leaf<O>(call.context(), argument.dtype, argument.shape, detail::Numbered{all.add(argument)}));
+    return call.result(detail::emit_leaf<O>(call.context(), argument.dtype, argument.shape,
+                                            detail::Numbered{all.add(argument)}));
   }
 
   static detail::Graph finished(const detail::DynCall& call, const DynValues& results, bool trains) {

@@ -111,7 +111,8 @@ DynValue full(const DynValue& anchor, DType dtype, const DynDims& dims, Scalar a
 inline DynValue extent(const DynValue& anchor, const DynDim& dim, DType dtype = DType::i64) {
   using namespace detail;
   const DynCall call("extent", anchor);
-  return call.result(emit_leaf<Constant>(call.context(), call.element(dtype), {}, Literal{.size_of_dim = call.dim(dim)}));
+  return call.result(
+      emit_leaf<Constant>(call.context(), call.element(dtype), {}, Literal{.size_of_dim = call.dim(dim)}));
 }
 
 inline DynValue iota(const DynValue& anchor, const DynDim& dim, DType dtype = DType::i64) {

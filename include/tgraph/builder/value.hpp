@@ -7,7 +7,7 @@
 #include <tgraph/builder/dim.hpp>
 #include <tgraph/graph/print.hpp>
 #include <tgraph/ops/all.hpp>
-#include <tgraph/runtime/frozen.hpp>
+#include <tgraph/record/frozen.hpp>
 
 namespace tgraph {
 

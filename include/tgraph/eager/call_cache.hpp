@@ -2,8 +2,8 @@
 #pragma once
 
 #include <mutex>
+#include <tgraph/custom/op_contract.hpp>
 #include <tgraph/eager/prepared_call.hpp>
-#include <tgraph/runtime/op_contract.hpp>
 #include <thread>
 
 namespace tgraph::detail {

@@ -4,9 +4,9 @@
 #include <memory>
 #include <tgraph/core/guards.hpp>
 #include <tgraph/graph/ranges.hpp>
-#include <tgraph/runtime/tensor.hpp>
 #include <tgraph/shard/dist_attr.hpp>
 #include <tgraph/shard/propagate.hpp>
+#include <tgraph/tensor/tensor.hpp>
 
 namespace tgraph {
 namespace detail {

@@ -1,8 +1,8 @@
 // What `Eager` needs of the context that computes each op as it is emitted.
 #pragma once
 
+#include <tgraph/bind/runner.hpp>
 #include <tgraph/eager/dist_tensor.hpp>
-#include <tgraph/runtime/runner.hpp>
 
 namespace tgraph::detail {
 

@@ -4,7 +4,7 @@
 #include <tgraph/cpu/all_kernels.hpp>
 #include <tgraph/eager/law_report.hpp>
 #include <tgraph/graph/value.hpp>
-#include <tgraph/runtime/tensor.hpp>
+#include <tgraph/tensor/tensor.hpp>
 
 namespace tgraph {
 namespace detail {

@@ -1,11 +1,11 @@
 // An op that is made once and called many times, on tensors, with no graph to bind.
 #pragma once
 
+#include <tgraph/custom/custom_op.hpp>
 #include <tgraph/eager/arguments.hpp>
 #include <tgraph/eager/call_cache.hpp>
-#include <tgraph/runtime/compiled.hpp>
-#include <tgraph/runtime/custom_op.hpp>
-#include <tgraph/runtime/kernel_table.hpp>
+#include <tgraph/record/compiled.hpp>
+#include <tgraph/record/kernel_table.hpp>
 
 namespace tgraph {
 

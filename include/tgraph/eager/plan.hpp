@@ -6,8 +6,8 @@
 #include <tgraph/comm/verdict.hpp>
 #include <tgraph/eager/prepared_call.hpp>
 #include <tgraph/lower/arena.hpp>
-#include <tgraph/runtime/exchange.hpp>
-#include <tgraph/runtime/launch.hpp>
+#include <tgraph/run/exchange.hpp>
+#include <tgraph/run/launch.hpp>
 
 namespace tgraph::detail {
 

@@ -1,10 +1,10 @@
 // An op object's call for one signature: sizes inferred, kernels chosen, and scratch measured.
 #pragma once
 
+#include <tgraph/bind/runner.hpp>
+#include <tgraph/custom/kernel_state.hpp>
 #include <tgraph/eager/dist_tensor.hpp>
 #include <tgraph/lower/fold.hpp>
-#include <tgraph/runtime/kernel_state.hpp>
-#include <tgraph/runtime/runner.hpp>
 
 namespace tgraph::detail {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <cmath>
-#include <tgraph/runtime/op_contract.hpp>
+#include <tgraph/custom/op_contract.hpp>
 
 namespace tgraph {
 namespace detail {

@@ -1,7 +1,7 @@
 // The sizes of an eager graph's dimensions, which become known one tensor at a time.
 #pragma once
 
-#include <tgraph/runtime/input_sizes.hpp>
+#include <tgraph/run/input_sizes.hpp>
 #include <tgraph/shard/collectives.hpp>
 
 namespace tgraph::detail {

@@ -3,13 +3,13 @@
 #pragma once
 
 #include <cstddef>
+#include <tgraph/bind/plan.hpp>
 #include <tgraph/core/guards.hpp>
 #include <tgraph/core/notes.hpp>
 #include <tgraph/core/stop.hpp>
 #include <tgraph/host/any_view.hpp>
-#include <tgraph/runtime/options.hpp>
-#include <tgraph/runtime/plan.hpp>
-#include <tgraph/runtime/step_result.hpp>
+#include <tgraph/tensor/options.hpp>
+#include <tgraph/train/step_result.hpp>
 
 namespace tgraph {
 namespace detail {

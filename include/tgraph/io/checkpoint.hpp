@@ -2,9 +2,9 @@
 // type. docs/training.md has the format. Needs nlohmann-json and xxHash (the CMake target tgraph::io).
 #pragma once
 
+#include <tgraph/bind/program.hpp>
 #include <tgraph/io/checkpoint_reader.hpp>
 #include <tgraph/io/checkpoint_writer.hpp>
-#include <tgraph/runtime/program.hpp>
 
 namespace tgraph {
 namespace detail {

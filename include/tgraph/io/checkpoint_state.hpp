@@ -1,8 +1,8 @@
 // All that a checkpoint holds of a run, as one list whether a trainer or a standalone optimizer keeps it.
 #pragma once
 
-#include <tgraph/runtime/bound.hpp>
-#include <tgraph/runtime/standalone.hpp>
+#include <tgraph/bind/bound.hpp>
+#include <tgraph/train/standalone.hpp>
 
 namespace tgraph::detail {
 

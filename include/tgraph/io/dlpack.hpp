@@ -4,7 +4,7 @@
 #include <dlpack/dlpack.h>
 
 #include <memory>
-#include <tgraph/runtime/tensor.hpp>
+#include <tgraph/tensor/tensor.hpp>
 
 namespace tgraph {
 namespace detail {

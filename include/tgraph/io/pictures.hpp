@@ -1,8 +1,8 @@
 // Pictures of a bound program: its graph for Graphviz, and its memory over a run as SVG.
 #pragma once
 
-#include <tgraph/runtime/bound.hpp>
-#include <tgraph/runtime/program.hpp>
+#include <tgraph/bind/bound.hpp>
+#include <tgraph/bind/program.hpp>
 
 namespace tgraph {
 namespace detail {

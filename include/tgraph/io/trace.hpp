@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 #include <tgraph/core/error.hpp>
-#include <tgraph/runtime/profile.hpp>
+#include <tgraph/run/profile.hpp>
 
 namespace tgraph {
 

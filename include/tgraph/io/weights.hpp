@@ -3,7 +3,7 @@
 
 #include <tgraph/comm/verdict.hpp>
 #include <tgraph/io/safetensors.hpp>
-#include <tgraph/runtime/weights.hpp>
+#include <tgraph/tensor/weights.hpp>
 
 namespace tgraph {
 namespace detail {

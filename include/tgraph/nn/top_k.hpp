@@ -2,8 +2,8 @@
 #pragma once
 
 #include <numeric>
+#include <tgraph/custom/custom_op.hpp>
 #include <tgraph/ops/gather.hpp>
-#include <tgraph/runtime/custom_op.hpp>
 
 namespace tgraph {
 namespace detail {

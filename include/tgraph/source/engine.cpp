@@ -4,7 +4,7 @@
 #endif
 #define TGRAPH_DEFINES_ENTRIES
 
+#include <tgraph/bind/bound.hpp>
 #include <tgraph/eager/context.hpp>
 #include <tgraph/eager/graph_call.hpp>
 #include <tgraph/eager/law_check.hpp>
-#include <tgraph/runtime/bound.hpp>

@@ -1,6 +1,6 @@
 // Half of tgraph::runtime: the CPU's kernels, and the sweeps of the built-in update rules.
 #include <tgraph/cpu/kernels.hpp>
-#include <tgraph/runtime/optimizer.hpp>
+#include <tgraph/train/optimizer.hpp>
 
 namespace tgraph::detail {
 

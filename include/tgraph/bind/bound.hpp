@@ -1,0 +1,250 @@
+// A graph bound to sizes, a mesh and a budget: all of a program that does not depend on its types.
+#pragma once
+
+#include <tgraph/bind/prepare.hpp>
+#include <tgraph/bind/runner.hpp>
+#include <tgraph/run/carried.hpp>
+#include <tgraph/run/device_run.hpp>
+
+namespace tgraph::detail {
+
+/// `kernels` are the CPU's.
+inline Target target_for(GlobalSizes sizes, const Topology& topology, Kernels kernels, int workers,
+                         const Options& options) {
+  const auto& accelerator = options.accelerator;
+  return {std::move(sizes), topology.fullest(), accelerator ? accelerator->kernels() : kernels,
+          workers,          topology.ranks(),   accelerator ? Device::cuda : Device::cpu};
+}
+
+/// Where a program's random numbers stand.
+struct RandomState {
+  std::uint64_t seed = 0;
+  std::uint64_t runs = 0;
+};
+
+class Bound final : public Runner {
+ public:
+  /// `graph` is as it was recorded. `optimizer` is null for a program that does not train.
+  Bound(const Graph& graph, Kernels kernels, std::shared_ptr<const WeightStore> weights,
+        const Options& options, const Optimizer* optimizer = nullptr, const TileSizes& tiles = {})
+      : Runner(options),
+        weights_(std::move(weights)),
+        ranks_(options.communicator),
+        rules_(optimizer == nullptr ? nullptr : std::make_unique<Rules>(*optimizer)),
+        executor_(threads_for(options), options.pool),
+        engine_(executor_, ranks_, options.accelerator),
+        topology_(graph, options.mesh, ranks_of(options)),
+        fixed_(fixed_sizes(graph)),
+        prepared_(as_stored(graph), target_for(fixed_, topology_, kernels, connect(graph), options),
+                  topology_, options, storage_for(options), rules_.get(), tiles),
+        interpreter_(prepared_.lowered(), *weights_, topology_, engine_, options.memory),
+        sizes_(this->graph(), fixed_, prepared_.bounds(), options.sizes, topology_, ranks_),
+        carried_(this->graph(), prepared_.lowered().ranges(), options.memory),
+        random_{options.seed} {
+    run_together(ranks_, [&] {
+      check_pieces(rank_of(options));
+      if (!weights_->names.empty() && weights_->accelerator != options.accelerator)
+        fail(
+            "tgraph::bind: the weights are on another device than the options name. Make them with "
+            "tgraph::weights_for.");
+      if (options.accelerator) on_device_.emplace(prepared_.lowered(), engine_, interpreter_);
+      if (rules_ == nullptr) return;
+      TrainingLayouts layouts(this->graph(), prepared_.bounds(), topology_, rank_of(options),
+                              weights_->layout.contents(), *rules_);
+      updater_.emplace(this->graph(), *weights_, std::move(layouts), *rules_, options, engine_);
+    });
+  }
+
+  [[nodiscard]] const Plan& plan() const override { return prepared_.plan(); }
+  [[nodiscard]] const Lowered& lowered() const { return prepared_.lowered(); }
+  [[nodiscard]] const Graph& graph() const override { return lowered().graph(); }
+  [[nodiscard]] const std::string& explanation() const override { return prepared_.explanation(); }
+  [[nodiscard]] RawView result(int number) const override {
+    return on_device_ ? on_device_->result(number) : interpreter_.result(number);
+  }
+
+  [[nodiscard]] const WeightStore& weights() const { return *weights_; }
+  /// Null for one rank.
+  [[nodiscard]] Communicator* ranks() const { return ranks_; }
+  [[nodiscard]] RandomState& random_state() { return random_; }
+  [[nodiscard]] Carried& carried() { return carried_; }
+
+  void reset_state() override {
+    interpreter_.reset_state();
+    carried_.reset();
+  }
+
+  void start_profile() override { interpreter_.start_profile(); }
+  Profile stop_profile() override { return interpreter_.stop_profile(); }
+
+  // Of a program that trains:
+  [[nodiscard]] Rules& rules() override { return *rules_; }
+  [[nodiscard]] Updater& updater() { return *updater_; }
+  [[nodiscard]] HeldPiece master(std::string_view name) override {
+    return updater_->master(weights_->find(name));
+  }
+  [[nodiscard]] double loss_scale() const override { return updater_->progress().loss_scale; }
+
+  StepResult train(std::span<const RawView> inputs, double weight = 1, bool is_last = true,
+                   StopToken stop = {}) override {
+    updater_->begin(weight, is_last);
+    execute(inputs, stop);
+    const BatchOutcome outcome = outcome_of(graph(), [this](int number) { return result(number); });
+    const StepResult step = updater_->end(outcome);
+    if (!updater_->counts(outcome)) {
+      --random_.runs;  // it leaves no trace, even in the next batch's dropout
+      return step;
+    }
+    if (step.skipped || !std::isfinite(step.loss)) return step;
+    carried_.store_state([this](int number) { return result(number); });
+    carried_.store_statistics(*weights_, [this](int number) { return result(number); });
+    return step;
+  }
+
+  void run(std::span<const RawView> inputs, StopToken stop = {}) override {
+    execute(inputs, stop);
+    carried_.store_state([this](int number) { return result(number); });
+  }
+
+ private:
+  void execute(std::span<const RawView> given, StopToken stop) {
+    const Memory& arena = interpreter_.arena();
+    for (const RawView& input : given) {
+      if (std::less{}(input.data, arena.data()) || !std::less{}(input.data, arena.data() + arena.size()))
+        continue;
+      fail("tgraph: input ", &input - given.data(),
+           " is a result of the same program, which this run overwrites. Copy it to a Tensor.");
+    }
+    Run run{carried_.with_state(given), updater_ ? &*updater_ : nullptr,
+            random_bits(random_.seed, random_.runs + 1)};
+    const GlobalSizes& sizes = sizes_.of(run.inputs);
+    carried_.size_state(sizes);
+    if (on_device_) {
+      // What is queued cannot be called back.
+      run_together(ranks_, [&] {
+        if (stop.stop_requested()) cancel();
+      });
+      on_device_->run(sizes, run);
+    } else {
+      run.stop = stop;
+      interpreter_.start(sizes, run);
+      interpreter_.execute_all();
+      interpreter_.finish();
+    }
+    ++random_.runs;
+  }
+
+  /// Returns the number of threads to plan for. Scratch depends on it, and ranks whose plans differed
+  /// could wait for each other forever.
+  [[nodiscard]] int connect(const Graph& graph) const {
+    int workers = executor_.workers();
+    if (ranks_ == nullptr) return workers;
+    prepare_axes(*ranks_, graph, topology_);
+    ranks_->all_reduce({1, ranks_->size()}, &workers, 1, DType::i32, Reduction::max);
+    return workers;
+  }
+
+  [[nodiscard]] DType storage_for(const Options& options) const {
+    if (weights_->names.empty()) return options.dtype;
+    const DType stored = weights_->layout.contents().storage;
+    if (options.dtype != DType::f32 && options.dtype != stored) {
+      fail("tgraph::bind: dtype is ", name_of(options.dtype), ", but the weights are stored as ",
+           name_of(stored), ". Make them with tgraph::weights_for.");
+    }
+    return stored;
+  }
+
+  /// The weights may have been made for another model, which has other statistics.
+  [[nodiscard]] Graph as_stored(Graph graph) const {
+    const DType storage = weights_->layout.contents().storage;
+    for (int i = 0; i < graph.parameters.size(); ++i) {
+      Argument& parameter = graph.parameters[i];
+      const DType stored = weights_->slot(i).dtype;
+      parameter.is_wide = is_narrow(storage) && stored == DType::f32;
+      if (parameter.assigned == none || !is_narrow(stored)) continue;
+      fail("tgraph::bind: ", path_text(parameter.path),
+           " is a statistic, which needs f32, but it is stored as ", name_of(stored),
+           ". Make the weights with tgraph::weights_for, for this loss.");
+    }
+    return graph;
+  }
+
+  [[nodiscard]] GlobalSizes fixed_sizes(const Graph& graph) const {
+    GlobalSizes sizes = sizes_of_launch(graph, topology_);
+    for (int i = 0; i < graph.parameters.size(); ++i) {
+      const Shape& shape = graph.parameters[i].shape;
+      for (int p = 0; p < shape.size(); ++p)
+        sizes.set(graph, shape[p], weights_->layout.slots()[i].global[p]);
+    }
+    return sizes;
+  }
+
+  // A program can read its piece of whole weights, but a trainer would leave the rest of them stale.
+  void check_pieces(int rank) const {
+    const ParameterLayout needed(graph(), prepared_.bounds(), topology_, rank, weights_->layout.contents());
+    for (int i = 0; i < graph().parameters.size(); ++i) {
+      const Slot& wanted = needed.slots()[i];
+      const Slot& stored = weights_->layout.slots()[i];
+      if (stored.sizes == wanted.sizes && stored.offsets == wanted.offsets) continue;
+      if (rules_ == nullptr && stored.sizes == stored.global) continue;
+      fail("tgraph::bind: the weights do not hold the piece of ", path_text(graph().parameters[i].path),
+           " that rank ", rank,
+           " has in this model, mesh and ZeRO stage. Make them with tgraph::weights_for.");
+    }
+  }
+
+  std::shared_ptr<const WeightStore> weights_;
+  Communicator* ranks_;
+  std::unique_ptr<Rules> rules_;
+  TeamExecutor executor_;
+  Engine engine_;
+  Topology topology_;
+  GlobalSizes fixed_;
+  Preparation prepared_;
+  Interpreter interpreter_;
+  InputSizes sizes_;
+  Carried carried_;
+  std::optional<Updater> updater_;
+  std::optional<DeviceRun> on_device_;
+  RandomState random_;
+};
+
+/// Every Runner is one.
+inline Bound& as_bound(Runner& runner) { return static_cast<Bound&>(runner); }
+
+#ifdef TGRAPH_DEFINES_ENTRIES
+// NOLINTBEGIN(misc-definitions-in-headers)
+
+TGRAPH_ENTRY std::unique_ptr<Runner> bind_graph(const Graph& graph, Kernels kernels,
+                                                std::shared_ptr<const WeightStore> weights,
+                                                const Options& options, const Optimizer* optimizer) {
+  return std::make_unique<Bound>(graph, kernels, std::move(weights), options, optimizer);
+}
+
+TGRAPH_ENTRY std::shared_ptr<WeightStore> make_weights(Graph graph, const Options& options) {
+  const Topology topology(graph, options.mesh, ranks_of(options));
+  GlobalSizes sizes = sizes_of_launch(graph, topology);
+  place_for_launch(graph, sizes, topology, options);
+  return std::make_shared<WeightStore>(graph, sizes, topology, rank_of(options), options.dtype,
+                                       options.accelerator, options.memory);
+}
+
+TGRAPH_ENTRY Plan plan_without_ranks(const Graph& graph, Kernels kernels, const Options& options,
+                                     const Optimizer* optimizer) {
+  std::optional<Rules> rules;
+  if (optimizer != nullptr) rules.emplace(*optimizer);
+  int ranks = 1;
+  for (int axis = 0; !graph.axes.empty() && axis < graph.meshes[0].axes.size(); ++axis) {
+    const auto size = options.mesh.axes().find(std::string(graph.axes[axis]));
+    if (size != options.mesh.axes().end()) ranks *= static_cast<int>(size->second);
+  }
+  const Topology topology(graph, options.mesh, ranks);
+  const Target target =
+      target_for(sizes_of_launch(graph, topology), topology, kernels, threads_for(options), options);
+  return Preparation(graph, target, topology, options, options.dtype, rules ? &*rules : nullptr).plan();
+}
+
+// NOLINTEND(misc-definitions-in-headers)
+#endif
+
+}  // namespace tgraph::detail

@@ -1,0 +1,95 @@
+// A plan in figures and in words.
+#pragma once
+
+#include <set>
+#include <tgraph/bind/plan.hpp>
+#include <tgraph/plan/planner.hpp>
+#include <tgraph/shard/collectives.hpp>
+
+namespace tgraph::detail {
+
+/// `seq by 128 of 1024`, in the units in which the loop cuts.
+inline std::string loop_text(const Lowered& plan, Id loop) {
+  const Graph& graph = plan.graph();
+  return text(graph.dims[graph.grain(graph.scopes[loop].dim)].name, " by ", plan.chunk(loop), " of ",
+              plan.grains(loop));
+}
+
+/// The loops that run more than once.
+inline std::vector<Id> real_loops(const Lowered& plan) {
+  std::vector<Id> loops = plan.loops();
+  std::erase_if(loops, [&](Id loop) { return plan.chunk(loop) >= plan.grains(loop); });
+  return loops;
+}
+
+inline bool is_made_again(const NodeRecord& node) { return node.repeats && has_kernel(node.op->role); }
+
+inline std::string summary_of(const Plan& plan, const Lowered& lowered) {
+  std::string out =
+      text("activations: ", bytes_text(plan.activation_bytes), " (unchunked ",
+           bytes_text(plan.unchunked_activation_bytes), "); state: ", bytes_text(plan.state_bytes), "\n");
+  std::string loops;
+  for (const Id loop : real_loops(lowered)) {
+    if (!lowered.graph().scopes[loop].tiles)
+      loops += text(loops.empty() ? "" : ", ", loop_text(lowered, loop));
+  }
+  if (!loops.empty()) out += text("chunk loops: ", loops, "\n");
+  if (plan.extra_work >= 0.005) out += text("extra work: about ", std::lround(100 * plan.extra_work), "%\n");
+  std::map<std::string, std::pair<int, Index>> kinds;
+  for (const Collective& collective : plan.collectives) {
+    auto& [count, bytes] =
+        kinds[text(collective.kind, collective.axis.empty() ? "" : " over ", collective.axis)];
+    ++count;
+    bytes += collective.bytes;
+  }
+  for (const auto& [kind, total] : kinds)
+    out += text(kind, ": ", bytes_text(total.second), " a step, in ", total.first, " places\n");
+  return out;
+}
+
+/// `model.hpp:37-41, layers.hpp:9`: the lines of the kernels in [first, last] that `counts` accepts.
+inline std::string lines_text(const Graph& graph, Id first, Id last, const auto& counts) {
+  std::map<std::string, std::set<unsigned>> files;
+  for (Id id = first; id <= last; ++id) {
+    const Site site = graph[id].site;
+    if (site.line != 0 && counts(graph[id]))
+      files[std::filesystem::path(site.file).filename().string()].insert(site.line);
+  }
+  std::string out;
+  for (const auto& [file, lines] : files) {
+    out += text(out.empty() ? "" : ", ", file);
+    for (const unsigned line : lines) {
+      if (!lines.contains(line - 1)) out += text(line == *lines.begin() ? ":" : ",", line);
+      if (lines.contains(line - 1) && !lines.contains(line + 1)) out += text("-", line);
+    }
+  }
+  return out;
+}
+
+inline std::string explanation_of(const Plan& plan, const Lowered& before, const Lowered& after) {
+  const auto peak_text = [](const Lowered& of) {
+    return text(bytes_text(of.peak_bytes()), " at ", node_text(of.graph(), of.peak_node()));
+  };
+  const Graph& graph = after.graph();
+  const ScopeSpans& spans = after.storage().spans();
+  std::string out = text("peak before: ", peak_text(before), "\npeak after:  ", peak_text(after),
+                         ", in an arena of ", bytes_text(plan.activation_bytes), "\n");
+  const std::vector<Id> loops = real_loops(after);
+  for (const Id loop : loops) {
+    const auto depth = std::ranges::count_if(loops, [&](Id outer) { return graph.encloses(outer, loop); });
+    out += text(std::string(2 * static_cast<std::size_t>(depth - 1), ' '),
+                graph.scopes[loop].tiles ? "tiles of " : "loop over ", loop_text(after, loop), ", ",
+                after.ranges().passes(graph, loop), " passes", graph.scopes[loop].by_hand ? ", by hand" : "",
+                ": nodes ", spans.first[loop], "-", spans.last[loop], " (",
+                lines_text(graph, spans.first[loop], spans.last[loop],
+                           [](const NodeRecord& node) { return has_kernel(node.op->role) && !node.repeats; }),
+                ")\n");
+  }
+  if (const auto again = std::ranges::count_if(graph.nodes, is_made_again); again > 0) {
+    out += text("made again: ", again, " values (", lines_text(graph, 0, graph.size() - 1, is_made_again),
+                ")\n");
+  }
+  return out + text("estimated extra work: ", std::lround(100 * plan.extra_work), "%\n");
+}
+
+}  // namespace tgraph::detail

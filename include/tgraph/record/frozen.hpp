@@ -1,0 +1,137 @@
+// A graph in arrays of fixed size. What constant evaluation allocates cannot outlive it; this can.
+#pragma once
+
+#include <tgraph/record/record.hpp>
+
+namespace tgraph::detail {
+
+template <class T, int Room>
+struct FrozenTable {
+  T items[static_cast<unsigned>(Room)]{};
+  int count = 0;  // may exceed the room, and then there are no items
+
+  [[nodiscard]] constexpr int size() const { return count; }
+  constexpr const T& operator[](Id id) const { return items[id]; }
+
+  template <class Source>
+  constexpr void assign(const Source& source) {
+    count = source.size();
+    for (Id id = 0; id < count && count <= Room; ++id) items[id] = source[id];
+  }
+};
+
+/// Calls `visit(a's table, b's table)` for each table but the nodes.
+template <class A, class B, class Visit>
+constexpr void zip_side_tables(A& a, B& b, const Visit& visit) {
+  visit(a.dims, b.dims);
+  visit(a.relations, b.relations);
+  visit(a.scopes, b.scopes);
+  visit(a.inputs, b.inputs);
+  visit(a.parameters, b.parameters);
+  visit(a.settings, b.settings);
+  visit(a.axes, b.axes);
+  visit(a.meshes, b.meshes);
+  visit(a.dists, b.dists);
+  visit(a.slides, b.slides);
+  visit(a.labels, b.labels);
+  visit(a.regions, b.regions);
+  visit(a.attributes, b.attributes);
+  visit(a.choice_sources, b.choice_sources);
+  visit(a.results, b.results);
+}
+
+template <int Nodes, int Others>
+struct Frozen {
+  FrozenTable<NodeRecord, Nodes> nodes;
+  FrozenTable<DimRecord, Others> dims;
+  FrozenTable<Relation, Others> relations;
+  FrozenTable<Scope, Others> scopes;
+  FrozenTable<Argument, Others> inputs;
+  FrozenTable<Argument, Others> parameters;
+  FrozenTable<SettingRecord, Others> settings;
+  FrozenTable<std::string_view, Others> axes;
+  FrozenTable<MeshRecord, Others> meshes;
+  FrozenTable<Dist, Others> dists;
+  FrozenTable<Slides, Others> slides;
+  FrozenTable<std::string_view, Others> labels;
+  FrozenTable<ForcedRegion, Others> regions;
+  FrozenTable<int, Others> attributes;
+  FrozenTable<ChoiceSource, Others> choice_sources;
+  FrozenTable<Id, Others> results;
+  int label_count;
+  ShardingFault fault;
+  int longest_other = 0;
+
+  template <class Source>
+  constexpr explicit Frozen(const Source& source) : label_count(source.label_count), fault(source.fault) {
+    nodes.assign(source.nodes);
+    zip_side_tables(*this, source, [this](auto& table, const auto& from) {
+      table.assign(from);
+      longest_other = std::max(longest_other, from.size());
+    });
+  }
+
+  [[nodiscard]] constexpr bool is_whole() const { return nodes.size() <= Nodes && longest_other <= Others; }
+
+  [[nodiscard]] constexpr Graph thaw() const {
+    Graph graph;
+    const auto copy = [](auto& table, const auto& from) {
+      table = {};
+      for (Id id = 0; id < from.size(); ++id) table.add(from[id]);
+    };
+    copy(graph.nodes, nodes);
+    zip_side_tables(graph, *this, copy);
+    graph.label_count = label_count;
+    return graph;
+  }
+};
+
+/// What `Maker::make()` returns, as a constant. Sizes are known only after the passes have run, so they run
+/// once into ample room, and again only for a graph that outgrows it.
+template <class Maker>
+struct Freezer {
+  static constexpr Frozen<1024, 128> ample{Maker::make()};
+  using Exact = Frozen<ample.nodes.size(), ample.longest_other>;
+  static constexpr Exact graph = [] {
+    if constexpr (ample.is_whole()) {
+      return Exact(ample);
+    } else {
+      return Exact(Maker::make());
+    }
+  }();
+};
+
+template <auto Model, bool Trains>
+struct Recorder {
+  static constexpr Graph make() { return build_graph<Model>(Trains); }
+};
+
+/// A model's graph with its annotations, which is what bind starts from.
+template <auto Model, bool Trains>
+struct FrozenModel {
+  static constexpr const auto& graph = Freezer<Recorder<Model, Trains>>::graph;
+
+  static_assert(
+      check_sharding<graph.fault.kind, Name<graph.fault.op.size() + 1>(graph.fault.op), graph.fault.line>());
+
+  static constexpr ForcedRegion refused = [] {
+    for (Id id = 0; id < graph.regions.size(); ++id) {
+      if (graph.regions[id].obstacle != Obstacle::none) return graph.regions[id];
+    }
+    return ForcedRegion{};
+  }();
+  static constexpr std::string_view refused_dim = refused.dim == none ? "" : graph.dims[refused.dim].name;
+  static_assert(check_region<refused.obstacle, Name<refused_dim.size() + 1>(refused_dim),
+                             Name<refused.op.size() + 1>(refused.op), refused.line>());
+};
+
+/// The same graph on a mesh whose axes all have several ranks, with the settings' defaults.
+template <auto Model, bool Trains>
+struct Distributor {
+  static constexpr Graph make() { return distributed(FrozenModel<Model, Trains>::graph.thaw()); }
+};
+
+template <auto Model, bool Trains>
+using DistributedModel = Freezer<Distributor<Model, Trains>>;
+
+}  // namespace tgraph::detail

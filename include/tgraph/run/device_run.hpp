@@ -1,0 +1,112 @@
+// A run on an accelerator: inputs go there through pinned memory, the work is queued or replayed, and the
+// results come back. The host waits once, at the end.
+#pragma once
+
+#include <deque>
+#include <tgraph/run/interpreter.hpp>
+
+namespace tgraph::detail {
+
+class DeviceRun {
+ public:
+  DeviceRun(const Lowered& plan, Engine& engine, Interpreter& interpreter)
+      : graph_(plan.graph()), engine_(engine), interpreter_(interpreter) {
+    Accelerator& accelerator = *engine.accelerator();
+    const auto bytes = [&](const Shape& shape, DType dtype) {
+      return plan.ranges().elements(shape) * size_of(dtype);
+    };
+    for (const Argument& input : graph_.inputs) {
+      pinned_inputs_.push_back(accelerator.allocate(bytes(input.shape, input.dtype), true, "an input"));
+      device_inputs_.push_back(accelerator.allocate(bytes(input.shape, input.dtype), false, "an input"));
+    }
+    for (const Id result : graph_.results)
+      results_.push_back(
+          accelerator.allocate(bytes(graph_[result].shape, graph_[result].dtype), true, "a result"));
+    views_.resize(pinned_inputs_.size());
+    // The host has a part in these, which a replay would leave out.
+    can_record_ = !engine.stages() && !interpreter.has_host_kernels();
+  }
+
+  /// In the host's memory.
+  [[nodiscard]] RawView result(int number) const {
+    RawView view = interpreter_.result(number);
+    view.data = static_cast<std::byte*>(results_[static_cast<std::size_t>(number)].get());
+    return view;
+  }
+
+  void run(const GlobalSizes& sizes, Run run) {
+    Queue& queue = *engine_.queue();
+    kind_.clear();
+    for (std::size_t i = 0; i < views_.size(); ++i) {
+      RawView& view = views_[i] = run.inputs[i];
+      std::copy_n(view.data, view.count() * size_of(view.dtype),
+                  static_cast<std::byte*>(pinned_inputs_[i].get()));
+      view.data = static_cast<std::byte*>(device_inputs_[i].get());
+    }
+    for (Id dim = 0; dim < graph_.dims.size(); ++dim) kind_.push_back(sizes.of(graph_, dim));
+    if (run.updater != nullptr)
+      kind_.insert(kind_.end(), {run.updater->adds(), run.updater->discards(), run.updater->is_last(),
+                                 run.updater->generation()});
+    run.inputs = views_;
+    queue.set_step(run.key, run.updater == nullptr ? 1 : run.updater->seed());
+    interpreter_.start(sizes, run);
+    try {
+      enqueue();
+    } catch (...) {
+      engine_.wait();  // what was queued still reads the pinned memory
+      throw;
+    }
+    engine_.wait();
+    try {
+      interpreter_.finish(queue.fault());
+    } catch (...) {
+      recordings_
+          .clear();  // a rank that meets an error runs on without its kernels, and may have recorded that
+      throw;
+    }
+  }
+
+ private:
+  static constexpr std::size_t most_recordings = 8;
+
+  struct Recording {
+    std::vector<Index> kind;
+    std::function<void()> replay;
+  };
+
+  /// A kind of run is recorded when it comes a second time.
+  void enqueue() {
+    const auto known = std::ranges::find(recordings_, kind_, &Recording::kind);
+    if (known != recordings_.end()) {
+      if (!known->replay) known->replay = engine_.queue()->record([this] { work(); });
+      return known->replay();
+    }
+    if (recordings_.size() == most_recordings) recordings_.pop_front();
+    if (can_record_) recordings_.push_back({kind_, nullptr});
+    work();
+  }
+
+  void work() {
+    Queue& queue = *engine_.queue();
+    queue.open();
+    for (std::size_t i = 0; i < views_.size(); ++i)
+      queue.transfer(views_[i].data, pinned_inputs_[i].get(), views_[i].count() * size_of(views_[i].dtype));
+    interpreter_.execute_all();
+    for (int i = 0; i < graph_.results.size(); ++i) {
+      const RawView view = interpreter_.result(i);
+      queue.transfer(result(i).data, view.data, view.count() * size_of(view.dtype));
+    }
+    queue.close();
+  }
+
+  const Graph& graph_;
+  Engine& engine_;
+  Interpreter& interpreter_;
+  std::vector<std::shared_ptr<void>> pinned_inputs_, device_inputs_, results_;
+  std::vector<RawView> views_;
+  bool can_record_;
+  std::vector<Index> kind_;  // all that the queued work depends on
+  std::deque<Recording> recordings_;
+};
+
+}  // namespace tgraph::detail

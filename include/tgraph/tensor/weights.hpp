@@ -1,0 +1,124 @@
+// The values of a model's parameters. They live apart from programs, which share them.
+#pragma once
+
+#include <tgraph/core/entry.hpp>
+#include <tgraph/record/record.hpp>
+#include <tgraph/tensor/memory.hpp>
+#include <tgraph/tensor/parameter_view.hpp>
+
+namespace tgraph {
+namespace detail {
+
+inline Contents weight_contents(const Graph& graph, DType storage) {
+  if (compute_type(storage) != DType::f32)
+    fail("tgraph: weights are stored as f32, bf16 or f16, and not as ", name_of(storage), ".");
+  return {.order = backward_order(graph), .storage = storage};
+}
+
+struct WeightStore : Store {
+  WeightStore() = default;
+
+  /// The pieces of one rank. `sizes` has those of the parameters.
+  WeightStore(const Graph& graph, const GlobalSizes& sizes, const Topology& topology, int rank, DType storage,
+              std::shared_ptr<Accelerator> on = nullptr, std::pmr::memory_resource* memory = nullptr)
+      : Store({graph, sizes, topology, rank, weight_contents(graph, storage)}, 1, "the weights",
+              std::move(on), memory),
+        names(parameter_names(graph)) {
+    for (const Argument& parameter : graph.parameters)
+      dists.push_back(portable(graph, parameter.dist == none ? Dist{} : graph.dists[parameter.dist]));
+  }
+
+  [[nodiscard]] int find(std::string_view name) const {
+    const auto found = std::ranges::find(names, name);
+    if (found == names.end()) refuse_name(name, names);
+    return static_cast<int>(found - names.begin());
+  }
+
+  void randomize(std::uint64_t seed, double deviation) const {
+    for (const std::string& name : names) {
+      const int index = find(name);
+      if (!slot(index).is_matrix()) continue;
+      if (compute_type(slot(index).dtype) == DType::f32)
+        ParameterView<f32>(piece(index), name).randomize(seed, deviation);
+      if (slot(index).dtype == DType::f64) ParameterView<f64>(piece(index), name).randomize(seed, deviation);
+    }
+  }
+
+  Names names;
+  std::vector<PortableDist> dists;
+};
+
+/// For one rank, from a graph that has only its parameters.
+TGRAPH_ENTRY std::shared_ptr<WeightStore> whole_weights(const Graph& graph, const Sizes& sizes,
+                                                        DType storage);
+
+#ifdef TGRAPH_DEFINES_ENTRIES
+// NOLINTBEGIN(misc-definitions-in-headers)
+TGRAPH_ENTRY std::shared_ptr<WeightStore> whole_weights(const Graph& graph, const Sizes& sizes,
+                                                        DType storage) {
+  GlobalSizes known;
+  known.reset(graph);
+  known.set(graph, sizes);
+  return std::make_shared<WeightStore>(graph, known, Topology(graph, {}, 1), 0, storage);
+}
+// NOLINTEND(misc-definitions-in-headers)
+#endif
+
+struct WeightAccess {
+  template <class W>
+  static W make(std::shared_ptr<WeightStore> store) {
+    return W(0, std::move(store));
+  }
+  static const auto& store(const auto& weights) {
+    if (weights.store_ == nullptr) fail("tgraph: these Weights were moved from.");
+    return weights.store_;
+  }
+};
+
+}  // namespace detail
+
+/// The values of a parameter struct, all zero at first. A parameter's name is its path, as in
+/// `blocks.up.weight`. Programs that are bound to them keep them alive, and a trainer changes them.
+template <class Parameters>
+class Weights {
+ public:
+  /// `sizes` has those of the parameters' dimensions that are not static. Others are ignored. `storage` is as
+  /// `Options::dtype`.
+  explicit Weights(const Sizes& sizes = {}, DType storage = DType::f32) {
+    detail::Graph graph;
+    detail::declare_parameters<Parameters>(graph, [](int /*index*/) { return detail::Ref{}; });
+    store_ = detail::whole_weights(graph, sizes, storage);
+  }
+
+  // No copies: one would have to choose between sharing the values and duplicating them.
+  Weights(Weights&&) noexcept = default;
+  Weights& operator=(Weights&&) noexcept = default;
+  ~Weights() = default;
+
+  /// In the order of declaration.
+  [[nodiscard]] std::vector<std::string> names() const { return store().names; }
+
+  template <Element T = f32>
+  [[nodiscard]] ParameterView<T> at(std::string_view name) {
+    return {store().piece(store().find(name)), name, store_};
+  }
+
+  template <Element T = f32>
+  [[nodiscard]] ParameterView<const T> at(std::string_view name) const {
+    return {store().piece(store().find(name)), name, store_};
+  }
+
+  /// Gives the floating parameters of two dimensions or more, not counting layers, normal values with mean 0.
+  void randomize(std::uint64_t seed, double deviation) { store().randomize(seed, deviation); }
+
+ private:
+  friend struct detail::WeightAccess;
+
+  Weights(int /*tag*/, std::shared_ptr<detail::WeightStore> store) : store_(std::move(store)) {}
+
+  [[nodiscard]] const detail::WeightStore& store() const { return *detail::WeightAccess::store(*this); }
+
+  std::shared_ptr<detail::WeightStore> store_;
+};
+
+}  // namespace tgraph
