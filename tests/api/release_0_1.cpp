@@ -49,7 +49,7 @@ void ops(Matrix x, Vector v, Value<i64, Row> labels, tg::BatchNorm<Column> norm,
       tg::gather<Column>(x, labels));
   use(tg::iota<Row, f32>(x), tg::extent<Row>(x), tg::full<f32, Row>(x, 1),
       tg::dropout(x, tg::Setting{"rate", 0.1}));
-  use(tg::softmax<Row>(x), tg::layer_norm<Column>(x, v, v, 1e-5), tg::rms_norm<Column>(x, v),
+  use(tg::softmax<Row>(x), tg::top_k<Row, Flat>(x), tg::layer_norm<Column>(x, v, v, 1e-5), tg::rms_norm<Column>(x, v),
       tg::cross_entropy<Column>(x, labels));
   const auto k = tg::rename<Row, Key>(x);
   use(tg::attention<Column, Key>(x, k, k),
@@ -290,7 +290,7 @@ struct Own : tg::CustomOp {
   }
 };
 using OtherDeclarations =
-    std::tuple<tg::InOut<"x", Row>, tg::Variadic<"xs", Row>, tg::SizedByKernel<Flat>, tg::NoOutput>;
+    std::tuple<tg::InOut<"x", Row>, tg::Variadic<"xs", Row>, tg::SizedByKernel<Flat>, tg::NoOutput, tg::NamedOut<"y", Row>, tg::TypedOut<tg::i64, "z", Row>>;
 
 struct Twice {
   static constexpr std::string_view name = "twice";
