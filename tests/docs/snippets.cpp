@@ -219,10 +219,12 @@ namespace ops {
 #include "ops/your-own-op"
 #include "ops/pointwise-ops.1"
 #include "ops/pointwise-ops.2"
+#include "ops/several-results.1"
 using tg::f64;
 void run(Value<f32, Row, Column> x, decltype(x) y, tg::Tensor<f32, Row, Column> tensor, tg::Tensor<f64, Row, Column> sample) {
 {
 #include "ops/pointwise-ops.3"
+#include "ops/several-results.2"
 }
 {
 #include "ops/your-own-op-2"
