@@ -72,7 +72,15 @@ function(tgraph_define_mpi)
   target_compile_definitions(tgraph::mpi INTERFACE TGRAPH_WITH_MPI)
 endfunction()
 
-# Also tgraph::nccl, if NCCL is found and tgraph::mpi is defined.
+function(tgraph_check_nccl_version accepted folder)
+  file(STRINGS ${folder}/nccl.h line REGEX "^#define NCCL_VERSION_CODE ")
+  string(REGEX MATCH "[0-9]+" version "${line}")
+  if(NOT version GREATER_EQUAL 21800)
+    set(${accepted} FALSE PARENT_SCOPE)
+  endif()
+endfunction()
+
+# Also tgraph::nccl, if NCCL 2.18 or later is found and tgraph::mpi is defined.
 function(tgraph_define_cuda)
   # Not tgraph::tgraph, whose flags and xsimd are for the CPU's kernels.
   tgraph_target(cuda tgraph::handles tgraph::detail_hana CUDA::cudart_static CUDA::cublasLt)
@@ -82,7 +90,7 @@ function(tgraph_define_cuda)
   target_compile_options(tgraph::cuda INTERFACE
     "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;SHELL:--Werror cross-execution-space-call>")
 
-  find_path(TGRAPH_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+  find_path(TGRAPH_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} VALIDATOR tgraph_check_nccl_version)
   find_library(TGRAPH_NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
   if(TARGET tgraph::mpi AND TGRAPH_NCCL_INCLUDE_DIR AND TGRAPH_NCCL_LIBRARY)
     tgraph_target(nccl tgraph::mpi CUDA::cudart_static ${TGRAPH_NCCL_LIBRARY})

@@ -322,6 +322,19 @@ DEVICE_CASE(matrix_products, "matrices go to cuBLAS, with any transposes, a batc
   if (const auto* counts = device.counts()) CHECK((counts->gemms == runs && counts->biases == biases));
 }
 
+DEVICE_CASE(vector_products, "a product with a vector adds its bias apart") {
+  for (const auto& [n, k] : {std::pair<Index, Index>{1, 8}, {8, 1}}) {
+    CAPTURE(n, k);
+    Scene scene(0);
+    Call call{matrix_product(1, k == 1 ? 8 : 1, n, k, 0)};
+    call.nest.loops[2].in[2] = 1;
+    for (const int tensor : {0, 1, 2, output}) Scene::point(call.nest, tensor, scene.add(DType::f32, 64));
+    scene.call(key_for<Contract>(), call);
+    CHECK(scene.difference_on(*device.open()) == 0);
+  }
+  if (const auto* counts = device.counts()) CHECK((counts->gemms == 2 && counts->biases == 0));
+}
+
 DEVICE_CASE(rounded_products, "products keep every bit of f32 unless they are asked to round") {
   constexpr f32 given = 1 + 0x1p-9F + 0x1p-13F;
   const auto product = [&](Products products) {

@@ -90,8 +90,10 @@ inline std::optional<Gemm> as_gemm(Nest nest, DType result) {
                            batch.in[1 - left]);
   const auto c = as_matrix(nest.out, m.size, m.stride.out, n.size, n.stride.out, batch.out);
   if (!a || !b || !c || c->is_transposed) return std::nullopt;
+  // As in PyTorch, a product with a vector has no epilogue.
   const bool is_bias =
-      !is_narrow(nest.stored[2]) && std::ranges::all_of(with_addend.loops, [&](const Loop& loop) {
+      m.size > 1 && k.size > 1 && !is_narrow(nest.stored[2]) &&
+      std::ranges::all_of(with_addend.loops, [&](const Loop& loop) {
         const bool along_m =
             loop.out != 0 && (left == 0 ? loop.in[1] == 0 : loop.in[0] == 0 && loop.in[1] != 0);
         return loop.range.size == 1 || loop.in[2] == (along_m ? loop.out : 0);

@@ -23,7 +23,7 @@ class Cublas {
     const Key key = key_of(gemm);
     auto known = plans_.find(key);
     if (known == plans_.end()) known = plans_.emplace(key, plan_for(gemm)).first;
-    const Plan& plan = known->second;
+    Plan& plan = known->second;
     if (plan.found == 0) return false;
     if (gemm.bias != nullptr) set(plan.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, gemm.bias);
     constexpr float singles[] = {0, 1};
@@ -31,13 +31,14 @@ class Cublas {
     const auto number = [&](bool one) -> const void* {
       return gemm.result == DType::f64 ? static_cast<const void*>(doubles + one) : singles + one;
     };
-    check(cublasLtMatmul(handle_.get(), plan.operation.get(), number(true), gemm.a.data, plan.a.get(),
-                         gemm.b.data, plan.b.get(), number(gemm.accumulate), gemm.c.data, plan.c.get(),
-                         const_cast<void*>(gemm.c.data), plan.c.get(), &plan.choice.algo,
-                         gemm.workspace_bytes == 0 ? nullptr : gemm.workspace,
-                         static_cast<std::size_t>(gemm.workspace_bytes), stream),
-          "cublasLtMatmul");
-    return true;
+    const cublasStatus_t status = cublasLtMatmul(
+        handle_.get(), plan.operation.get(), number(true), gemm.a.data, plan.a.get(), gemm.b.data,
+        plan.b.get(), number(gemm.accumulate), gemm.c.data, plan.c.get(), const_cast<void*>(gemm.c.data),
+        plan.c.get(), &plan.choice.algo, gemm.workspace_bytes == 0 ? nullptr : gemm.workspace,
+        static_cast<std::size_t>(gemm.workspace_bytes), stream);
+    // The heuristic does not see everything that the call checks before it launches.
+    lacks(status, gemm) ? static_cast<void>(plan.found = 0) : check(status, "cublasLtMatmul");
+    return plan.found != 0;
   }
 
  private:
@@ -56,6 +57,11 @@ class Cublas {
     if (status != CUBLAS_STATUS_SUCCESS)
       fail("tgraph::cuda: ", call, " failed: ", cublasLtGetStatusString(status), " (",
            cublasLtGetStatusName(status), ").");
+  }
+
+  static bool lacks(cublasStatus_t status, const Gemm& gemm) {
+    return status == CUBLAS_STATUS_NOT_SUPPORTED ||
+           (status == CUBLAS_STATUS_INVALID_VALUE && gemm.bias != nullptr);
   }
 
   static cudaDataType_t type_of(DType dtype) {
@@ -156,10 +162,8 @@ class Cublas {
     const cublasStatus_t status =
         cublasLtMatmulAlgoGetHeuristic(handle_.get(), operation, plan.a.get(), plan.b.get(), plan.c.get(),
                                        plan.c.get(), preference, 1, &plan.choice, &plan.found);
-    const bool lacks = status == CUBLAS_STATUS_NOT_SUPPORTED ||
-                       (status == CUBLAS_STATUS_INVALID_VALUE && gemm.bias != nullptr);
-    if (!lacks) check(status, "cublasLtMatmulAlgoGetHeuristic");
-    if (lacks || plan.choice.state != CUBLAS_STATUS_SUCCESS) plan.found = 0;
+    if (!lacks(status, gemm)) check(status, "cublasLtMatmulAlgoGetHeuristic");
+    if (lacks(status, gemm) || plan.choice.state != CUBLAS_STATUS_SUCCESS) plan.found = 0;
     return plan;
   }
 
