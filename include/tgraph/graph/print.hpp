@@ -2,7 +2,7 @@
 #pragma once
 
 #include <filesystem>
-#include <tgraph/graph/op.hpp>
+#include <tgraph/graph/results.hpp>
 
 namespace tgraph::detail {
 
@@ -34,7 +34,7 @@ inline std::string site_text(const Site& site) {
 /// `node 41 (exp, model.hpp:37)`
 inline std::string node_text(const Graph& graph, Id id) {
   const std::string site = site_text(graph[id].site);
-  return text("node ", id, " (", graph[id].op->name, site.empty() ? "" : ", ", site, ")");
+  return text("node ", id, " (", graph[maker_of(graph, id)].op->name, site.empty() ? "" : ", ", site, ")");
 }
 
 /// `(dp, tp=1)`, where a fixed axis shows its coordinate.
