@@ -66,7 +66,7 @@ Graph training_graph(const json& job, Names& names) {
     if (sizes[t] % columns != 0) fail("a size must be a multiple of ", columns, ".");
     const Shape shape = {dim("rows", sizes[t] / columns), dim("columns", columns)};
     const int index = graph.parameters.add({DType::f32, shape, {names[t]}});
-    const Ref sum = sum_to(context.emit<Parameter>(DType::f32, shape, {}, {.index = index}), {});
+    const Ref sum = sum_to(context.emit<Parameter>(DType::f32, shape, {}, Numbered{index}), {});
     loss = t == 0 ? sum : loss + sum;
   }
   graph.results.add(loss.id);

@@ -107,7 +107,9 @@ int main(int argc, char** argv) try {
   app.add_option("--repeats", repeats, "Calls in a round")->check(CLI::PositiveNumber);
   CLI11_PARSE(app, argc, argv);
 
-  const auto gpu = gpt::open_gpu("bf16", false).accelerator;
+  gpt::Gpu opened;
+  gpt::open_gpu({"bf16", false, {}}, opened);
+  const auto& gpu = opened.accelerator;
   Bench bench(*gpu, repeats);
   std::cout << nlohmann::json{{"device", gpu->name()},
                               {"copy", bench.copy(elements)},

@@ -1,4 +1,4 @@
-// top_k against a stable sort: eagerly, differentiated, in chunks and in shards.
+// top_k against a sort: eagerly, differentiated, in chunks and in shards.
 #include <random>
 
 #include "support/ranks.hpp"
@@ -38,7 +38,7 @@ constexpr auto in_chunks(Matrix x) {
   return std::tuple{values, indices, tg::grad(tg::sum(values * (1 + tg::iota<Best, f64>(x))), x)};
 }
 
-TEST_CASE("top_k and its gradient equal a stable sort's, whole, in chunks and in shards") {
+TEST_CASE("top_k and its gradient equal a sort's, whole, in chunks and in shards") {
   constexpr Index rows = 5, columns = 11;
   std::mt19937 random(1);
   Tensor<f64, Row, Column> x({rows, columns});
@@ -49,8 +49,7 @@ TEST_CASE("top_k and its gradient equal a stable sort's, whole, in chunks and in
     Tensor<f64, Row, Column> gradient({rows, columns});
     for (Index row = 0; row < rows; ++row) {
       Numbers order = counting_to(columns);
-      std::ranges::stable_sort(order, std::greater{},
-                               [&](double i) { return x(row, static_cast<Index>(i)); });
+      std::ranges::sort(order, {}, [&](double i) { return std::pair(-x(row, static_cast<Index>(i)), i); });
       for (Index k = 0; k < count; ++k) {
         const auto at = static_cast<Index>(indices.emplace_back(order.begin()[k]));
         expected.push_back(x(row, at));

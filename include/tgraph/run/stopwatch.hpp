@@ -36,7 +36,8 @@ class Stopwatch {
 
   void time(Id node, const NodeRecord& record, Index lanes, const auto& work) {
     const Role role = record.op->role;
-    const bool counts = is_on_ && !is_view(role) && role != Role::input && role != Role::parameter && role != Role::result;
+    const bool counts =
+        is_on_ && !is_view(role) && role != Role::input && role != Role::parameter && role != Role::result;
     const double start = counts ? now() : 0;
     work();
     if (counts) add(node, lanes, start);
