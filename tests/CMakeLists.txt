@@ -152,7 +152,7 @@ tgraph_program(cuda_tests SOURCES cuda/attention_test.cpp cuda/devices.cpp cuda/
   cuda/large_sizes_test.cpp cuda/probe_test.cpp cuda/programs_test.cpp LINK simulation test_support Catch2::Catch2WithMain)
 if(TARGET tgraph::cuda)
   add_library(test_gpu STATIC cuda/gpu.cu)
-  target_link_libraries(test_gpu PRIVATE tgraph::cuda)
+  target_link_libraries(test_gpu PRIVATE tgraph::cuda $<TARGET_NAME_IF_EXISTS:tgraph::cudnn>)
   target_link_libraries(cuda_tests PRIVATE test_gpu)
   set_property(SOURCE cuda/devices.cpp PROPERTY COMPILE_DEFINITIONS TGRAPH_TESTS_HAVE_CUDA)
 endif()

@@ -21,4 +21,11 @@ std::shared_ptr<tgraph::Accelerator> TestDevice::open(Products products) const {
   return support::open_simulated(products, *counts_);
 }
 
+bool TestDevice::has_cudnn() const {
+#ifdef TGRAPH_TESTS_HAVE_CUDA
+  if (counts_ == nullptr) return conformance::has_cudnn();
+#endif
+  return counts_ != nullptr;
+}
+
 }  // namespace conformance

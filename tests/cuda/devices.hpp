@@ -18,6 +18,8 @@ class TestDevice {
 
   [[nodiscard]] std::shared_ptr<tgraph::Accelerator> open(Products products = Products::f32) const;
 
+  [[nodiscard]] bool has_cudnn() const;
+
   /// What the simulated GPU has done in this case. Null for a real one.
   [[nodiscard]] SimulationCounts* counts() const { return counts_.get(); }
 

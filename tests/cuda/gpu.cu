@@ -10,6 +10,8 @@ bool conformance::has_gpu() {
   return status != cudaErrorNoDevice && status != cudaErrorStubLibrary;
 }
 
+bool conformance::has_cudnn() { return tgraph::detail::cuda::CudaDriver::has_cudnn; }
+
 std::shared_ptr<tgraph::Accelerator> conformance::open_cuda(tgraph::cuda::Products products) {
   return tgraph::cuda::open<support::Damped, support::Hypotenuse>({.products = products});
 }

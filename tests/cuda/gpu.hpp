@@ -8,6 +8,8 @@ namespace conformance {
 /// False only if there is no driver or no device. Any other trouble is for `open_cuda` to report.
 bool has_gpu();
 
+bool has_cudnn();
+
 std::shared_ptr<tgraph::Accelerator> open_cuda(tgraph::cuda::Products products);
 
 }  // namespace conformance

@@ -361,14 +361,14 @@ TEST_CASE("a launch that fails on one rank throws on all, and leaves their weigh
   }
 }
 
-DEVICE_CASE(wide_heads, "bind refuses a head of more than 128 features, on every rank") {
+DEVICE_CASE(wide_heads, "bind refuses a head of more than 256 features, on every rank") {
   const auto gpu = device.open();
   const auto attempt = [&](tg::Options options, int /*rank*/) {
     options.accelerator = gpu;
     return error_of([&] { return LanguageRun(adamw, options); });
   };
-  for (const std::string& message : on_ranks("x=2", language_sizes(129), attempt))
-    CHECK_THAT(message, ContainsSubstring("129 features") && ContainsSubstring("at most 128"));
+  for (const std::string& message : on_ranks("x=2", language_sizes(257), attempt))
+    CHECK_THAT(message, ContainsSubstring("257 features") && ContainsSubstring("at most 256"));
 }
 
 DEVICE_CASE(no_memory, "too little memory is an error that names its use, and the device works on") {

@@ -87,8 +87,9 @@ class Scene {
 
   /// The largest difference between the device and the CPU, relative to 1 + |the CPU's value|. A NaN or an
   /// infinity matches only its like. The arrays end with the CPU's values.
-  double difference_on(tg::Accelerator& device) {
-    const std::vector<Array> found = run_on(device);
+  double difference_on(tg::Accelerator& device) { return difference_from(run_on(device)); }
+
+  double difference_from(const std::vector<Array>& found) {
     run_on_cpu();
     long double worst = 0;
     auto actual = found.begin();

@@ -9,6 +9,7 @@
 #include <mutex>
 #include <tgraph/cuda/gpu.hpp>
 
+#include "simulated_cudnn.hpp"
 #include "simulation.hpp"
 
 namespace support {
@@ -17,6 +18,8 @@ class SimulatedDriver {
   using Index = tgraph::Index;
 
  public:
+  static constexpr bool has_cudnn = true;
+
   explicit SimulatedDriver(SimulationCounts* counts, Index memory) : counts_(counts), memory_(memory) {}
 
   [[nodiscard]] static std::string name() { return "a simulated GPU"; }
@@ -88,6 +91,13 @@ class SimulatedDriver {
         }
       };
       queue([=] { g.result == tgraph::DType::f32 ? multiply(float{}) : multiply(double{}); });
+      return true;
+    }
+
+    bool attend(const tgraph::detail::cuda::FusedAttention& attention) {
+      const SimulatedCudnn call(attention);
+      if (!call.has_plan()) return false;
+      queue([call] { call.run(); });
       return true;
     }
 

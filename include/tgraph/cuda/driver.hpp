@@ -7,6 +7,7 @@
 #include <functional>
 #include <set>
 #include <tgraph/cuda/cublas.hpp>
+#include <tgraph/cuda/cudnn.hpp>
 #include <tgraph/cuda/status.hpp>
 #include <tgraph/plan/budget.hpp>
 
@@ -51,6 +52,12 @@ __global__ void __launch_bounds__(Body::threads) run_blocks(const __grid_constan
 /// Each of its calls makes its device the calling thread's current one.
 class CudaDriver {
  public:
+#ifdef TGRAPH_WITH_CUDNN
+  static constexpr bool has_cudnn = true;
+#else
+  static constexpr bool has_cudnn = false;
+#endif
+
   explicit CudaDriver(int ordinal) : ordinal_(ordinal) {
     int version = 0;
     check(cudaDriverGetVersion(&version), "cudaDriverGetVersion");
@@ -130,6 +137,9 @@ class CudaDriver {
     }
 
     bool gemm(const Gemm& product) { return cublas_.multiply(product, handle()); }
+#ifdef TGRAPH_WITH_CUDNN
+    bool attend(const FusedAttention& attention) { return cudnn_.attend(attention, handle()); }
+#endif
 
     void transfer(void* to, const void* from, Index bytes) const {
       check(cudaMemcpyAsync(to, from, static_cast<std::size_t>(bytes), cudaMemcpyDefault, handle()),
@@ -167,6 +177,7 @@ class CudaDriver {
     int ordinal_;
     cudaStream_t stream_ = nullptr;
     Cublas cublas_;
+    Cudnn cudnn_;
     std::set<const void*> enlarged_;
   };
 

@@ -169,7 +169,7 @@ struct KernelsFor {
           set_contraction<Out, Products::bf16>, set_contraction<Out, Products::f16>};
       setters.at(static_cast<std::size_t>(products))(kernel);
     } else if constexpr (std::derived_from<O, AttentionOp>) {
-      set_attention<Driver, Out, O::results == 1>(kernel);
+      set_attention<Driver, Out, O::results == 1>(kernel, products);
     } else {
       kernel.run = run<O, Out, In>;
     }
