@@ -128,7 +128,8 @@ endfunction()
 # Also tgraph::cudnn, if cuDNN and its frontend are found, and tgraph::nccl, if NCCL is found and tgraph::mpi is defined.
 function(tgraph_define_cuda)
   # Not tgraph::tgraph, whose flags and xsimd are for the CPU's kernels.
-  tgraph_target(cuda tgraph::handles tgraph::detail_hana CUDA::cudart_static CUDA::cublasLt)
+  tgraph_target(cuda tgraph::handles tgraph::detail_hana CUDA::cudart_static CUDA::cublasLt CUDA::nvrtc
+    ${CMAKE_DL_LIBS})
   target_compile_features(tgraph::cuda INTERFACE cuda_std_20)
   # Ops and update rules are constexpr functions. nvcc drops a kernel's call of a host function. The second
   # flag makes an error of the cases that nvcc warns of, and cuda/probe.hpp looks for the others.

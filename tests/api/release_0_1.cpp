@@ -49,8 +49,8 @@ void ops(Matrix x, Vector v, Value<i64, Row> labels, tg::BatchNorm<Column> norm,
       tg::gather<Column>(x, labels));
   use(tg::iota<Row, f32>(x), tg::extent<Row>(x), tg::full<f32, Row>(x, 1),
       tg::dropout(x, tg::Setting{"rate", 0.1}));
-  use(tg::softmax<Row>(x), tg::top_k<Row, Flat>(x), tg::layer_norm<Column>(x, v, v, 1e-5), tg::rms_norm<Column>(x, v),
-      tg::cross_entropy<Column>(x, labels));
+  use(tg::softmax<Row>(x), tg::top_k<Row, Flat>(x), tg::layer_norm<Column>(x, v, v, 1e-5),
+      tg::rms_norm<Column>(x, v), tg::cross_entropy<Column>(x, labels));
   const auto k = tg::rename<Row, Key>(x);
   use(tg::attention<Column, Key>(x, k, k),
       tg::attention<Column, Key>(x, k, k, tg::causal_mask<Row, Key>(x), 0.1));
@@ -289,8 +289,8 @@ struct Own : tg::CustomOp {
     return tg::call<Own>(grad, given.with("a", -given["a"]));
   }
 };
-using OtherDeclarations =
-    std::tuple<tg::InOut<"x", Row>, tg::Variadic<"xs", Row>, tg::SizedByKernel<Flat>, tg::NoOutput, tg::NamedOut<"y", Row>, tg::TypedOut<tg::i64, "z", Row>>;
+using OtherDeclarations = std::tuple<tg::InOut<"x", Row>, tg::Variadic<"xs", Row>, tg::SizedByKernel<Flat>,
+                                     tg::NoOutput, tg::NamedOut<"y", Row>, tg::TypedOut<tg::i64, "z", Row>>;
 
 struct Twice {
   static constexpr std::string_view name = "twice";

@@ -286,11 +286,11 @@ DEVICE_CASE(cudnn_training,
   for (const auto& [mesh, chunk, rate] :
        {std::tuple{"x=1", 64.0, 0.0}, {"x=1", 16, 0}, {"x=2", 64, 0}, {"x=1", 64, 0.5}}) {
     CAPTURE(mesh, chunk, rate);
-    const auto on = [&, mesh = mesh, chunk = chunk,
-                     rate = rate](const std::shared_ptr<tg::Accelerator>& gpu) {
+    const auto on = [&, mesh = mesh, chunk = chunk, rate = rate](const std::shared_ptr<tg::Accelerator>& gpu,
+                                                                 DType dtype = DType::bf16) {
       return on_ranks(mesh, sizes, [&](tg::Options options, int /*rank*/) {
         options.accelerator = gpu;
-        options.dtype = DType::bf16;
+        options.dtype = dtype;
         options.settings = {{"chunk", chunk}, {"dropout", rate}};
         return trained(options);
       })[0];
@@ -298,7 +298,7 @@ DEVICE_CASE(cudnn_training,
     const Numbers found = on(rounding);
     CHECK(support::difference({on(nullptr)}, {found}) < 2 * epsilon_of(DType::bf16));
     CHECK(found == on(rounding));
-    CHECK((found != on(exact)) == (rate == 0));
+    CHECK((on(rounding, DType::f32) != on(exact, DType::f32)) == (rate == 0));
   }
 }
 

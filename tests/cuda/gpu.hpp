@@ -10,6 +10,9 @@ bool has_gpu();
 
 bool has_cudnn();
 
-std::shared_ptr<tgraph::Accelerator> open_cuda(tgraph::cuda::Products products);
+/// The size of a generated kernel's code for sm_80. It needs no GPU.
+std::size_t compiled_for_gpu(const std::string& source);
+
+std::shared_ptr<tgraph::Accelerator> open_cuda(const tgraph::cuda::GpuOptions& options);
 
 }  // namespace conformance

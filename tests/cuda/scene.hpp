@@ -169,8 +169,20 @@ class Scene {
       };
       std::vector<Line> scratch(static_cast<std::size_t>(call.scratch_bytes / alignment + 1));
       call.scratch = scratch[0].bytes;
-      kernels.choose(call).run(call);
+      const auto run = [&, &given = call] { kernels.choose(given).run(given); };
+      key.op == op_info<Contract>.key&& is_narrow(call.nest.stored[max_operands]) ? widened(call.nest, run)
+                                                                                  : run();
     }
+  }
+
+  /// The CPU's products write only f32.
+  void widened(Nest& nest, const auto& run) {
+    Array& narrow = *std::ranges::find(arrays_, nest.out, [](Array& array) -> void* { return array.at(0); });
+    Array wide{DType::f32, std::vector<std::byte>(2 * narrow.bytes.size())};
+    for (Index i = 0; i < wide.count(); ++i) wide.set(i, static_cast<float>(narrow.get(i)));
+    point(nest, nests::output, wide);
+    run();
+    for (Index i = 0; i < wide.count(); ++i) narrow.set(i, static_cast<float>(wide.get(i)));
   }
 
   std::list<Array> arrays_;

@@ -3,10 +3,10 @@
 
 #include "simulated_gpu.hpp"
 
-std::shared_ptr<tgraph::Accelerator> support::open_simulated(tgraph::cuda::Products products,
+std::shared_ptr<tgraph::Accelerator> support::open_simulated(const tgraph::cuda::GpuOptions& options,
                                                              SimulationCounts& counts) {
   const auto gpu = std::make_shared<tgraph::detail::cuda::Gpu<SimulatedDriver>>(
-      SimulatedDriver(&counts, tgraph::Index{1} << 32), products);
+      SimulatedDriver(&counts, tgraph::Index{1} << 32), options);
   gpu->add<Damped, Hypotenuse>();
   return gpu;
 }

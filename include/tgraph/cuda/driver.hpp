@@ -8,6 +8,7 @@
 #include <set>
 #include <tgraph/cuda/cublas.hpp>
 #include <tgraph/cuda/cudnn.hpp>
+#include <tgraph/cuda/nvrtc.hpp>
 #include <tgraph/cuda/status.hpp>
 #include <tgraph/plan/budget.hpp>
 
@@ -70,6 +71,8 @@ class CudaDriver {
     check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
     name_ = text(properties.name, " (sm_", properties.major, properties.minor, ")");
     if (properties.major < 8) fail("tgraph::cuda: ", name_, " is too old; the kernels need sm_80 or later.");
+    nvrtc_ =
+        std::make_shared<Nvrtc>(10 * properties.major + properties.minor, properties.multiProcessorCount);
   }
 
   [[nodiscard]] const std::string& name() const { return name_; }
@@ -109,7 +112,7 @@ class CudaDriver {
 
   class Stream {
    public:
-    explicit Stream(const CudaDriver& driver) : ordinal_(driver.ordinal_) {
+    explicit Stream(const CudaDriver& driver) : ordinal_(driver.ordinal_), nvrtc_(driver.nvrtc_) {
       enter(ordinal_);
       check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
     }
@@ -134,6 +137,15 @@ class CudaDriver {
       check(cudaLaunchKernel(kernel, dim3(static_cast<unsigned>(std::min<Index>(blocks, INT32_MAX))),
                              dim3(Body::threads), arguments, shared, stream),
             "cudaLaunchKernel");
+    }
+
+    const Nvrtc::Kernel& compile(const std::string& source, int threads) {
+      enter(ordinal_);
+      return nvrtc_->kernel(source, threads);
+    }
+
+    void launch(const Nvrtc::Kernel& kernel, Index blocks, std::span<i64> words) {
+      nvrtc_->launch(kernel, blocks, words, handle());
     }
 
     bool gemm(const Gemm& product) { return cublas_.multiply(product, handle()); }
@@ -175,6 +187,7 @@ class CudaDriver {
 
    private:
     int ordinal_;
+    std::shared_ptr<Nvrtc> nvrtc_;
     cudaStream_t stream_ = nullptr;
     Cublas cublas_;
     Cudnn cudnn_;
@@ -186,6 +199,7 @@ class CudaDriver {
 
   int ordinal_;
   std::string name_;
+  std::shared_ptr<Nvrtc> nvrtc_;
 };
 
 }  // namespace tgraph::detail::cuda
