@@ -72,12 +72,6 @@ if(TGRAPH_PROGRAMS)
   # So that warnings in the library's own headers show.
   set_target_properties(tgraph::handles PROPERTIES SYSTEM OFF)
   target_link_libraries(tgraph_runtime PRIVATE tgraph_flags)
-  if(TARGET tgraph_cudnn)
-    target_link_libraries(tgraph_cudnn PRIVATE tgraph_strict)
-    target_compile_options(tgraph_cudnn PRIVATE $<$<CONFIG:Release>:-O1>)  # it mostly makes plans, once
-  elseif(TGRAPH_CUDA)
-    message(NOTICE "Attention will not use tensor cores: that needs cuDNN ${tgraph_least_cudnn} and its frontend.")
-  endif()
   enable_testing()
   add_subdirectory(examples)
   add_subdirectory(tests)

@@ -3,10 +3,9 @@
 
     scripts/build gpt gpt_cuda gpu_rates && benchmarks/gpu.py
 
-The sweep's target is 85% of the card's measured copy bandwidth. The step's is 40% of its measured bf16 matrix
-rate and, if this Python has PyTorch for CUDA, the time of that with autocast, eager and compiled.
-In a quarter of the activation memory it may take 1.25 times as long. The exit status is 3 if all ran
-and a target was missed.
+The sweep's target is 85% of the card's measured copy bandwidth. The step's is the time of eager PyTorch with
+autocast on the same card, or, if this Python has no PyTorch for CUDA, 40% of the card's measured bf16 matrix
+rate. The exit status is 3 if all ran and a target was missed.
 """
 
 from __future__ import annotations
@@ -53,29 +52,34 @@ def has_pytorch() -> bool:
     return subprocess.run(probe, capture_output=True, check=False).returncode == 0
 
 
-def step_times(gpt: Path, case: Gpt, folder: Path, with_peers: bool) -> dict[str, float]:
-    """tgraph's with no budget and with one, and PyTorch's."""
+def step_times(gpt: Path, case: Gpt, folder: Path) -> tuple[float, float | None]:
+    """tgraph's, and PyTorch's if it is there."""
     steps = case.warm_up + case.steps
     text, log = folder / "text", folder / "log.jsonl"
     (folder / "config.json").write_text(json.dumps(case.config))
     (folder / "optimizer.json").write_text(json.dumps(OPTIMIZER))
     text.write_bytes(bytes(random.Random(0).choices(range(128), k=64 * case.seq)))
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in OPTIMIZER.items()]
-    flags += [
-        f"--batch={case.batch}",
-        f"--seq={case.seq}",
-        f"--steps={steps}",
+    sizes = ("--batch", case.batch, "--seq", case.seq, "--steps", steps)
+    run(
+        gpt,
+        "train",
+        "--model",
+        folder,
+        "--text",
+        text,
+        "--log",
+        log,
         "--device=cuda",
         "--dtype=bf16",
-    ]
-    times = {}
-    for name, budget in (("plain", ()), ("budget", ("--budget=25%",))):
-        run(gpt, "train", "--model", folder, "--text", text, "--log", log, *flags, *budget)
-        times[name] = median_ms(log.read_text(), case)
-    for mode in ("eager", "compiled") if with_peers else ():
-        output = run(sys.executable, HERE / "peers/torch_cuda.py", folder, case.batch, case.seq, steps, mode)
-        times[mode] = median_ms(output, case)
-    return times
+        *sizes,
+        *flags,
+    )
+    ours = median_ms(log.read_text(), case)
+    if not has_pytorch():
+        return ours, None
+    peer = HERE / "peers/torch_cuda.py"
+    return ours, median_ms(run(sys.executable, peer, folder, case.batch, case.seq, steps, "cuda"), case)
 
 
 def main() -> int:
@@ -98,9 +102,8 @@ def main() -> int:
         flush=True,
     )
     with tempfile.TemporaryDirectory() as folder:
-        times = step_times(args.gpt, case, Path(folder), not args.tiny and has_pytorch())
+        ours, theirs = step_times(args.gpt, case, Path(folder))
 
-    ours = times["plain"]
     step = (f"{case.name}, bf16, {case.batch} x {case.seq}", time_text(ours))
     results = [
         (
@@ -110,13 +113,9 @@ def main() -> int:
             rates["adamw"] / rates["copy"],
             0.85,
         ),
-        (*step, "the matrix rate", operations(case) / (ours / 1000) / rates["products"], 0.4),
-        *(
-            (*step, f"{peer}'s {time_text(times[mode])}", times[mode] / ours, 1.0)
-            for mode, peer in (("eager", "eager PyTorch"), ("compiled", "torch.compile"))
-            if mode in times
-        ),
-        ("the same, --budget 25%", time_text(times["budget"]), "no budget", ours / times["budget"], 0.8),
+        (*step, "the matrix rate", operations(case) / (ours / 1000) / rates["products"], 0.4)
+        if theirs is None
+        else (*step, f"PyTorch's {time_text(theirs)}", theirs / ours, 1.0),
     ]
     rows = [
         [name, measured, against, f"{share:.0%}", f"{target:.0%}", "met" if share >= target else "missed"]

@@ -6,8 +6,6 @@ set(tgraph_gcc_flags -fconstexpr-ops-limit=17179869184 -fconstexpr-loop-limit=16
 set(tgraph_clang_flags -fconstexpr-steps=2147483647)
 
 set(tgraph_least_cuda 12.4)
-set(tgraph_least_cudnn 9.16)
-set(tgraph_least_cudnn_frontend 1.18)
 # From this release on, PCRE2 has Unicode 16, by which Hugging Face tells letters and digits.
 set(tgraph_least_pcre2 10.45)
 set(tgraph_least_utf8proc 2.9)
@@ -74,69 +72,23 @@ function(tgraph_define_mpi)
   target_compile_definitions(tgraph::mpi INTERFACE TGRAPH_WITH_MPI)
 endfunction()
 
-# Sets `version` from the macros of `header` that `pattern` matches.
-function(tgraph_version_in header pattern)
-  file(STRINGS ${header} lines REGEX "^#define ${pattern} ")
-  string(REGEX MATCHALL "[0-9]+" numbers "${lines}")
-  list(JOIN numbers . version)
-  set(version ${version} PARENT_SCOPE)
-endfunction()
-
-function(tgraph_check_cudnn_version accepted folder)
-  tgraph_version_in(${folder}/cudnn_version.h "CUDNN_(MAJOR|MINOR)")
-  if(version VERSION_LESS tgraph_least_cudnn)
-    set(${accepted} FALSE PARENT_SCOPE)
-  endif()
-endfunction()
-
-function(tgraph_check_frontend_version accepted folder)
-  tgraph_version_in(${folder}/cudnn_frontend_version.h "CUDNN_FRONTEND_(MAJOR|MINOR)_VERSION")
-  if(version VERSION_LESS tgraph_least_cudnn_frontend)
-    set(${accepted} FALSE PARENT_SCOPE)
-  endif()
-endfunction()
-
 function(tgraph_check_nccl_version accepted folder)
-  tgraph_version_in(${folder}/nccl.h "NCCL_(MAJOR|MINOR)")
-  if(version VERSION_LESS 2.18)
+  file(STRINGS ${folder}/nccl.h line REGEX "^#define NCCL_VERSION_CODE ")
+  string(REGEX MATCH "[0-9]+" version "${line}")
+  if(NOT version GREATER_EQUAL 21800)
     set(${accepted} FALSE PARENT_SCOPE)
   endif()
 endfunction()
 
-# One file, compiled in the build that uses it, and only if it does.
-function(tgraph_define_cudnn)
-  find_path(TGRAPH_CUDNN_INCLUDE_DIR cudnn_version.h HINTS ${CUDAToolkit_INCLUDE_DIRS}
-    VALIDATOR tgraph_check_cudnn_version DOC "The include folder of cuDNN ${tgraph_least_cudnn} or later")
-  find_library(TGRAPH_CUDNN_LIBRARY NAMES cudnn libcudnn.so.9
-    HINTS ${CUDAToolkit_LIBRARY_DIR} ${CUDAToolkit_BIN_DIR}/../lib)
-  find_path(TGRAPH_CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend_version.h VALIDATOR tgraph_check_frontend_version
-    DOC "The include folder of cuDNN's frontend ${tgraph_least_cudnn_frontend} or later")
-  if(NOT (CMAKE_CXX_COMPILER_LOADED AND TGRAPH_CUDNN_INCLUDE_DIR AND TGRAPH_CUDNN_LIBRARY
-          AND TGRAPH_CUDNN_FRONTEND_INCLUDE_DIR))
-    return()
-  endif()
-  add_library(tgraph_cudnn STATIC EXCLUDE_FROM_ALL ${tgraph_include_dir}/tgraph/cuda/cudnn.cpp)
-  add_library(tgraph::cudnn ALIAS tgraph_cudnn)
-  set_target_properties(tgraph_cudnn PROPERTIES POSITION_INDEPENDENT_CODE ON)
-  target_include_directories(tgraph_cudnn SYSTEM PRIVATE
-    ${TGRAPH_CUDNN_INCLUDE_DIR} ${TGRAPH_CUDNN_FRONTEND_INCLUDE_DIR})
-  target_link_libraries(tgraph_cudnn
-    PRIVATE tgraph::handles CUDA::cudart_static ${TGRAPH_CUDNN_LIBRARY} INTERFACE tgraph::cuda)
-  target_compile_definitions(tgraph_cudnn INTERFACE TGRAPH_WITH_CUDNN)
-endfunction()
-
-# Also tgraph::cudnn, if cuDNN and its frontend are found, and tgraph::nccl, if NCCL is found and tgraph::mpi is defined.
+# Also tgraph::nccl, if NCCL 2.18 or later is found and tgraph::mpi is defined.
 function(tgraph_define_cuda)
   # Not tgraph::tgraph, whose flags and xsimd are for the CPU's kernels.
-  tgraph_target(cuda tgraph::handles tgraph::detail_hana CUDA::cudart_static CUDA::cublasLt CUDA::nvrtc
-    ${CMAKE_DL_LIBS})
+  tgraph_target(cuda tgraph::handles tgraph::detail_hana CUDA::cudart_static CUDA::cublasLt)
   target_compile_features(tgraph::cuda INTERFACE cuda_std_20)
   # Ops and update rules are constexpr functions. nvcc drops a kernel's call of a host function. The second
   # flag makes an error of the cases that nvcc warns of, and cuda/probe.hpp looks for the others.
   target_compile_options(tgraph::cuda INTERFACE
     "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;SHELL:--Werror cross-execution-space-call>")
-
-  tgraph_define_cudnn()
 
   find_path(TGRAPH_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} VALIDATOR tgraph_check_nccl_version)
   find_library(TGRAPH_NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})

@@ -17,27 +17,10 @@ fill_environment() {
   cp "$file" "$folder/made-from.yml"
 }
 
-# Adds the headers of cuDNN's frontend to .deps/. conda-forge lacks them, so they come from NVIDIA's wheel,
-# whose platform does not matter to them.
-fetch_cudnn_frontend() {
-  [[ -f $root/.deps/include/cudnn_frontend.h ]] && return
-  local work
-  work=$(mktemp -d)
-  python3 -m venv "$work/venv" >&2 &&
-    "$work/venv/bin/pip" install --quiet --disable-pip-version-check --retries 1 --no-deps --target "$work/wheel" \
-      --python-version 3.12 --platform manylinux_2_28_x86_64 nvidia-cudnn-frontend==1.18.0 >&2 &&
-    mkdir -p "$root/.deps" && cp -R "$work/wheel/include" "$root/.deps/" ||
-    echo "cuDNN's frontend could not be fetched. That needs Python's venv module." >&2
-  rm -rf "$work"
-}
-
 # Fills .deps/ and prefers its tools. Without conda, CMake finds or fetches the libraries itself.
 use_dependencies() {
   if find_conda >/dev/null; then
     fill_environment "$root/.deps" "$root/environment.yml"
-  fi
-  if [[ ${TGRAPH_CUDA:-} != OFF && -n ${CUDACXX:-$(command -v nvcc)} ]]; then
-    fetch_cudnn_frontend
   fi
   export PATH="$root/.deps/bin:$PATH"
   if command -v ninja >/dev/null; then

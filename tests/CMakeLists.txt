@@ -120,10 +120,8 @@ target_link_libraries(tokenizer_driver PRIVATE tgraph_own tgraph::text)
 add_executable(fuzz_readers EXCLUDE_FROM_ALL fuzz/readers.cpp)
 target_link_libraries(fuzz_readers PRIVATE tgraph_own tgraph::text gpt_support -fsanitize=fuzzer)
 
-add_library(simulation OBJECT support/host_compiler.cpp support/simulation.cpp)
-target_link_libraries(simulation PRIVATE tgraph_own ${CMAKE_DL_LIBS})
-target_compile_definitions(simulation PRIVATE TGRAPH_TESTS_CXX="${CMAKE_CXX_COMPILER}"
-  TGRAPH_TESTS_INCLUDE="${PROJECT_SOURCE_DIR}/include")
+add_library(simulation OBJECT support/simulation.cpp)
+target_link_libraries(simulation PRIVATE tgraph_own)
 set_target_properties(simulation PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 # In a folder of its own, which a test puts on gpt's LD_LIBRARY_PATH.
@@ -154,9 +152,9 @@ tgraph_program(cuda_tests SOURCES cuda/attention_test.cpp cuda/devices.cpp cuda/
   cuda/large_sizes_test.cpp cuda/probe_test.cpp cuda/programs_test.cpp LINK simulation test_support Catch2::Catch2WithMain)
 if(TARGET tgraph::cuda)
   add_library(test_gpu STATIC cuda/gpu.cu)
-  target_link_libraries(test_gpu PRIVATE tgraph::cuda $<TARGET_NAME_IF_EXISTS:tgraph::cudnn>)
+  target_link_libraries(test_gpu PRIVATE tgraph::cuda)
   target_link_libraries(cuda_tests PRIVATE test_gpu)
-  set_property(SOURCE cuda/devices.cpp cuda/groups_test.cpp PROPERTY COMPILE_DEFINITIONS TGRAPH_TESTS_HAVE_CUDA)
+  set_property(SOURCE cuda/devices.cpp PROPERTY COMPILE_DEFINITIONS TGRAPH_TESTS_HAVE_CUDA)
 endif()
 catch_discover_tests(cuda_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 

@@ -13,7 +13,7 @@ target_compile_options(gpt PRIVATE $<$<CONFIG:Release>:-O2>)
 if(TARGET tgraph::cuda)
   add_library(example_gpus STATIC cuda/gpus.cu)
   target_include_directories(example_gpus PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-  target_link_libraries(example_gpus PUBLIC tgraph::cuda $<TARGET_NAME_IF_EXISTS:tgraph::cudnn>)
+  target_link_libraries(example_gpus PUBLIC tgraph::cuda)
   set_target_properties(example_gpus PROPERTIES POSITION_INDEPENDENT_CODE ON)
   add_library(gpt_cuda MODULE cuda/gpt_module.cpp)
   target_link_libraries(gpt_cuda PRIVATE example_gpus tgraph_own

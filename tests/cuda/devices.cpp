@@ -14,21 +14,11 @@ TestDevice::TestDevice(bool is_simulated)
 #endif
 }
 
-std::shared_ptr<tgraph::Accelerator> TestDevice::open(Products products, tgraph::Index least_fused) const {
-  // A long check, in which every case runs on generated kernels.
-  if (std::getenv("TGRAPH_TESTS_FUSE_ALL") != nullptr) least_fused = 1;
-  const tgraph::cuda::GpuOptions options{.products = products, .least_fused = least_fused};
+std::shared_ptr<tgraph::Accelerator> TestDevice::open(Products products) const {
 #ifdef TGRAPH_TESTS_HAVE_CUDA
-  if (counts_ == nullptr) return open_cuda(options);
+  if (counts_ == nullptr) return open_cuda(products);
 #endif
-  return support::open_simulated(options, *counts_);
-}
-
-bool TestDevice::has_cudnn() const {
-#ifdef TGRAPH_TESTS_HAVE_CUDA
-  if (counts_ == nullptr) return conformance::has_cudnn();
-#endif
-  return counts_ != nullptr;
+  return support::open_simulated(products, *counts_);
 }
 
 }  // namespace conformance

@@ -16,15 +16,7 @@ class TestDevice {
   /// Skips the case if it is for CUDA and there is no GPU.
   explicit TestDevice(bool is_simulated);
 
-  [[nodiscard]] std::shared_ptr<tgraph::Accelerator> open(
-      Products products = Products::f32,
-      tgraph::Index least_fused = tgraph::cuda::GpuOptions{}.least_fused) const;
-  /// With kernels compiled for tensors as small as the tests'.
-  [[nodiscard]] std::shared_ptr<tgraph::Accelerator> open_fusing(Products products = Products::f32) const {
-    return open(products, 1);
-  }
-
-  [[nodiscard]] bool has_cudnn() const;
+  [[nodiscard]] std::shared_ptr<tgraph::Accelerator> open(Products products = Products::f32) const;
 
   /// What the simulated GPU has done in this case. Null for a real one.
   [[nodiscard]] SimulationCounts* counts() const { return counts_.get(); }

@@ -10,12 +10,6 @@ bool conformance::has_gpu() {
   return status != cudaErrorNoDevice && status != cudaErrorStubLibrary;
 }
 
-bool conformance::has_cudnn() { return tgraph::detail::cuda::CudaDriver::has_cudnn; }
-
-std::shared_ptr<tgraph::Accelerator> conformance::open_cuda(const tgraph::cuda::GpuOptions& options) {
-  return tgraph::cuda::open<support::Damped, support::Hypotenuse>(options);
-}
-
-std::size_t conformance::compiled_for_gpu(const std::string& source) {
-  return tgraph::detail::cuda::Nvrtc::compiled(source, 80).size();
+std::shared_ptr<tgraph::Accelerator> conformance::open_cuda(tgraph::cuda::Products products) {
+  return tgraph::cuda::open<support::Damped, support::Hypotenuse>({.products = products});
 }

@@ -306,20 +306,13 @@ DEVICE_CASE(matrix_products, "matrices go to cuBLAS, with any transposes, a batc
                   k = is_even ? 24 : 37;
       Call call{matrix_product(batch, m, n, k, form % 8)};
       call.nest.accumulate = one_in(scene.random, 2);
+      Scene::point(call.nest, 0, scene.add(dtype, batch * m * k));
+      Scene::point(call.nest, 1, scene.add(dtype, batch * k * n));
       const DType result = compute_type(dtype);
-      const DType stored = one_in(scene.random, 2) ? result : dtype;
-      // Small whole numbers, so that a result is exact in 16 bits however often it is rounded.
-      const auto whole = [&](DType type, Index count) -> Array& {
-        Array& array = scene.add(type, count);
-        for (Index i = 0; is_narrow(stored) && i < count; ++i) array.set(i, float(pick(scene.random, -2, 2)));
-        return array;
-      };
-      Scene::point(call.nest, 0, whole(dtype, batch * m * k));
-      Scene::point(call.nest, 1, whole(dtype, batch * k * n));
-      Scene::point(call.nest, output, whole(stored, batch * m * n));
+      Scene::point(call.nest, output, scene.add(result, batch * m * n));
       if (form >= 16) {  // from 32 on, not aligned as the epilogue needs
         for (Loop& loop : call.nest.loops) loop.in[2] = loop.out == 1 ? 1 : 0;
-        Scene::point(call.nest, 2, whole(stored, m + 1), form / 32);
+        Scene::point(call.nest, 2, scene.add(result, m + 1), form / 32);
         biases += int{form < 32 && result == DType::f32};
       }
       scene.call(key_for<Contract>(result), call);

@@ -87,9 +87,8 @@ class Scene {
 
   /// The largest difference between the device and the CPU, relative to 1 + |the CPU's value|. A NaN or an
   /// infinity matches only its like. The arrays end with the CPU's values.
-  double difference_on(tg::Accelerator& device) { return difference_from(run_on(device)); }
-
-  double difference_from(const std::vector<Array>& found) {
+  double difference_on(tg::Accelerator& device) {
+    const std::vector<Array> found = run_on(device);
     run_on_cpu();
     long double worst = 0;
     auto actual = found.begin();
@@ -169,20 +168,8 @@ class Scene {
       };
       std::vector<Line> scratch(static_cast<std::size_t>(call.scratch_bytes / alignment + 1));
       call.scratch = scratch[0].bytes;
-      const auto run = [&, &given = call] { kernels.choose(given).run(given); };
-      key.op == op_info<Contract>.key&& is_narrow(call.nest.stored[max_operands]) ? widened(call.nest, run)
-                                                                                  : run();
+      kernels.choose(call).run(call);
     }
-  }
-
-  /// The CPU's products write only f32.
-  void widened(Nest& nest, const auto& run) {
-    Array& narrow = *std::ranges::find(arrays_, nest.out, [](Array& array) -> void* { return array.at(0); });
-    Array wide{DType::f32, std::vector<std::byte>(2 * narrow.bytes.size())};
-    for (Index i = 0; i < wide.count(); ++i) wide.set(i, static_cast<float>(narrow.get(i)));
-    point(nest, nests::output, wide);
-    run();
-    for (Index i = 0; i < wide.count(); ++i) narrow.set(i, static_cast<float>(wide.get(i)));
   }
 
   std::list<Array> arrays_;

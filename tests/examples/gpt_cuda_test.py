@@ -71,8 +71,8 @@ class OnDevice(GptCase):
         self.assert_same_run(resumed, self.log(*train(steps=4))[2:])
 
     def test_a_head_that_is_too_wide_is_refused(self) -> None:
-        model = self.make_model("wide", n_embd=258, n_head=1)
-        self.refusal("258 features.*at most 256", *train(*CUDA, model=model), launch=self.launch)
+        model = self.make_model("wide", n_embd=130, n_head=1)
+        self.refusal("130 features.*at most 128", *train(*CUDA, model=model), launch=self.launch)
 
 
 class WithoutDevice(GptCase):

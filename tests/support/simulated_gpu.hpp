@@ -9,8 +9,6 @@
 #include <mutex>
 #include <tgraph/cuda/gpu.hpp>
 
-#include "host_compiler.hpp"
-#include "simulated_cudnn.hpp"
 #include "simulation.hpp"
 
 namespace support {
@@ -19,8 +17,6 @@ class SimulatedDriver {
   using Index = tgraph::Index;
 
  public:
-  static constexpr bool has_cudnn = true;
-
   explicit SimulatedDriver(SimulationCounts* counts, Index memory) : counts_(counts), memory_(memory) {}
 
   [[nodiscard]] static std::string name() { return "a simulated GPU"; }
@@ -55,6 +51,7 @@ class SimulatedDriver {
     template <class Body>
     void launch(const Body& body, Index blocks) {
       ++counts_.launches;
+      counts_.groups += int{std::same_as<Body, tgraph::detail::cuda::RowGroup>};
       queue([body, blocks] {
         const auto shared = std::make_unique<typename Body::Shared>();
         // From the last to the first, as are the threads of every other phase, so that a race shows.
@@ -63,19 +60,6 @@ class SimulatedDriver {
           body(block, *shared);
         }
       });
-    }
-
-    const HostKernel& compile(const std::string& source, int /*threads*/) {
-      if (counts_.keeps_sources) counts_.sources.push_back(source);
-      return host_kernel(source);
-    }
-
-    void launch(const HostKernel& kernel, Index blocks, const std::vector<tgraph::i64>& words) {
-      if (words.size() * sizeof(tgraph::i64) > 4096)
-        tgraph::detail::fail("a kernel's arguments may take 4 KiB.");
-      ++counts_.launches;
-      ++counts_.groups;
-      queue([&kernel, blocks, words] { kernel.run(blocks, words.data()); });
     }
 
     /// What cuBLAS's manual says of a column-major product.
@@ -96,21 +80,14 @@ class SimulatedDriver {
         };
         for (Index point = 0; point < g.batch * g.m * g.n; ++point) {
           const Index batch = point / g.m / g.n, i = point % g.m, j = point / g.m % g.n;
-          T sum = g.bias == nullptr ? 0 : load<T>(g.bias, g.result, i);
+          T sum = g.bias == nullptr ? 0 : static_cast<const T*>(g.bias)[i];
           for (Index k = 0; k < g.k; ++k)
             sum += load<T>(g.a.data, g.operands, at(g.a, batch, i, k)) *
                    load<T>(g.b.data, g.operands, at(g.b, batch, k, j));
           store<T>(const_cast<void*>(g.c.data), g.result, at(g.c, batch, i, j), sum, g.accumulate);
         }
       };
-      queue([=] { g.result == tgraph::DType::f64 ? multiply(double{}) : multiply(float{}); });
-      return true;
-    }
-
-    bool attend(const tgraph::detail::cuda::FusedAttention& attention) {
-      const SimulatedCudnn call(attention);
-      if (!call.has_plan()) return false;
-      queue([call] { call.run(); });
+      queue([=] { g.result == tgraph::DType::f32 ? multiply(float{}) : multiply(double{}); });
       return true;
     }
 

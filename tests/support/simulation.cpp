@@ -3,10 +3,10 @@
 
 #include "simulated_gpu.hpp"
 
-std::shared_ptr<tgraph::Accelerator> support::open_simulated(const tgraph::cuda::GpuOptions& options,
+std::shared_ptr<tgraph::Accelerator> support::open_simulated(tgraph::cuda::Products products,
                                                              SimulationCounts& counts) {
   const auto gpu = std::make_shared<tgraph::detail::cuda::Gpu<SimulatedDriver>>(
-      SimulatedDriver(&counts, tgraph::Index{1} << 32), options);
+      SimulatedDriver(&counts, tgraph::Index{1} << 32), products);
   gpu->add<Damped, Hypotenuse>();
   return gpu;
 }

@@ -31,13 +31,10 @@ struct SimulationCounts {
   std::atomic<int> launches = 0, groups = 0, gemms = 0, biases = 0, waits = 0, recordings = 0, replays = 0;
   /// Set by a test: the next call of cuBLAS fails.
   std::atomic<bool> gemm_fails = false;
-  /// Set by a test with one rank: then `sources` gets that of each generated kernel.
-  bool keeps_sources = false;
-  std::vector<std::string> sources;
 };
 
 /// It refuses a block of more than 4 GiB. `counts` must outlive it.
-std::shared_ptr<tgraph::Accelerator> open_simulated(const tgraph::cuda::GpuOptions& options,
+std::shared_ptr<tgraph::Accelerator> open_simulated(tgraph::cuda::Products products,
                                                     SimulationCounts& counts);
 
 }  // namespace support

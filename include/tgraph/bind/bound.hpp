@@ -12,13 +12,8 @@ namespace tgraph::detail {
 inline Target target_for(GlobalSizes sizes, const Topology& topology, Kernels kernels, int workers,
                          const Options& options) {
   const auto& accelerator = options.accelerator;
-  return {std::move(sizes),
-          topology.fullest(),
-          accelerator ? accelerator->kernels() : kernels,
-          workers,
-          topology.ranks(),
-          accelerator ? Device::cuda : Device::cpu,
-          accelerator ? accelerator->product_operands() : DType::f32};
+  return {std::move(sizes), topology.fullest(), accelerator ? accelerator->kernels() : kernels,
+          workers,          topology.ranks(),   accelerator ? Device::cuda : Device::cpu};
 }
 
 /// Where a program's random numbers stand.

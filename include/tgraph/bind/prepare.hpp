@@ -65,7 +65,7 @@ class Preparation {
       Graph made = distributed(recorded, topology.idle_axes(), options.fuse_optimizer);
       sizes.extend(made);
       fold(made, trains);
-      narrow_storage(made, storage, target_.product_operands);
+      narrow_storage(made, storage);
       return made;
     };
     Index unchunked = has_composites(graph) ? unchunked_bytes(for_ranks(unfused(graph)), target_) : none;

@@ -7,13 +7,6 @@
 
 namespace tgraph::detail {
 
-/// What is known of a mask with no look at its elements.
-enum class Visible : std::uint8_t {
-  unknown,
-  all,
-  causal,  // the keys whose global index is at most the query's
-};
-
 /// One tensor of an attention call. Strides are in elements.
 struct AttentionTensor {
   void* data = nullptr;  // null if the call lacks it
@@ -31,12 +24,9 @@ struct AttentionProblem {
   AttentionTensor results[3];  // the output; or the gradients of q, k and v
   const i64* key = nullptr;
   double rate = 0;
-  Visible visible;
 
   /// `gradients` are those of q, k and v, with their dimensions. The forward pass has none.
-  AttentionProblem(const Nest& nest, std::span<const RawView> gradients, double dropout,
-                   Visible known = Visible::unknown)
-      : rate(dropout), visible(known) {
+  AttentionProblem(const Nest& nest, std::span<const RawView> gradients, double dropout) : rate(dropout) {
     batch_rank = nest.loops.size() - 4;
     for (int f = 0; f < batch_rank; ++f) items *= (batch[f] = nest.loops[f].range).size;
     enum Along : std::uint8_t { query, key_, feature, value };

@@ -21,18 +21,13 @@ struct QueryStatistics {
 template <class T, int Width, AttentionPass Pass>
 struct AttentionTiles {
   static constexpr int threads = tile_threads;
-  static constexpr int size = Width <= 128 ? tile_rows : tile_rows / 2;  // so that shared memory holds them
+  static constexpr int size = tile_rows;
   static constexpr T infinity = std::numeric_limits<T>::infinity();
 
-  template <int Columns>
-  using Tile = SharedTile<T, Columns, size>;
-  template <int Columns>
-  using Sums = TileSums<T, Columns, size>;
-
   struct Shared {
-    Tile<Width> q, k, v;
-    Tile<Pass == AttentionPass::output ? 0 : Width> grad;
-    Tile<size> weights, slopes;
+    SharedTile<T, Width> q, k, v;
+    SharedTile<T, Pass == AttentionPass::output ? 0 : Width> grad;
+    SharedTile<T, size> weights, slopes;
     bool seen[size][size];
     T top[size], total[size], shrink[size];
   };
@@ -59,8 +54,8 @@ struct AttentionTiles {
  private:
   [[nodiscard]] TGRAPH_HOST_DEVICE T scale() const { return 1 / std::sqrt(static_cast<T>(p.features)); }
 
-  TGRAPH_HOST_DEVICE void read_rows(int thread, Tile<Width>& tile, const AttentionTensor& tensor, Index item,
-                                    Index first, Index rows, Index columns) const {
+  TGRAPH_HOST_DEVICE void read_rows(int thread, SharedTile<T, Width>& tile, const AttentionTensor& tensor,
+                                    Index item, Index first, Index rows, Index columns) const {
     const Index start = p.offset(tensor, item);
     fill_tile<Width>(thread, tile, [&](int i, int j) {
       return first + i < rows && j < columns
@@ -80,14 +75,14 @@ struct AttentionTiles {
     read_rows(thread, shared.v, p.v, item, first, p.keys, p.values);
   }
 
-  TGRAPH_HOST_DEVICE void write_rows(int thread, Sums<Width>& sums, const AttentionTensor& tensor, Index item,
-                                     Index first, Index rows, Index columns, const auto& factor) const {
+  TGRAPH_HOST_DEVICE void write_rows(int thread, TileSums<T, Width>& sums, const AttentionTensor& tensor,
+                                     Index item, Index first, Index rows, Index columns,
+                                     const auto& factor) const {
     if (tensor.data == nullptr) return;
-    const Index start = p.offset(tensor, item);
+    T* const start = static_cast<T*>(tensor.data) + p.offset(tensor, item);
     sums.for_each(thread, [&](int i, int j, T sum) {
       if (first + i < rows && j < columns)
-        store<T>(tensor.data, tensor.stored, start + (first + i) * tensor.row + j * tensor.column,
-                 sum * factor(i), false);
+        start[(first + i) * tensor.row + j * tensor.column] = sum * factor(i);
     });
   }
 
@@ -108,9 +103,9 @@ struct AttentionTiles {
   }
 
   /// Calls `visit(query, key, product)` for this thread's part of `a` times the transpose of `b`.
-  TGRAPH_HOST_DEVICE static void products(int thread, const Tile<Width>& a, const Tile<Width>& b, Index depth,
-                                          const auto& visit) {
-    Sums<size> sums;
+  TGRAPH_HOST_DEVICE static void products(int thread, const SharedTile<T, Width>& a,
+                                          const SharedTile<T, Width>& b, Index depth, const auto& visit) {
+    TileSums<T, size> sums;
     sums.clear();
     sums.add(
         thread, static_cast<int>(depth), [&](int i, int f) { return a[i][f]; },
@@ -125,7 +120,7 @@ struct AttentionTiles {
   template <class Block>
   TGRAPH_HOST_DEVICE void forward(Block& block, Shared& shared, Index item, Index query) const {
     const Index first_score = p.first_score(item);
-    typename Block::template Local<Sums<Width>> sums;
+    typename Block::template Local<TileSums<T, Width>> sums;
     block.each([&](int thread) {
       read_queries(thread, shared, item, query);
       sums(thread).clear();
@@ -200,7 +195,7 @@ struct AttentionTiles {
   template <class Block>
   TGRAPH_HOST_DEVICE void backward(Block& block, Shared& shared, Index item, Index own) const {
     constexpr bool of_keys = Pass == AttentionPass::of_keys;
-    typename Block::template Local<Sums<Width>> first, of_values;
+    typename Block::template Local<TileSums<T, Width>> first, of_values;
     block.each([&](int thread) {
       of_keys ? read_keys(thread, shared, item, own) : read_queries(thread, shared, item, own);
       first(thread).clear();

@@ -3,12 +3,21 @@
 #pragma once
 
 #include <optional>
-#include <tgraph/cuda/options.hpp>
 #include <tgraph/cuda/tile.hpp>
 
-namespace tgraph::detail::cuda {
+namespace tgraph {
+namespace cuda {
 
-/// A batch of c (+)= a b + bias, in column-major terms: c is m x n, and the bias has m elements of its type.
+/// What the operands of f32 matrix products are rounded to. Sums are always in f32.
+enum class Products : std::uint8_t { f32, tf32, bf16, f16 };
+
+}  // namespace cuda
+
+namespace detail::cuda {
+
+using tgraph::cuda::Products;
+
+/// A batch of c (+)= a b + bias, in column-major terms: c is m x n, and the bias has m elements.
 struct Gemm {
   struct Matrix {
     const void* data = nullptr;
@@ -61,9 +70,7 @@ inline std::optional<Gemm::Matrix> as_matrix(const void* data, Index rows, Index
 
 /// The nest's operands must be stored alike. `bias` is set if in[2] is a vector that can be one.
 inline std::optional<Gemm> as_gemm(Nest nest, DType result) {
-  const DType operands = is_narrow(nest.stored[0]) ? nest.stored[0] : result;
-  if (is_narrow(nest.stored[max_operands])) result = nest.stored[max_operands];
-  if (is_narrow(result) && result != operands) return std::nullopt;
+  if (is_narrow(nest.stored[max_operands])) return std::nullopt;
   const Nest with_addend = nest;
   for (Loop& loop : nest.loops) loop.in[2] = 0;
   const ProductAxes axes(nest);
@@ -85,7 +92,7 @@ inline std::optional<Gemm> as_gemm(Nest nest, DType result) {
   if (!a || !b || !c || c->is_transposed) return std::nullopt;
   // As in PyTorch, a product with a vector has no epilogue.
   const bool is_bias =
-      m.size > 1 && k.size > 1 && (is_narrow(nest.stored[2]) ? nest.stored[2] : DType::f32) == result &&
+      m.size > 1 && k.size > 1 && !is_narrow(nest.stored[2]) &&
       std::ranges::all_of(with_addend.loops, [&](const Loop& loop) {
         const bool along_m =
             loop.out != 0 && (left == 0 ? loop.in[1] == 0 : loop.in[0] == 0 && loop.in[1] != 0);
@@ -98,10 +105,10 @@ inline std::optional<Gemm> as_gemm(Nest nest, DType result) {
               .a = *a,
               .b = *b,
               .c = *c,
-              .operands = operands,
+              .operands = is_narrow(nest.stored[0]) ? nest.stored[0] : result,
               .result = result,
               .accumulate = nest.accumulate,
-              .bias = is_bias ? nest.in[2] : nullptr};
+              .bias = is_bias && result == DType::f32 ? nest.in[2] : nullptr};
 }
 
 /// For any strides and storage.
@@ -157,4 +164,5 @@ struct TiledProduct {
   }
 };
 
-}  // namespace tgraph::detail::cuda
+}  // namespace detail::cuda
+}  // namespace tgraph

@@ -132,8 +132,7 @@ class Cublas {
                                         : gemm.rounds_to_tf32     ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                                   : CUBLAS_COMPUTE_32F;
     cublasLtMatmulDesc_t operation = nullptr;
-    check(cublasLtMatmulDescCreate(&operation, compute, type_of(compute_type(gemm.result))),
-          "cublasLtMatmulDescCreate");
+    check(cublasLtMatmulDescCreate(&operation, compute, type_of(gemm.result)), "cublasLtMatmulDescCreate");
     plan.operation = {operation, cublasLtMatmulDescDestroy};
     set(operation, CUBLASLT_MATMUL_DESC_TRANSA,
         std::int32_t{gemm.a.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N});
@@ -141,7 +140,7 @@ class Cublas {
         std::int32_t{gemm.b.is_transposed ? CUBLAS_OP_T : CUBLAS_OP_N});
     if (gemm.bias != nullptr) {
       set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, std::uint32_t{CUBLASLT_EPILOGUE_BIAS});
-      set(operation, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, std::int32_t{type_of(gemm.result)});
+      set(operation, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, std::int32_t{CUDA_R_32F});
       set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, gemm.bias);
     }
     plan.a = layout_of(gemm.a, gemm.operands, gemm.m, gemm.k, gemm.batch);
@@ -156,9 +155,6 @@ class Cublas {
             "cublasLtMatmulPreferenceSetAttribute");
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<std::uint64_t>(gemm.workspace_bytes));
-    if (is_narrow(gemm.result))  // whose partial sums could otherwise be kept in 16 bits
-      prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-             std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(gemm.a, gemm.operands));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(gemm.b, gemm.operands));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(gemm.c, gemm.result));

@@ -12,6 +12,12 @@
 
 namespace tgraph::cuda {
 
+struct GpuOptions {
+  /// Among the visible GPUs.
+  int ordinal = 0;
+  Products products = Products::f32;
+};
+
 /// Has the kernels of every built-in op and update rule, and those of `Extras`: the program's own update
 /// rules, and the scalar functions of its `Pointwise` ops. Throws if there is no driver or no such GPU.
 template <class... Extras>
@@ -19,7 +25,7 @@ std::shared_ptr<Accelerator> open(const GpuOptions& options = {}) {
   using namespace detail::cuda;
   const CudaDriver driver(options.ordinal);
   probe<Extras...>(driver);
-  const auto gpu = std::make_shared<Gpu<CudaDriver>>(driver, options);
+  const auto gpu = std::make_shared<Gpu<CudaDriver>>(driver, options.products);
   gpu->template add<Extras...>();
   return gpu;
 }

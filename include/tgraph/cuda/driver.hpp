@@ -7,8 +7,6 @@
 #include <functional>
 #include <set>
 #include <tgraph/cuda/cublas.hpp>
-#include <tgraph/cuda/cudnn.hpp>
-#include <tgraph/cuda/nvrtc.hpp>
 #include <tgraph/cuda/status.hpp>
 #include <tgraph/plan/budget.hpp>
 
@@ -53,12 +51,6 @@ __global__ void __launch_bounds__(Body::threads) run_blocks(const __grid_constan
 /// Each of its calls makes its device the calling thread's current one.
 class CudaDriver {
  public:
-#ifdef TGRAPH_WITH_CUDNN
-  static constexpr bool has_cudnn = true;
-#else
-  static constexpr bool has_cudnn = false;
-#endif
-
   explicit CudaDriver(int ordinal) : ordinal_(ordinal) {
     int version = 0;
     check(cudaDriverGetVersion(&version), "cudaDriverGetVersion");
@@ -71,8 +63,6 @@ class CudaDriver {
     check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
     name_ = text(properties.name, " (sm_", properties.major, properties.minor, ")");
     if (properties.major < 8) fail("tgraph::cuda: ", name_, " is too old; the kernels need sm_80 or later.");
-    nvrtc_ =
-        std::make_shared<Nvrtc>(10 * properties.major + properties.minor, properties.multiProcessorCount);
   }
 
   [[nodiscard]] const std::string& name() const { return name_; }
@@ -112,7 +102,7 @@ class CudaDriver {
 
   class Stream {
    public:
-    explicit Stream(const CudaDriver& driver) : ordinal_(driver.ordinal_), nvrtc_(driver.nvrtc_) {
+    explicit Stream(const CudaDriver& driver) : ordinal_(driver.ordinal_) {
       enter(ordinal_);
       check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
     }
@@ -139,19 +129,7 @@ class CudaDriver {
             "cudaLaunchKernel");
     }
 
-    const Nvrtc::Kernel& compile(const std::string& source, int threads) {
-      enter(ordinal_);
-      return nvrtc_->kernel(source, threads);
-    }
-
-    void launch(const Nvrtc::Kernel& kernel, Index blocks, std::span<i64> words) {
-      nvrtc_->launch(kernel, blocks, words, handle());
-    }
-
     bool gemm(const Gemm& product) { return cublas_.multiply(product, handle()); }
-#ifdef TGRAPH_WITH_CUDNN
-    bool attend(const FusedAttention& attention) { return cudnn_.attend(attention, handle()); }
-#endif
 
     void transfer(void* to, const void* from, Index bytes) const {
       check(cudaMemcpyAsync(to, from, static_cast<std::size_t>(bytes), cudaMemcpyDefault, handle()),
@@ -187,10 +165,8 @@ class CudaDriver {
 
    private:
     int ordinal_;
-    std::shared_ptr<Nvrtc> nvrtc_;
     cudaStream_t stream_ = nullptr;
     Cublas cublas_;
-    Cudnn cudnn_;
     std::set<const void*> enlarged_;
   };
 
@@ -199,7 +175,6 @@ class CudaDriver {
 
   int ordinal_;
   std::string name_;
-  std::shared_ptr<Nvrtc> nvrtc_;
 };
 
 }  // namespace tgraph::detail::cuda

@@ -2,11 +2,18 @@
 // fills, random numbers and look-ups.
 #pragma once
 
-#include <bit>
 #include <tgraph/comm/combine.hpp>
 #include <tgraph/cuda/thread.hpp>
 
 namespace tgraph::detail::cuda {
+
+struct Identity {
+  static constexpr int arity = 1;
+  template <class Out, class V>
+  static constexpr V apply(V x) {
+    return x;
+  }
+};
 
 inline Walk<> walk_of(const Nest& nest) {
   return Walk<>(Axes(nest, cpu::strided::any_loop, cpu::strided::by_output));
@@ -119,55 +126,20 @@ struct GatherRows {
 /// atomics, and the sums are the same in every run.
 template <class T>
 struct ScatterRows {
-  static constexpr int threads = 256;
-  struct Shared {
-    Index rows[threads];
-  };
-
   Walk<> kept;   // the loops that the table has
   Walk<> terms;  // those along which indices may repeat
+  Index owners;  // threads for each point of `kept`, which divide the rows among them
   Tensors tensors;
   Lookup lookup;
-  Index owners;                // threads for each point of `kept`, which divide the rows among them
-  bool shares_indices = true;  // whether all those points have the same
 
-  ScatterRows(const Walk<>& of_table, const Walk<>& repeats, const Tensors& given, const Lookup& along)
-      : kept(of_table), terms(repeats), tensors(given), lookup(along) {
-    constexpr Index enough_threads = 1 << 19;
-    const Index wanted =
-        std::min({enough_threads / (groups() * threads + 1), terms.points, lookup.rows.size});
-    owners = static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(std::max<Index>(wanted, 1))));
-    for (int i = 0; i < kept.rank; ++i) shares_indices = shares_indices && kept.axes[i].stride.in[1] == 0;
-  }
-
-  [[nodiscard]] TGRAPH_HOST_DEVICE Index groups() const { return ceil_div(kept.points, threads); }
-  [[nodiscard]] Index blocks() const { return groups() * owners; }
-
-  template <class Block>
-  TGRAPH_HOST_DEVICE void operator()(Block& block, Shared& shared) const {
-    const Index owner = block.index / groups(), first = block.index % groups() * threads;
-    const auto own_row = [&](const Offsets& at) {
+  TGRAPH_HOST_DEVICE void operator()(Index i) const {
+    const Offsets start = kept.at(i % kept.points);
+    const Index owner = i / kept.points;
+    for (Index term = 0; term < terms.points; ++term) {
+      const Offsets at = terms.at(term, start);
       const Index row = lookup.row(tensors, at);
-      return row >= 0 && (row & (owners - 1)) == owner ? row : -1;
-    };
-    for (Index term = 0; term < terms.points; term += threads) {
-      const auto count = static_cast<int>(std::min(terms.points - term, Index{threads}));
-      // The threads read shared indices once, together, and most stretches have none for this block.
-      const auto find = [&](int i) {
-        return i < count && (shared.rows[i] = own_row(terms.at(term + i))) >= 0;
-      };
-      if (shares_indices && !block.any(find)) continue;
-      block.each([&](int thread) {
-        if (first + thread >= kept.points) return;
-        const Offsets start = kept.at(first + thread);
-        TGRAPH_UNROLL_8
-        for (int i = 0; i < count; ++i) {
-          const Index row = shares_indices ? shared.rows[i] : own_row(terms.at(term + i, start));
-          if (row < 0) continue;
-          const Offsets at = terms.at(term + i, start);
-          static_cast<T*>(tensors.out)[at.out + row * lookup.pitch] += tensors.read<T>(0, at);
-        }
-      });
+      if (row >= 0 && (row & (owners - 1)) == owner)
+        static_cast<T*>(tensors.out)[at.out + row * lookup.pitch] += tensors.read<T>(0, at);
     }
   }
 };

@@ -117,10 +117,8 @@ class Pieces final : public DeviceSegments {
 template <class Driver>
 class Gpu final : public Accelerator {
  public:
-  Gpu(Driver driver, const tgraph::cuda::GpuOptions& options)
-      : driver_(std::move(driver)),
-        options_(options),
-        kernels_(KernelsFor<Driver>::built_in(options.products)) {
+  Gpu(Driver driver, Products products)
+      : driver_(std::move(driver)), kernels_(KernelsFor<Driver>::built_in(products)) {
     add<Sgd, Momentum, Adam, AdamW, AmsGrad, RmsProp, Adagrad, Lion, Lamb>();
   }
 
@@ -132,11 +130,9 @@ class Gpu final : public Accelerator {
 
   [[nodiscard]] std::string name() const override { return driver_.name(); }
   [[nodiscard]] Kernels kernels() const override { return kernels_; }
-  [[nodiscard]] DType product_operands() const override { return operands_of(options_.products); }
 
   std::shared_ptr<void> allocate(Index bytes, bool pinned, std::string_view purpose) override {
-    // A fused kernel loads up to 16 aligned bytes at once, of which only the first need be a tensor's.
-    return driver_.allocate(round_up(std::max<Index>(bytes, 1), 16), pinned, purpose);
+    return driver_.allocate(std::max<Index>(bytes, 1), pinned, purpose);
   }
 
   void transfer(void* to, const void* from, Index bytes) override {
@@ -147,7 +143,7 @@ class Gpu final : public Accelerator {
 
  private:
   struct WithRules final : Launcher<Driver> {
-    explicit WithRules(Gpu& of) : Launcher<Driver>(of, of.driver_, of.options_.least_fused), gpu(of) {}
+    explicit WithRules(Gpu& of) : Launcher<Driver>(of, of.driver_), gpu(of) {}
 
     std::unique_ptr<DeviceSegments> prepare(const Segments& segments, const std::any* rule,
                                             std::size_t tensors, std::span<const int> uncounted) override {
@@ -174,7 +170,6 @@ class Gpu final : public Accelerator {
   }
 
   Driver driver_;
-  tgraph::cuda::GpuOptions options_;
   std::vector<Kernel> kernels_;
   std::map<std::pair<std::type_index, DType>, RuleKernels<Driver>> rules_;
 };

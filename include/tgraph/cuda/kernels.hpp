@@ -13,7 +13,10 @@ namespace tgraph::detail::cuda {
 class ProductScratch {
  public:
   ProductScratch(const Nest& nest, DType result, Products products) {
-    operands_ = result == DType::f32 ? operands_of(products) : result;
+    operands_ = result != DType::f32         ? result
+                : products == Products::bf16 ? DType::bf16
+                : products == Products::f16  ? DType::f16
+                                             : result;
     double multiplies = 1;
     Index counts[2] = {1, 1};
     for (const Loop& loop : nest.loops) {
@@ -97,6 +100,28 @@ struct KernelsFor {
     if (nest.in[2] != nullptr) queue.copy(addend_of(nest), dtype_of<T>);
   }
 
+  template <class T>
+  static void look_up(const Call& call, bool scatters) {
+    const Nest& nest = call.nest;
+    const Loop& indexed = nest.loops[call.indexed];
+    const Lookup lookup{indexed.range, scatters ? indexed.out : indexed.in[0], launcher(call).step()};
+    const Walk<> kept(Axes(
+        nest, [&](const Loop& loop) { return &loop != &indexed && (!scatters || loop.out != 0); },
+        cpu::strided::by_output));
+    if (!scatters) return launcher(call).for_each(kept.points, GatherRows<T>{kept, Tensors(nest), lookup});
+    if constexpr (std::floating_point<T>) {
+      const Walk<> terms(Axes(
+          nest, [&](const Loop& loop) { return &loop != &indexed && loop.out == 0; }, ReducedAxes::by_input));
+      constexpr Index enough_threads = 1 << 18;
+      const Index wanted =
+          std::min({enough_threads / std::max<Index>(kept.points, 1), terms.points, indexed.range.size});
+      const auto owners =
+          static_cast<Index>(std::bit_floor(static_cast<std::uint64_t>(std::max<Index>(wanted, 1))));
+      launcher(call).for_each(kept.points * owners,
+                              ScatterRows<T>{kept, terms, owners, Tensors(nest), lookup});
+    }
+  }
+
   template <class O, class Out, class In>
   static void run(const Call& call) {
     using Kind = typename Generate<Out>::Kind;
@@ -108,7 +133,7 @@ struct KernelsFor {
     } else if constexpr (std::same_as<O, Dot>) {
       queue.template reduce<Out, Reduction::sum, true>(call);
     } else if constexpr (O::work == Work::lookup) {
-      queue.template look_up<Out>(call.nest, call.indexed, O::sparse);
+      look_up<Out>(call, O::sparse);
     } else if constexpr (std::derived_from<O, detail::Fold>) {
       Folding(call.nest, call.folded, call.value)
           .run([&](const Nest& part, double value) { queue.fill(part, dtype_of<Out>, value); },
@@ -144,7 +169,7 @@ struct KernelsFor {
           set_contraction<Out, Products::bf16>, set_contraction<Out, Products::f16>};
       setters.at(static_cast<std::size_t>(products))(kernel);
     } else if constexpr (std::derived_from<O, AttentionOp>) {
-      set_attention<Driver, Out, O::results == 1>(kernel, products);
+      set_attention<Driver, Out, O::results == 1>(kernel);
     } else {
       kernel.run = run<O, Out, In>;
     }

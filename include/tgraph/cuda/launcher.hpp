@@ -1,11 +1,9 @@
-// A stream, with the calls that wait to be fused. `Driver` is the thin layer over CUDA itself
+// A stream, with the calls that wait to be grouped. `Driver` is the thin layer over CUDA itself
 // (cuda/driver.hpp).
 #pragma once
 
 #include <tgraph/cuda/contract.hpp>
-#include <tgraph/cuda/elementwise.hpp>
-#include <tgraph/cuda/formula.hpp>
-#include <tgraph/cuda/row_source.hpp>
+#include <tgraph/cuda/row_group.hpp>
 #include <tgraph/device/accelerator.hpp>
 #include <vector>
 
@@ -33,17 +31,18 @@ class Mirrored {
 template <class Driver>
 class Launcher : public Queue {
  public:
-  /// Calls are fused around one with at least `least_fused` points.
-  Launcher(Accelerator& accelerator, const Driver& driver, Index least_fused)
-      : accelerator_(accelerator), step_(accelerator, 1), stream_(driver), least_fused_(least_fused) {}
+  Launcher(Accelerator& accelerator, const Driver& driver) : step_(accelerator, 1), stream_(driver) {}
 
   [[nodiscard]] StepBlock* step() const { return step_.device(); }
 
   /// With nothing left waiting.
   typename Driver::Stream& flushed() {
-    // Taken first, so that calls which threw are not made again.
-    const WaitingCalls calls = std::exchange(waiting_, {});
-    RowGrouping(calls.all(), least_fused_, [this](const RowGroup& group) { fuse(group); }).run();
+    for (std::size_t done = 0; done < waiting_.size();) {
+      const RowGroup group = RowGrouping::longest(std::span(waiting_).subspan(done));
+      group.count >= 2 ? issue(group) : alone_[done](*this, waiting_[done]);
+      done += static_cast<std::size_t>(std::max(group.count, 1));
+    }
+    forget();
     return stream_;
   }
 
@@ -60,78 +59,40 @@ class Launcher : public Queue {
 
   template <class O, class Out, class In, class Rest = In>
   void map(const Nest& nest) {
-    const Walk<> walk = walk_of(nest);
-    WaitingCall call = waiting<Out, In, Rest>(
-        nest, O::arity, ForEach<Map<O, Out, In, Rest>>{walk.points, {walk, Tensors(nest)}});
-    if constexpr (std::derived_from<O, Op> && fuses<Out> && fuses<In>) call.formula = &formula_of<O>();
-    submit(std::move(call));
+    const Alone alone = [](Launcher& self, const RowCall& call) {
+      const Walk<> walk = walk_of(call.nest);
+      self.issue(ForEach<Map<O, Out, In, Rest>>{walk.points, {walk, Tensors(call.nest)}});
+    };
+    constexpr int code = std::same_as<Rest, f32> && (std::same_as<Out, f32> || std::same_as<Out, bool>)
+                             ? GroupedOps::code<O>
+                             : none;
+    submit({nest, code, O::arity}, alone);
   }
 
   template <class T, Reduction R, bool IsDot>
-  void reduce(const Call& given) {
-    const Reduce<T> body(given.nest, R, IsDot, given.scratch, given.scratch_bytes);
-    WaitingCall call = waiting<T, T, T>(given.nest, IsDot ? 2 : 1, body);
-    if (body.parts > 1) {
-      call.scratch = {given.scratch, given.scratch_bytes};
-      call.alone = [this, first = body] {
-        Reduce<T> second = first;
-        second.is_final = true;
-        issue(first);
-        issue(second);
-      };
-    }
-    call.reduction = R;
-    if constexpr (std::same_as<T, f32>) call.formula = IsDot ? &formula_of<Mul>() : &formula_of<Copy>();
-    submit(std::move(call));
+  void reduce(const Call& call) {
+    const Alone alone = [](Launcher& self, const RowCall& row) {
+      Reduce<T> body(row.nest, R, IsDot, row.scratch, row.scratch_bytes);
+      self.issue(body);
+      body.is_final = true;
+      if (body.parts > 1) self.issue(body);
+    };
+    constexpr int code = !std::same_as<T, f32> ? none
+                         : IsDot               ? GroupedOps::code<Mul>
+                                               : GroupedOps::code<Identity>;
+    submit({call.nest, code, IsDot ? 2 : 1, R, call.scratch, call.scratch_bytes}, alone);
   }
 
   template <class T>
-  void generate(const Nest& nest, typename Generate<T>::Kind kind, T value = {}, Index stream = 0) {
-    using Kind = typename Generate<T>::Kind;
-    Nest numbered = nest;
-    const Index first = cpu::strided::number_globally(numbered);
-    const Walk<> walk = walk_of(numbered);
-    const bool draws = kind == Kind::uniform;
-    WaitingCall call = waiting<T, i64, i64>(
-        nest, draws ? 1 : 0,
-        ForEach<Generate<T>>{walk.points, {walk, Tensors(nest), kind, step(), value, first + stream}});
-    if (std::same_as<T, f32> && (draws || kind == Kind::constant)) {
-      call.formula = &formula_of<Copy>();
-      call.kind = draws ? WaitingCall::Kind::uniform : WaitingCall::Kind::constant;
-      call.value = static_cast<f32>(value);
-      call.first = first;
-      for (int f = 0; draws && f < nest.loops.size(); ++f) call.nest.loops[f].in[1] = numbered.loops[f].in[0];
-    }
-    submit(std::move(call));
+  void generate(Nest nest, typename Generate<T>::Kind kind, T value = {}, Index stream = 0) {
+    const Index first = cpu::strided::number_globally(nest);
+    const Walk<> walk = walk_of(nest);
+    for_each(walk.points, Generate<T>{walk, Tensors(nest), kind, step(), value, first + stream});
   }
-
-  template <class T>
-  void look_up(const Nest& nest, int indexed, bool scatters) {
-    const Loop& along = nest.loops[indexed];
-    const Lookup lookup{along.range, scatters ? along.out : along.in[0], step()};
-    const Walk<> kept(Axes(
-        nest, [&](const Loop& loop) { return &loop != &along && (!scatters || loop.out != 0); },
-        cpu::strided::by_output));
-    if (!scatters)
-      return submit(
-          waiting<T, T, i64>(nest, 2, ForEach<GatherRows<T>>{kept.points, {kept, Tensors(nest), lookup}}));
-    if constexpr (std::floating_point<T>) {
-      const Walk<> terms(Axes(
-          nest, [&](const Loop& loop) { return &loop != &along && loop.out == 0; }, ReducedAxes::by_input));
-      WaitingCall call = waiting<T, T, i64>(nest, 2, ScatterRows<T>(kept, terms, Tensors(nest), lookup));
-      call.nest.accumulate = true;
-      call.kind = WaitingCall::Kind::scatter;
-      call.indexed = indexed;
-      if (std::same_as<T, f32>) call.formula = &formula_of<Copy>();
-      submit(std::move(call));
-    }
-  }
-
-  void discard(const void* data, Index bytes) override { waiting_.discard({data, bytes}); }
 
   void set_step(std::uint64_t key, double seed) override { *step_.host() = {key, seed}; }
   void open() override {
-    waiting_.clear();  // of a run that threw
+    forget();  // of a run that threw
     step_.upload(*this);
   }
   void close() override { step_.download(*this); }
@@ -155,7 +116,7 @@ class Launcher : public Queue {
   }
 
   void copy(const Nest& nest, DType dtype) override {
-    with_element(dtype, [&]<class T>(T) { this->template map<Copy, T, T>(nest); });
+    with_element(dtype, [&]<class T>(T) { this->template map<Identity, T, T>(nest); });
   }
 
   void fill(const Nest& nest, DType dtype, std::optional<double> value) override {
@@ -176,10 +137,7 @@ class Launcher : public Queue {
   [[nodiscard]] void* stream() override { return flushed().handle(); }
 
  private:
-  template <class T>
-  static constexpr bool fuses = std::same_as<T, f32> || std::same_as<T, bool>;
-  static constexpr std::size_t most_waiting = 192;
-  static constexpr Index most_shares = Index{1} << 22;
+  using Alone = void (*)(Launcher&, const RowCall&);
 
   template <class Body>
   void issue(const Body& body) {
@@ -190,51 +148,24 @@ class Launcher : public Queue {
     if (const Index blocks = body.blocks(); blocks > 0) stream_.launch(body, blocks);
   }
 
-  /// `Rest` is the type of the operands after the first.
-  template <class Out, class In, class Rest>
-  WaitingCall waiting(Nest nest, int inputs, const auto& body) {
-    for (int k = 0; k <= max_operands; ++k) {
-      if (!is_narrow(nest.stored[k]))
-        nest.stored[k] = k == max_operands ? dtype_of<Out> : k == 0 ? dtype_of<In> : dtype_of<Rest>;
+  void submit(const RowCall& call, Alone alone) {
+    if (call.code == none) {
+      flushed();
+      return alone(*this, call);
     }
-    return {nest, inputs, [this, body] { issue(body); }};
+    waiting_.push_back(call);
+    alone_.push_back(alone);
   }
 
-  void submit(WaitingCall call) {
-    if (waiting_.all().size() == most_waiting) flushed();
-    waiting_.add(std::move(call));
+  void forget() {
+    waiting_.clear();
+    alone_.clear();
   }
 
-  void fuse(const RowGroup& group) {
-    const RowTiling tiling(group);
-    RowSource source(group, tiling);
-    const auto& kernel = stream_.compile(source.code, tiling.threads());
-    ColumnTotals totals{nullptr, std::min(ceil_div(group.rows, tiling.slots), INT32_MAX / tiling.tiles),
-                        group.columns};
-    for (const RowMember& member : group.members) {
-      if (member.result != RowMember::Result::over_rows) continue;
-      totals.totals[totals.sums++] = {member.is_stored ? member.call->nest.out : nullptr, member.out.type,
-                                      member.out.step, member.call->nest.accumulate};
-    }
-    if (totals.sums > 0) {
-      if (!shares_) shares_ = accelerator_.allocate(most_shares * Index{sizeof(f32)}, false, "partial sums");
-      totals.shares = static_cast<f32*>(shares_.get());
-      totals.stripes = std::min({totals.stripes, std::max<Index>(1, kernel.resident / tiling.tiles),
-                                 most_shares / totals.sums / group.columns});
-    }
-    source.words[RowSource::stripes] = totals.stripes;
-    source.words[RowSource::shares] = reinterpret_cast<std::intptr_t>(totals.shares);
-    source.words[RowSource::step_block] = reinterpret_cast<std::intptr_t>(step());
-    stream_.launch(kernel, totals.stripes * tiling.tiles, source.words);
-    issue(totals);
-  }
-
-  Accelerator& accelerator_;
   Mirrored<StepBlock> step_;
   typename Driver::Stream stream_;
-  Index least_fused_;
-  WaitingCalls waiting_;
-  std::shared_ptr<void> shares_;
+  std::vector<RowCall> waiting_;
+  std::vector<Alone> alone_;  // launches each of those by itself
 };
 
 }  // namespace tgraph::detail::cuda

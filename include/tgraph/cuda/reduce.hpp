@@ -16,9 +16,6 @@ struct ReducedAxes {
         reduced(nest, cpu::strided::is_reduced, by_input) {}
 
   static Index by_input(const Offsets& stride) { return cpu::strided::distance(stride.in[0]); }
-
-  /// Whether neighbouring elements are terms of one output.
-  [[nodiscard]] bool by_rows() const { return by_input(reduced[0].stride) <= by_input(kept[0].stride); }
 };
 
 template <class T>
@@ -55,7 +52,8 @@ struct Reduce {
       return static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::clamp<Index>(count, 1, most))));
     };
     // Neighbouring threads read neighbouring elements.
-    const bool by_rows = axes.by_rows();
+    const bool by_rows =
+        ReducedAxes::by_input(axes.reduced[0].stride) <= ReducedAxes::by_input(axes.kept[0].stride);
     along = by_rows ? fitted(reduced.points / 4, threads) : threads / fitted(kept.points, 32);
     step = by_rows ? 1 : threads / along;
     if (kept.points == 0) return;
@@ -98,48 +96,6 @@ struct Reduce {
       if (thread / step % along != 0 || output >= kept.points) return;
       if (is_final || parts == 1) return tensors.write(kept.at(output), shared.values[thread]);
       shares[part * kept.points + output] = shared.values[thread];
-    });
-  }
-};
-
-/// Adds up what the blocks of a fused kernel left of its sums over rows.
-struct ColumnTotals {
-  static constexpr int threads = 256;
-  static constexpr int width = 8;  // columns of a block
-  static constexpr int most_sums = 4;
-  struct Shared {
-    f32 values[threads];
-  };
-  struct Total {
-    void* data;  // null if nothing reads it
-    DType stored;
-    Index step;
-    bool accumulate;
-  };
-
-  const f32* shares;  // [sum, stripe, column]
-  Index stripes, columns;
-  int sums = 0;
-  Total totals[most_sums] = {};
-
-  [[nodiscard]] Index blocks() const { return sums * ceil_div(columns, width); }
-
-  template <class Block>
-  TGRAPH_HOST_DEVICE void operator()(Block& block, Shared& shared) const {
-    const Index sum = block.index % sums, first = block.index / sums * width;
-    block.each([&](int thread) {
-      const Index column = std::min(first + thread % width, columns - 1);
-      f32 total = 0;
-      TGRAPH_UNROLL_8
-      for (Index stripe = thread / width; stripe < stripes; stripe += threads / width)
-        total += shares[(sum * stripes + stripe) * columns + column];
-      shared.values[thread] = total;
-    });
-    Fold<f32>{Reduction::sum}.across(block, shared.values, threads / width, width);
-    block.each([&](int thread) {
-      const Total& to = totals[sum];
-      if (thread < width && first + thread < columns && to.data != nullptr)
-        store(to.data, to.stored, (first + thread) * to.step, shared.values[thread], to.accumulate);
     });
   }
 };

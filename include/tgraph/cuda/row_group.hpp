@@ -1,254 +1,219 @@
-// Finds the waiting calls that can run as one kernel over a matrix of rows and columns, with their values in
-// registers. Softmax, layer norm, cross entropy and their gradients are such groups, with no kernel of their
-// own to keep equal to their ops.
+// Neighbouring maps and reductions as one kernel. A block takes a row, and passes it through each of them in
+// turn while it is in cache. Softmax, layer norm, cross entropy and their gradients are such groups, with no
+// kernel of their own to keep equal to their ops.
 #pragma once
 
 #include <numeric>
 #include <optional>
+#include <span>
+#include <tgraph/cuda/elementwise.hpp>
 #include <tgraph/cuda/reduce.hpp>
-#include <tgraph/cuda/waiting.hpp>
+#include <tgraph/ops/math.hpp>
 
 namespace tgraph::detail::cuda {
 
-/// Where a tensor has its element for each row and column.
-struct RowAccess {
-  const void* data = nullptr;
-  DType type = DType::f32;
-  Index step = 0;                                 // from a column to the next; 0 for one value a row
-  InlineVector<std::pair<Index, Index>, 3> rows;  // sizes and strides, the innermost first
+/// The ops that a group can hold. All their values are f32 or bool.
+template <class... Ops>
+struct OpList {
+  template <class O>
+  static constexpr int code = InlineVector<bool, sizeof...(Ops)>{std::same_as<O, Ops>...}.find(true);
 
-  friend bool operator==(const RowAccess&, const RowAccess&) = default;
+  TGRAPH_HOST_DEVICE static f32 apply(int wanted, const f32 (&x)[max_streams]) {
+    const auto read = [&](auto type, int k) { return static_cast<decltype(type)>(x[k]); };
+    f32 result = 0;
+    int at = 0;
+    static_cast<void>(
+        ((at++ == wanted &&
+          (result = applied<Ops, f32, std::conditional_t<Ops::arity == 3, bool, f32>, f32>(read), true)) ||
+         ...));
+    return result;
+  }
+};
+
+using GroupedOps = OpList<Identity, Add, Sub, Mul, Div, Neg, Exp, Select, Rsqrt, GeluTanh, GeluTanhSlope,
+                          Less, Greater, Log, Tanh, Sigmoid, Erf, Sqrt, Relu, Maximum, Minimum>;
+
+/// A map, or a reduction of in[0] or of its products with in[1].
+struct RowCall {
+  Nest nest;
+  int code = 0;
+  int inputs = 1;
+  Reduction reduction = Reduction::none;
+  std::byte* scratch = nullptr;
+  Index scratch_bytes = 0;
 };
 
 struct RowMember {
-  enum class Result : std::uint8_t { element, row, over_columns, over_rows };
-  static constexpr int operands = WaitingCall::before + 1;
+  Walk<3> rows;
+  cpu::strided::Axis inner;
+  Tensors tensors;
+  int code, inputs;
+  Reduction reduction;
 
-  const WaitingCall* call = nullptr;
-  Result result = Result::element;
-  RowAccess in[operands], out;
-  int from[operands] = {-1, -1, -1, -1};  // the member whose result each operand is, if it is not loaded
-  bool is_stored = false;
+  [[nodiscard]] TGRAPH_HOST_DEVICE Offsets at(const Offsets& row, Index i) const {
+    return {row.out + i * inner.stride.out,
+            {row.in[0] + i * inner.stride.in[0], row.in[1] + i * inner.stride.in[1],
+             row.in[2] + i * inner.stride.in[2]}};
+  }
 
-  [[nodiscard]] bool loads(int k) const { return call->has_operand(k) && from[k] < 0; }
+  [[nodiscard]] TGRAPH_HOST_DEVICE f32 value(const Offsets& at) const {
+    f32 x[max_streams] = {};
+    TGRAPH_UNROLL
+    for (int k = 0; k < max_streams; ++k) {
+      if (k < inputs)
+        x[k] = tensors.stored[k] == DType::boolean ? (tensors.read<bool>(k, at) ? 1.0F : 0.0F)
+                                                   : tensors.read<f32>(k, at);
+    }
+    return GroupedOps::apply(code, x);
+  }
+
+  TGRAPH_HOST_DEVICE void write(const Offsets& at, f32 result) const {
+    tensors.stored[max_streams] == DType::boolean ? tensors.write(at, result != 0)
+                                                  : tensors.write(at, result);
+  }
 };
 
 struct RowGroup {
-  /// The longest row that stays in registers between reductions. A longer one is read again for each.
-  static constexpr Index longest_held = 1 << 13;
-  static constexpr Index longest_summed = 1 << 18;  // over rows
-  static constexpr int most_tensors = 56;           // a kernel's arguments may take 4 KiB
+  static constexpr int threads = 256;
+  static constexpr int most_members = 14;  // a kernel's arguments may take 4 KiB
+  struct Shared {
+    f32 values[threads];
+  };
 
-  Index rows = 0, columns = 0;
-  std::vector<RowMember> members = {};
+  Index rows = 0;
+  int count = 0;
+  RowMember members[most_members];
 
-  [[nodiscard]] int count(RowMember::Result result) const {
-    return static_cast<int>(std::ranges::count(members, result, &RowMember::result));
+  [[nodiscard]] Index blocks() const { return rows; }
+
+  template <class Block>
+  TGRAPH_HOST_DEVICE void operator()(Block& block, Shared& shared) const {
+    for (int m = 0; m < count; ++m) {
+      const RowMember& member = members[m];
+      const Offsets row = member.rows.at(block.index);
+      const bool reduces = member.reduction != Reduction::none;
+      const Fold<f32> fold{member.reduction};
+      block.each([&](int thread) {
+        f32 total = fold.identity();
+        for (Index i = thread; i < member.inner.size; i += threads) {
+          const Offsets at = member.at(row, i);
+          const f32 value = member.value(at);
+          reduces ? static_cast<void>(total = fold(total, value)) : member.write(at, value);
+        }
+        shared.values[thread] = total;
+      });
+      if (!reduces) continue;
+      fold.across(block, shared.values, threads);
+      block.each([&](int thread) {
+        if (thread == 0) member.write(row, shared.values[0]);
+      });
+    }
   }
 };
 
-/// Launches waiting calls, in groups where it can. A call that does not fit a group goes before or after it.
+/// Finds groups among calls, from their addresses and strides alone.
 class RowGrouping {
  public:
-  /// A group needs a call with `least` points.
-  RowGrouping(std::span<const WaitingCall> calls, Index least, std::function<void(const RowGroup&)> launch)
-      : calls_(calls), least_(least), launch_(std::move(launch)) {}
-
-  void run() const {
-    std::vector<int> all(calls_.size());
-    std::iota(all.begin(), all.end(), 0);
-    run(all);
-  }
-
- private:
-  using Result = RowMember::Result;
-  enum Stage : std::uint8_t { elsewhere, before, within, after };
-
-  struct Place {
-    Stage stage = elsewhere;
-    int member = -1;
-  };
-
-  [[nodiscard]] const WaitingCall& call(int id) const { return calls_[static_cast<std::size_t>(id)]; }
-
-  void run(std::span<const int> ids) const {
-    std::optional<RowGroup> group = matrix_for(ids);
-    if (!group) {
-      for (const int id : ids) call(id).alone();
-      return;
-    }
-    std::vector<Place> all(calls_.size());
-    Place* const places = all.data();
-    for (const int id : ids) places[id] = place(id, *group, places);
-    for (RowMember& member : group->members) {
-      member.is_stored = !member.call->is_spent || std::ranges::any_of(member.call->readers, [&](int reader) {
-        return places[reader].stage != within;
-      });
-    }
-    for (std::size_t later = 0; later < ids.size(); ++later) {
-      if (std::ranges::none_of(ids.first(later),
-                               [&](int earlier) { return clash(*group, places, earlier, ids[later]); }))
-        continue;
-      run(ids.first(later));
-      return run(ids.subspan(later));
-    }
-    const auto run_stage = [&](Stage stage) {
-      std::vector<int> chosen;
-      std::ranges::copy_if(ids, std::back_inserter(chosen),
-                           [&](int id) { return places[id].stage == stage; });
-      run(chosen);
-    };
-    run_stage(before);
-    launch_(*group);
-    run_stage(after);
-  }
-
-  /// An empty group with the matrix that the largest call suggests. Of equals, one that reduces rows decides,
-  /// and else the one with the shortest rows, which the others' divide into.
-  [[nodiscard]] std::optional<RowGroup> matrix_for(std::span<const int> ids) const {
-    std::optional<RowGroup> best;
-    std::tuple<Index, bool, Index> highest;
-    for (const int id : ids) {
-      const Index points = call(id).points();
-      if (call(id).formula == nullptr || points < std::max<Index>(least_, 1)) continue;
-      const ReducedAxes axes(call(id).nest);
-      const bool reduces_rows = call(id).reduction != Reduction::none && axes.by_rows();
-      Index columns = (reduces_rows ? axes.reduced : axes.kept)[0].size;
-      if (columns > most_columns) columns = std::gcd(columns, Index{1} << 20);
-      const RowGroup group{points / columns, columns};
-      const std::tuple rank(points, reduces_rows, -columns);
-      if (columns < 4 || group.rows > INT32_MAX || (best && rank <= highest) || !member_for(call(id), group))
-        continue;
-      best = group;
-      highest = rank;
+  /// The longest group that `calls` begin with. It is not worth launching unless it has two members.
+  static RowGroup longest(std::span<const RowCall> calls) {
+    RowGroup best;
+    for (const RowCall& proposer : calls.first(std::min<std::size_t>(calls.size(), 4))) {
+      RowGroup group;
+      group.rows = natural_rows(proposer);
+      for (const RowCall& call : calls.first(std::min<std::size_t>(calls.size(), RowGroup::most_members))) {
+        const std::optional<RowMember> member = by_rows(call, group.rows);
+        const auto is_safe = [&](const RowMember& earlier) {
+          return keeps_to_rows(earlier, *member) && keeps_to_rows(*member, earlier);
+        };
+        if (!member || !std::all_of(group.members, group.members + group.count, is_safe)) break;
+        group.members[group.count++] = *member;
+      }
+      if (group.count > best.count && suits(group)) best = group;
     }
     return best;
   }
 
-  /// Adds the call to the group if it can.
-  Place place(int id, RowGroup& group, const Place* places) const {
-    std::optional<RowMember> member = member_for(call(id), group);
-    bool follows = false;
-    for (int k = 0; k < RowMember::operands; ++k) {
-      for (const int source : call(id).sources[k]) {
-        if (places[source].stage == after) return {after};
-        if (places[source].stage != within) continue;
-        const RowMember& made = group.members[static_cast<std::size_t>(places[source].member)];
-        // The last of the sources wrote over any others, if it wrote just what is read.
-        if (!member || source != call(id).sources[k].back() || made.result == Result::over_rows ||
-            made.out != member->in[k] || (member->result == Result::over_rows && k == WaitingCall::before))
-          return {after};
-        member->from[k] = places[source].member;
-        follows = true;
-      }
-    }
-    if (!member || !has_room(group, *member)) return {follows ? after : before};
-    group.members.push_back(*member);
-    return {within, static_cast<int>(group.members.size()) - 1};
+ private:
+  static Index natural_rows(const RowCall& call) {
+    if (call.reduction != Reduction::none) return ReducedAxes(call.nest).kept.points();
+    const Walk<> walk = walk_of(call.nest);
+    constexpr Index usual_row = 4096;
+    if (walk.points == 0) return 0;
+    return walk.points /
+           (walk.axes[0].size > 16 * usual_row ? std::gcd(walk.axes[0].size, usual_row) : walk.axes[0].size);
   }
 
-  static bool has_room(const RowGroup& group, const RowMember& next) {
-    int tensors = RowMember::operands + 1;
-    for (const RowMember& member : group.members) {
-      tensors += member.call->kind == WaitingCall::Kind::map ? 1 : 2;
-      for (int k = 0; k < RowMember::operands; ++k) tensors += member.loads(k) ? 1 : 0;
-    }
-    const int sums = group.count(Result::over_rows) + (next.result == Result::over_rows ? 1 : 0);
-    const bool folds = group.count(Result::over_columns) > 0 || next.result == Result::over_columns;
-    return tensors <= RowGroup::most_tensors && sums <= ColumnTotals::most_sums &&
-           (sums == 0 || !folds || group.columns <= RowGroup::longest_held);
+  /// A block needs a row that occupies its threads, and the device needs many blocks, unless the work is
+  /// tiny.
+  static bool suits(const RowGroup& group) {
+    Index longest = 0;
+    for (int m = 0; m < group.count; ++m) longest = std::max(longest, group.members[m].inner.size);
+    return group.rows * longest <= 1 << 14 || (longest >= 128 && group.rows >= 64);
   }
 
-  /// Whether the later call could write over what the earlier one still reads or writes.
-  [[nodiscard]] bool clash(const RowGroup& group, const Place* places, int earlier, int later) const {
-    const Place from = places[earlier], to = places[later];
-    if (from.stage < to.stage || (from.stage == to.stage && from.stage != within)) return false;
-    const auto member = [&](Place at) {
-      return at.stage == within ? &group.members[static_cast<std::size_t>(at.member)] : nullptr;
-    };
-    const RowMember *const first = member(from), *const second = member(to);
-    if (second != nullptr && !second->is_stored) return false;
-    const auto hits = [&](const Footprint& bytes) {
-      return bytes.meets(call(later).written) || (second == nullptr && bytes.meets(call(later).scratch));
-    };
-    if (first == nullptr ? hits(call(earlier).scratch) || hits(call(earlier).written)
-                         : first->is_stored && hits(call(earlier).written))
-      return true;
-    for (int k = 0; k < RowMember::operands; ++k) {
-      if ((first != nullptr && !first->loads(k)) || !hits(call(earlier).read[k])) continue;
-      if (first == nullptr || second == nullptr || first->in[k] != second->out) return true;
-      // A thread loads an element before it stores it. A row's threads wait for each other only to reduce it.
-      const bool is_ordered = second->result == Result::element ||
-                              (second->result != Result::over_rows && group.count(Result::over_columns) > 0);
-      if (!is_ordered) return true;
-    }
-    return false;
-  }
-
-  static std::optional<RowMember> member_for(const WaitingCall& call, const RowGroup& group) {
-    if (call.formula == nullptr) return std::nullopt;
+  static std::optional<RowMember> by_rows(const RowCall& call, Index rows) {
+    const bool reduces = call.reduction != Reduction::none;
     const ReducedAxes axes(call.nest);
-    RowMember member{.call = &call, .in = {}, .out = {}};
-    Axes rows = axes.kept;
-    cpu::strided::Axis columns{group.columns, {}};
-    if (call.reduction != Reduction::none) {
-      member.result = axes.by_rows() ? Result::over_columns : Result::over_rows;
-      const Axes& inner = axes.by_rows() ? axes.reduced : axes.kept;
-      if (!axes.by_rows()) rows = axes.reduced;
-      // A row has one block, and a device needs many.
-      const bool suits = axes.by_rows()
-                             ? group.rows >= 64 || group.columns <= RowGroup::longest_held
-                             : call.reduction == Reduction::sum && group.columns <= RowGroup::longest_summed;
-      if (!suits || inner.count() != 1 || inner.points() != group.columns) return std::nullopt;
-      columns = inner[0];
-    } else if (axes.reduced.points() != 1) {
-      return std::nullopt;
-    } else if (call.points() == group.rows && call.kind <= WaitingCall::Kind::constant) {
-      member.result = Result::row;
-    } else {
-      if (rows.points() == 0 || rows[0].size % group.columns != 0) return std::nullopt;
-      columns.stride = rows[0].stride;
+    Axes outer = reduces ? axes.kept : Axes(call.nest, cpu::strided::any_loop, cpu::strided::by_output);
+    if (rows == 0 || outer.points() == 0 || outer.points() % rows != 0) return std::nullopt;
+    const Index length = outer.points() / rows;
+    if (reduces ? length != 1 || axes.reduced.count() != 1 : outer[0].size % length != 0) return std::nullopt;
+    RowMember member{{},
+                     reduces ? axes.reduced[0] : cpu::strided::Axis{length, outer[0].stride},
+                     Tensors(call.nest),
+                     call.code,
+                     call.inputs,
+                     call.reduction};
+    member.rows.points = rows;
+    for (int i = 0; i < outer.count(); ++i) {
+      const Index taken = i == 0 ? length : 1;
+      if (outer[i].size == taken) continue;
+      if (member.rows.rank == 3) return std::nullopt;
+      member.rows.axes[member.rows.rank++] = {outer[i].size / taken, outer[i].stride * taken};
     }
-    const Index taken = member.result == Result::element ? group.columns : 1;
-    if (rows.points() != group.rows * taken) return std::nullopt;
-    if (call.kind == WaitingCall::Kind::scatter) {
-      const Loop& indexed = call.nest.loops[call.indexed];
-      if (indexed.range.size != group.columns || indexed.out != columns.stride.out ||
-          columns.stride.in[1] != 0)
-        return std::nullopt;
-    }
-    for (int k = 0; k < RowMember::operands; ++k) {
-      const bool is_result = k == WaitingCall::before;
-      const auto stride = [&](const Offsets& of) { return is_result ? of.out : of.in[k]; };
-      RowAccess& access = member.in[k];
-      access = {is_result ? call.nest.out : call.nest.in[k],
-                call.nest.stored[is_result ? max_operands : k],
-                stride(columns.stride),
-                {}};
-      for (int i = 0; i < rows.count(); ++i) {
-        const Index part = i == 0 ? taken : 1;
-        if (!add_axis(access, rows[i].size / part, stride(rows[i].stride) * part)) return std::nullopt;
-      }
-    }
-    member.out = member.in[WaitingCall::before];
     return member;
   }
 
-  /// Merges what it can, so that equal accesses compare equal. False if there are too many axes.
-  static bool add_axis(RowAccess& access, Index size, Index stride) {
-    auto& rows = access.rows;
-    if (size == 1) return true;
-    const bool continues = !rows.empty() && stride == rows.back().first * rows.back().second;
-    if (!continues && rows.size() == 3) return false;
-    continues ? static_cast<void>(rows.back().first *= size) : rows.push_back({size, stride});
+  /// The bytes that a member touches of one tensor.
+  struct Footprint {
+    std::intptr_t start, low, high;
+    Index element, step, length;
+    InlineVector<std::pair<Index, Index>, 3> rows;  // sizes and strides, merged where they can be
+
+    Footprint(const RowMember& member, int tensor) {
+      const auto stride = [&](const Offsets& of) { return tensor == max_streams ? of.out : of.in[tensor]; };
+      start = low = high = reinterpret_cast<std::intptr_t>(tensor == max_streams ? member.tensors.out
+                                                                                 : member.tensors.in[tensor]);
+      element = size_of(member.tensors.stored[tensor]);
+      step = stride(member.inner.stride);
+      length = step == 0 ? 1 : member.inner.size;
+      const auto reach = [&](Index size, Index by) { (by < 0 ? low : high) += (size - 1) * by * element; };
+      reach(length, step);
+      for (int i = 0; i < member.rows.rank; ++i) {
+        const std::pair axis(member.rows.axes[i].size, stride(member.rows.axes[i].stride));
+        reach(axis.first, axis.second);
+        const bool continues = !rows.empty() && axis.second == rows.back().first * rows.back().second;
+        continues ? static_cast<void>(rows.back().first *= axis.first) : rows.push_back(axis);
+      }
+      high += element;
+    }
+  };
+
+  /// Whether each row of `other` touches nothing that `writer` writes for another row.
+  static bool keeps_to_rows(const RowMember& writer, const RowMember& other) {
+    const Footprint written(writer, max_streams);
+    for (int tensor = 0; tensor <= max_streams; ++tensor) {
+      if (tensor >= other.inputs && tensor != max_streams) continue;
+      const Footprint touched(other, tensor);
+      if (touched.low >= written.high || written.low >= touched.high) continue;
+      const bool inside =
+          touched.length == 1 || (touched.step == written.step && touched.length <= written.length);
+      if (touched.start != written.start || touched.element != written.element ||
+          touched.rows != written.rows || !inside)
+        return false;
+    }
     return true;
   }
-
-  static constexpr Index most_columns = 1 << 30;  // a kernel counts them in 32 bits
-
-  std::span<const WaitingCall> calls_;
-  Index least_;
-  std::function<void(const RowGroup&)> launch_;
 };
 
 }  // namespace tgraph::detail::cuda

@@ -20,10 +20,8 @@
 #endif
 #ifdef __CUDA_ARCH__
 #define TGRAPH_UNROLL _Pragma("unroll")
-#define TGRAPH_UNROLL_8 _Pragma("unroll 8")
 #else
 #define TGRAPH_UNROLL
-#define TGRAPH_UNROLL_8
 #endif
 
 namespace tgraph::detail::cuda {

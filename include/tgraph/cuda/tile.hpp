@@ -9,21 +9,21 @@ inline constexpr int tile_threads = 128;
 inline constexpr int tile_rows = 32;
 
 /// One spare column keeps the elements of a column in different banks.
-template <class T, int Columns, int Rows = tile_rows>
-using SharedTile = T[static_cast<unsigned>(Rows)][static_cast<unsigned>(Columns) + 1];
+template <class T, int Columns>
+using SharedTile = T[tile_rows][static_cast<unsigned>(Columns) + 1];
 
-/// A thread's part of a matrix: a sixteenth of the rows, and every eighth column.
-template <class T, int Columns, int Rows = tile_rows>
+/// A thread's part of a matrix of `tile_rows` rows: two of them, and every eighth column.
+template <class T, int Columns>
 struct TileSums {
-  static constexpr int height = Rows / 16, width = Columns / 8;
-  T sums[static_cast<unsigned>(height)][static_cast<unsigned>(width)];
+  static constexpr int width = Columns / 8;
+  T sums[2][static_cast<unsigned>(width)];
 
   /// Calls `visit(row, column, sum)` for each.
   TGRAPH_HOST_DEVICE void for_each(int thread, const auto& visit) {
     TGRAPH_UNROLL
-    for (int i = 0; i < height; ++i) {
+    for (int i = 0; i < 2; ++i) {
       TGRAPH_UNROLL
-      for (int j = 0; j < width; ++j) visit(thread / 8 * height + i, thread % 8 + 8 * j, sums[i][j]);
+      for (int j = 0; j < width; ++j) visit(thread / 8 * 2 + i, thread % 8 + 8 * j, sums[i][j]);
     }
   }
 
@@ -41,7 +41,7 @@ struct TileSums {
 /// Sets `tile[row][column] = value(row, column)`, with neighbouring threads on neighbouring columns.
 template <int Columns, class Tile>
 TGRAPH_HOST_DEVICE void fill_tile(int thread, Tile& tile, const auto& value) {
-  for (int i = thread; i < int{std::extent_v<Tile>} * Columns; i += tile_threads)
+  for (int i = thread; i < tile_rows * Columns; i += tile_threads)
     tile[i / Columns][i % Columns] = value(i / Columns, i % Columns);
 }
 

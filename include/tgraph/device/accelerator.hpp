@@ -66,8 +66,6 @@ class Queue {
   /// Between the device's memory and pinned memory, either way.
   virtual void transfer(void* to, const void* from, Index bytes) = 0;
   virtual void copy(const Nest& nest, DType dtype) = 0;
-  /// Nothing later reads what these bytes hold, so queued work need not write it.
-  virtual void discard(const void* data, Index bytes) = 0;
   /// With no value, the loss's weight.
   virtual void fill(const Nest& nest, DType dtype, std::optional<double> value) = 0;
   /// Folds `share` into `total`. For a mean, it divides `total` by `ranks` instead.
@@ -89,8 +87,6 @@ class Backend {
   virtual ~Backend() = default;
 
   [[nodiscard]] virtual Kernels kernels() const = 0;
-  /// What the operands of f32 products are converted to.
-  [[nodiscard]] virtual DType product_operands() const = 0;
   /// Zeros, on the device or pinned on the host. `purpose` names it in an error.
   virtual std::shared_ptr<void> allocate(Index bytes, bool pinned, std::string_view purpose) = 0;
   /// Between the device's memory and any of the host's, either way. It waits.

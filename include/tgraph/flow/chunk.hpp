@@ -88,7 +88,6 @@ class Chunking {
     } else {
       const int at = position(id);
       node.op = at == none ? &op_info<Total> : &op_info<Stack>;
-      if (at == none) node.dtype = graph_[id].dtype = compute_type(node.dtype);  // no sum is taken in 16 bits
       node.in = {at == none ? id : piece(id, at, {})};
       node.attrs = {};
       node.at = {.position = at,

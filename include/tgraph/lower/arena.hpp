@@ -20,11 +20,9 @@ struct Block {
   Index pitch = 0;  // from one of those lanes to the next
 };
 
-inline Index checked_bytes(const Ranges& ranges, const NodeRecord& node, bool is_padded = false) {
-  Extents sizes = ranges.extents(node.shape);
-  if (is_padded) sizes.back() = padded_row(sizes.back());
+inline Index checked_bytes(const Ranges& ranges, const NodeRecord& node) {
   Index count = 1;
-  for (const Index size : sizes) count = checked_product(count, size);
+  for (const Id dim : node.shape) count = checked_product(count, ranges[dim].size);
   return round_up(count * size_of(node.dtype), alignment);
 }
 
@@ -33,9 +31,9 @@ inline Table<Block> buffer_blocks(const Graph& graph, const Storage& storage, co
   Table<Block> blocks;
   blocks.reserve(storage.buffers().size());
   for (const Buffer& buffer : storage.buffers()) {
-    blocks.add(buffer.owner == none ? Block{}
-                                    : Block{buffer.first, buffer.last,
-                                            checked_bytes(ranges, graph[buffer.owner], buffer.is_padded)});
+    blocks.add(buffer.owner == none
+                   ? Block{}
+                   : Block{buffer.first, buffer.last, checked_bytes(ranges, graph[buffer.owner])});
   }
   return blocks;
 }
@@ -59,8 +57,6 @@ inline Index scratch_bytes(const Candidates& candidates, const Graph& graph, Id 
     return dense_view(nullptr, graph[of].dtype, ranges.extents(graph[of].shape));
   });
   if (is_call(graph[id])) call.results = results.all();
-  call.nest.stored[the_result] = graph[id].dtype;
-  describe_attention(call, graph, graph[id]);
   for (const Factor& factor : rule.factors) {
     Loop loop{ranges[factor.dim]};
     for (int i = 0; i < max_operands; ++i) loop.in[i] = factor.at[i] == none ? 0 : 1;

@@ -7,7 +7,7 @@
 #include <tgraph/graph/tidy.hpp>
 #include <tgraph/graph/value.hpp>
 #include <tgraph/lower/registry.hpp>
-#include <tgraph/ops/attention.hpp>
+#include <tgraph/ops/random.hpp>
 
 namespace tgraph::detail {
 
@@ -57,8 +57,7 @@ inline void fold(Graph& graph, bool training) {
   Table<Id> replacement(graph.size(), none);
   for (Id id = 0; id < graph.size(); ++id) {
     NodeRecord& node = graph[id];
-    if (node.attrs.are<AttentionSettings>() && !training)
-      node.attrs = AttentionSettings{.visible = node.attrs.as<AttentionSettings>().visible};
+    if (node.attrs.are<Dropping>() && !training) node.attrs = Dropping{};
     const Id same = same_value_as(graph, node, training);
     if (same == none) continue;
     if (graph[same].shape == node.shape && graph[same].scope == node.scope) replacement[id] = same;

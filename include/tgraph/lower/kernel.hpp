@@ -2,17 +2,8 @@
 #pragma once
 
 #include <tgraph/lower/named_call.hpp>
-#include <tgraph/ops/attention.hpp>
 
 namespace tgraph::detail {
-
-/// What a call of attention takes from its node, apart from the tensors. Its scratch depends on that too.
-inline void describe_attention(Call& call, const Graph& graph, const NodeRecord& node) {
-  if (!node.attrs.are<AttentionSettings>()) return;
-  const auto [dropout, visible] = node.attrs.as<AttentionSettings>();
-  if (dropout != none) call.value = graph.settings[dropout].value;
-  call.integer = static_cast<i64>(visible);
-}
 
 /// A view of each result of a call, by its number.
 class ResultViews {

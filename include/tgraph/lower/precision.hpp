@@ -7,35 +7,25 @@
 // Sums, shares, carries, gradients of parameters and per-row statistics stay in f32, and so does what a
 // trainer makes a statistic of. Only a node that owns memory changes its type: a view shows whatever its
 // operand holds.
-//
-// Where products round their operands to the same 16 bits, as on a GPU, a value that only they read is stored
-// so, and one that several read gets one copy. In bf16, which has f32's range, they write 16 bits too.
 #pragma once
 
 #include <tgraph/graph/tidy.hpp>
-#include <tgraph/ops/logic.hpp>
 #include <tgraph/ops/loop.hpp>
 
 namespace tgraph::detail {
 
 class Narrowing {
  public:
-  Narrowing(Graph& graph, DType storage, DType product_operands)
-      : graph_(graph),
-        storage_(storage),
-        products_round_(product_operands == storage),
-        facts_(graph.size()) {}
+  Narrowing(Graph& graph, DType storage) : graph_(graph), storage_(storage), facts_(graph.size()) {}
 
   void run() && {
     const Id end = graph_.size();
     for (Id id = 0; id < end; ++id) study(id);
     widen_sources_of_statistics();
-    if (products_round_) study_readers();
     for (Id id = 0; id < end; ++id) {
       if (graph_[id].dtype == DType::f32 && narrows(id)) graph_[id].dtype = storage_;
     }
     for (Id id = 0; id < end; ++id) widen_weights_for(id);
-    for (Id id = 0; id < end && products_round_; ++id) share_copies_for(id);
     tidy(graph_);
   }
 
@@ -48,12 +38,6 @@ class Narrowing {
     bool is_multiplied = false;
     bool is_kept = false;
     int products_before = 0;  // its latest reader so far
-    // Where products round:
-    bool is_summed = false;      // it becomes, or is added into, a result, a total or a parameter's gradient
-    bool is_read_whole = false;  // by something that does not round it
-    bool is_padding = false;     // 16-bit values in windows, with zeros around them
-    int products = 0;            // that read it
-    Id copy = none;              // in 16 bits, for them
   };
 
   static bool reads_narrow(const NodeRecord& node) {
@@ -110,59 +94,6 @@ class Narrowing {
     }
   }
 
-  static bool rounds(const NodeRecord& node) { return node.op->work == Work::products; }
-
-  static bool is_pad(const NodeRecord& node) { return node.op->sparse && node.op->work == Work::stream; }
-
-  void study_readers() {
-    for (const Id result : graph_.results) {
-      facts_[result].is_summed = facts_[facts_[result].owner].is_read_whole = true;
-    }
-    for (Id id = graph_.size() - 1; id >= 0; --id) {
-      const NodeRecord& node = graph_[id];
-      const Role role = node.op->role;
-      const bool passes_on = facts_[id].is_summed && (!has_kernel(role) || role == Role::sum || is_pad(node));
-      for (const Id operand : node.in) {
-        if (passes_on || role == Role::gradient || role == Role::total) facts_[operand].is_summed = true;
-        Facts& read = facts_[facts_[operand].owner];
-        read.products += is_product(node) ? 1 : 0;
-        if (!is_view(role) && !rounds(node) && !(role == Role::stack && saves(id))) read.is_read_whole = true;
-      }
-    }
-  }
-
-  /// The nodes before it are settled.
-  bool narrows_for_products(Id id) {
-    const NodeRecord& node = graph_[id];
-    Facts& facts = facts_[id];
-    const auto of = [&](int i) -> const Facts& { return facts_[facts_[node.in[i]].owner]; };
-    const auto source = [&](int i) -> const NodeRecord& { return graph_[facts_[node.in[i]].owner]; };
-    const bool is_sum = node.op->role == Role::sum;
-    const bool is_made_by_products = !is_call(node) && rounds(graph_[maker_of(graph_, id)]);
-    // A sum in f32 takes in its operands' memory, which is worth a copy if that serves several products.
-    if (!facts.is_read_whole && (is_made_by_products || (is_sum && facts.products < 2))) return true;
-    if (storage_ != DType::bf16 || facts.is_summed) return false;
-    if (is_made_by_products) return true;
-    for (int i = 0; is_sum && i < 2; ++i) {
-      if (rounds(source(i)) && is_narrow(source(i).dtype) && of(1 - i).is_weight) return true;  // a bias
-    }
-    facts.is_padding =
-        is_sum ? of(0).is_padding && of(1).is_padding : is_pad(node) && is_narrow(source(0).dtype);
-    return facts.is_padding;
-  }
-
-  void share_copies_for(Id id) {
-    for (int i = 0; is_product(graph_[id]) && i < 2; ++i) {
-      const Id operand = graph_[id].in[i];
-      Facts& facts = facts_[operand];
-      if (facts.products < 2 || graph_[operand].dtype != DType::f32 ||
-          graph_[operand].scope != graph_[id].scope)
-        continue;
-      if (facts.copy == none) graph_[facts.copy = append_after<Copy>(graph_, operand)].dtype = storage_;
-      graph_[id].in[i] = facts.copy;
-    }
-  }
-
   /// Whether the node is a forward scan's stack that only its backward scan reads.
   [[nodiscard]] bool saves(Id id) const {
     const NodeRecord& node = graph_[id];
@@ -172,14 +103,14 @@ class Narrowing {
                                [&](const Scope& scope) { return scope.forward == node.at.loop; });
   }
 
-  [[nodiscard]] bool narrows(Id id) {
+  [[nodiscard]] bool narrows(Id id) const {
     const NodeRecord& node = graph_[id];
     const Facts& facts = facts_[id];
     if (facts.is_weight) return true;
     if (facts.is_statistic || facts.needs_wide ||
         std::ranges::count(node.partial, Reduction::none) < max_axes)
       return false;
-    if (saves(id) || (products_round_ && narrows_for_products(id))) return true;
+    if (saves(id)) return true;
     if (node.op->role != Role::compute || !node.op->elementwise) return false;
     // A scan keeps a copy in a stack, so the forward pass can go on from the value with all its bits.
     return facts.is_multiplied || (facts.is_kept && node.scope == top_scope);
@@ -198,13 +129,12 @@ class Narrowing {
 
   Graph& graph_;
   DType storage_;
-  bool products_round_;
   Table<Facts> facts_;
   int products_ = 0;
 };
 
-inline void narrow_storage(Graph& graph, DType storage, DType product_operands) {
-  if (is_narrow(storage)) Narrowing(graph, storage, product_operands).run();
+inline void narrow_storage(Graph& graph, DType storage) {
+  if (is_narrow(storage)) Narrowing(graph, storage).run();
 }
 
 }  // namespace tgraph::detail

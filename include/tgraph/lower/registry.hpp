@@ -40,9 +40,7 @@ struct Call {
   }
 };
 
-inline AttentionProblem attention_of(const Call& call) {
-  return {call.nest, call.results, call.value, static_cast<Visible>(call.integer)};
-}
+inline AttentionProblem attention_of(const Call& call) { return {call.nest, call.results, call.value}; }
 
 /// What the types say of a call. Nodes that agree in it share one instantiation.
 struct KernelKey {

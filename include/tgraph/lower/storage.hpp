@@ -10,13 +10,7 @@ struct Buffer {
   Id owner = none;  // gives it its size
   Id first = none;
   Id last = none;
-  bool is_padded = false;  // whether its rows start a `padded_row` apart
 };
-
-/// In elements. It never falls as `length` grows, so a buffer serves smaller sizes too.
-constexpr Index padded_row(Index length) {
-  return round_up(length, length > 4096 ? 64 : length > 64 ? 8 : 1);
-}
 
 /// The scope in each of whose passes the buffer is made anew.
 inline Id scope_of(const Graph& graph, const Buffer& buffer) {
@@ -39,7 +33,6 @@ class Storage {
   const Home& operator[](Id id) const { return homes_[id]; }
   /// Some are unused, and have no owner.
   [[nodiscard]] const Table<Buffer>& buffers() const { return buffers_; }
-  [[nodiscard]] Table<Buffer>& buffers() { return buffers_; }
   [[nodiscard]] const ScopeSpans& spans() const { return spans_; }
 
   /// Whether `operand` is made in the memory of `id`, or else has to be read by it.

@@ -27,7 +27,7 @@ namespace tgraph::detail {
 inline constexpr auto computed_ops =
     boost::hana::tuple_t<Constant, Iota, Key, Mix, Uniform, Add, Sub, Mul, Div, Neg, Contract, Dot, SumOver,
                          MaxOver, MinOver, Less, LessEqual, Greater, GreaterEqual, Equal, NotEqual, And, Or,
-                         Not, Select, Cast, Copy, Exp, Log, Sin, Cos, Tanh, Sigmoid, Erf, Sqrt, Rsqrt, Relu,
+                         Not, Select, Cast, Exp, Log, Sin, Cos, Tanh, Sigmoid, Erf, Sqrt, Rsqrt, Relu,
                          Maximum, Minimum, GeluTanh, GeluTanhSlope, Merge, Pad, Fold, Surround, MaxPool, Bid,
                          Gather, Scatter, Attention, AttentionGradients>;
 

@@ -5,7 +5,6 @@
 // mask, dropout's random key and, for the gradients, that of the result.
 #pragma once
 
-#include <tgraph/core/attention.hpp>
 #include <tgraph/graph/results.hpp>
 #include <tgraph/ops/math.hpp>
 #include <tgraph/ops/random.hpp>
@@ -76,11 +75,6 @@ constexpr Ref attention_weights(Ref q, Ref k, Ref mask, Id feature, Id key) {
   return powers / choose(map<Equal>(total, zero), number(q, 1), total);
 }
 
-struct AttentionSettings {
-  int dropout = none;  // a setting
-  Visible visible = Visible::unknown;
-};
-
 struct AttentionOp : Op {
   static constexpr Work work = Work::products;
   static constexpr bool reads_narrow = true;
@@ -119,7 +113,7 @@ struct AttentionOp : Op {
     const Id key = k.shape()[k.shape().size() - 2];
     const Ref weights = attention_weights(q, k, context[node.in[3]], feature, key);
     const auto dropped = [&](Ref x) {
-      const int rate = node.attrs.as<AttentionSettings>().dropout;
+      const int rate = node.attrs.as<Dropping>().rate;
       return rate == none ? x : drop_with(x, rate, context[node.in[4]]);
     };
     if (!is_call(node)) return product(dropped(weights), v, node.shape);
@@ -160,28 +154,6 @@ struct Attention : AttentionOp {
   }
 };
 
-/// What `x` shows, if it only reorders or repeats that.
-constexpr Ref before_arranging(Ref x) {
-  while (is_op<Arrange>(x.node())) x.id = x.node().in[0];
-  return x;
-}
-
-/// Shards and chunks keep global indices, so what this finds holds for every call.
-constexpr Visible visible_through(Ref mask, Id query, Id key) {
-  Context& context = *mask.context;
-  if (context.eager) return Visible::unknown;
-  const NodeRecord& node = before_arranging(mask).node();
-  if (node.attrs.are<Literal>())
-    return node.attrs.as<Literal>().integer != 0 ? Visible::all : Visible::unknown;
-  const auto counts = [&](int operand, Id dim) {
-    const NodeRecord& source = before_arranging(context[node.in[operand]]).node();
-    return is_op<Iota>(source) && source.shape[0] == dim && !is_floating(source.dtype);
-  };
-  const bool is_causal = (is_op<GreaterEqual>(node) && counts(0, query) && counts(1, key)) ||
-                         (is_op<LessEqual>(node) && counts(0, key) && counts(1, query));
-  return is_causal ? Visible::causal : Visible::unknown;
-}
-
 /// `q` has first the dimensions that it shares with `k`, and last `feature`. The one op serves where k and v
 /// have the same batch dimensions, and the values one dimension of their own.
 constexpr Ref attend(Ref q, Ref k, Ref v, Ref mask, Id key, Setting rate, const Shape& result) {
@@ -219,7 +191,7 @@ constexpr Ref attend(Ref q, Ref k, Ref v, Ref mask, Id key, Setting rate, const 
   const auto with_last = [&](Ref x, Id last) { return arrange(x, spliced(keys, rank - 2, {key, last})).id; };
   return context.emit<Attention>(
       q.dtype(), result, {q.id, with_last(k, feature), with_last(v, own[0]), mask.id, random_key(context).id},
-      AttentionSettings{context.eager ? none : setting, visible_through(mask, scores[rank - 2], key)});
+      Dropping{context.eager ? none : setting});
 }
 
 }  // namespace tgraph::detail

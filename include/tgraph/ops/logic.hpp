@@ -103,17 +103,6 @@ struct Cast : Elementwise<1> {
   static constexpr Ref gradient(const Backward& b) { return convert(b.grad, b.in(0).dtype()); }
 };
 
-/// For a value that is also wanted in other bits.
-struct Copy : Elementwise<1> {
-  static constexpr std::string_view name = "copy";
-  template <class Out, class In>
-  static constexpr bool accepts = std::same_as<Out, f32> && std::same_as<In, f32>;
-  template <class Out, class V>
-  static constexpr V apply(V x) {
-    return x;
-  }
-};
-
 constexpr Ref convert(Ref x, DType dtype) {
   return x.dtype() == dtype ? x : x.context->emit<Cast>(dtype, x.shape(), {x.id});
 }

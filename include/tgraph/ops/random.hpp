@@ -32,6 +32,11 @@ struct Uniform : Op {
   static constexpr bool accepts = std::floating_point<Out> && std::same_as<In, i64>;
 };
 
+/// Of an op that applies dropout itself.
+struct Dropping {
+  int rate = none;  // a setting
+};
+
 struct Mode {
   int setting = none;
   int choice = none;  // a number that a choice shares with its gradients

@@ -4,7 +4,6 @@
 
 #include <cmath>
 #include <tgraph/lower/arena.hpp>
-#include <tgraph/lower/gpu_storage.hpp>
 
 namespace tgraph::detail {
 
@@ -16,14 +15,12 @@ struct Target {
   int workers = 1;
   int ranks = 1;
   Device device = Device::cpu;
-  DType product_operands = DType::f32;
 };
 
 class Lowered {
  public:
   Lowered(Graph graph, const Target& target)
       : graph_(std::move(graph)), target_(&target), storage_(graph_), kernels_(graph_.size()) {
-    if (target.device != Device::cpu) suit_to_gpu(storage_, graph_);
     for (Id id = 0; id < graph_.size(); ++id) {
       if (!has_kernel(graph_[id].op->role)) continue;
       kernels_[id] = {target.kernels, graph_, id, target.device};

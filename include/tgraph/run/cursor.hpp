@@ -108,13 +108,8 @@ class Cursor {
     }
     if (Storage::borrows(node.op->role))
       return viewed(view_of(node.in[0]), graph_, ranges_, node, schedule_.steps[id].rule);
-    Extents sizes = ranges_.extents(node.shape);
-    std::byte* const data = schedule_.address(schedule_.blocks[home.buffer], lane_);
-    if (!storage_.buffers()[home.buffer].is_padded) return dense_view(data, node.dtype, sizes);
-    const Index length = std::exchange(sizes.back(), padded_row(sizes.back()));
-    RawView view = dense_view(data, node.dtype, sizes);
-    view.sizes.back() = length;
-    return view;
+    return dense_view(schedule_.address(schedule_.blocks[home.buffer], lane_), node.dtype,
+                      ranges_.extents(node.shape));
   }
 
   /// The node's piece of a tensor, of which `stored` has at least that much, from `offsets` on.

@@ -87,8 +87,6 @@ class Interpreter {
       stopwatch_.time(id, graph_[id], 1, [&] {
         execute(id);
         for (const Id exit : schedule_.steps[id].exits) cursor_.leave(exit);
-        for (const Id b : schedule_.steps[id].ends)
-          engine_.queue()->discard(schedule_.address(schedule_.blocks[b]), schedule_.blocks[b].bytes);
       });
     };
     schedule_.walk(scope, run_node, [this](Id loop) { run_loop(loop); });

@@ -3,6 +3,7 @@
 
 #include <tgraph/cpu/kernels.hpp>
 #include <tgraph/custom/kernel_state.hpp>
+#include <tgraph/ops/random.hpp>
 #include <tgraph/ops/unfold.hpp>
 
 namespace tgraph::detail {
@@ -68,7 +69,7 @@ void describe_call(Call& call, const Graph& graph, const Ranges& ranges, const N
   call.indexed = rule.indexed;
   call.stream = node.index();
   call.key = random_bits(call.key, static_cast<std::uint64_t>(node.index()));
-  describe_attention(call, graph, node);
+  if (const int rate = node.attrs.as<Dropping>().rate; rate != none) call.value = graph.settings[rate].value;
   if (node.at.slides != none) {
     const Shape& narrow = graph[node.in[0]].shape;
     call.value = node.attrs.as<Border>().value;

@@ -24,7 +24,6 @@ struct Step {
   Id decides = none;  // otherwise the nearest total or gradient, whose earlier passes or batches may have
   bool is_gradient = false;  // whether it lies in the memory of a parameter's gradient
   Table<Id> exits;           // the stacks and totals that take a copy of this node in each pass
-  Table<Id> ends;            // on an accelerator, the buffers that nothing reads after this node
 };
 
 class Schedule {
@@ -58,7 +57,6 @@ class Schedule {
     for (Id b = 0; b < blocks.size(); ++b) {
       Block& block = blocks[b];
       if (block.room != none) block.offset += blocks[block.room].offset;
-      if (engine.accelerator() && b < storage.buffers().size()) note_end(b);
       if (b < storage.buffers().size() || block.lanes > 0) continue;
       (block.room == none ? steps[block.first].scratch : steps[block.first].lane_scratch) = block;
     }
@@ -90,14 +88,6 @@ class Schedule {
   bool has_host_kernels = false;  // whether any kernel is a custom op's own
 
  private:
-  /// One that a loop reads last ends only with the last pass, and a result never.
-  void note_end(Id b) {
-    const Buffer& buffer = storage.buffers()[b];
-    if (buffer.owner != none && buffer.last != none && buffer.last + 1 < graph.size() &&
-        graph[buffer.last].scope == scope_of(graph, buffer))
-      steps[buffer.last].ends.add(b);
-  }
-
   void follow_sink(Id id) {
     Step& step = steps[id];
     const Home& home = storage[id];

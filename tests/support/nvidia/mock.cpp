@@ -80,7 +80,7 @@ std::shared_ptr<tgraph::Accelerator> examples::open_gpu(int ordinal, std::string
   cudaDeviceProp properties{};
   if (cudaGetDeviceProperties(&properties, ordinal) != cudaSuccess) tgraph::detail::fail("there is no GPU.");
   std::cout << tgraph::detail::text("rank ", world_rank(), " opens ", properties.uuid.bytes[15], '\n');
-  return support::open_simulated({}, counts);
+  return support::open_simulated(tgraph::cuda::Products::f32, counts);
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
