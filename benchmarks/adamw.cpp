@@ -105,8 +105,8 @@ json trainer(const json& job) {
     gradients.push_back(floats(updater.state().gradients().view(i).data, store->view(i).count()));
   }
   fill(weights, gradients);
-  const auto groups = static_cast<int>(std::ranges::count_if(
-      graph.nodes, [](const NodeRecord& node) { return node.op->role == Role::update; }));
+  const auto groups = static_cast<int>(
+      std::ranges::count_if(graph.nodes, [](const NodeRecord& node) { return is_op<Update>(node); }));
   return measure(job, weights, [&] {
     updater.begin(1, /*is_last=*/true);
     double squares = 0;

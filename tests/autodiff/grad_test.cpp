@@ -183,7 +183,7 @@ TEST_CASE("the differences cover each floating operand of each op that has a gra
     for (detail::Id id = 0; id < graph.size(); ++id) {
       const detail::NodeRecord& node = graph[id];
       if (!live[id] || !detail::is_floating(node.dtype)) continue;
-      if (node.op->role == detail::Role::input) varies[id] = true;
+      if (detail::is_input(node)) varies[id] = true;
       for (int i = 0; i < node.in.size(); ++i) {
         if (detail::is_floating(graph[node.in[i]].dtype)) floating[node.op->name].insert(i);
         if (!varies[node.in[i]]) continue;

@@ -15,8 +15,7 @@ TEST_CASE("a backward scan gives the same gradients whatever it keeps, with drop
     REQUIRE(difference(run(unkept(graph, kept_values(graph))), expected) < rounding);
     for (int round = 0; round < 4; ++round) {
       const Table<Id> kept = kept_values(graph);
-      const auto* value =
-          std::ranges::find_if(kept, [&](Id id) { return id != none && is_pure(graph[id].op->role); });
+      const auto* value = std::ranges::find_if(kept, [&](Id id) { return id != none && is_pure(graph[id]); });
       if (value == kept.end()) break;
       graph = unkept(graph, kept, *value);
       REQUIRE(difference(run(graph), expected) < rounding);

@@ -17,10 +17,11 @@ Graph fused(const Graph& graph) {
   return context.graph;
 }
 
-std::vector<Id> nodes_with(Role role, const Graph& graph) {
+template <class O>
+std::vector<Id> nodes_with(const Graph& graph) {
   std::vector<Id> found;
   for (Id id = 0; id < graph.size(); ++id) {
-    if (graph[id].op->role == role) found.push_back(id);
+    if (is_op<O>(graph[id])) found.push_back(id);
   }
   return found;
 }
@@ -35,8 +36,8 @@ TEST_CASE("fusion keeps every gradient, and a second pass changes nothing") {
     CAPTURE(seed);
     const Graph plain = random_training_graph(seed, {});
     const Graph once = fused(plain);
-    CHECK(nodes_with(Role::update, once).size() == 1);
-    CHECK(nodes_with(Role::gradient, once).size() == nodes_with(Role::update, plain).size());
+    CHECK(nodes_with<Update>(once).size() == 1);
+    CHECK(nodes_with<Gradient>(once).size() == nodes_with<Update>(plain).size());
     CHECK(to_text(fused(once)) == to_text(once));
     const Graph sharded = distributed(random_training_graph(seed, {.axes = 2}));
     CHECK(to_text(fused(sharded)) == to_text(sharded));
@@ -52,7 +53,7 @@ TEST_CASE("fusion leaves a graph with no updates alone") {
 
 TEST_CASE("fusion refuses parameters and gradients that do not match") {
   Graph graph = random_training_graph(1, {});
-  const std::vector<Id> updates = nodes_with(Role::update, graph);
+  const std::vector<Id> updates = nodes_with<Update>(graph);
   REQUIRE(updates.size() >= 2);
   NodeRecord& gradient = graph[graph[updates[0]].in[0]];
   std::string words = "differ in type or shape";

@@ -54,7 +54,7 @@ std::string_view kinds_between(const Placements& from, const Placements& to) {
   resharded(graph, x, goal);
   std::string_view kind = "nothing";
   for (const NodeRecord& node : graph.nodes) {
-    if (communicates(node.op->role)) kind = kind == "nothing" ? node.op->name : "several";
+    if (communicates(node)) kind = kind == "nothing" ? node.op->name : "several";
   }
   return kind;
 }

@@ -60,7 +60,7 @@ class Backpropagation {
         const NodeRecord& node = graph_[id];
         if (varies_[id] || !(is_floating(node.dtype) || is_call(node))) continue;
         for (const Id operand : node.in) varies_[id] = static_cast<char>(varies_[id] | varies_[operand]);
-        if (varies_[id] && node.op->role == Role::next && !varies_[node.in[0]]) {
+        if (varies_[id] && stores_carry(node) && !varies_[node.in[0]]) {
           varies_[node.in[0]] = true;
           again = true;
         }
@@ -96,15 +96,16 @@ class Backpropagation {
       }
       --at;
       if (context_.eager && add_windows(grads, id)) continue;
-      const Role role = graph_[id].op->role;
       if (grads[id] == none && !is_call(graph_[id])) continue;
-      if (leaves_loop(role) || role == Role::each || role == Role::carry || role == Role::result) continue;
+      if (graph_[id].op->does.edge != Edge::none || is_result(graph_[id])) continue;
       JointBackward b{context_[id], {grads[id]}};
       while (b.grads.size() < graph_[id].op->results) b.grads.push_back(none);
       for (int next = at + 2; next < order_.size() && maker_of(graph_, order_[next]) == id; ++next)
         b.grads[graph_[order_[next]].index()] = grads[order_[next]];
       if (std::ranges::count(b.grads, none) == b.grads.size()) continue;
-      for (int i = 0; i < graph_[id].in.size(); ++i) b.wanted |= varies_[graph_[id].in[i]] ? 1U << i : 0;
+      for (int i = 0; i < graph_[id].in.size(); ++i) {
+        if (varies_[graph_[id].in[i]]) b.wanted.push_back(i);
+      }
       context_.site = graph_[id].site;
       for_each_gradient(b, [&](Id operand, Ref share) { add_to(grads, operand, share); });
     }
@@ -131,7 +132,7 @@ class Backpropagation {
                close_carry(carry, grads[id] == none ? zeros_like(carry) : context_[grads[id]]));
       } else if (!graph_.encloses(forward, node.scope)) {
         add_to(outer, id, total(context_[grads[id]], backward));
-      } else if (node.op->role == Role::each) {
+      } else if (enters_loop(node)) {
         add_to(outer, node.in[0], stack(context_[grads[id]], backward));
       }
     }
@@ -142,15 +143,15 @@ class Backpropagation {
     Table<Id> finals(outer.size(), none);
     for (const Id id : order_) {
       if (outer[id] == none || graph_[id].at.loop != forward) continue;
-      const Role role = graph_[id].op->role;
       const Id operand = graph_[id].in[0];
       const Ref grad = context_[outer[id]];
-      const InScope place(context_, role == Role::last ? context_.scope : backward);
-      add_to(role == Role::last ? finals : grads, operand, role == Role::stack ? each(grad, backward) : grad);
+      const InScope place(context_, ends_carry(graph_[id]) ? context_.scope : backward);
+      add_to(ends_carry(graph_[id]) ? finals : grads, operand,
+             stacks_passes(graph_[id]) ? each(grad, backward) : grad);
     }
     Table<Id> carries(outer.size(), none);
     for (const Id id : order_) {
-      if (graph_[id].scope != forward || graph_[id].op->role != Role::carry || !varies_[id]) continue;
+      if (graph_[id].scope != forward || !is_carry(graph_[id]) || !varies_[id]) continue;
       const Ref first = finals[id] == none ? zeros_like(context_[id]) : context_[finals[id]];
       const InScope inside(context_, backward);
       carries[id] = map<Carry>(first).id;

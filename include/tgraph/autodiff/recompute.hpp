@@ -11,9 +11,9 @@ constexpr Table<Id> kept_values(const Graph& graph) {
   Table<Id> kept(graph.size(), none);
   for (Id id = 0; id < graph.size(); ++id) {
     const NodeRecord& node = graph[id];
-    if (node.op->role != Role::each) continue;
+    if (!enters_loop(node)) continue;
     const NodeRecord& source = graph[kept[node.in[0]] == none ? node.in[0] : kept[node.in[0]]];
-    if (source.op->role == Role::stack && backward[source.at.loop] == node.scope) kept[id] = source.in[0];
+    if (stacks_passes(source) && backward[source.at.loop] == node.scope) kept[id] = source.in[0];
   }
   return kept;
 }
@@ -26,7 +26,7 @@ constexpr Graph unkept(const Graph& before, const Table<Id>& kept, Id value = no
   Saver saver(context, Recompute::all);
   for (Id id = 0; id < kept.size(); ++id) {
     if (kept[id] == none) continue;
-    if (!is_pure(graph[kept[id]].op->role) || (value != none && kept[id] != value)) {
+    if (!is_pure(graph[kept[id]]) || (value != none && kept[id] != value)) {
       saver.has(kept[id], id);
       continue;
     }
@@ -38,7 +38,7 @@ constexpr Graph unkept(const Graph& before, const Table<Id>& kept, Id value = no
   saver.mend();
   Table<Id> replacement(graph.size(), none);
   for (Id id = 0; id < kept.size(); ++id) {
-    if (kept[id] != none && graph[id].op->role == Role::view) replacement[id] = graph[id].in[0];
+    if (kept[id] != none && is_plain_view(graph[id])) replacement[id] = graph[id].in[0];
   }
   redirect(graph, replacement);
   tidy(graph);
@@ -50,7 +50,7 @@ constexpr Table<Id> last_uses(const Graph& graph) {
   Table<Id> last(graph.size(), none);
   for (const Id result : graph.results) last[result] = graph.size();
   for (Id id = graph.size() - 1; id >= 0; --id) {
-    const Id time = is_view(graph[id].op->role) ? last[id] : id;
+    const Id time = is_view(graph[id]) ? last[id] : id;
     for (const Id operand : graph[id].in) last[operand] = std::max(last[operand], time);
   }
   return last;
@@ -58,7 +58,7 @@ constexpr Table<Id> last_uses(const Graph& graph) {
 
 /// The node whose memory a view shows.
 constexpr Id viewed(const Graph& graph, Id id) {
-  while (graph[id].op->role == Role::view) id = graph[id].in[0];
+  while (is_plain_view(graph[id])) id = graph[id].in[0];
   return id;
 }
 
@@ -66,11 +66,11 @@ constexpr Id viewed(const Graph& graph, Id id) {
 constexpr Id source_of_chunk(const Graph& graph, Id id) {
   const auto is_chunk = [&](const NodeRecord& node) {
     const Id piece = node.at.start.piece;
-    return node.op->role == Role::view && piece != none && graph.dims[piece].cut.loop != none &&
+    return is_plain_view(node) && piece != none && graph.dims[piece].cut.loop != none &&
            graph.dims[piece].serves == none && node.at.start.within == none;
   };
   if (!is_chunk(graph[id])) return none;
-  for (id = graph[id].in[0]; graph[id].op->role == Role::view; id = graph[id].in[0]) {
+  for (id = graph[id].in[0]; is_plain_view(graph[id]); id = graph[id].in[0]) {
     if (is_chunk(graph[id])) return none;
   }
   return id;
@@ -114,8 +114,7 @@ class Remaking {
  private:
   [[nodiscard]] constexpr bool repeats(Id id) const {
     const Id source = viewed(before_, id);
-    return is_pure(before_[source].op->role) &&
-           (source == value_ || !at_hand_[source] || is_call(before_[source]));
+    return is_pure(before_[source]) && (source == value_ || !at_hand_[source] || is_call(before_[source]));
   }
 
   constexpr Id whole(Id id) {

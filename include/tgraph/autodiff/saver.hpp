@@ -24,8 +24,7 @@ constexpr Table<Id> backward_scans(const Graph& graph, Id first_scope = top_scop
 
 /// Whether the node brings a parameter, or a layer of one, from other ranks.
 constexpr bool moves_weights(const Graph& graph, Id id) {
-  return graph[id].op->role == Role::exchange &&
-         graph[owner_of(graph, graph[id].in[0])].op->role == Role::parameter;
+  return exchanges(graph[id]) && is_parameter(graph[owner_of(graph, graph[id].in[0])]);
 }
 
 class Saver {
@@ -49,7 +48,7 @@ class Saver {
     first_ = first;
     const Id end = graph_.size();
     for (Id id = first; id < end; ++id) {
-      const Id from = leaves_loop(graph_[id].op->role) ? graph_[id].at.loop : graph_[id].scope;
+      const Id from = leaves_loop(graph_[id]) ? graph_[id].at.loop : graph_[id].scope;
       auto operands = graph_[id].in;  // a copy, since the table grows
       for (Id& operand : operands) operand = seen_from(from, operand);
       graph_[id].in = operands;
@@ -103,15 +102,16 @@ class Saver {
   // Keeping such a value would undo what the loop saves.
   [[nodiscard]] constexpr bool is_inside_region(Id id) const {
     const NodeRecord& node = graph_[id];
-    return id < first_ && node.site.region != none && is_pure(node.op->role) && !ends_outermost_region(node);
+    return id < first_ && node.site.region != none && is_pure(node) && !ends_outermost_region(node);
   }
 
   constexpr bool made_again(Id id) {
-    const OpInfo& op = *graph_[id].op;
-    if (is_view(op.role)) return op.role != Role::last && !ends_outermost_region(graph_[id]);
+    const NodeRecord& node = graph_[id];
+    if (is_view(node)) return !leaves_loop(node) && !ends_outermost_region(node);
     // Keeping gathered weights would make them whole on every rank.
-    if (!is_pure(op.role)) return moves_weights(graph_, id);
-    return level_ == Recompute::all || is_inside_region(id) || (op.work != Work::products && is_free(id));
+    if (!is_pure(node)) return moves_weights(graph_, id);
+    return level_ == Recompute::all || is_inside_region(id) ||
+           (node.op->work != Work::products && is_free(id));
   }
 
   /// Whether the node can be made again with nothing kept for it.

@@ -12,8 +12,9 @@ namespace tgraph::detail {
 inline Target target_for(GlobalSizes sizes, const Topology& topology, Kernels kernels, int workers,
                          const Options& options) {
   const auto& accelerator = options.accelerator;
-  return {std::move(sizes), topology.fullest(), accelerator ? accelerator->kernels() : kernels,
-          workers,          topology.ranks(),   accelerator ? Device::cuda : Device::cpu};
+  return {{topology.fullest(), accelerator ? accelerator->kernels() : kernels, workers, topology.ranks(),
+           accelerator ? Device::cuda : Device::cpu},
+          std::move(sizes)};
 }
 
 /// Where a program's random numbers stand.
@@ -22,7 +23,7 @@ struct RandomState {
   std::uint64_t runs = 0;
 };
 
-class Bound final : public Runner {
+class Bound final : public Runner, TrainerSteps {
  public:
   /// `graph` is as it was recorded. `optimizer` is null for a program that does not train.
   Bound(const Graph& graph, Kernels kernels, std::shared_ptr<const WeightStore> weights,
@@ -37,9 +38,12 @@ class Bound final : public Runner {
         fixed_(fixed_sizes(graph)),
         prepared_(as_stored(graph), target_for(fixed_, topology_, kernels, connect(graph), options),
                   topology_, options, storage_for(options), rules_.get(), tiles),
-        interpreter_(prepared_.lowered(), *weights_, topology_, engine_, options.memory),
+        interpreter_(this->graph(), lowered().footprint(), lowered().ranges(), topology_, engine_,
+                     engine_.rank()),
+        arena_(make_arena(options)),
         sizes_(this->graph(), fixed_, prepared_.bounds(), options.sizes, topology_, ranks_),
         carried_(this->graph(), prepared_.lowered().ranges(), options.memory),
+        resolved_for_(prepared_.bounds()),
         random_{options.seed} {
     run_together(ranks_, [&] {
       check_pieces(rank_of(options));
@@ -47,12 +51,13 @@ class Bound final : public Runner {
         fail(
             "tgraph::bind: the weights are on another device than the options name. Make them with "
             "tgraph::weights_for.");
-      if (options.accelerator) on_device_.emplace(prepared_.lowered(), engine_, interpreter_);
+      if (options.accelerator) on_device_.emplace(lowered().ranges(), engine_, interpreter_);
       if (rules_ == nullptr) return;
       TrainingLayouts layouts(this->graph(), prepared_.bounds(), topology_, rank_of(options),
                               weights_->layout.contents(), *rules_);
       updater_.emplace(this->graph(), *weights_, std::move(layouts), *rules_, options, engine_);
     });
+    resolve();
   }
 
   [[nodiscard]] const Plan& plan() const override { return prepared_.plan(); }
@@ -70,7 +75,7 @@ class Bound final : public Runner {
   [[nodiscard]] Carried& carried() { return carried_; }
 
   void reset_state() override {
-    interpreter_.reset_state();
+    states_.clear();
     carried_.reset();
   }
 
@@ -108,31 +113,88 @@ class Bound final : public Runner {
 
  private:
   void execute(std::span<const RawView> given, StopToken stop) {
-    const Memory& arena = interpreter_.arena();
     for (const RawView& input : given) {
-      if (std::less{}(input.data, arena.data()) || !std::less{}(input.data, arena.data() + arena.size()))
+      if (std::less{}(input.data, arena_.data()) || !std::less{}(input.data, arena_.data() + arena_.size()))
         continue;
       fail("tgraph: input ", &input - given.data(),
            " is a result of the same program, which this run overwrites. Copy it to a Tensor.");
     }
-    Run run{carried_.with_state(given), updater_ ? &*updater_ : nullptr,
-            random_bits(random_.seed, random_.runs + 1)};
-    const GlobalSizes& sizes = sizes_.of(run.inputs);
+    const std::span<const RawView> inputs = carried_.with_state(given);
+    const GlobalSizes& sizes = sizes_.of(inputs);
     carried_.size_state(sizes);
+    if (sizes != resolved_for_) {
+      resolved_for_.assign(sizes);
+      interpreter_.resize(sizes);
+    }
+    interpreter_.run.key = random_bits(random_.seed, random_.runs + 1);
+    interpreter_.run.adds = updater_ && updater_->adds();
+    interpreter_.run.discards = updater_ && updater_->discards();
     if (on_device_) {
       // What is queued cannot be called back.
       run_together(ranks_, [&] {
         if (stop.stop_requested()) cancel();
       });
-      on_device_->run(sizes, run);
+      on_device_->run(sizes, inputs, updater_ ? &*updater_ : nullptr);
     } else {
-      run.stop = stop;
-      interpreter_.start(sizes, run);
-      interpreter_.execute_all();
-      interpreter_.finish();
+      run_on_host(inputs, stop);
     }
     ++random_.runs;
   }
+
+  void run_on_host(std::span<const RawView> inputs, StopToken stop) {
+    std::ranges::transform(inputs, interpreter_.memories.addresses.begin(), &RawView::data);
+    interpreter_.start(true, stop);
+    try {
+      interpreter_.execute_all();
+      interpreter_.finish();
+    } catch (...) {
+      if (interpreter_.has_committed() && !updater_) carried_.spoil();
+      throw;
+    }
+  }
+
+  [[nodiscard]] Memory make_arena(const Options& options) const {
+    const Index bytes = interpreter_.schedule().arena_bytes;
+    if (!options.accelerator) return {bytes, "the activations", options.memory};
+    return {options.accelerator->allocate(bytes, false, "the activations"), bytes};
+  }
+
+  /// Gives the interpreter its memories, and has it work out its calls for the sizes that bind was told.
+  void resolve() {
+    Memories& memories = interpreter_.memories;
+    memories.addresses[memories.arena()] = arena_.data();
+    for (int i = 0; i < graph().parameters.size(); ++i) {
+      memories.set(memories.parameter(i), {weights_->view(i), weights_->slot(i).offsets, weights_.get()});
+      if (graph().parameters[i].group != none)
+        memories.set(memories.gradient(i), {updater_->state().gradients().view(i)});
+    }
+    interpreter_.run = {.states = &states_, .trainer = updater_ ? this : nullptr};
+    resolved_for_.extend(graph());
+    interpreter_.resize(resolved_for_);
+    interpreter_.cursor().resolve_all();
+  }
+
+  void run_node(Id id, const RawView& value) override {
+    const NodeRecord& node = graph()[id];
+    const auto [group, shards] = node.attrs.as<InGroup>();
+    if (communicates(node)) {
+      if (updater_->is_last())
+        updater_->all_reduce(bucket_group(graph(), id),
+                             group_along(topology_, node.attrs.as<Movement>().axis),
+                             interpreter_.schedule().facts[id].here);
+    } else if (is_op<Update>(node)) {
+      updater_->update(group,
+                       outcome_of(graph(), [this](int number) { return interpreter_.result(number); }));
+    } else if (is_op<SquareNorm>(node)) {
+      updater_->square_norm(group, shards, reinterpret_cast<double*>(value.data));
+    } else if (engine_.queue() != nullptr) {
+      engine_.queue()->fill(cpu::nest_over(value, false), node.dtype, std::nullopt);
+    } else {
+      engine_.fill(value, updater_->seed());
+    }
+  }
+
+  [[nodiscard]] bool may_have_updated() const override { return updater_->may_have_updated(); }
 
   /// Returns the number of threads to plan for. Scratch depends on it, and ranks whose plans differed
   /// could wait for each other forever.
@@ -202,8 +264,11 @@ class Bound final : public Runner {
   GlobalSizes fixed_;
   Preparation prepared_;
   Interpreter interpreter_;
+  Memory arena_;
+  KernelStates states_;
   InputSizes sizes_;
   Carried carried_;
+  GlobalSizes resolved_for_;
   std::optional<Updater> updater_;
   std::optional<DeviceRun> on_device_;
   RandomState random_;

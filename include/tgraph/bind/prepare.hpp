@@ -42,7 +42,7 @@ inline void assign_rules(Graph& graph, const Rules& rules, const Names& frozen_n
   Marks frozen;
   for (const bool chosen : chosen_by(frozen_names, names)) frozen.add(static_cast<char>(chosen));
   freeze(graph, frozen);
-  if (std::ranges::none_of(graph.nodes, [](const NodeRecord& node) { return node.op->role == Role::update; }))
+  if (std::ranges::none_of(graph.nodes, [](const NodeRecord& node) { return is_op<Update>(node); }))
     fail("tgraph::bind: every parameter that the loss depends on is frozen, so there is nothing to train.");
 }
 

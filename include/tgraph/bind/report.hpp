@@ -22,7 +22,7 @@ inline std::vector<Id> real_loops(const Lowered& plan) {
   return loops;
 }
 
-inline bool is_made_again(const NodeRecord& node) { return node.repeats && has_kernel(node.op->role); }
+inline bool is_made_again(const NodeRecord& node) { return node.repeats && has_kernel(node); }
 
 inline std::string summary_of(const Plan& plan, const Lowered& lowered) {
   std::string out =
@@ -82,7 +82,7 @@ inline std::string explanation_of(const Plan& plan, const Lowered& before, const
                 after.ranges().passes(graph, loop), " passes", graph.scopes[loop].by_hand ? ", by hand" : "",
                 ": nodes ", spans.first[loop], "-", spans.last[loop], " (",
                 lines_text(graph, spans.first[loop], spans.last[loop],
-                           [](const NodeRecord& node) { return has_kernel(node.op->role) && !node.repeats; }),
+                           [](const NodeRecord& node) { return has_kernel(node) && !node.repeats; }),
                 ")\n");
   }
   if (const auto again = std::ranges::count_if(graph.nodes, is_made_again); again > 0) {

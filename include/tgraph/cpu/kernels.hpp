@@ -8,7 +8,7 @@
 #include <tgraph/cpu/generate.hpp>
 #include <tgraph/cpu/map.hpp>
 #include <tgraph/cpu/reduce.hpp>
-#include <tgraph/lower/kernel.hpp>
+#include <tgraph/lower/registry.hpp>
 #include <tgraph/ops/all.hpp>
 
 namespace tgraph::detail::cpu {
@@ -150,7 +150,7 @@ inline Nest nest_over(const RawView& out, bool accumulate) {
   Nest nest;
   for (int p = 0; p < out.sizes.size(); ++p) nest.loops.push_back({{out.sizes[p]}, {}, out.strides[p]});
   nest.out = out.data;
-  nest.stored[the_result] = out.dtype;
+  nest.stored[max_operands] = out.dtype;
   nest.accumulate = accumulate;
   return nest;
 }

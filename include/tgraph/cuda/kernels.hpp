@@ -55,7 +55,7 @@ class ProductScratch {
 /// that fills it.
 inline Nest redirect_operand(Nest& nest, int k, std::byte* copy, DType type) {
   Nest filling{.in = {nest.in[k]}, .out = copy, .stored = {nest.stored[k]}};
-  filling.stored[the_result] = nest.stored[k] = type;
+  filling.stored[max_operands] = nest.stored[k] = type;
   nest.in[k] = copy;
   InlineVector<Loop*, max_factors> order;
   for (Loop& loop : nest.loops) {

@@ -7,9 +7,67 @@
 namespace tgraph {
 namespace detail {
 
-template <class... Ds>
-constexpr bool has_key([[maybe_unused]] std::uint64_t key, std::type_identity<std::tuple<Ds...>> /*dims*/) {
-  return ((key == Ds::spec.key) || ...);
+/// Each piece of a dimension that a changed input lacks would change all of that input, so it is whole too.
+constexpr bool is_whole(const Graph& graph, const CustomInfo& op, const Operands& in, Id dim) {
+  for (const std::uint64_t key : op.whole) {
+    if (key == graph.dims[graph.named(dim)].key) return true;
+  }
+  for (int i = 0; i < in.size(); ++i) {
+    if (op.input_at(static_cast<std::size_t>(i)).is_mutable && !graph[in[i]].shape.contains(dim)) return true;
+  }
+  return false;
+}
+
+/// All that needs no types of a call's tensors. It is `Numbered` as the first of its entries in the graph's
+/// `attributes`.
+template <class O>
+struct DeclaredOp : Op {
+  using Of = OpContract<O>;
+  static constexpr std::string_view name = O::name;
+  static constexpr Behaviour does = overwriting;
+  static constexpr int results = Of::results;
+  static constexpr bool is_call = results != 1 || Of::changed > 0;
+  static constexpr Linear linear = is_call ? Linear::no : O::linear;
+  static_assert(Of::outputs.size() == 1 || O::linear == Linear::no,
+                "tgraph: an op with several results cannot be `linear`.");
+  static constexpr bool is_named = true;
+  static constexpr const CustomInfo* custom = &Of::info;
+  static constexpr Kernels kernels() { return Of::kernels; }
+
+  static constexpr int updated(int result) {
+    for (int i = 0; Of::changed > 0 && i < std::ssize(Of::inputs); ++i) {
+      if (Of::inputs[static_cast<std::size_t>(i)].is_mutable && result-- == 0) return i;
+    }
+    return none;
+  }
+
+  static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {
+    Rule rule = rule_by_name(graph, node);
+    for (Factor& factor : rule.factors) {
+      if (is_whole(graph, Of::info, node.in, factor.dim)) factor.use = Use::whole;
+    }
+    return rule;
+  }
+};
+
+/// Adds a node of a declared op, whose results have these types, and returns those.
+constexpr Operands add_declared(Graph& graph, NodeRecord node, const Table<ValueType>& types) {
+  if (!is_call(node)) {
+    node.shape = types[0].shape;
+    return {graph.nodes.add(node)};
+  }
+  const auto may_split = [&](const Shape& shape) {
+    for (const Id dim : shape) {
+      if (!is_whole(graph, *node.op->custom, node.in, dim) && !node.shape.contains(dim))
+        node.shape.push_back(dim);
+    }
+  };
+  for (const Id operand : node.in) may_split(graph[operand].shape);
+  for (const ValueType& type : types) may_split(type.shape);
+  const Id call = graph.nodes.add(node);
+  Operands results;
+  for (int k = 0; k < types.size(); ++k) results.push_back(add_result(graph, call, k, types[k]));
+  return results;
 }
 
 /// Asks the op for the gradients of its inputs. Those that it leaves out are zero.
@@ -44,36 +102,18 @@ constexpr Operands custom_gradients(const JointBackward& b, std::integer_sequenc
   }
 }
 
-/// It is `Numbered` as the first of its entries in the graph's `attributes`.
 template <class O, class... Vs>
-struct CustomNode : Op {
-  static constexpr std::string_view name = O::name;
-  static constexpr int results = OpContract<O>::outputs.size();
-  static constexpr Linear linear = O::linear;
-  static_assert(results == 1 || linear == Linear::no,
-                "tgraph: an op with several results cannot be `linear`.");
-  static constexpr bool is_custom = true;
-  static constexpr const CustomInfo* custom = &OpContract<O>::info;
-
-  static constexpr bool is_whole(const Graph& graph, Id dim) {
-    return has_key(graph.dims[graph.named(dim)].key, std::type_identity<typename O::whole>{});
-  }
-
-  static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {
-    Rule rule = rule_by_name(graph, node);
-    for (Factor& factor : rule.factors) {
-      if (is_whole(graph, factor.dim)) factor.use = Use::whole;
-    }
-    return rule;
+struct CustomNode : DeclaredOp<O> {
+  static constexpr Table<ValueType> result_types(Graph& graph) {
+    Table<ValueType> types;
+    transformed(typename CallTypes<O, Vs...>::Result{}, [&]<class V>(V /*value*/) {
+      return types.add({dtype_of<typename V::element_type>, V::dims::shape(graph)});
+    });
+    return types;
   }
 
   static constexpr ValueType result_type(Graph& graph, const NodeRecord& /*call*/, int number) {
-    InlineVector<ValueType, max_results> types;
-    transformed(typename CallTypes<O, Vs...>::Result{}, [&]<class V>(V /*value*/) {
-      types.push_back({dtype_of<typename V::element_type>, V::dims::shape(graph)});
-      return 0;
-    });
-    return types[number];
+    return result_types(graph)[number];
   }
 
   static constexpr Operands gradients(const JointBackward& b) {
@@ -83,9 +123,11 @@ struct CustomNode : Op {
 
 template <class O>
 constexpr auto check_is_node() {
-  static_assert(OpContract<O>::is_node,
-                "tgraph::call: in a model, an op has one to three plain inputs and an Out. Use an OpObject.");
-  return OpContract<O>::is_node;
+  constexpr bool has_value = OpContract<O>::results > 0 && !OpContract<O>::kernel_sizes;
+  static_assert(has_value,
+                "tgraph::call: in a model, an op needs a result whose size does not depend on the data. Use "
+                "an OpObject.");
+  return has_value;
 }
 
 template <class O, class... Vs>
@@ -100,25 +142,19 @@ constexpr typename CallTypes<O, Vs...>::Result emit_custom(const OpAttributes& g
     const int first = graph.attributes.size();
     for (const auto& entry : attributes_of<O>(given)) graph.attributes.add(setting_index(graph, entry.value));
     using Node = CustomNode<O, Vs...>;
-    constexpr DType dtype = dtype_of<typename Types::element>;
-    if constexpr (Node::results == 1) {
-      return Access::wrap<typename Types::Result>(refs[0].context->template emit<Node>(
-          dtype, Types::Result::dims::shape(graph), {ref_of(inputs).id...}, Numbered{first}));
-    } else {
-      Shape split;
-      const auto add = [&](const Shape& shape) {
-        for (const Id dim : shape) {
-          if (!Node::is_whole(graph, dim) && !split.contains(dim)) split.push_back(dim);
-        }
-      };
-      for (const Ref input : refs) add(input.shape());
-      for (int k = 0; k < Node::results; ++k) add(Node::result_type(graph, {}, k).shape);
-      const Operands results =
-          emit_call<Node>(*refs[0].context, dtype, split, {ref_of(inputs).id...}, Numbered{first});
-      return with_refs(typename Types::Result{}, [&](Ref /*empty*/, std::size_t k) {
-        return Ref{refs[0].context, results[static_cast<int>(k)]};
-      });
-    }
+    Context& context = *refs[0].context;
+    NodeRecord node{&op_info<Node>,
+                    dtype_of<typename Types::element>,
+                    {},
+                    {ref_of(inputs).id...},
+                    Numbered{first},
+                    context.scope,
+                    context.site};
+    const Id id = graph.size();
+    const Operands results = add_declared(graph, node, Node::result_types(graph));
+    if (context.eager) context.compute(context, id);
+    return with_refs(typename Types::Result{},
+                     [&](Ref /*empty*/, std::size_t k) { return context[results[static_cast<int>(k)]]; });
   } else {
     return transformed(typename Types::Result{}, [&]<class V>(V /*value*/) {
       return stand_in<typename V::element_type, typename V::dims>(refs[0]);
@@ -145,6 +181,14 @@ template <std::derived_from<CustomOp> O, AnyValue A, AnyValue B, AnyValue C>
 constexpr typename detail::CallTypes<O, A, B, C>::Result call(
     A a, B b, C c, const OpAttributes& attributes = {}, detail::Where where = detail::Where::current()) {
   return detail::emit_custom<O>(attributes, where, a, b, c);
+}
+
+/// For any number of inputs: `call<O>(std::tuple{a, b, c, d})`.
+template <std::derived_from<CustomOp> O, AnyValue... Vs>
+constexpr typename detail::CallTypes<O, Vs...>::Result call(const std::tuple<Vs...>& inputs,
+                                                            const OpAttributes& attributes = {},
+                                                            detail::Where where = detail::Where::current()) {
+  return std::apply([&](Vs... each) { return detail::emit_custom<O>(attributes, where, each...); }, inputs);
 }
 
 }  // namespace tgraph

@@ -102,7 +102,7 @@ class KernelCall {
   template <Element T>
   [[nodiscard]] StridedView<T> output(std::string_view name = "") const {
     if (named_.outputs.empty()) refuse("it has no output.");
-    if (named_.resize != nullptr) refuse("its kernel must call resize_output first.");
+    if (named_.allocator.resize != nullptr) refuse("its kernel must call resize_output first.");
     const auto& outputs = named_.op->outputs;
     const auto found = std::ranges::find(outputs, name, &detail::OutputInfo::name);
     if (found == outputs.end())
@@ -113,14 +113,15 @@ class KernelCall {
 
   /// For an output that is `SizedByKernel`. Call it once.
   void resize_output(std::initializer_list<Index> sizes) const {
-    if (named_.resize == nullptr) refuse("its output already has its size.");
+    if (named_.allocator.resize == nullptr) refuse("its output already has its size.");
     if (std::ssize(sizes) != named_.outputs[0].dims.size())
       refuse("its output has ", named_.outputs[0].dims.size(), " sizes.");
     detail::Extents extents;
     for (const Index size : sizes) extents.push_back(size);
     detail::RawView& view = named_.outputs[0].view;
     view =
-        detail::dense_view(std::exchange(named_.resize, nullptr)(named_.owner, extents), view.dtype, extents);
+        detail::dense_view(std::exchange(named_.allocator.resize, nullptr)(named_.allocator.owner, extents),
+                           view.dtype, extents);
   }
 
   [[nodiscard]] double attribute(std::string_view name) const {

@@ -185,11 +185,5 @@ class KernelStates {
   std::uint64_t clock_ = 0;
 };
 
-/// The last step of every call, compiled or eager.
-inline void run_kernel(const Kernel& kernel, Call& call, KernelStates& states, CallPlace place) {
-  if (kernel.make_state != nullptr) call.state = states.get(kernel, call, place);
-  kernel.run(call);
-}
-
 }  // namespace detail
 }  // namespace tgraph

@@ -15,7 +15,7 @@ struct In {
   static constexpr detail::InputInfo info{N.view(), {Ds::spec...}};
 };
 
-/// An input that the kernel may change.
+/// An input that the kernel may change. In a model, the call returns its new value.
 template <detail::Name N, Dimension... Ds>
 struct InOut : In<N, Ds...> {
   static constexpr detail::InputInfo info{N.view(), {Ds::spec...}, true};
@@ -165,8 +165,8 @@ template <class Output>
 struct OutputsOf : std::type_identity<std::tuple<Output>> {};
 template <class... Outs>
 struct OutputsOf<std::tuple<Outs...>> : std::type_identity<std::tuple<Outs...>> {
-  static_assert(sizeof...(Outs) >= 2 && sizeof...(Outs) <= max_results && (!Outs::info.name.empty() && ...),
-                "tgraph: a tuple of results has two to four, and each is a NamedOut or a TypedOut.");
+  static_assert(sizeof...(Outs) >= 2 && (!Outs::info.name.empty() && ...),
+                "tgraph: a tuple of results has two or more, and each is a NamedOut or a TypedOut.");
 };
 
 template <class O, class Inputs = typename O::inputs,
@@ -184,15 +184,19 @@ struct OpContract<O, std::tuple<Ins...>, std::tuple<Outs...>, boost::hana::tuple
     for (const auto& entry : O::attributes) names.push_back(entry.name);
     return names;
   }();
-  static constexpr CustomInfo info{O::name, inputs, outputs, {attributes.begin(), attributes.end()}, kernels};
+  static constexpr auto whole = []<class... Ds>(std::type_identity<std::tuple<Ds...>>) {
+    return std::array<std::uint64_t, sizeof...(Ds)>{Ds::spec.key...};
+  }(std::type_identity<typename O::whole>{});
+  static constexpr CustomInfo info{O::name, inputs, outputs, {attributes.begin(), attributes.end()}, whole};
 
   static constexpr bool has_output = !std::same_as<typename O::output, NoOutput>;
   static constexpr bool kernel_sizes = []<class... Ds>(Dims<Ds...>) {
     return std::same_as<typename O::output, SizedByKernel<Ds...>>;
   }(typename std::tuple_element_t<0, std::tuple<Outs...>>::dims{});
-  /// Whether it can be a node of a graph.
-  static constexpr bool is_node = has_output && !kernel_sizes && sizeof...(Ins) <= max_streams &&
-                                  ((!Ins::info.is_mutable && !Ins::info.is_variadic) && ...);
+  static constexpr int changed = (0 + ... + int{Ins::info.is_mutable});
+  /// The changed inputs, then the outputs.
+  static constexpr int results = changed + (has_output ? int{sizeof...(Outs)} : 0);
+
   using Declared =
       decltype((std::conditional_t<kernel_sizes, Dims<>, decltype((typename Outs::dims{} + ...))>{} + ... +
                 typename Ins::dims{}));
@@ -280,8 +284,29 @@ struct CallTypes {
   template <class... Outs>
   struct ValueFor<std::tuple<Outs...>> : std::type_identity<std::tuple<typename ValueFor<Outs>::type...>> {};
 
-  /// A Value, or a tuple of them.
-  using Result = typename ValueFor<typename O::output>::type;
+  template <class... Vs>
+  static auto listed(std::tuple<Vs...> /*several*/) -> std::tuple<Vs...>;
+  template <AnyValue V>
+  static auto listed(V /*one*/) -> std::tuple<V>;
+
+  /// A tuple of Values.
+  using Outputs =
+      std::conditional_t<Of::has_output, decltype(listed(typename ValueFor<typename O::output>::type{})),
+                         std::tuple<>>;
+
+  template <std::size_t... I, class... Vs>
+  static auto with_changed(std::index_sequence<I...> /*all*/, Vs... /*inputs*/) -> decltype(std::tuple_cat(
+      std::conditional_t<Of::template InputAt<I>::info.is_mutable, std::tuple<Vs>, std::tuple<>>{}...,
+      Outputs{}));
+
+  template <class V>
+  static auto unlisted(std::tuple<V> /*one*/) -> V;
+  template <class Several>
+  static auto unlisted(Several /*several*/) -> Several;
+
+  /// What a call in a model returns: a Value, or a tuple of them.
+  using Result =
+      decltype(unlisted(with_changed(std::index_sequence_for<First, Others...>{}, First{}, Others{}...)));
 
   static constexpr auto check() {
     if constexpr (!check_input_count<O, 1 + sizeof...(Others)>()) {

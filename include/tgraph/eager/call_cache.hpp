@@ -10,12 +10,17 @@ namespace tgraph::detail {
 
 using Prepare = std::unique_ptr<PreparedCall> (*)(const Request&);
 
-/// Where a call's result goes: into `given`, or else into memory from the allocator.
+/// An output that the call makes, or whose kernel sizes it.
 struct Destination {
-  const Passed* given = nullptr;
   Allocator allocator = {};
   std::shared_ptr<const Sharding>* sharding = nullptr;  // is set before the allocator is called
-  bool kernel_sizes = false;                            // then `given` only has to be apart from the inputs
+};
+
+/// Where a call's outputs go: into those that are `given`, or else into new ones.
+struct CallOutputs {
+  std::span<const Passed> given = {};
+  std::span<const Destination> made = {};
+  bool kernel_sizes = false;  // then one that is given only has to be apart from the inputs
 };
 
 class CallCache {
@@ -24,7 +29,7 @@ class CallCache {
       : options_(std::move(options)),
         loans_(options_),
         executor_(threads_for(options_), options_.pool),
-        setting_{device, options_.communicator, &executor_} {
+        setting_{device, options_.communicator, &executor_, &states_} {
     if (options_.accelerator) fail("tgraph::OpObject: eager calls take no accelerator. Use tgraph::bind.");
     for (const auto& entry : base) base_[std::string(entry.name)] = entry.value.value;
   }
@@ -32,34 +37,37 @@ class CallCache {
   /// Reads nothing that a call changes.
   [[nodiscard]] std::unique_ptr<PreparedCall> prepare(Prepare make, const OpAttributes* overrides,
                                                       std::span<const Passed> inputs,
-                                                      const Passed* output) const {
+                                                      std::span<const Passed> outputs) const {
     SettingValues attributes = base_;
     for (const auto& entry : entries(overrides)) attributes[std::string(entry.name)] = entry.value.value;
-    return make({options_, setting_, attributes, inputs, output});
+    return make({options_, setting_, attributes, inputs, outputs});
   }
 
   [[gnu::always_inline]] void call(Prepare make, const OpAttributes* overrides,
-                                   std::span<const Passed> inputs, const Destination& to) {
+                                   std::span<const Passed> inputs, const CallOutputs& to) {
     const Turn turn(*this);
-    const Passed* const output = to.kernel_sizes ? nullptr : to.given;
+    const std::span<const Passed> outputs = to.given.first(to.kernel_sizes ? 0 : to.given.size());
     loans_.check();
-    if (entries_.empty() || !entries_.back().matches(overrides, inputs, output))
-      bring_to_back(make, overrides, inputs, output);
-    Entry& entry = entries_.back();
-    PreparedCall& prepared = *entry.call;
+    if (entries_.empty() || !entries_.back().matches(overrides, inputs, outputs))
+      bring_to_back(make, overrides, inputs, outputs);
+    PreparedCall& prepared = *entries_.back().call;
+    const auto argument = [&](std::size_t i) -> const Passed& {
+      return i < inputs.size() ? inputs[i] : to.given[i - inputs.size()];
+    };
     for (const auto& [written, other, allows_same] : prepared.restrictions) {
-      if (written < inputs.size() || to.given != nullptr)
-        check_apart(written < inputs.size() ? inputs[written] : *to.given, inputs[other], allows_same, other);
+      if (written < inputs.size() + to.given.size())
+        check_apart(argument(written), argument(other), allows_same, other, inputs.size());
     }
-    std::byte** const slots = entry.slots.data();
-    for (std::size_t i = 0; i < inputs.size(); ++i) slots[i] = inputs[i].data;
-    if (to.sharding != nullptr) *to.sharding = prepared.sharding;
-    const bool allocates = to.given == nullptr && !to.kernel_sizes && to.allocator.resize != nullptr;
-    slots[inputs.size()] = allocates           ? to.allocator.resize(to.allocator.owner, prepared.sizes)
-                           : output == nullptr ? nullptr
-                                               : output->data;
-    slots[inputs.size() + 1] = scratch_.data();
-    prepared.run({slots, nullptr, &states_}, to.allocator);
+    std::byte** address = prepared.addresses;
+    for (const Passed& input : inputs) *address++ = input.data;
+    for (const Passed& output : outputs) *address++ = output.data;
+    for (std::size_t k = 0; k < to.made.size(); ++k) {
+      const auto& [allocator, sharding] = to.made[k];
+      if (sharding != nullptr) *sharding = prepared.outputs[k].sharding;
+      *address++ = to.kernel_sizes ? nullptr : allocator.resize(allocator.owner, prepared.outputs[k].sizes);
+    }
+    *address = scratch_.data();
+    prepared.run(to.kernel_sizes ? to.made[0].allocator : Allocator{});
   }
 
   void reset_state() {
@@ -122,38 +130,37 @@ class CallCache {
   };
 
   struct Entry {
-    std::vector<Seen> inputs;
-    std::optional<Seen> output;
+    std::vector<Seen> inputs, outputs;
     std::vector<std::pair<std::string, std::uint64_t>> overrides;
     std::unique_ptr<PreparedCall> call;
-    std::vector<std::byte*> slots;
 
     [[nodiscard, gnu::always_inline]] bool matches(const OpAttributes* given, std::span<const Passed> passed,
-                                                   const Passed* out) {
-      if (passed.size() != inputs.size() || (out != nullptr) != output.has_value()) return false;
+                                                   std::span<const Passed> out) {
+      if (passed.size() != inputs.size() || out.size() != outputs.size()) return false;
       for (std::size_t i = 0; i < passed.size(); ++i) {
         if (!inputs[i].matches(passed[i])) return false;
+      }
+      for (std::size_t k = 0; k < out.size(); ++k) {
+        if (!outputs[k].matches(out[k])) return false;
       }
       const auto same = [](const OpAttributes::Entry& a, const auto& b) {
         return a.name == b.first && std::bit_cast<std::uint64_t>(a.value.value) == b.second;
       };
-      return (out == nullptr || output->matches(*out)) && std::ranges::equal(entries(given), overrides, same);
+      return std::ranges::equal(entries(given), overrides, same);
     }
   };
 
   /// The entries are in the order of their last use.
   [[gnu::noinline]] void bring_to_back(Prepare make, const OpAttributes* overrides,
-                                       std::span<const Passed> inputs, const Passed* output) {
+                                       std::span<const Passed> inputs, std::span<const Passed> outputs) {
     for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
-      if (entry->matches(overrides, inputs, output))
+      if (entry->matches(overrides, inputs, outputs))
         return static_cast<void>(std::rotate(entries_.rbegin(), entry, entry + 1));
     }
     Entry entry{{inputs.begin(), inputs.end()},
+                {outputs.begin(), outputs.end()},
                 {},
-                {},
-                prepare(make, overrides, inputs, output),
-                std::vector<std::byte*>(inputs.size() + 2)};
-    if (output != nullptr) entry.output.emplace(*output);
+                prepare(make, overrides, inputs, outputs)};
     for (const auto& given : entries(overrides))
       entry.overrides.emplace_back(given.name, std::bit_cast<std::uint64_t>(given.value.value));
     entry.call->connect();
@@ -164,11 +171,12 @@ class CallCache {
   }
 
   [[gnu::always_inline]] static void check_apart(const Passed& written, const Passed& other, bool allows_same,
-                                                 std::size_t number) {
+                                                 std::size_t number, std::size_t inputs) {
     const auto a = reinterpret_cast<std::intptr_t>(written.data);
     const auto b = reinterpret_cast<std::intptr_t>(other.data);
     if (a >= b + other.bytes || b >= a + written.bytes || written.bytes == 0 || other.bytes == 0) return;
     if (allows_same && a == b && written.bytes == other.bytes) return;
+    if (number >= inputs) fail("tgraph::OpObject: two outputs overlap.");
     fail("tgraph::OpObject: a tensor that the call writes overlaps input ", number,
          allows_same ? ". It may be that very tensor, but not a part of it."
                      : ", which its kernel does not allow.");

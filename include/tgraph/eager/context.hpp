@@ -31,7 +31,7 @@ class EagerContext final : public Evaluator {
     if (options_.accelerator) fail("tgraph::Eager: eager calls take no accelerator. Use tgraph::bind.");
     eager = graph.is_eager = true;
     epoch = lease_.epoch();
-    graph.inputs.assign(max_operands, {});
+    setting_.states = states_.get();
     compute = [](Context& context, Id id) {
       auto& self = static_cast<EagerContext&>(context);
       self.loans_.check();
@@ -146,53 +146,39 @@ class EagerContext final : public Evaluator {
     }
   }
 
-  Held add_window(Ref sum, Ref x, const Indexing& where) {
-    const Ref window = emit_from<Slice>(sum, x.shape(), where);
-    const Ref added = overlaid(window, x);
-    if (held_[added.id].dist != held_[window.id].dist) {
-      // The whole takes on the placement of `x`, so later windows like it fit.
-      const Ref moved = overlaid(sum, emit_from<Pad>(x, sum.shape(), where));
-      return held_[moved.id];
-    }
-    if (topology_.holds(held_[added.id].dist.mesh, setting_.rank()))
-      cpu::copy_view(held_[added.id].view, held_[window.id].view, false, executor_);
-    return held_[sum.id];
-  }
-
   void run(Id id) {
     NodeRecord node = graph[id];
     while (held_.size() < graph.size()) held_.add({});
-    if (is_op<AddWindow>(node)) {
-      const Held sum = add_window((*this)[node.in[0]], (*this)[node.in[1]], node.at);
-      held_[id] = sum;
-      return;
-    }
     for (; settled_settings_ < graph.settings.size(); ++settled_settings_) {
       const auto given = options_.settings.find(graph.settings[settled_settings_].name);
       if (given != options_.settings.end()) graph.settings[settled_settings_].value = given->second;
     }
-    const bool annotates = node.op->role == Role::annotation;
+    const bool annotates = is_annotation(node);
     if (annotates && setting_.ranks == nullptr && node.attrs.as<Placing>().from != none &&
         node.attrs.as<Placing>().to != none)
       fail("tgraph::Eager: ", node.op->name, " needs a communicator in the options.");
     if (annotates) seat_ranks();
     if (is_op<FromLocal>(node)) gather_local_sizes(graph[node.in[0]].shape);
-    if (is_op<ToLocal>(node) || node.op->role == Role::input) gather_local_sizes(node.shape);
+    if (is_op<ToLocal>(node) || is_input(node)) gather_local_sizes(node.shape);
     const Id measured = node.attrs.as<Literal>().size_of_dim;
     settle(measured == none ? node.shape : Shape{measured});
     const auto [first, end] = values_of(graph, id);
     for (Id value = id + 1; value < end; ++value) settle(graph[value].shape);
-    if (node.op->role == Role::input) return;
+    if (is_input(node)) return;
 
     const Aside aside(graph);
-    Held operands[max_operands];
+    Table<Memories::Layout> operands;
+    graph.inputs.assign(node.in.size(), {});
     for (int i = 0; i < node.in.size(); ++i) {
-      operands[i] = held_[node.in[i]];
+      const Held& held = held_[node.in[i]];
+      operands.add({held.view, {}, held.weights});
+      graph.inputs[i].is_given_up = node.attrs.are<GivenUp>();
       const NodeRecord& operand = aside.nodes[node.in[i]];
       Id input =
           graph.nodes.add({&op_info<Input>, operand.dtype, operand.shape, {}, Numbered{i}, top_scope, {}});
-      input = declare_input(graph, input, operands[i].dist);
-      if (is_narrow(operands[i].view.dtype) && node.op->is_custom) input = append_after<Own>(graph, input);
+      input = declare_input(graph, input, held.dist);
+      if (is_narrow(held.view.dtype) && has_kernel(node) && !node.op->reads_narrow)
+        input = append_after<Own>(graph, input);
       node.in[i] = input;
     }
     const Id call = graph.nodes.add(node);
@@ -207,32 +193,30 @@ class EagerContext final : public Evaluator {
       sizes_.cut(ranges_, graph, topology_.position(setting_.rank()));
       check_local_reshapes(graph, ranges_, topology_);
     }
-    run_alone({operands, static_cast<std::size_t>(node.in.size())}, node.op->is_custom ? ++custom_calls_ : 0,
-              first);
+    run_alone({operands.begin(), operands.end()}, node.op->is_named ? ++custom_calls_ : 0, first);
   }
 
   /// Holds the results as the nodes from `first` on.
-  void run_alone(std::span<const Held> operands, Index place, Id first) {
-    RawView views[max_operands];
-    std::byte* arguments[max_operands + 2] = {};
-    std::uint64_t stamps[max_operands] = {};
-    for (std::size_t i = 0; i < operands.size(); ++i) {
-      views[i] = operands[i].view;
-      arguments[i] = views[i].data;
-      stamps[i] = operands[i].weights == nullptr ? 0 : operands[i].weights->stamp();
+  void run_alone(std::span<const Memories::Layout> operands, Index place, Id first) {
+    for (NodeRecord& node : graph.nodes) {
+      if (is_input(node)) node.dtype = operands[static_cast<std::size_t>(node.index())].view.dtype;
     }
-    EagerPlan plan(graph, ranges_, topology_, kernels_, setting_, {views, operands.size()});
-    const auto slot = static_cast<std::size_t>(plan.result().slot);
-    if (slot == operands.size())
-      arguments[slot] = memory_.emplace_back(plan.output_bytes(), "an eager result").data();
-    if (scratch_.size() < plan.scratch_bytes()) scratch_ = Memory(plan.scratch_bytes(), "a kernel's scratch");
-    arguments[operands.size() + 1] = scratch_.data();
-    plan.run({arguments, stamps, states_.get(), place});
+    EagerPlan plan(graph, ranges_, topology_, kernels_, setting_, operands, graph.results.size());
+    Memories& memories = plan.memories();
     for (int k = 0; k < graph.results.size(); ++k) {
-      const NodeRecord& result = graph[graph.results[k]];
-      Held& held = held_[first + k] = {plan.result(k).view, dist_of(graph.dims.begin(), result),
-                                       slot < operands.size() ? operands[slot].weights : nullptr};
-      if (plan.is_here(result)) held.view.data = arguments[slot] + plan.result(k).offset;
+      if (plan.place_of_result(k).memory == memories.output(k))
+        memories.addresses[memories.output(k)] =
+            memory_.emplace_back(plan.schedule().output_bytes[k], "an eager result").data();
+    }
+    if (scratch_.size() < plan.schedule().arena_bytes)
+      scratch_ = Memory(plan.schedule().arena_bytes, "a kernel's scratch");
+    memories.addresses[memories.arena()] = scratch_.data();
+    plan.given().place = place;
+    plan.run();
+    for (int k = 0; k < graph.results.size(); ++k) {
+      Held& held = held_[first + k] = {plan.result(k), dist_of(graph.dims.begin(), graph[graph.results[k]]),
+                                       memories.layouts[plan.place_of_result(k).memory].weights};
+      if (!plan.is_here(k)) held.view.data = nullptr;
     }
   }
 

@@ -39,7 +39,7 @@ class LawCheck {
       }
     }
     for (Id id = 0; id < context.graph.size(); ++id) {
-      if (!is_computed(context.graph[id].op->role) || is_call(context.graph[id])) continue;
+      if (!is_computed(context.graph[id]) || is_call(context.graph[id])) continue;
       report_.checked.emplace(context.graph[maker_of(context.graph, id)].op->name);
       NodeLaws(context, id, report_.broken).check();
     }

@@ -53,9 +53,12 @@ class NodeLaws {
     reversed.reserve(operands_.size());
     for (const RawView& operand : operands_) reversed.push_back(column_major(operand, numbers_of(operand)));
     expect(numbers_of(whole), numbers_of(evaluate(reversed)), "its result depends on its operands' strides");
-    for (unsigned shares = 1; shares < 1U << static_cast<unsigned>(node_.in.size()); ++shares) {
-      if (passes_shares(node_, shares) && is_floating(node_.dtype)) check_linear(whole, shares);
+    Operands all;
+    for (int i = 0; i < node_.in.size() && is_floating(node_.dtype); ++i) {
+      if (passes_shares(node_, {i})) check_linear(whole, {i});
+      all.push_back(i);
     }
+    if (all.size() > 1 && passes_shares(node_, all)) check_linear(whole, all);
   }
 
  private:
@@ -86,6 +89,7 @@ class NodeLaws {
     Graph& graph = graph_;
     graph.nodes = {};
     graph.results = {};
+    graph.inputs.assign(node_.in.size(), {});
     const Id loop =
         factor == none
             ? none
@@ -109,19 +113,22 @@ class NodeLaws {
     if (loop != none) ranges_.set_pass(graph, loop, pass);
 
     const Topology alone(Graph{}, {}, 1);
-    EagerPlan plan(graph, ranges_, alone, context_.kernels(), context_.setting(), operands);
-    RawView result = plan.result().view;
-    result.data = memory_.emplace_back(plan.output_bytes(), "a check").data();
-    std::fill_n(result.data, plan.output_bytes(),
+    EagerSetting setting = context_.setting();
+    setting.states = &states_;
+    std::vector<Memories::Layout> layouts;
+    layouts.reserve(operands.size());
+    for (const RawView& operand : operands) layouts.push_back({operand});
+    EagerPlan plan(graph, ranges_, alone, context_.kernels(), setting, layouts, 1);
+    const Memory& result = memory_.emplace_back(plan.schedule().output_bytes[0], "a check");
+    std::fill_n(result.data(), result.size(),
                 std::byte{value_.dtype == DType::boolean ? std::uint8_t{1} : std::uint8_t{0x7F}});
-    const Memory scratch(plan.scratch_bytes(), "a check");
-    std::vector<std::byte*> slots;
-    slots.reserve(operands.size() + 2);
-    for (const RawView& operand : operands) slots.push_back(operand.data);
-    slots.insert(slots.end(), {result.data, scratch.data()});
-    plan.run({slots.data(), nullptr, &states_, ++calls_});
-    result.data += plan.result().offset;
-    return result;
+    const Memory scratch(plan.schedule().arena_bytes, "a check");
+    Memories& memories = plan.memories();
+    memories.addresses[memories.output(0)] = result.data();
+    memories.addresses[memories.arena()] = scratch.data();
+    plan.given().place = ++calls_;
+    plan.run();
+    return plan.result(0);
   }
 
   void check_pieces(const RawView& whole, int factor, Index chunk) {
@@ -149,11 +156,11 @@ class NodeLaws {
       expect(numbers_of(whole), total, "the pieces along " + along + " do not combine to the whole result");
   }
 
-  /// Splits each operand in the bit mask `shares` into two that add up to it.
-  void check_linear(const RawView& whole, unsigned shares) {
+  /// Splits each operand that `shares` numbers into two that add up to it.
+  void check_linear(const RawView& whole, const Operands& shares) {
     std::vector<RawView> first = operands_, second = operands_;
     for (std::size_t i = 0; i < operands_.size(); ++i) {
-      if ((shares >> i & 1U) == 0) continue;
+      if (!shares.contains(static_cast<int>(i))) continue;
       Numbers rest = numbers_of(operands_[i]);
       Numbers part(rest.size());
       for (std::size_t k = 0; k < rest.size(); ++k) rest[k] -= part[k] = double{random_unit(i, k)} - 0.5;

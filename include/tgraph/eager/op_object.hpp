@@ -9,8 +9,8 @@
 
 namespace tgraph {
 
-/// A function from Values to a Value as an op: `Function<std::plus{}>`, `Function<my_function>`, or a lambda
-/// with no captures. Its attributes are the Settings that it uses.
+/// A function from Values to a Value, or a tuple of them, as an op: `Function<std::plus{}>`,
+/// `Function<my_function>`, or a lambda with no captures. Its attributes are the Settings that it uses.
 template <auto F>
 struct Function {};
 
@@ -26,27 +26,19 @@ namespace detail {
 
 template <class O>
 struct Callee {
-  template <class... Vs>
-  static constexpr typename CallTypes<O, Vs...>::Result record(Vs... inputs) {
-    OpAttributes named;
-    for (const auto& entry : O::attributes)
-      named = named.with(entry.name, Setting{entry.name, entry.value.value});
-    return emit_custom<O>(named, Where::current(), inputs...);
-  }
-  static constexpr bool is_graph = OpContract<O>::is_node;
-  static constexpr bool has_output = OpContract<O>::has_output;
-  static constexpr bool kernel_sizes = OpContract<O>::kernel_sizes;
+  using Of = OpContract<O>;
+  static constexpr bool has_output = Of::has_output;
+  static constexpr bool kernel_sizes = Of::kernel_sizes;
+  /// Whether it takes distributed tensors. Other ops are called by each rank for itself.
+  static constexpr bool is_collective =
+      has_output && !kernel_sizes && Of::changed == 0 && !Of::inputs.back().is_variadic;
 };
 
 template <auto F>
 struct Callee<Function<F>> {
-  template <class... Vs>
-  static constexpr auto record(Vs... inputs) {
-    return F(inputs...);
-  }
-  static constexpr bool is_graph = true;
   static constexpr bool has_output = true;
   static constexpr bool kernel_sizes = false;
+  static constexpr bool is_collective = true;
 };
 
 template <class O, class... As, std::size_t... I>
@@ -54,47 +46,63 @@ constexpr auto check_access(std::index_sequence<I...>) {
   using Of = OpContract<O>;
   constexpr bool writable = ((Arg<As>::is_writable || !Of::template InputAt<I>::info.is_mutable) && ...);
   constexpr bool lists = ((!Arg<As>::is_list || Of::template InputAt<I>::info.is_variadic) && ...);
-  constexpr bool local = (!Arg<As>::is_distributed && ...);
+  constexpr bool local = Callee<O>::is_collective || (!Arg<As>::is_distributed && ...);
   static_assert(writable, "tgraph::OpObject: an InOut input is given a const tensor.");
   static_assert(lists, "tgraph::OpObject: only a Variadic input takes a list of tensors.");
-  static_assert(local, "tgraph::OpObject: this op cannot be in a model, so it takes no DistTensor.");
+  static_assert(local,
+                "tgraph::OpObject: an op with an InOut, a Variadic or no plain output takes no DistTensor.");
   return writable && lists && local;
 }
 
-/// All that the types of a call's arguments decide.
-template <class O, bool IsGraph, class... As>
-struct TypedCall {
-  static constexpr auto model = &Callee<O>::template record<typename Arg<As>::AsValue...>;
-  using Result = typename Signature<model>::Result;
-  using Source = FrozenModel<model, false>;
-  static_assert(AnyValue<Result>, "tgraph::OpObject: the function must return one Value.");
-  static_assert((!Arg<As>::is_list && ...),
-                "tgraph::OpObject: only a Variadic input takes a list of tensors.");
-  using Output = Made<Result, (Arg<As>::is_distributed || ... || (Source::graph.axes.size() > 0))>;
+/// The outputs of a call that makes its own.
+template <class Values, bool Distributed>
+struct MadeAll : MadeAll<std::tuple<Values>, Distributed> {};
 
-  static std::unique_ptr<PreparedCall> prepare(const Request& request) {
-    return prepare_graph_call(Source::graph.thaw(), KernelTable<Source>::kernels(), request);
-  }
+template <class... Vs, bool Distributed>
+struct MadeAll<std::tuple<Vs...>, Distributed> {
+  using Values = std::tuple<Vs...>;
+  using Each = std::tuple<Made<Vs, Distributed>...>;
+  static constexpr bool is_distributed = Distributed;
+  static constexpr std::array<const TensorKind*, sizeof...(Vs)> kinds{Made<Vs, Distributed>::kind...};
 };
 
+/// All that the types of a call's arguments decide.
 template <class O, class... As>
-struct TypedCall<O, false, As...> {
+struct TypedCall {
   using Types = CallTypes<O, typename Arg<As>::AsValue...>;
-  using Result = typename Types::Result;
-  using Output = Made<Result, false>;
+  using Outputs = MadeAll<typename Types::Outputs, (Arg<As>::is_distributed || ...)>;
   static_assert((Types::check() && check_access<O, As...>(std::index_sequence_for<As...>{})) || true);
 
   static std::unique_ptr<PreparedCall> prepare(const Request& request) {
-    OpAttributes given;
-    for (const auto& [name, value] : request.attributes) given = given.with(name, value);
-    SettingValues all;
-    for (const auto& entry : attributes_of<O>(given)) all[std::string(entry.name)] = entry.value.value;
-    return prepare_direct_call(
-        OpContract<O>::info, Output::kind->dtype, Callee<O>::has_output ? Output::kind : nullptr,
-        Callee<O>::kernel_sizes,
-        Request{request.options, request.setting, all, request.inputs, request.output});
+    return prepare_op({&op_info<DeclaredOp<O>>, O::attributes, dtype_of<typename Types::element>,
+                       Outputs::kinds, Callee<O>::kernel_sizes, Callee<O>::is_collective},
+                      request);
   }
 };
+
+template <auto F, class... Vs>
+constexpr auto record_function(Vs... inputs) {
+  return F(inputs...);
+}
+
+template <auto F, class... As>
+struct TypedCall<Function<F>, As...> {
+  static constexpr auto model = &record_function<F, typename Arg<As>::AsValue...>;
+  using Source = FrozenModel<model, false>;
+  static_assert((!Arg<As>::is_list && ...),
+                "tgraph::OpObject: only a Variadic input takes a list of tensors.");
+  using Outputs = MadeAll<typename Signature<model>::Result,
+                          (Arg<As>::is_distributed || ... || (Source::graph.axes.size() > 0))>;
+
+  static std::unique_ptr<PreparedCall> prepare(const Request& request) {
+    return prepare_function(Source::graph.thaw(), KernelTable<Source>::kernels(), request);
+  }
+};
+
+template <class T>
+inline constexpr bool is_tuple = false;
+template <class... Ts>
+inline constexpr bool is_tuple<std::tuple<Ts...>> = true;
 
 template <class Wanted, class Given, bool Writable>
 constexpr auto check_output() {
@@ -118,7 +126,7 @@ template <class O>
 class OpObject {
   using Callee = detail::Callee<O>;
   template <class... As>
-  using Typed = detail::TypedCall<O, Callee::is_graph, std::remove_reference_t<As>...>;
+  using Typed = detail::TypedCall<O, std::remove_reference_t<As>...>;
 
  public:
   /// It reads the options' sizes, mesh, communicator and threads.
@@ -128,7 +136,8 @@ class OpObject {
 
   // Attributes before the tensors override the object's, for that call.
 
-  /// Returns a Tensor; a DistTensor if an argument is one, or the op names a mesh; nothing for a NoOutput.
+  /// Returns a Tensor; a DistTensor if an argument is one, or the op names a mesh; nothing for a NoOutput;
+  /// and a tuple for several outputs.
   template <detail::NotAttributes... As>
   auto operator()(As&&... inputs) {
     return make<As...>(nullptr, inputs...);
@@ -139,7 +148,7 @@ class OpObject {
   }
 
   /// Once warm, it allocates nothing. The result is resharded to the placements of `output`. One that is
-  /// SizedByKernel goes to a Tensor, which is resized.
+  /// SizedByKernel goes to a Tensor, which is resized. Several outputs are given as `std::tie(a, b)`.
   template <detail::NotAttributes Out, class... As>
   void into(Out&& output, As&&... inputs) {
     fill<Out, As...>(nullptr, output, inputs...);
@@ -149,18 +158,29 @@ class OpObject {
     fill<Out, As...>(&overrides, output, inputs...);
   }
 
-  /// Computes nothing, and takes TensorShapes too.
+  /// Computes nothing, and takes TensorShapes too. For several outputs it returns a std::array.
   template <detail::NotAttributes... As>
-  [[nodiscard]] Inference infer(As&&... inputs) const {
+  [[nodiscard]] auto infer(As&&... inputs) const {
     return infer(OpAttributes{}, inputs...);
   }
   template <class... As>
-  [[nodiscard]] Inference infer(const OpAttributes& overrides, As&&... inputs) const {
+  [[nodiscard]] auto infer(const OpAttributes& overrides, As&&... inputs) const {
     const auto call = detail::with_passed(
-        [&](auto passed) { return cache().prepare(&Typed<As...>::prepare, &overrides, passed, nullptr); },
+        [&](auto passed) { return cache().prepare(&Typed<As...>::prepare, &overrides, passed, {}); },
         inputs...);
-    const detail::Extents& sizes = call->sharding == nullptr ? call->sizes : call->sharding->global;
-    return {Typed<As...>::Output::kind->dtype, {sizes.begin(), sizes.end()}, call->scratch_bytes};
+    constexpr auto& kinds = Typed<As...>::Outputs::kinds;
+    std::array<Inference, std::max<std::size_t>(kinds.size(), 1)> all;
+    for (Inference& one : all) one.scratch_bytes = call->scratch_bytes;
+    for (std::size_t k = 0; const auto& [local, sharding] : call->outputs) {
+      const detail::Extents& sizes = sharding == nullptr ? local : sharding->global;
+      all[k].dtype = kinds[k]->dtype;
+      all[k++].sizes.assign(sizes.begin(), sizes.end());
+    }
+    if constexpr (kinds.size() > 1) {
+      return all;
+    } else {
+      return all[0];
+    }
   }
 
   /// Drops the kernels' state, which the next call makes anew.
@@ -170,7 +190,7 @@ class OpObject {
   [[nodiscard]] detail::CallCache& cache() const { return detail::present(cache_, "op object"); }
 
   template <class... As>
-  void run(const OpAttributes* overrides, const detail::Destination& to, const auto&... inputs) {
+  void run(const OpAttributes* overrides, const detail::CallOutputs& to, const auto&... inputs) {
     static_assert(!(requires { detail::Arg<As>::is_shape; } || ...),
                   "tgraph::OpObject: only infer takes a TensorShape.");
     detail::with_passed([&](auto passed) { cache().call(&Typed<As...>::prepare, overrides, passed, to); },
@@ -179,33 +199,48 @@ class OpObject {
 
   template <class... As>
   auto make(const OpAttributes* overrides, const auto&... inputs) {
-    if constexpr (Callee::has_output) {
-      using Output = typename Typed<As...>::Output;
-      constexpr bool is_distributed = detail::Arg<typename Output::Type>::is_distributed;
-      Output made;
-      run<As...>(
-          overrides,
-          {nullptr, {&Output::make, &made}, is_distributed ? &made.sharding : nullptr, Callee::kernel_sizes},
-          inputs...);
-      return std::move(*made.tensor);
-    } else {
-      run<As...>(overrides, {}, inputs...);
-    }
+    using Outputs = typename Typed<As...>::Outputs;
+    const auto make_all = [&]<class... Ms>(Ms&... made) {
+      const std::array<detail::Destination, sizeof...(Ms)> to{
+          detail::Destination{{&Ms::make, &made}, Outputs::is_distributed ? &made.sharding : nullptr}...};
+      this->template run<As...>(overrides, {.made = to, .kernel_sizes = Callee::kernel_sizes}, inputs...);
+      if constexpr (sizeof...(Ms) == 1) {
+        return (std::move(*made.tensor), ...);
+      } else if constexpr (sizeof...(Ms) > 1) {
+        return std::tuple(std::move(*made.tensor)...);
+      }
+    };
+    typename Outputs::Each each;
+    return std::apply(make_all, each);
   }
 
   template <class Out, class... As>
   void fill(const OpAttributes* overrides, auto& output, const auto&... inputs) {
-    using Given = detail::Arg<Out>;
-    using Output = typename Typed<As...>::Output;
-    constexpr bool suits =
-        Callee::has_output && Given::is_writable && !Given::is_list && !requires { Given::is_shape; } &&
-        (Callee::is_graph || !Given::is_distributed) &&
-        (!Callee::kernel_sizes || std::same_as<std::remove_reference_t<Out>, typename Output::Type>);
-    if constexpr (detail::check_output<typename Typed<As...>::Result, typename Given::AsValue, suits>()) {
-      const detail::Passed given = Given::of(output);
-      detail::Destination to{.given = &given, .kernel_sizes = Callee::kernel_sizes};
-      if constexpr (Callee::kernel_sizes) to.allocator = {&Output::resize, &output};
-      run<As...>(overrides, to, inputs...);
+    using Outputs = typename Typed<As...>::Outputs;
+    const auto fill_all = [&]<class... Outs>(Outs&... outputs) {
+      constexpr bool suits =
+          ((detail::Arg<Outs>::is_writable && !detail::Arg<Outs>::is_list &&
+            !requires { detail::Arg<Outs>::is_shape; } &&
+            (Callee::is_collective || !detail::Arg<Outs>::is_distributed) &&
+            (!Callee::kernel_sizes ||
+             std::same_as<Outs, typename detail::Made<typename detail::Arg<Outs>::AsValue, false>::Type>)) &&
+           ...);
+      if constexpr (detail::check_output<typename Outputs::Values,
+                                         std::tuple<typename detail::Arg<Outs>::AsValue...>, suits>()) {
+        const std::array given{detail::Arg<Outs>::of(outputs)...};
+        if constexpr (Callee::kernel_sizes) {
+          const std::array to{detail::Destination{
+              {&detail::Made<typename detail::Arg<Outs>::AsValue, false>::resize, &outputs}}...};
+          this->template run<As...>(overrides, {given, to, true}, inputs...);
+        } else {
+          this->template run<As...>(overrides, {given}, inputs...);
+        }
+      }
+    };
+    if constexpr (detail::is_tuple<std::remove_cvref_t<Out>>) {
+      std::apply(fill_all, output);
+    } else {
+      fill_all(output);
     }
   }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <tgraph/bind/runner.hpp>
-#include <tgraph/custom/kernel_state.hpp>
+#include <tgraph/custom/op_contract.hpp>
 #include <tgraph/eager/dist_tensor.hpp>
 #include <tgraph/lower/fold.hpp>
 
@@ -13,16 +13,10 @@ struct EagerSetting {
   Device device = Device::cpu;
   Communicator* ranks = nullptr;
   Executor* executor = nullptr;
+  KernelStates* states = nullptr;
+  bool is_collective = true;  // or else each rank makes the call by itself
 
   [[nodiscard]] int rank() const { return ranks == nullptr ? 0 : ranks->rank(); }
-};
-
-/// The memory of one run.
-struct Slots {
-  std::byte* const* arguments = nullptr;  // the inputs', then the output's, then the scratch
-  const std::uint64_t* stamps = nullptr;  // of the inputs, if any is a weight
-  KernelStates* states = nullptr;
-  Index place = 0;  // tells this run's calls from others that keep state in `states`
 };
 
 /// What an argument's type says. Arguments of one type point to one of these.
@@ -55,20 +49,14 @@ struct Request {
   const EagerSetting& setting;
   const SettingValues& attributes;
   std::span<const Passed> inputs;
-  const Passed* output;  // null if the call makes its own
+  std::span<const Passed> outputs;  // none if the call makes its own
 
   [[nodiscard]] std::vector<const Passed*> arguments() const {
     std::vector<const Passed*> all;
     for (const Passed& input : inputs) all.push_back(&input);
-    if (output != nullptr) all.push_back(output);
+    for (const Passed& output : outputs) all.push_back(&output);
     return all;
   }
-};
-
-/// Gives a result its memory.
-struct Allocator {
-  std::byte* (*resize)(void* owner, const Extents&) = nullptr;
-  void* owner = nullptr;
 };
 
 class PreparedCall {
@@ -78,15 +66,21 @@ class PreparedCall {
   virtual ~PreparedCall() = default;
 
   /// Readies the ranks for it. Collective.
-  virtual void connect() const {}
-  virtual void run(const Slots& slots, Allocator allocator) = 0;
+  virtual void connect() const = 0;
+  /// The allocator is for a kernel that sizes its output.
+  virtual void run(Allocator allocator) = 0;
 
-  // Of the result. The sizes are this rank's, and -1 where the kernel decides.
-  Extents sizes;
-  std::shared_ptr<const Sharding> sharding;
+  /// What a run reads: the addresses of the inputs, the outputs and the scratch, in that order.
+  std::byte** addresses = nullptr;
   Index scratch_bytes = 0;
 
-  /// Two arguments, by their slots, that may share memory only if they are the very same.
+  struct Output {
+    Extents sizes;  // this rank's, and -1 where the kernel decides
+    std::shared_ptr<const Sharding> sharding;
+  };
+  std::vector<Output> outputs;
+
+  /// Two arguments, by their places in `addresses`, that may share memory only if they are the very same.
   struct Restriction {
     std::size_t written, other;
     bool allows_same;
@@ -97,13 +91,20 @@ class PreparedCall {
   PreparedCall() = default;
 };
 
-/// Of a function, or of an op that can be a node. `graph` is as it was recorded.
-TGRAPH_ENTRY std::unique_ptr<PreparedCall> prepare_graph_call(Graph graph, Kernels kernels,
-                                                              const Request& request);
+/// Of a function, whose `graph` is as it was recorded.
+TGRAPH_ENTRY std::unique_ptr<PreparedCall> prepare_function(Graph graph, Kernels kernels,
+                                                            const Request& request);
 
-/// Of a custom op that cannot be a node. `result` is null for one with no output.
-TGRAPH_ENTRY std::unique_ptr<PreparedCall> prepare_direct_call(const CustomInfo& op, DType result_type,
-                                                               const TensorKind* result, bool kernel_sizes,
-                                                               const Request& request);
+/// What the types of a call say of a custom op.
+struct TypedOp {
+  const OpInfo* op;
+  OpAttributes attributes;
+  DType element;
+  std::span<const TensorKind* const> outputs;
+  bool kernel_sizes;
+  bool is_collective;
+};
+
+TGRAPH_ENTRY std::unique_ptr<PreparedCall> prepare_op(const TypedOp& typed, const Request& request);
 
 }  // namespace tgraph::detail

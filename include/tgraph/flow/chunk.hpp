@@ -82,7 +82,7 @@ class Chunking {
     if (!region_.members[id]) return id;
     if (outside_[id] != none) return outside_[id];
     NodeRecord node = before_[id];
-    if (node.op->role == Role::view) {
+    if (is_plain_view(node)) {
       // Viewed again rather than stacked, which could turn a broadcast into memory.
       node.in[0] = seen_outside(node.in[0]);
     } else {

@@ -128,7 +128,7 @@ class RegionDescription {
       }
       for (const NodeDim dim : sliced.at(id)) out_.sliced.push_back(dim);
       if (whole) out_.whole.push_back(id);
-      if (allowed[id] && needed[id] && is_pure(graph_[id].op->role)) out_.hoisted.push_back(id);
+      if (allowed[id] && needed[id] && is_pure(graph_[id])) out_.hoisted.push_back(id);
     }
   }
 

@@ -12,7 +12,7 @@ namespace detail {
 
 struct RegionEnd : Op {
   static constexpr std::string_view name = "chunked";
-  static constexpr Role role = Role::view;
+  static constexpr Behaviour does = viewing;
   static constexpr Linear linear = Linear::first;
   static constexpr Ref gradient(const Backward& b) { return b.grad; }
 };
@@ -92,11 +92,11 @@ inline Region gradient_region(const Graph& graph, const Flows& flows, Id region)
   const Marks inside = nodes_in(graph, region);
   Seed seed;
   for (Id id = 0; id < graph.size(); ++id) {
-    if (!inside[id] || graph[id].op->role != Role::compute) continue;
+    if (!inside[id] || !is_plain_kernel(graph[id])) continue;
     const Rule& rule = flows.rule(id);
     if (seed.node != none && rule.factors.size() <= flows.rule(seed.node).factors.size()) continue;
     for (int f = 0; f < rule.factors.size(); ++f) {
-      const auto [dim, use, at] = rule.factors[f];
+      const auto [dim, use] = rule.factors[f];
       const bool unchunked = graph.dims[dim].cut.loop == none;
       if (use != Use::whole && unchunked && graph.named(dim) == graph.regions[region].dim) seed = {id, f};
     }
@@ -105,7 +105,7 @@ inline Region gradient_region(const Graph& graph, const Flows& flows, Id region)
   // Outward for as long as the loop around holds nothing else.
   const auto holds_only_region = [&](Id scope) {
     for (Id id = 0; id < graph.size(); ++id) {
-      if (graph[id].scope == scope && graph[id].op->role == Role::compute && !inside[id]) return false;
+      if (graph[id].scope == scope && is_plain_kernel(graph[id]) && !inside[id]) return false;
     }
     return true;
   };

@@ -49,7 +49,7 @@ class HaloSearch {
     Marks leaves(graph_.size());
     for (const Id result : graph_.results) leaves[result] = true;
     for (Id id = graph_.size() - 1; id >= 0 && culprit_ == none; --id) {
-      const bool is_viewed_again = graph_[id].op->role == Role::view && leaves[id];
+      const bool is_viewed_again = is_plain_view(graph_[id]) && leaves[id];
       for (const Id operand : graph_[id].in) {
         if (!members_[id] || is_viewed_again) leaves[operand] = true;
       }
@@ -72,10 +72,10 @@ class HaloSearch {
     const NodeRecord& node = graph_[id];
     if (split_[id] == none) return;
     // These show a carry's own memory.
-    const bool is_carried = node.op->role == Role::next || node.op->role == Role::last;
+    const bool is_carried = stores_carry(node) || ends_carry(node);
     if (is_carried && is_needed_[node.in[0]]) need(id, reaches_[node.in[0]]);
     // A call makes all its results for one tile, and a sum over tiles that overlap would count terms twice.
-    if (node.op->role == Role::result && is_needed_[node.in[0]]) {
+    if (is_result(node) && is_needed_[node.in[0]]) {
       need(id, reaches_[node.in[0]]);
       if (position(id) == none && reaches_[id] != Reach{}) culprit_ = id;
     }

@@ -112,7 +112,7 @@ class RegionSearch {
     const Rule& rule = flows_.rule(id);
     if (factor == none || rule.factors[factor].use == Use::whole) {
       // A view takes no memory, so it loses nothing by staying outside.
-      if (!is_view(graph_[id].op->role)) note(Obstacle::needed_whole, id);
+      if (!is_view(graph_[id])) note(Obstacle::needed_whole, id);
     } else if (rule.reduces(factor) && rule.reduction != Reduction::sum) {
       note(Obstacle::not_a_sum, id);
     } else {
@@ -130,7 +130,7 @@ class RegionSearch {
   [[nodiscard]] constexpr bool stops_at(Id id, int factor) const {
     if (spread_ != Spread::up_to_windows || !flows_.rule(id).slides(factor)) return false;
     const NodeRecord& operand = graph_[graph_[id].in[0]];
-    return !is_view(graph_[id].op->role) || is_view(operand.op->role) || operand.at.slides == none;
+    return !is_view(graph_[id]) || is_view(operand) || operand.at.slides == none;
   }
 
   /// Breadth first. Returns whether the first seed can be split.
@@ -172,11 +172,10 @@ class RegionSearch {
         continue;
       }
       const NodeRecord& node = graph_[id];
-      if (!region_.members[id] && (node.op->role != Role::sum || node.scope != region_.scope || barred_[id]))
-        continue;
-      unsigned shares = 0;
+      if (!region_.members[id] && (!is_sum(node) || node.scope != region_.scope || barred_[id])) continue;
+      Operands shares;
       for (int i = 0; i < node.in.size(); ++i) {
-        if (region_.shares[node.in[i]]) shares |= 1U << static_cast<unsigned>(i);
+        if (region_.shares[node.in[i]]) shares.push_back(i);
       }
       if (passes_shares(node, shares)) region_.shares[id] = region_.members[id] = true;
     }

@@ -54,10 +54,11 @@ class Tracer {
   constexpr void to_fixed_point(const Follow& follow) const {
     std::vector<std::pair<NodeDim, NodeDim>> links;
     for (Id id = 0; id < graph_.size(); ++id) {
-      for (const Factor& factor : flows_.rule(id).factors) {
-        const NodeDim to{id, factor.at[the_result]};
+      const Rule& rule = flows_.rule(id);
+      for (int f = 0; f < rule.factors.size(); ++f) {
+        const NodeDim to{id, rule.position_of(f, the_result)};
         for (int i = 0; i < graph_[id].in.size(); ++i)
-          links.push_back({{graph_[id].in[i], factor.at[i]}, to});
+          links.push_back({{graph_[id].in[i], rule.position_of(f, i)}, to});
         if (nexts_[id] != none) links.push_back({{nexts_[id], to.position}, to});
       }
     }
@@ -110,7 +111,7 @@ class Tracer {
 
 struct Label : Op {
   static constexpr std::string_view name = "label";
-  static constexpr Role role = Role::view;
+  static constexpr Behaviour does = viewing;
   static constexpr Linear linear = Linear::first;
   static constexpr Ref gradient(const Backward& b) { return b.grad; }
 };

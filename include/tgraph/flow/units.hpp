@@ -15,14 +15,13 @@ class Units {
     Table<Id> first_of(graph.scopes.size(), none);
     for (Id id = 0; id < graph.size(); ++id) {
       const NodeRecord& node = graph[id];
-      const Role role = node.op->role;
       if (!graph.encloses(scope, node.scope)) continue;
       if (begin_ == end_) begin_ = id;
       end_ = id + 1;
-      const Id loop = graph.child_toward(scope, leaves_loop(role) ? node.at.loop : node.scope);
+      const Id loop = graph.child_toward(scope, leaves_loop(node) ? node.at.loop : node.scope);
       if (loop == none) {
         unit_[id] = maker_of(graph, id);
-        fixed_[id] = static_cast<char>(!may_chunk(role));
+        fixed_[id] = static_cast<char>(node.op->does.freedom == Freedom::stays);
       } else {
         if (first_of[loop] == none) first_of[loop] = id;
         unit_[id] = first_of[loop];

@@ -34,6 +34,10 @@ class GlobalSizes {
   /// From sizes of as many dimensions.
   constexpr void assign(const GlobalSizes& other) { std::ranges::copy(other.sizes_, sizes_.begin()); }
 
+  friend constexpr bool operator==(const GlobalSizes& a, const GlobalSizes& b) {
+    return std::ranges::equal(a.sizes_, b.sizes_);
+  }
+
   /// Takes in the dimensions that `graph` has gained.
   constexpr void extend(const Graph& graph) {
     while (sizes_.size() < graph.dims.size()) sizes_.add(graph.dims[sizes_.size()].fixed);

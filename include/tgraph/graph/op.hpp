@@ -3,67 +3,10 @@
 #pragma once
 
 #include <span>
+#include <tgraph/graph/behaviour.hpp>
 #include <tgraph/graph/rule.hpp>
 
 namespace tgraph::detail {
-
-/// How an op's value comes to exist. Passes know roles and rules, and never an op by name.
-enum class Role : std::uint8_t {
-  compute,     // a kernel writes it
-  sum,         // a kernel writes it, or its operands accumulate into it
-  result,      // one of the several values that its operand, a call, writes
-  input,       // the caller's memory
-  parameter,   // the weights' memory
-  view,        // its operand's memory, through the rule's strides
-  annotation,  // a view that states a placement; propagation erases it
-  choice,      // one of its two operands, settled at bind
-  own,         // its operand's value in memory that nothing else reads
-  each,        // in a loop: this pass's window on an outer value
-  carry,       // in a scan: the operand on the first pass, then what `next` stored
-  next,        // in a scan: stores operand 1 in the carry that is operand 0
-  last,        // after a scan: the final value of a carry
-  stack,       // after a loop: the passes' values side by side
-  total,       // after a loop: the sum of the passes' values
-  collective,  // its operand, combined across a mesh axis
-  exchange,    // its operand, moved between ranks into another placement
-  share,       // its operand on some ranks or in a window, and elsewhere what leaves a reduction unchanged
-  reshape,     // its operand's elements in their order, under another shape
-  seed,        // what a trainer multiplies the loss by
-  gradient,    // its operand's value in a parameter's part of the gradient buffer
-  bucket,      // the gradients of a group of parameters, as one value
-  norm,        // the sum of squares of a group's gradients
-  update,      // the optimizer's sweep over a group, in place
-  refresh,     // after an update: a parameter, filled in place from the pieces that the ranks updated
-};
-
-constexpr bool is_view(Role role) {
-  return role == Role::view || role == Role::annotation || role == Role::each || role == Role::last;
-}
-
-constexpr bool leaves_loop(Role role) {
-  return role == Role::stack || role == Role::total || role == Role::last;
-}
-
-constexpr bool has_kernel(Role role) { return role == Role::compute || role == Role::sum; }
-
-constexpr bool is_computed(Role role) { return has_kernel(role) || role == Role::result; }
-
-constexpr bool communicates(Role role) {
-  return role == Role::collective || role == Role::exchange || role == Role::refresh;
-}
-
-constexpr bool optimizes(Role role) { return role == Role::norm || role == Role::update; }
-
-constexpr bool writes_weights(Role role) { return role == Role::update || role == Role::refresh; }
-
-/// Whether a node may move into a loop or be made twice: it has no effect, and no loop relies on its place.
-constexpr bool is_pure(Role role) { return is_computed(role) || role == Role::view || role == Role::choice; }
-
-/// All ranks make the same passes, so they may communicate in a chunk loop.
-constexpr bool may_chunk(Role role) {
-  return is_pure(role) || role == Role::annotation || role == Role::collective || role == Role::exchange ||
-         role == Role::share;
-}
 
 /// Where a sum over shares may pass through an op.
 enum class Linear : std::uint8_t {
@@ -82,6 +25,8 @@ enum class Work : std::uint8_t {
 
 struct Context;
 struct CustomInfo;
+struct Kernel;
+using Kernels = std::span<const Kernel>;
 
 /// Tells whether an eager context is still there, with no look at it. A recording needs none.
 struct Epoch {
@@ -125,17 +70,14 @@ struct Backward {
   [[nodiscard]] constexpr Indexing at() const { return out.node().at; }
 };
 
-inline constexpr int max_results = 4;
-using Operands = InlineVector<Id, max_operands>;
-
 /// What an op is asked that finds the gradients of several operands in one go.
 struct JointBackward {
   Ref call;
-  InlineVector<Id, max_results> grads;  // of each result; `none` for zeros
-  unsigned wanted = 0;                  // a bit for each operand
+  Operands grads;        // of each result; `none` for zeros
+  Operands wanted = {};  // the numbers of those operands
 
   [[nodiscard]] constexpr Ref in(int i) const { return {call.context, call.node().in[i]}; }
-  [[nodiscard]] constexpr bool wants(int i) const { return (wanted >> static_cast<unsigned>(i) & 1U) != 0; }
+  [[nodiscard]] constexpr bool wants(int i) const { return wanted.contains(i); }
 };
 
 struct ValueType {
@@ -146,22 +88,30 @@ struct ValueType {
 /// The defaults. An op derives from this, adds a `name`, and hides what differs. Its nodes may have
 /// `Attributes` of any type.
 struct Op {
-  static constexpr Role role = Role::compute;
+  static constexpr Behaviour does = computing;
   static constexpr Linear linear = Linear::no;
   static constexpr Work work = Work::stream;
   static constexpr bool elementwise = false;   // may write over an operand of the result's shape
   static constexpr bool sparse = false;        // adds into part of a result that starts as zeros
   static constexpr bool neutral_one = false;   // an operand of ones leaves the other unchanged
   static constexpr bool reads_narrow = false;  // its kernel takes operands that are stored in 16 bits
-  /// With more than one, its node is a *call*. That holds no value, and its shape has the dimensions that may
-  /// be split. A `Result` node right after it stands for each value, and has the `result_type`.
+  /// A *call* holds no value, and its shape has the dimensions that may be split. A `Result` node right after
+  /// it stands for each of its `results`, and has the `result_type`.
+  static constexpr bool is_call = false;
   static constexpr int results = 1;
+  /// The operand that a result is a changed copy of, or `none`. The result holds that operand's elements when
+  /// the op begins, and has its very memory if nothing reads the operand later. Such results come first.
+  static constexpr int updated(int /*result*/) { return none; }
   static constexpr ValueType (*result_type)(Graph&, const NodeRecord& call, int number) = nullptr;
   static constexpr bool skips_results = false;  // its kernel leaves out those that nothing reads
   static constexpr bool is_composite = false;   // then `expand` emits the ops that a result equals
   static constexpr Ref expand(Context& /*context*/, const NodeRecord& /*node*/, int /*result*/) { return {}; }
-  static constexpr bool is_exact = false;   // scalars and vectors give the same bits
-  static constexpr bool is_custom = false;  // defined outside the library. Then `custom` is set
+  static constexpr bool is_exact = false;  // scalars and vectors give the same bits
+  /// Its kernels, unless they are in each device's table.
+  static constexpr Kernels (*kernels)() = nullptr;
+  /// If it names its tensors, in `custom`. Its kernels then take a `NamedCall` and not a `Nest`, and may
+  /// throw.
+  static constexpr bool is_named = false;
   static constexpr const CustomInfo* custom = nullptr;
 
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) { return rule_by_name(graph, node); }
@@ -185,13 +135,15 @@ struct Op {
 struct OpInfo {
   std::string_view name;
   std::uint64_t key;
-  Role role;
+  Behaviour does;
   Linear linear;
   Work work;
-  bool elementwise, sparse, neutral_one, reads_narrow, is_custom;
+  bool elementwise, sparse, neutral_one, reads_narrow, is_named;
   const CustomInfo* custom;
-  bool is_composite, skips_results, has_joint_gradients;
+  bool is_composite, skips_results, has_joint_gradients, has_own_kernels, is_call;
   int results;
+  int (*updated)(int);
+  Kernels (*kernels)();
   ValueType (*result_type)(Graph&, const NodeRecord&, int);
   Ref (*expand)(Context&, const NodeRecord&, int);
   Rule (*rule)(const Graph&, const NodeRecord&);
@@ -203,19 +155,23 @@ struct OpInfo {
 template <class O>
 inline constexpr OpInfo op_info{O::name,
                                 key_of(O::name),
-                                O::role,
+                                O::does,
                                 O::linear,
                                 O::work,
                                 O::elementwise,
                                 O::sparse,
                                 O::neutral_one,
                                 O::reads_narrow,
-                                O::is_custom,
+                                O::is_named,
                                 O::custom,
                                 O::is_composite,
                                 O::skips_results,
                                 std::is_function_v<decltype(O::gradients)>,
+                                std::is_function_v<decltype(O::kernels)>,
+                                O::is_call,
                                 O::results,
+                                &O::updated,
+                                O::kernels,
                                 O::result_type,
                                 &O::expand,
                                 &O::rule,
@@ -223,7 +179,49 @@ inline constexpr OpInfo op_info{O::name,
                                 O::gradients,
                                 &O::multiplications};
 
-constexpr bool is_call(const NodeRecord& node) { return node.op->results > 1; }
+constexpr bool is_call(const NodeRecord& node) { return node.op->is_call; }
+constexpr bool is_result(const NodeRecord& node) { return node.op->does.made_by == MadeBy::call; }
+constexpr bool has_kernel(const NodeRecord& node) { return node.op->does.made_by == MadeBy::kernel; }
+constexpr bool is_computed(const NodeRecord& node) { return has_kernel(node) || is_result(node); }
+constexpr bool is_sum(const NodeRecord& node) { return has_kernel(node) && node.op->does.sums; }
+constexpr bool is_plain_kernel(const NodeRecord& node) { return has_kernel(node) && !node.op->does.sums; }
+constexpr bool is_pure(const NodeRecord& node) { return node.op->does.freedom == Freedom::repeats; }
+
+constexpr bool is_view(const NodeRecord& node) {
+  return node.op->does.lies == Lies::in_operand && node.op->does.effect == Effect::none;
+}
+/// Neither a loop nor propagation relies on it.
+constexpr bool is_plain_view(const NodeRecord& node) { return is_view(node) && is_pure(node); }
+constexpr bool is_annotation(const NodeRecord& node) {
+  return is_view(node) && node.op->does.made_by == MadeBy::bind;
+}
+constexpr bool is_input(const NodeRecord& node) { return node.op->does.lies == Lies::with_caller; }
+constexpr bool is_parameter(const NodeRecord& node) {
+  return node.op->does.lies == Lies::in_weights && node.op->does.effect == Effect::none;
+}
+constexpr bool is_gradient(const NodeRecord& node) { return node.op->does.lies == Lies::in_gradients; }
+constexpr bool has_effect(const NodeRecord& node) { return node.op->does.effect != Effect::none; }
+constexpr bool writes_weights(const NodeRecord& node) { return node.op->does.effect == Effect::on_weights; }
+/// Whether the optimizer reads gradients there.
+constexpr bool optimizes(const NodeRecord& node) {
+  return node.op->does.made_by == MadeBy::trainer && !node.in.empty();
+}
+
+constexpr bool enters_loop(const NodeRecord& node) { return node.op->does.edge == Edge::enters; }
+constexpr bool is_carry(const NodeRecord& node) { return node.op->does.edge == Edge::carries; }
+constexpr bool stores_carry(const NodeRecord& node) { return node.op->does.effect == Effect::on_operand; }
+constexpr bool leaves_loop(const NodeRecord& node) { return node.op->does.edge == Edge::leaves; }
+constexpr bool ends_carry(const NodeRecord& node) { return leaves_loop(node) && is_view(node); }
+constexpr bool sums_passes(const NodeRecord& node) { return leaves_loop(node) && node.op->does.sums; }
+constexpr bool stacks_passes(const NodeRecord& node) {
+  return leaves_loop(node) && !is_view(node) && !node.op->does.sums;
+}
+
+constexpr bool communicates(const NodeRecord& node) { return node.op->does.made_by == MadeBy::ranks; }
+/// It combines the ranks' shares where they lie.
+constexpr bool all_reduces(const NodeRecord& node) { return communicates(node) && node.op->does.hosts; }
+/// It moves blocks between the ranks.
+constexpr bool exchanges(const NodeRecord& node) { return communicates(node) && !node.op->does.hosts; }
 
 /// Whether it is a product of two matrices, rather than several in one kernel.
 constexpr bool is_product(const NodeRecord& node) {
@@ -241,7 +239,7 @@ constexpr bool ends_region(const NodeRecord& node) { return node.attrs.are<Regio
 /// Whether the node is an exchange that leaves the placements as they are, and widens shards to halos.
 constexpr bool fills_halos(const NodeRecord& node) {
   const auto movement = node.attrs.as<Movement>();
-  return node.op->role == Role::exchange && movement.from == movement.to;
+  return exchanges(node) && !writes_weights(node) && movement.from == movement.to;
 }
 
 constexpr Rule rule_of(const Graph& graph, Id id) { return graph[id].op->rule(graph, graph[id]); }
@@ -253,15 +251,15 @@ constexpr Table<Rule> rules_of(const Graph& graph) {
   return rules;
 }
 
-/// Whether the result is a share of a sum when the operands in the bit mask `shares` are.
-constexpr bool passes_shares(const NodeRecord& node, unsigned shares) {
+/// Whether the result is a share of a sum when the operands with these numbers are.
+constexpr bool passes_shares(const NodeRecord& node, const Operands& shares) {
   switch (node.op->linear) {
     case Linear::first:
-      return shares == 1;
+      return shares.size() == 1 && shares[0] == 0;
     case Linear::each:
-      return shares != 0 && (shares & (shares - 1)) == 0;
+      return shares.size() == 1;
     case Linear::all:
-      return shares + 1 == 1U << static_cast<unsigned>(node.in.size());
+      return shares.size() == node.in.size();
     case Linear::no:
       break;
   }
@@ -289,8 +287,7 @@ struct Context {
   constexpr Ref operator[](Id id) { return {this, id}; }
 
   template <class O>
-  constexpr Ref emit(DType dtype, const Shape& shape, const InlineVector<Id, max_operands>& in,
-                     const Details& details = {}) {
+  constexpr Ref emit(DType dtype, const Shape& shape, const Operands& in, const Details& details = {}) {
     const Id id = graph.nodes.add({&op_info<O>, dtype, shape, in, details.attrs, scope, site, details.at});
     if (eager) compute(*this, id);
     return {this, id};

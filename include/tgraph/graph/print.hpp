@@ -63,9 +63,9 @@ inline std::string dist_text(const Graph& graph, const Shape& shape, const Dist&
 }
 
 inline std::string attribute_text(const Graph& graph, const NodeRecord& node) {
-  if (node.op->role == Role::input || node.op->role == Role::result) return text(" ", node.index());
-  if (node.op->role == Role::update) return text(" group ", node.attrs.as<InGroup>().group);
-  if (node.op->role == Role::parameter || node.op->role == Role::gradient || node.op->role == Role::refresh)
+  if (is_input(node) || is_result(node)) return text(" ", node.index());
+  if (writes_weights(node) && optimizes(node)) return text(" group ", node.attrs.as<InGroup>().group);
+  if (node.op->does.lies == Lies::in_weights || is_gradient(node))
     return text(" ", path_text(graph.parameters[node.index()].path));
   if (const int axis = node.attrs.as<Movement>().axis; axis != none) return text(" over ", graph.axes[axis]);
   if (const int to = node.attrs.as<Placing>().to; to != none)
@@ -97,7 +97,7 @@ inline std::string result_text(const Graph& graph, const NodeRecord& node) {
     if (node.partial[axis] != Reduction::none) out += text(" partial over ", graph.axes[axis]);
   }
   if (node.mesh > 0) out += text(" on ", mesh_text(graph, node.mesh));
-  return out + (node.repeats && !is_view(node.op->role) ? " again" : "");
+  return out + (node.repeats && !is_view(node) ? " again" : "");
 }
 
 inline std::string to_text(const Graph& graph) {

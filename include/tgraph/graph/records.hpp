@@ -5,6 +5,7 @@
 #include <tgraph/core/dim.hpp>
 #include <tgraph/core/nest.hpp>
 #include <tgraph/core/random.hpp>
+#include <tgraph/core/small_vector.hpp>
 #include <tgraph/graph/attributes.hpp>
 #include <tgraph/graph/obstacle.hpp>
 #include <tgraph/graph/slide.hpp>
@@ -172,11 +173,13 @@ struct Site {
 
 struct OpInfo;
 
+using Operands = SmallVector<Id, 6>;
+
 struct NodeRecord {
   const OpInfo* op = nullptr;
   DType dtype = DType::f32;
   Shape shape;
-  InlineVector<Id, max_operands> in;
+  Operands in;
   Attributes attrs;
   Id scope = top_scope;
   Site site;
@@ -209,7 +212,8 @@ struct Argument {
   // Of a statistic, and of an input that is state: the node of its next value while the model is recorded,
   // and then the number of that result.
   Id assigned = none;
-  bool is_wide = false;  // stays in f32 under 16-bit storage, as statistics do
+  bool is_wide = false;      // stays in f32 under 16-bit storage, as statistics do
+  bool is_given_up = false;  // an input that the run may write over
 };
 
 /// Outside a trainer, the choice with this number takes a value that comes from this parameter.

@@ -7,7 +7,7 @@
 namespace tgraph::detail {
 
 /// Names the result where an operand's number is expected.
-inline constexpr int the_result = max_operands;
+inline constexpr int the_result = -1;
 
 enum class Use : std::uint8_t {
   pass,     // a piece of the operands gives the same piece of the result
@@ -16,42 +16,42 @@ enum class Use : std::uint8_t {
   whole,    // cannot be split
 };
 
-/// A position in each operand, and in the result.
-struct Positions {
-  struct Leading {
-    int first = none, second = none, third = none;
-  };
-  int of[max_operands + 1] = {none, none, none, none, none, none, none};
-
-  constexpr Positions() = default;
-  constexpr Positions(Leading in, int out = none)
-      : of{in.first, in.second, in.third, none, none, none, out} {}
-  constexpr int& operator[](int tensor) { return of[tensor]; }
-  constexpr int operator[](int tensor) const { return of[tensor]; }
-};
-
 struct Factor {
   Id dim = none;  // gives the factor its size and offset
   Use use = Use::pass;
-  Positions at = {};  // factors that share one are listed leading first
 };
 
-struct Rule {
-  InlineVector<Factor, max_factors> factors;
+class Rule {
+ public:
+  InlineVector<Factor, max_factors> factors;  // those that share a position are listed leading first
   Reduction reduction = Reduction::sum;
   int indexed = none;  // the factor that an index operand selects along
+
+  /// Adds a factor, with its positions in the first operands and in the result. Returns its number.
+  constexpr int add(Factor factor, std::initializer_list<int> in = {}, int out = none) {
+    const int number = factors.size();
+    factors.push_back(factor);
+    for (int operand = 0; const int position : in) place(number, operand++, position);
+    place(number, the_result, out);
+    return number;
+  }
+
+  constexpr void place(int factor, int tensor, int position) {
+    while (tensors_.size() <= tensor + 1) tensors_.push_back({});
+    tensors_[tensor + 1].after[factor] = static_cast<std::uint8_t>(position + 1);
+  }
 
   /// The factor that splitting `position` of `tensor` splits, or `none` if it must stay whole.
   [[nodiscard]] constexpr int factor_at(int tensor, int position) const {
     for (int f = 0; f < factors.size(); ++f) {
-      if (factors[f].at[tensor] == position) return factors[f].use == Use::whole ? none : f;
+      if (position_of(f, tensor) == position) return factors[f].use == Use::whole ? none : f;
     }
     return none;
   }
 
   /// The position at which splitting `factor` (which may be `none`) splits `tensor`, or `none`.
   [[nodiscard]] constexpr int position_of(int factor, int tensor) const {
-    return factor == none ? none : factors[factor].at[tensor];
+    return factor == none || tensor + 1 >= tensors_.size() ? none : tensors_[tensor + 1].after[factor] - 1;
   }
 
   [[nodiscard]] constexpr bool reduces(int factor) const {
@@ -61,6 +61,12 @@ struct Rule {
   [[nodiscard]] constexpr bool slides(int factor) const {
     return factor != none && factors[factor].use == Use::slide;
   }
+
+ private:
+  struct Positions {
+    std::uint8_t after[max_factors] = {};  // for each factor, one past its position
+  };
+  SmallVector<Positions, Operands::room + 1> tensors_;  // the result, then the operands
 };
 
 /// Operands align by name; the names that the result lacks are reduced. The result's factors come first.
@@ -70,7 +76,7 @@ constexpr Rule rule_by_name(const Graph& graph, const NodeRecord& node, int tens
   Rule rule;
   for (int p = 0; p < node.shape.size(); ++p) {
     if (tensor == the_result && p == position) continue;
-    rule.factors.push_back({node.shape[p], Use::pass, {{}, p}});
+    rule.add({node.shape[p]}, {}, p);
   }
   for (int i = 0; i < node.in.size(); ++i) {
     const Shape& shape = graph[node.in[i]].shape;
@@ -79,7 +85,7 @@ constexpr Rule rule_by_name(const Graph& graph, const NodeRecord& node, int tens
       int f = 0;
       while (f < rule.factors.size() && rule.factors[f].dim != shape[p]) ++f;
       if (f == rule.factors.size()) rule.factors.push_back({shape[p], Use::reduced});
-      rule.factors[f].at[i] = p;
+      rule.place(f, i, p);
     }
   }
   return rule;
@@ -93,10 +99,9 @@ constexpr Rule rule_by_position(const Shape& fine, int fine_tensor, int coarse_r
   const int end = position + fine.size() - coarse_rank + 1;
   Rule rule;
   for (int p = 0; p < fine.size(); ++p) {
-    Factor factor{fine[p], p < position || p >= end ? Use::pass : p == position ? first : rest};
-    factor.at[fine_tensor] = p;
-    factor.at[coarse_tensor] = p < position ? p : p < end ? position : p - end + position + 1;
-    rule.factors.push_back(factor);
+    const int f = rule.add({fine[p], p < position || p >= end ? Use::pass : p == position ? first : rest});
+    rule.place(f, fine_tensor, p);
+    rule.place(f, coarse_tensor, p < position ? p : p < end ? position : p - end + position + 1);
   }
   return rule;
 }
@@ -106,7 +111,7 @@ constexpr Rule rule_of_relabelling(const Graph& graph, const NodeRecord& node) {
   Rule rule;
   for (int p = 0; p < node.shape.size(); ++p) {
     const Use use = graph[node.in[0]].shape[p] == node.shape[p] ? Use::pass : Use::whole;
-    rule.factors.push_back({node.shape[p], use, {{p}, p}});
+    rule.add({node.shape[p], use}, {p}, p);
   }
   return rule;
 }
@@ -120,10 +125,9 @@ constexpr Rule rule_of_windows(const Graph& graph, const NodeRecord& node) {
   const int taps = narrow.size() - wide.size();
   Rule rule;
   for (int p = 0; p < narrow.size(); ++p) {
-    Factor factor{narrow[p], p < taps && slides.folds ? Use::reduced : Use::pass};
-    factor.at[slides.folds ? 0 : the_result] = p;
-    factor.at[slides.folds ? the_result : 0] = p < taps ? none : p - taps;
-    rule.factors.push_back(factor);
+    rule.add({narrow[p], p < taps && slides.folds ? Use::reduced : Use::pass});
+    rule.place(p, slides.folds ? 0 : the_result, p);
+    rule.place(p, slides.folds ? the_result : 0, p < taps ? none : p - taps);
   }
   const auto is_plain = [&](Id dim) { return graph.grain(dim) == graph.dims[dim].extent; };
   for (const Sliding& slide : slides.along) {
@@ -141,12 +145,6 @@ constexpr Reach reach_at(const Graph& graph, const NodeRecord& node, int positio
     if (slides.in_result(slide) == position) return Reach::of(slide, slides.folds);
   }
   return {};
-}
-
-/// The same rule, with nothing that may be split.
-constexpr Rule needing_whole(Rule rule) {
-  for (Factor& factor : rule.factors) factor.use = Use::whole;
-  return rule;
 }
 
 }  // namespace tgraph::detail

@@ -12,22 +12,22 @@ namespace tgraph::detail {
 constexpr Table<Id> nexts_of(const Graph& graph) {
   Table<Id> nexts(graph.size(), none);
   for (Id id = 0; id < graph.size(); ++id) {
-    if (graph[id].op->role == Role::next) nexts[graph[id].in[0]] = id;
+    if (stores_carry(graph[id])) nexts[graph[id].in[0]] = id;
   }
   return nexts;
 }
 
 /// The node whose memory `id` shows: itself, unless it is a view.
 constexpr Id owner_of(const Graph& graph, Id id) {
-  while (is_view(graph[id].op->role)) id = graph[id].in[0];
+  while (is_view(graph[id])) id = graph[id].in[0];
   return id;
 }
 
-/// The results and the updates.
+/// The results, the updates, and the calls that are made only for what their kernels do.
 constexpr Table<Id> roots_of(const Graph& graph) {
   Table<Id> roots = graph.results;
   for (Id id = 0; id < graph.size(); ++id) {
-    if (writes_weights(graph[id].op->role)) roots.add(id);
+    if (writes_weights(graph[id]) || graph[id].op->results == 0) roots.add(id);
   }
   return roots;
 }
@@ -61,13 +61,14 @@ class Ordering {
   constexpr Ordering(const Graph& graph, const Table<Id>& roots)
       : graph_(graph),
         new_id_(graph.size(), none),
+        is_open_(graph.size()),
         entered_(graph.scopes.size()),
         members_(graph.scopes.size()) {
     const Marks live = live_nodes(graph, roots);
     order_.reserve(graph.size());
     for (Id id = 0; id < graph.size(); ++id) {
       if (!live[id]) continue;
-      if (graph[id].op->role == Role::result) results_.add(id);
+      if (is_result(graph[id])) results_.add(id);
       for (Id s = graph[id].scope; s != none; s = graph.scopes[s].parent) members_[s].add(id);
     }
     place_scope(top_scope);
@@ -78,10 +79,41 @@ class Ordering {
   [[nodiscard]] constexpr const Table<Id>& order() const { return order_; }
 
  private:
-  // These overwrite memory that other nodes of their scope read, so they go last.
+  // An effect has no copy to fall back on, and one on the weights cannot be undone. So it waits for all else
+  // in its scope.
   [[nodiscard]] constexpr bool overwrites(Id id, Id scope) const {
-    const Role role = graph_[id].op->role;
-    return graph_[id].scope == scope && (role == Role::next || writes_weights(role));
+    return graph_[id].scope == scope && has_effect(graph_[id]);
+  }
+
+  /// Whether `id` needs a node that is still waiting for what goes before it.
+  constexpr bool needs_open(Id id, Id scope, Marks& seen) const {
+    if (seen[id] || new_id_[id] != none) return false;
+    if (is_open_[id]) return true;
+    seen[id] = true;
+    const Id loop = graph_.child_toward(scope, graph_[id].scope);
+    for (int i = 0; loop != none && i < members_[loop].size(); ++i) {
+      if (needs_open(members_[loop][i], scope, seen)) return true;
+    }
+    for (const Id operand : graph_[id].in) {
+      if (needs_open(operand, scope, seen)) return true;
+    }
+    return false;
+  }
+
+  /// The other edges of a node that updates operands: it follows those of their readers that do not need it,
+  /// so that it can work in place.
+  constexpr void place_readers(Id id, Id scope) {
+    const NodeRecord& node = graph_[id];
+    for (int k = 0; k < node.op->results && node.op->updated(k) != none; ++k) {
+      const Id old = owner_of(graph_, node.in[node.op->updated(k)]);
+      for (const Id reader : members_[scope]) {
+        bool reads = false;
+        for (const Id operand : graph_[reader].in) reads = reads || owner_of(graph_, operand) == old;
+        if (!reads || has_effect(graph_[reader])) continue;
+        Marks seen(graph_.size());
+        if (!needs_open(reader, scope, seen)) place(reader, scope);
+      }
+    }
   }
 
   constexpr void place_scope(Id scope) {
@@ -94,9 +126,11 @@ class Ordering {
 
   constexpr void place(Id id, Id scope) {
     if (new_id_[id] != none) return;
+    is_open_[id] = true;
     if (graph_[id].scope == scope) {
       for (const Id operand : graph_[id].in) place(operand, scope);
       if (new_id_[id] != none) return;  // a result, which came with its call
+      if (!graph_.is_eager) place_readers(id, scope);
       new_id_[id] = order_.add(id);
       for (int i = 0; is_call(graph_[id]) && i < results_.size(); ++i) {
         if (graph_[results_[i]].in[0] == id) place(results_[i], scope);
@@ -115,6 +149,7 @@ class Ordering {
 
   const Graph& graph_;
   Table<Id> new_id_;
+  Marks is_open_;  // reached, whether or not it has its place yet
   Marks entered_;
   Table<Table<Id>> members_;
   Table<Id> results_;
@@ -125,7 +160,7 @@ class Ordering {
 constexpr void complete_results(Graph& graph) {
   for (Id call = graph.size() - 1; call >= 0; --call) {
     const OpInfo& op = *graph[call].op;
-    for (int k = 0; op.results > 1 && !op.skips_results && k < op.results; ++k) result_of(graph, call, k);
+    for (int k = 0; op.is_call && !op.skips_results && k < op.results; ++k) result_of(graph, call, k);
   }
 }
 

@@ -167,7 +167,7 @@ constexpr Ref ref_of(const V& value) {
 /// Reorders and broadcasts, with no data moved.
 struct Arrange : Op {
   static constexpr std::string_view name = "arrange";
-  static constexpr Role role = Role::view;
+  static constexpr Behaviour does = viewing;
   static constexpr Linear linear = Linear::first;
   static constexpr Ref gradient(const Backward& b) { return b.grad; }
 };

@@ -30,11 +30,10 @@ inline constexpr NodeKind node_kinds[] = {{"forward", "#bcd7f0"},
 
 inline const char* color_of(const Graph& graph, Id id) {
   const NodeRecord& node = graph[id];
-  const Role role = node.op->role;
   // The backward pass adds the stacks that keep a forward scan's values.
-  if (role == Role::stack) return color_of(graph, node.in[0]);
-  if (communicates(role)) return node_kinds[3].color;
-  if (role == Role::input || role == Role::parameter) return "#ffffff";
+  if (stacks_passes(node)) return color_of(graph, node.in[0]);
+  if (communicates(node)) return node_kinds[3].color;
+  if (is_input(node) || is_parameter(node)) return "#ffffff";
   return node_kinds[node.repeats ? 2 : node.site.backward ? 1 : 0].color;
 }
 
@@ -51,7 +50,7 @@ inline void add_dot_scope(std::string& out, const Graph& graph, Id scope, Id& id
       out += "}\n";
       continue;
     }
-    if (!node.attrs.are<Literal>() && !is_view(node.op->role)) {
+    if (!node.attrs.are<Literal>() && !is_view(node)) {
       out += text("n", id, " [label=<<b>%", id, " ",
                   xml_text(text(node.op->name, attribute_text(graph, node))), "</b><br/>",
                   xml_text(result_text(graph, node)), "> fillcolor=\"", color_of(graph, id), "\"]\n");
@@ -71,7 +70,7 @@ inline std::string dot_of(const Graph& graph) {
     if (!graph[from].attrs.are<Literal>()) out += text("n", from, " -> ", to, "\n");
   };
   for (Id id = 0; id < graph.size(); ++id) {
-    if (is_view(graph[id].op->role)) continue;
+    if (is_view(graph[id])) continue;
     for (const Id operand : graph[id].in) add_edge(operand, text("n", id));
   }
   for (int number = 0; number < graph.results.size(); ++number) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <numeric>
-#include <tgraph/lower/kernel.hpp>
+#include <tgraph/graph/ranges.hpp>
 #include <tgraph/lower/storage.hpp>
 #include <tuple>
 
@@ -36,34 +36,6 @@ inline Table<Block> buffer_blocks(const Graph& graph, const Storage& storage, co
                    : Block{buffer.first, buffer.last, checked_bytes(ranges, graph[buffer.owner])});
   }
   return blocks;
-}
-
-/// Enough for any strides, and for smaller sizes.
-inline Index scratch_bytes(const Candidates& candidates, const Graph& graph, Id id, const Rule& rule,
-                           const Ranges& ranges, int workers) {
-  if (!candidates.needs_scratch()) return 0;
-  Call call;
-  if (graph[id].op->is_custom) {
-    const auto view_of = [&](Id of) {
-      return dense_view(nullptr, compute_type(graph[of].dtype), ranges.extents(graph[of].shape));
-    };
-    NodeCall named(graph, ranges, id, view_of);
-    call.named = &named;
-    return candidates.scratch_bytes(call, workers);
-  }
-  for (int i = 0; i < graph[id].in.size(); ++i)
-    call.nest.stored[i] = graph[owner_of(graph, graph[id].in[i])].dtype;
-  ResultViews results(graph, id, [&](Id of) {
-    return dense_view(nullptr, graph[of].dtype, ranges.extents(graph[of].shape));
-  });
-  if (is_call(graph[id])) call.results = results.all();
-  for (const Factor& factor : rule.factors) {
-    Loop loop{ranges[factor.dim]};
-    for (int i = 0; i < max_operands; ++i) loop.in[i] = factor.at[i] == none ? 0 : 1;
-    loop.out = factor.at[the_result] == none ? 0 : 1;
-    call.nest.loops.push_back(loop);
-  }
-  return candidates.scratch_bytes(call, workers);
 }
 
 /// An exchange packs its operand, and receives its result once for each share of it. It moves them in as many

@@ -37,19 +37,19 @@ inline bool is_all(const Graph& graph, Id id, double value) {
 
 /// The operand whose value the node has, or `none`.
 inline Id same_value_as(const Graph& graph, const NodeRecord& node, bool training) {
-  if (node.op->role == Role::choice) {
+  if (is_op<Choice>(node)) {
     const int setting = node.attrs.as<Mode>().setting;
     return node.in[training && (setting == none || graph.settings[setting].value != 0) ? 1 : 0];
   }
   if (node.op->neutral_one && is_all(graph, node.in[0], 1)) return node.in[1];
   if (node.op->neutral_one && is_all(graph, node.in[1], 1)) return node.in[0];
   // The gradient of what a choice has left out is zero, and so is all that is linear in it.
-  for (int i = 0; node.site.backward && has_kernel(node.op->role) && i < node.in.size(); ++i) {
+  for (int i = 0; node.site.backward && has_kernel(node) && i < node.in.size(); ++i) {
     if (graph[node.in[i]].dtype != node.dtype || !is_all(graph, node.in[i], 0)) continue;
-    if (node.op->role == Role::sum) return node.in[1 - i];
-    if (passes_shares(node, 1U << i)) return viewed(graph, node.in[i]);
+    if (is_sum(node)) return node.in[1 - i];
+    if (passes_shares(node, {i})) return viewed(graph, node.in[i]);
   }
-  const bool renames = node.op->role == Role::view && node.at.position == none && !ends_region(node);
+  const bool renames = is_plain_view(node) && node.at.position == none && !ends_region(node);
   return renames && graph[node.in[0]].shape == node.shape ? node.in[0] : none;
 }
 

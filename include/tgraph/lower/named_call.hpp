@@ -19,6 +19,12 @@ struct NamedTensor {
   std::uint64_t stamp = 0;  // of weights: it changes whenever they do. 0 for other memory
 };
 
+/// Gives a result its memory.
+struct Allocator {
+  std::byte* (*resize)(void* owner, const Extents&) = nullptr;
+  void* owner = nullptr;
+};
+
 struct NamedCall {
   const Graph* graph = nullptr;
   const Ranges* ranges = nullptr;
@@ -28,9 +34,7 @@ struct NamedCall {
   InlineVector<double, max_attributes> attributes = {};
   Shape batch = {};  // the undeclared dimensions of all inputs
   int rank = 0;
-  // Of an op whose kernel sizes the output: gives `owner` these sizes, and returns its memory.
-  std::byte* (*resize)(void* owner, const Extents&) = nullptr;
-  void* owner = nullptr;
+  Allocator allocator = {};  // of an op whose kernel sizes the output, until it has
 
   [[nodiscard]] std::uint64_t key_of(Id dim) const { return graph->dims[graph->named(dim)].key; }
 
@@ -86,30 +90,6 @@ struct ScalarOp {
   static constexpr auto apply(V... x) {
     return F::apply(x...);
   }
-};
-
-/// The NamedCall of a node, with room for its tensors.
-struct NodeCall : NamedCall {
-  NodeCall(const Graph& of, const Ranges& at, Id id, const auto& view_of)
-      : NamedCall{&of, &at, of[id].op->custom} {
-    const NodeRecord& node = of[id];
-    for (int i = 0; i < node.in.size(); ++i)
-      tensors[i] =
-          describe(of[node.in[i]], view_of(node.in[i]), op->input_at(static_cast<std::size_t>(i)).dims);
-    inputs = {tensors, static_cast<std::size_t>(node.in.size())};
-    outputs = {tensors + max_operands, op->outputs.size()};
-    for (auto [value, end] = values_of(of, id); value < end; ++value) {
-      const auto number = static_cast<std::size_t>(result_number(of[value]));
-      outputs[number] = describe(of[value], view_of(value), op->outputs[number].dims);
-    }
-    for (int a = 0; a < std::ssize(op->attributes); ++a)
-      attributes.push_back(of.settings[of.attributes[node.index() + a]].value);
-  }
-  NodeCall(const NodeCall&) = delete;
-  NodeCall& operator=(const NodeCall&) = delete;
-  ~NodeCall() = default;
-
-  NamedTensor tensors[max_operands + max_results];
 };
 
 }  // namespace tgraph::detail

@@ -40,35 +40,32 @@ class Narrowing {
     int products_before = 0;  // its latest reader so far
   };
 
-  static bool reads_narrow(const NodeRecord& node) {
-    return node.op->reads_narrow || !has_kernel(node.op->role);
-  }
+  static bool reads_narrow(const NodeRecord& node) { return node.op->reads_narrow || !has_kernel(node); }
 
   [[nodiscard]] bool reduces(Id id) const {
     const NodeRecord& node = graph_[id];
-    return node.op->role == Role::compute && node.op->work == Work::stream &&
+    return is_plain_kernel(node) && node.op->work == Work::stream &&
            rule_of(graph_, id).factors.size() > node.shape.size();
   }
 
   void study(Id id) {
     const NodeRecord& node = graph_[id];
-    const Role role = node.op->role;
     Facts& facts = facts_[id];
-    facts.owner = is_view(role) ? facts_[node.in[0]].owner : id;
+    facts.owner = is_view(node) ? facts_[node.in[0]].owner : id;
     facts.products_before = products_;
-    if (is_view(role)) return;
+    if (is_view(node)) return;
     const auto of = [&](Id operand) -> Facts& { return facts_[facts_[operand].owner]; };
-    const bool is_parameter = role == Role::parameter || role == Role::refresh;
-    facts.is_weight = (is_parameter && !graph_.parameters[node.index()].is_wide) ||
-                      (role == Role::exchange && node.attrs.as<Movement>().reduction == Reduction::none &&
-                       of(node.in[0]).is_weight);
-    facts.is_statistic = node.shape.empty() || (is_parameter && !facts.is_weight) || reduces(id);
-    if (!facts.is_statistic && !node.in.empty() && node.op->work == Work::stream && role != Role::result)
+    const bool is_stored = node.op->does.lies == Lies::in_weights;
+    facts.is_weight = (is_stored && !graph_.parameters[node.index()].is_wide) ||
+                      (!is_stored && exchanges(node) &&
+                       node.attrs.as<Movement>().reduction == Reduction::none && of(node.in[0]).is_weight);
+    facts.is_statistic = node.shape.empty() || (is_stored && !facts.is_weight) || reduces(id);
+    if (!facts.is_statistic && !node.in.empty() && node.op->work == Work::stream && !is_result(node))
       facts.is_statistic = std::ranges::all_of(node.in, [&](Id operand) { return of(operand).is_statistic; });
     for (const Id operand : node.in) {
       Facts& read = of(operand);
       const bool by_backward = node.site.backward && !graph_[read.owner].site.backward;
-      read.needs_wide = read.needs_wide || !reads_narrow(node) || role == Role::gradient;
+      read.needs_wide = read.needs_wide || !reads_narrow(node) || is_gradient(node);
       read.is_multiplied = read.is_multiplied || is_product(node);
       read.is_kept = read.is_kept || (by_backward && products_ > read.products_before);
       read.products_before = products_ + (is_product(node) ? 1 : 0);
@@ -97,7 +94,7 @@ class Narrowing {
   /// Whether the node is a forward scan's stack that only its backward scan reads.
   [[nodiscard]] bool saves(Id id) const {
     const NodeRecord& node = graph_[id];
-    if (node.op->role != Role::stack || facts_[id].needs_wide || facts_[facts_[node.in[0]].owner].needs_wide)
+    if (!stacks_passes(node) || facts_[id].needs_wide || facts_[facts_[node.in[0]].owner].needs_wide)
       return false;
     return std::ranges::any_of(graph_.scopes,
                                [&](const Scope& scope) { return scope.forward == node.at.loop; });
@@ -111,7 +108,7 @@ class Narrowing {
         std::ranges::count(node.partial, Reduction::none) < max_axes)
       return false;
     if (saves(id)) return true;
-    if (node.op->role != Role::compute || !node.op->elementwise) return false;
+    if (!is_plain_kernel(node) || !node.op->elementwise) return false;
     // A scan keeps a copy in a stack, so the forward pass can go on from the value with all its bits.
     return facts.is_multiplied || (facts.is_kept && node.scope == top_scope);
   }

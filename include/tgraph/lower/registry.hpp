@@ -19,15 +19,16 @@ struct NamedCall;
 class Queue;
 
 struct Call {
-  Nest nest;                              // of a built-in op
-  NamedCall* named = nullptr;             // of a custom op
+  Nest nest;
+  NamedCall* named = nullptr;             // instead of the nest, for an op that names its tensors
+  Attributes attrs = {};                  // of its node
   int indexed = none;                     // the loop that an index operand selects along
   FoldedLoops folded = {};                // of a fold
   std::span<const RawView> results = {};  // of an op with several; with no data where one is skipped
   double value = 0;                       // of a constant or a fold's border, or the rate of an op that drops
-  i64 integer = 0;        // of a constant that is not floating, or what is Visible to attention
-  std::uint64_t key = 0;  // of the node's random stream in this step
-  int stream = 0;         // the number of that stream
+  i64 integer = 0;                        // of a constant that is not floating
+  std::uint64_t key = 0;                  // of the node's random stream in this step
+  int stream = 0;                         // the number of that stream
   Executor* executor = nullptr;
   Queue* queue = nullptr;  // on an accelerator
   std::byte* scratch = nullptr;
@@ -67,8 +68,6 @@ struct Kernel {
   bool in_place = false;       // the result may be the very memory of an operand
 };
 
-using Kernels = std::span<const Kernel>;
-
 /// One input of a custom op.
 struct InputInfo {
   std::string_view name;
@@ -89,7 +88,7 @@ struct CustomInfo {
   std::span<const InputInfo> inputs;
   std::span<const OutputInfo> outputs;
   std::span<const std::string_view> attributes;
-  Kernels kernels;
+  std::span<const std::uint64_t> whole;  // the keys of the dimensions that its kernels need all of
 
   /// A variadic input is the last, and takes all the arguments that remain.
   [[nodiscard]] constexpr const InputInfo& input_at(std::size_t argument) const {
@@ -123,12 +122,11 @@ class Candidates {
     }
   }
 
-  /// Of a node with a kernel. A custom op that the device's `table` lacks brings its own.
+  /// Of a node with a kernel. An op that the device's `table` lacks brings its own.
   Candidates(Kernels table, const Graph& graph, Id id, Device device)
-      : Candidates(is_listed(table, *graph[id].op) ? table : graph[id].op->custom->kernels,
-                   graph[id].op->name, kernel_key(graph.nodes.begin(), id), device) {}
+      : Candidates(is_listed(table, *graph[id].op) ? table : graph[id].op->kernels(), graph[id].op->name,
+                   kernel_key(graph.nodes.begin(), id), device) {}
 
-  [[nodiscard]] bool empty() const { return kernels_.empty(); }
   [[nodiscard]] bool takes_addend() const { return decided_ != nullptr && decided_->takes_addend; }
   /// Whether they are in `table`.
   [[nodiscard]] bool are_from(Kernels table) const {
@@ -164,7 +162,7 @@ class Candidates {
 
  private:
   static bool is_listed(Kernels table, const OpInfo& op) {
-    return !op.is_custom || std::ranges::any_of(table, [&](const Kernel& kernel) {
+    return !op.has_own_kernels || std::ranges::any_of(table, [&](const Kernel& kernel) {
       return kernel.key.op == op.key && kernel.name == "pointwise";
     });
   }

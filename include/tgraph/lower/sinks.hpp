@@ -2,7 +2,7 @@
 // write or add straight into its own memory. So a gradient needs no temporary, and a kept value no copy.
 #pragma once
 
-#include <tgraph/graph/tidy.hpp>
+#include <tgraph/lower/in_place.hpp>
 
 namespace tgraph::detail {
 
@@ -26,13 +26,14 @@ struct Home {
   int operand = 0;     // which of the sink's operands it is
   bool adds = false;   // whether another operand of the sink has written there before
   bool hosts = false;  // whether an operand is made in this node's memory
+  Id over = none;      // the node whose memory it takes over
   Id buffer = none;    // in the arena; `none` for the memory of inputs, weights and gradients
 };
 
 class SinkPlacement {
  public:
-  SinkPlacement(const Graph& graph, const ScopeSpans& spans)
-      : graph_(graph), spans_(spans), facts_(graph.size()), homes_(graph.size()) {
+  SinkPlacement(const Graph& graph, const ScopeSpans& spans, const InPlace& in_place)
+      : graph_(graph), spans_(spans), in_place_(in_place), facts_(graph.size()), homes_(graph.size()) {
     for (const NodeRecord& node : graph.nodes) {
       for (const Id operand : node.in) ++facts_[operand].users;
     }
@@ -56,20 +57,17 @@ class SinkPlacement {
     bool keeps = false;    // a stack that nothing adds to, so that each window stays as it was written
   };
 
-  static bool is_sink(Role role) {
-    return role == Role::sum || role == Role::own || role == Role::stack || role == Role::total ||
-           role == Role::gradient || role == Role::carry || role == Role::next || role == Role::collective;
-  }
+  [[nodiscard]] bool is_sink(Id id) const { return graph_[id].op->does.hosts && in_place_.over(id) == none; }
 
   /// A view that only permutes or renames, so that its operand can be written through it.
   [[nodiscard]] bool is_transparent(const NodeRecord& node) const {
-    return node.op->role == Role::view && node.at.position == none &&
+    return is_plain_view(node) && node.at.position == none &&
            graph_[node.in[0]].shape.size() == node.shape.size();
   }
 
   /// Only some kernels can write 16 bits, and no sum may be taken in them.
   [[nodiscard]] bool stores_alike(const NodeRecord& node, Id operand) const {
-    return is_view(node.op->role) || graph_[facts_[operand].viewed].dtype == node.dtype;
+    return is_view(node) || graph_[facts_[operand].viewed].dtype == node.dtype;
   }
 
   /// The operand must have every element of what it would write, and run as often as that is written.
@@ -78,33 +76,30 @@ class SinkPlacement {
     const NodeRecord& source = graph_[operand];
     if (source.mesh != node.mesh || !stores_alike(node, operand)) return false;
     // Passes that run at once make their shares apart, and then add them in order.
-    if (leaves_loop(node.op->role)) return node.op->role != Role::total || !graph_.scopes[node.at.loop].tiles;
-    if (node.op->role == Role::carry) return source.scope == graph_.scopes[node.scope].parent;
-    if (node.op->role == Role::next) return facts_[node.in[0]].last_read < facts_[operand].begins;
+    if (leaves_loop(node)) return !sums_passes(node) || !graph_.scopes[node.at.loop].tiles;
+    if (is_carry(node)) return source.scope == graph_.scopes[node.scope].parent;
+    if (stores_carry(node))
+      return !in_place_.is_taken(node.in[0]) && facts_[node.in[0]].last_read < facts_[operand].begins;
     return source.scope == node.scope && source.shape.size() == node.shape.size();
   }
 
   void study(Id id) {
     const NodeRecord& node = graph_[id];
-    const Role role = node.op->role;
     Facts& facts = facts_[id];
     const bool through = is_transparent(node) && goes_into(node, node.in[0]);
-    // These kernels only overwrite, and count on a result that nothing else shares.
-    const bool needs_own = node.op->is_custom || node.op->is_composite;
-    facts.movable = through || (role == Role::compute && !needs_own) || role == Role::sum ||
-                    role == Role::own || role == Role::stack || role == Role::total ||
-                    role == Role::exchange || role == Role::share;
-    facts.begins = leaves_loop(role) ? spans_.first[node.at.loop] : id;
-    facts.viewed = is_view(role) && role != Role::last ? facts_[node.in[0]].viewed : id;
+    const bool stays = in_place_.over(id) != none || in_place_.is_taken(id) || node.op->updated(0) != none;
+    facts.movable = !stays && (through || node.op->does.accumulates);
+    facts.begins = leaves_loop(node) ? spans_.first[node.at.loop] : id;
+    facts.viewed = is_view(node) && !ends_carry(node) ? facts_[node.in[0]].viewed : id;
     facts.last_read = id;
     for (const Id operand : node.in) {
-      if ((through || is_sink(role)) && goes_into(node, operand)) {
+      if ((through || is_sink(id)) && goes_into(node, operand)) {
         facts.begins = std::min(facts.begins, facts_[operand].begins);
       }
       const Id viewed = facts_[operand].viewed;
-      if (graph_[viewed].op->role != Role::carry || is_view(role) || role == Role::next) continue;
+      if (!is_carry(graph_[viewed]) || is_view(node) || stores_carry(node)) continue;
       // An exit reads in each pass, just after its operand; an inner loop reads until it ends.
-      const Id time = leaves_loop(role) ? operand : id;
+      const Id time = leaves_loop(node) ? operand : id;
       const Id loop = graph_.child_toward(graph_[viewed].scope, graph_[time].scope);
       facts_[viewed].last_read = std::max(facts_[viewed].last_read, loop == none ? time : spans_.last[loop]);
     }
@@ -113,9 +108,8 @@ class SinkPlacement {
   void place_operands(Id id) {
     const NodeRecord& node = graph_[id];
     const Id sink = homes_[id].sink;
-    if (!is_sink(node.op->role) && !(is_view(node.op->role) && sink != none)) return;
-    const bool keeps = facts_[id].keeps =
-        node.op->role == Role::stack && (sink == none || facts_[sink].keeps);
+    if (!is_sink(id) && !(is_view(node) && sink != none)) return;
+    const bool keeps = facts_[id].keeps = stacks_passes(node) && (sink == none || facts_[sink].keeps);
     InlineVector<int, max_operands> placed;
     for (int i = 0; i < node.in.size(); ++i) {
       const Id operand = node.in[i];
@@ -137,11 +131,12 @@ class SinkPlacement {
 
   /// The node after which the value is complete. An exit does nothing itself.
   [[nodiscard]] Id finish(Id id) const {
-    return leaves_loop(graph_[id].op->role) ? spans_.last[graph_[id].at.loop] : id;
+    return leaves_loop(graph_[id]) ? spans_.last[graph_[id].at.loop] : id;
   }
 
   const Graph& graph_;
   const ScopeSpans& spans_;
+  const InPlace& in_place_;
   Table<Facts> facts_;
   Table<Home> homes_;
 };

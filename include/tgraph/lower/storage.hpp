@@ -15,19 +15,25 @@ struct Buffer {
 /// The scope in each of whose passes the buffer is made anew.
 inline Id scope_of(const Graph& graph, const Buffer& buffer) {
   const NodeRecord& owner = graph[buffer.owner];
-  return owner.op->role == Role::carry ? graph.scopes[owner.scope].parent : owner.scope;
+  return is_carry(owner) ? graph.scopes[owner.scope].parent : owner.scope;
 }
+
+/// How far values share memory, apart from updates in place.
+enum class Reuse : std::uint8_t { none, sinks, all };
 
 class Storage {
  public:
-  explicit Storage(const Graph& graph, bool in_place = true)
-      : spans_(graph), homes_(SinkPlacement(graph, spans_).run()) {
+  explicit Storage(const Graph& graph, Reuse reuse = Reuse::all) : spans_(graph), homes_(graph.size()) {
+    const InPlace in_place(graph);
+    if (reuse != Reuse::none) homes_ = SinkPlacement(graph, spans_, in_place).run();
+    for (Id id = 0; id < graph.size(); ++id) homes_[id].over = in_place.over(id);
+    first_write_of_state_ = in_place.first_write_of_state();
     Table<Id> hosts(graph.size());  // the last sink that each node is made in, or itself
     for (Id id = graph.size() - 1; id >= 0; --id)
       hosts[id] = homes_[id].sink == none ? id : hosts[homes_[id].sink];
     for (Id id = 0; id < graph.size(); ++id) homes_[id].buffer = buffer_for(graph, hosts[id]);
     measure_lives(graph);
-    if (in_place) reuse_dying_operands(graph);
+    if (reuse == Reuse::all) reuse_dying_operands(graph);
   }
 
   const Home& operator[](Id id) const { return homes_[id]; }
@@ -38,15 +44,15 @@ class Storage {
   /// Whether `operand` is made in the memory of `id`, or else has to be read by it.
   [[nodiscard]] bool holds(Id id, Id operand) const { return homes_[operand].sink == id; }
 
-  /// Whether the node's memory is that of its operand 0.
-  static bool borrows(Role role) { return is_view(role) || role == Role::next; }
+  /// See `InPlace`.
+  [[nodiscard]] Id first_write_of_state() const { return first_write_of_state_; }
 
  private:
   Id buffer_for(const Graph& graph, Id id) {
-    const Role role = graph[id].op->role;
-    if (borrows(role)) return homes_[graph[id].in[0]].buffer;
-    const bool elsewhere = role == Role::input || role == Role::parameter || role == Role::gradient ||
-                           role == Role::bucket || writes_weights(role) || is_call(graph[id]);
+    const Lies lies = graph[id].op->does.lies;
+    if (homes_[id].over != none) return homes_[homes_[id].over].buffer;
+    if (lies == Lies::in_operand) return homes_[graph[id].in[0]].buffer;
+    const bool elsewhere = lies != Lies::apart || is_call(graph[id]);
     if (!elsewhere && homes_[id].buffer == none) homes_[id].buffer = buffers_.add({id, graph.size(), none});
     return homes_[id].buffer;
   }
@@ -62,13 +68,15 @@ class Storage {
     };
     for (Id id = 0; id < graph.size(); ++id) {
       const NodeRecord& node = graph[id];
-      if (is_view(node.op->role)) continue;
-      const Id time = leaves_loop(node.op->role) ? node.in[0] : id;
+      if (is_view(node)) continue;
+      const Id time = leaves_loop(node) ? node.in[0] : id;
       touch(id, time);
       touch(id, maker_of(graph, id));
       for (const Id operand : node.in) touch(operand, time);
     }
-    for (const Id result : graph.results) buffers_[homes_[result].buffer].last = graph.size() - 1;
+    for (const Id result : graph.results) {
+      if (homes_[result].buffer != none) buffers_[homes_[result].buffer].last = graph.size() - 1;
+    }
   }
 
   // An elementwise node writes over an operand of its own layout that it is the last to read.
@@ -84,11 +92,12 @@ class Storage {
       for (const Id operand : node.in) {
         const Id b = buffer_of(operand);
         const NodeRecord& source = graph[operand];
-        if (b == none || buffers_[b].last != id || homes_[operand].sink != none || borrows(source.op->role) ||
-            scope_of(graph, buffers_[b]) != node.scope || source.shape != node.shape ||
-            size_of(source.dtype) != size_of(node.dtype) || is_result(graph, buffer_of, b) ||
-            std::ranges::any_of(node.in,
-                                [&](Id other) { return other != operand && buffer_of(other) == b; })) {
+        if (b == none || buffers_[b].last != id || homes_[operand].sink != none ||
+            source.op->does.lies == Lies::in_operand || scope_of(graph, buffers_[b]) != node.scope ||
+            source.shape != node.shape || size_of(source.dtype) != size_of(node.dtype) ||
+            holds_result(graph, buffer_of, b) || std::ranges::any_of(node.in, [&](Id other) {
+              return other != operand && buffer_of(other) == b;
+            })) {
           continue;
         }
         buffers_[b].last = buffers_[homes_[id].buffer].last;
@@ -100,13 +109,14 @@ class Storage {
     for (Id id = 0; id < graph.size(); ++id) homes_[id].buffer = buffer_of(id);
   }
 
-  static bool is_result(const Graph& graph, const auto& buffer_of, Id buffer) {
+  static bool holds_result(const Graph& graph, const auto& buffer_of, Id buffer) {
     return std::ranges::any_of(graph.results, [&](Id result) { return buffer_of(result) == buffer; });
   }
 
   ScopeSpans spans_;
   Table<Home> homes_;
   Table<Buffer> buffers_;
+  Id first_write_of_state_ = none;
 };
 
 }  // namespace tgraph::detail

@@ -14,10 +14,10 @@ inline Graph unfused(Graph recorded) {
   Context context{std::move(recorded)};
   Graph& graph = context.graph;
   const bool trains =
-      std::ranges::any_of(graph.nodes, [](const NodeRecord& node) { return node.op->role == Role::update; });
+      std::ranges::any_of(graph.nodes, [](const NodeRecord& node) { return is_op<Update>(node); });
   if (trains) {
     graph.results.drop_last();  // the gradient's norm
-    for (NodeRecord& node : graph.nodes) node.op = node.op->role == Role::update ? &op_info<Own> : node.op;
+    for (NodeRecord& node : graph.nodes) node.op = is_op<Update>(node) ? &op_info<Own> : node.op;
     tidy(graph);
   }
   Table<Id> replacement(graph.size(), none);

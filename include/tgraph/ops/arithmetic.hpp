@@ -8,7 +8,11 @@ namespace tgraph::detail {
 struct Add : OnNumbers<2> {
   static constexpr std::string_view name = "add";
   static constexpr bool is_exact = true;
-  static constexpr Role role = Role::sum;
+  static constexpr Behaviour does{.made_by = MadeBy::kernel,
+                                  .freedom = Freedom::repeats,
+                                  .accumulates = true,
+                                  .hosts = true,
+                                  .sums = true};
   static constexpr Linear linear = Linear::all;
   template <class Out, class V>
   static constexpr V apply(V a, V b) {

@@ -38,7 +38,9 @@ constexpr Operands gradients_of_expansion(const JointBackward& b) {
   for (Id id = grads.size() - 1; id >= parts; --id) {
     if (grads[id] == none) continue;
     JointBackward part{context[id], {grads[id]}};
-    for (int i = 0; i < graph[id].in.size(); ++i) part.wanted |= varies[graph[id].in[i]] ? 1U << i : 0;
+    for (int i = 0; i < graph[id].in.size(); ++i) {
+      if (varies[graph[id].in[i]]) part.wanted.push_back(i);
+    }
     for_each_gradient(part, [&](Id operand, Ref share) {
       share = arrange(sum_to(share, context[operand].shape()), context[operand].shape());
       grads[operand] = grads[operand] == none ? share.id : (context[grads[operand]] + share).id;
@@ -76,6 +78,7 @@ constexpr Ref attention_weights(Ref q, Ref k, Ref mask, Id feature, Id key) {
 }
 
 struct AttentionOp : Op {
+  static constexpr Behaviour does = overwriting;
   static constexpr Work work = Work::products;
   static constexpr bool reads_narrow = true;
   static constexpr bool is_composite = true;
@@ -89,10 +92,10 @@ struct AttentionOp : Op {
     const int batch = q.size() - 2;
     Rule rule;
     const auto add = [&](Id dim, Use use, int in_q, int in_k, int in_v, bool in_mask, bool in_output) {
-      Factor factor{dim, use, {{in_q, in_k, in_v}, in_output ? node.shape.find(dim) : none}};
-      if (in_mask) factor.at[3] = graph[node.in[3]].shape.find(dim);
-      if (in_output && is_call(node)) factor.at[5] = graph[node.in[5]].shape.find(dim);
-      rule.factors.push_back(factor);
+      const auto find = [&](int operand) { return graph[node.in[operand]].shape.find(dim); };
+      const int f = rule.add({dim, use}, {in_q, in_k, in_v, in_mask ? find(3) : none},
+                             in_output ? node.shape.find(dim) : none);
+      if (in_output && detail::is_call(node)) rule.place(f, 5, find(5));
     };
     for (int p = 0; p < batch; ++p) add(q[p], Use::pass, p, p, p, true, true);
     add(q[batch], Use::pass, batch, none, none, true, true);
@@ -116,7 +119,7 @@ struct AttentionOp : Op {
       const int rate = node.attrs.as<Dropping>().rate;
       return rate == none ? x : drop_with(x, rate, context[node.in[4]]);
     };
-    if (!is_call(node)) return product(dropped(weights), v, node.shape);
+    if (!detail::is_call(node)) return product(dropped(weights), v, node.shape);
     const Ref grad = context[node.in[5]];
     if (result == 2) return product(dropped(weights), grad, v.shape());
     const Ref of_weights = dropped(product(grad, v, weights.shape()));
@@ -130,6 +133,7 @@ struct AttentionOp : Op {
 /// Its results are the gradients of q, k and v.
 struct AttentionGradients : AttentionOp {
   static constexpr std::string_view name = "attention_gradients";
+  static constexpr bool is_call = true;
   static constexpr int results = 3;
   static constexpr bool skips_results = true;
 

@@ -11,11 +11,10 @@ namespace detail {
 constexpr Rule indexed_rule(const Graph& graph, const NodeRecord& node, int tensor) {
   const int position = node.at.position;
   Rule rule = rule_by_name(graph, node, tensor, position);
-  Factor factor = tensor == the_result ? Factor{node.shape[position], Use::pass}
-                                       : Factor{graph[node.in[tensor]].shape[position], Use::reduced};
-  factor.at[tensor] = position;
-  rule.indexed = rule.factors.size();
-  rule.factors.push_back(factor);
+  rule.indexed =
+      rule.add(tensor == the_result ? Factor{node.shape[position], Use::pass}
+                                    : Factor{graph[node.in[tensor]].shape[position], Use::reduced});
+  rule.place(rule.indexed, tensor, position);
   return rule;
 }
 

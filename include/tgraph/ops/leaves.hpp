@@ -10,12 +10,12 @@ namespace detail {
 
 struct Input : Op {
   static constexpr std::string_view name = "input";
-  static constexpr Role role = Role::input;
+  static constexpr Behaviour does{.lies = Lies::with_caller};
 };
 
 struct Parameter : Op {
   static constexpr std::string_view name = "parameter";
-  static constexpr Role role = Role::parameter;
+  static constexpr Behaviour does{.lies = Lies::in_weights};
 };
 
 /// A literal, a setting or a dimension's size.

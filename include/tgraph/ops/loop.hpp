@@ -1,5 +1,5 @@
-// The nodes at a loop's edges, and `repeat`. A scan and a chunk loop share them; the gradient pass treats
-// them by role.
+// The nodes at a loop's edges, and `repeat`. A scan and a chunk loop share them; the gradient pass
+// knows them as edges.
 #pragma once
 
 #include <tgraph/graph/parameters.hpp>
@@ -12,58 +12,73 @@ namespace detail {
 
 struct Own : Op {
   static constexpr std::string_view name = "own";
-  static constexpr Role role = Role::own;
+  static constexpr Behaviour does{.made_by = MadeBy::copy, .accumulates = true, .hosts = true};
   static constexpr Linear linear = Linear::first;
   static constexpr Ref gradient(const Backward& b) { return b.grad; }
 };
 
-/// Only in an eager context, which keeps every result: operand 0 plus operand 1 in a window, written over
-/// operand 0. Padding each of many windows to the whole size would take quadratic memory.
-struct AddWindow : Own {
+/// Of a node whose maker will not read the operand that it updates again. An eager context cannot see that
+/// itself.
+struct GivenUp {
+  bool is_set = true;
+};
+
+/// Operand 1, with operand 0 added in a window. Padding each of many windows to the whole size would take an
+/// eager context, which keeps every result, quadratic memory.
+struct AddWindow : Op {
   static constexpr std::string_view name = "add_window";
-  static constexpr Ref gradient(const Backward& b) {
-    return b.operand == 0 ? b.grad : emit_from<Slice>(b.grad, b.in(1).shape(), b.at());
+  static constexpr Behaviour does{.made_by = MadeBy::copy};
+  static constexpr Linear linear = Linear::all;
+  static constexpr int updated(int /*result*/) { return 1; }
+  static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {
+    Rule rule = Pad::rule(graph, node);
+    for (int f = 0; f < rule.factors.size(); ++f) rule.place(f, 1, rule.position_of(f, the_result));
+    return rule;
   }
+  static constexpr Ref gradient(const Backward& b) { return b.operand == 0 ? Pad::gradient(b) : b.grad; }
 };
 
 /// `sum`, which has `shape`, with `x` added in a window. It is empty at first, and after that what the last
 /// call returned, which nothing else may read.
 constexpr Ref with_window(Ref sum, Ref x, const Shape& shape, const Indexing& window) {
   if (sum.id == none) return map<Own>(emit_from<Pad>(x, shape, window));
-  return context_of(sum, x).emit<AddWindow>(x.dtype(), shape, {sum.id, x.id}, window);
+  return context_of(sum, x).emit<AddWindow>(x.dtype(), shape, {x.id, sum.id}, {GivenUp{}, window});
 }
 
 struct Each : Slice {
   static constexpr std::string_view name = "each";
-  static constexpr Role role = Role::each;
+  static constexpr Behaviour does{.lies = Lies::in_operand, .edge = Edge::enters};
 };
 
 struct Stack : Op {
   static constexpr std::string_view name = "stack";
-  static constexpr Role role = Role::stack;
+  static constexpr Behaviour does{
+      .made_by = MadeBy::copy, .edge = Edge::leaves, .accumulates = true, .hosts = true};
   static constexpr Linear linear = Linear::first;
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) { return Pad::rule(graph, node); }
 };
 
 struct Total : Op {
   static constexpr std::string_view name = "total";
-  static constexpr Role role = Role::total;
+  static constexpr Behaviour does{
+      .made_by = MadeBy::copy, .edge = Edge::leaves, .accumulates = true, .hosts = true, .sums = true};
   static constexpr Linear linear = Linear::first;
 };
 
 struct Carry : Op {
   static constexpr std::string_view name = "carry";
-  static constexpr Role role = Role::carry;
+  static constexpr Behaviour does{.made_by = MadeBy::copy, .edge = Edge::carries, .hosts = true};
 };
 
 struct Next : Op {
   static constexpr std::string_view name = "next";
-  static constexpr Role role = Role::next;
+  static constexpr Behaviour does{
+      .lies = Lies::in_operand, .made_by = MadeBy::copy, .effect = Effect::on_operand, .hosts = true};
 };
 
 struct Last : Op {
   static constexpr std::string_view name = "last";
-  static constexpr Role role = Role::last;
+  static constexpr Behaviour does{.lies = Lies::in_operand, .edge = Edge::leaves};
 };
 
 /// In `scan`: the current index of the first dimension of `x`.

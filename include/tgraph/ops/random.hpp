@@ -45,7 +45,7 @@ struct Mode {
 /// Operand 1 in training, unless it has a setting that is 0; otherwise operand 0.
 struct Choice : Op {
   static constexpr std::string_view name = "choice";
-  static constexpr Role role = Role::choice;
+  static constexpr Behaviour does{.made_by = MadeBy::bind, .freedom = Freedom::repeats};
   static constexpr Ref gradient(const Backward& b) {
     const Id zero = number(b.grad, 0).id;
     return b.out.context->emit<Choice>(b.grad.dtype(), b.grad.shape(),

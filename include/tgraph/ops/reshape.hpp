@@ -8,13 +8,13 @@ namespace detail {
 
 struct StopGradient : Op {
   static constexpr std::string_view name = "stop_gradient";
-  static constexpr Role role = Role::view;
+  static constexpr Behaviour does = viewing;
   static constexpr Linear linear = Linear::first;
 };
 
 struct Rename : Op {
   static constexpr std::string_view name = "rename";
-  static constexpr Role role = Role::view;
+  static constexpr Behaviour does = viewing;
   static constexpr Linear linear = Linear::first;
   static constexpr Rule rule(const Graph& /*graph*/, const NodeRecord& node) {
     return rule_by_position(node.shape, the_result, node.shape.size(), 0, Use::pass, Use::pass);
@@ -43,7 +43,7 @@ struct Merge : Op {
 
 struct Split : Op {
   static constexpr std::string_view name = "split";
-  static constexpr Role role = Role::view;
+  static constexpr Behaviour does = viewing;
   static constexpr Linear linear = Linear::first;
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {
     return factored_rule(graph, node.shape, the_result, graph[node.in[0]].shape, node.at.position);

@@ -20,7 +20,7 @@ constexpr Ref by_mode(Ref training, Ref otherwise) {
 constexpr void note_source(Ref choice, Id source) {
   Graph& graph = choice.context->graph;
   const NodeRecord& owner = graph[owner_of(graph, source)];
-  if (owner.op->role == Role::parameter) graph.choice_sources.add({choice.id, owner.index()});
+  if (is_parameter(owner)) graph.choice_sources.add({choice.id, owner.index()});
 }
 
 /// Notes the parameters that a choice's `otherwise` reads by itself: not through a value that `training`
@@ -31,7 +31,7 @@ constexpr void note_sources(Ref choice) {
   own[choice.node().in[0]] = shared[choice.node().in[1]] = true;
   for (Id id = choice.id - 1; id >= 0; --id) {
     if (own[id]) note_source(choice, id);
-    if (!shared[id] && (!own[id] || graph[id].op->role == Role::choice)) continue;
+    if (!shared[id] && (!own[id] || is_op<Choice>(graph[id]))) continue;
     for (const Id operand : graph[id].in) (shared[id] ? shared : own)[operand] = true;
   }
 }
@@ -57,11 +57,10 @@ constexpr void assign_to(Ref parameter, Ref value) {
   Context& context = context_of(parameter, value);
   if (context.eager) return;
   for (;; parameter = context[parameter.node().in[0]]) {
-    const Role role = parameter.node().op->role;
-    if (role == Role::parameter) break;
-    if (role == Role::each && context.graph.encloses(value.node().scope, parameter.node().scope)) {
+    if (is_parameter(parameter.node())) break;
+    if (enters_loop(parameter.node()) && context.graph.encloses(value.node().scope, parameter.node().scope)) {
       value = stack(value, parameter.node().scope);
-    } else if (role != Role::annotation) {
+    } else if (!is_annotation(parameter.node())) {
       fail("tgraph::assign: the first argument must be a parameter, or a layer of one in its own repeat.");
     }
   }

@@ -54,7 +54,7 @@ struct OnWindows : Op {
 
 struct Unfold : OnWindows {
   static constexpr std::string_view name = "unfold";
-  static constexpr Role role = Role::view;
+  static constexpr Behaviour does = viewing;
   static constexpr Linear linear = Linear::first;
   static constexpr Ref gradient(const Backward& b);
 };
@@ -81,7 +81,7 @@ struct Surround : Fold {
 
 template <class O>
 constexpr Ref emit_windows(Ref x, const Shape& shape, Slides slides, double around = 0) {
-  slides.folds = O::role != Role::view;
+  slides.folds = O::does.made_by == MadeBy::kernel;
   return emit_from<O>(
       x, shape,
       {Border{around}, {.position = slides.along[0].wide, .slides = x.context->graph.slides.intern(slides)}});

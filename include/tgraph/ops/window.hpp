@@ -10,7 +10,7 @@ namespace detail {
 /// A view of a window of the operand.
 struct Slice : Op {
   static constexpr std::string_view name = "slice";
-  static constexpr Role role = Role::view;
+  static constexpr Behaviour does = viewing;
   static constexpr Linear linear = Linear::first;
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {
     return rule_by_position(node.shape, the_result, graph[node.in[0]].shape.size(), node.at.position,

@@ -9,46 +9,46 @@
 
 namespace tgraph::detail {
 
+/// It has no factor that may be split.
 struct OnWholeTensors : Op {
-  static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {
-    return needing_whole(rule_by_name(graph, node));
-  }
+  static constexpr Rule rule(const Graph& /*graph*/, const NodeRecord& /*node*/) { return {}; }
 };
 
 /// It is `Numbered` as its parameter.
 struct Gradient : Op {
   static constexpr std::string_view name = "gradient";
-  static constexpr Role role = Role::gradient;
+  static constexpr Behaviour does{.lies = Lies::in_gradients, .made_by = MadeBy::copy, .hosts = true};
   static constexpr Linear linear = Linear::first;
 };
 
 struct LossWeight : Op {
   static constexpr std::string_view name = "loss_weight";
-  static constexpr Role role = Role::seed;
+  static constexpr Behaviour does{.made_by = MadeBy::trainer};
 };
 
 /// Of the rank's piece of a parameter, and of the update that changed it.
-struct Refresh : Op {
+struct Refresh : OnWholeTensors {
   static constexpr std::string_view name = "all_gather";
-  static constexpr Role role = Role::refresh;
-  static constexpr Rule rule(const Graph& /*graph*/, const NodeRecord& /*node*/) { return {}; }
+  static constexpr Behaviour does{
+      .lies = Lies::in_weights, .made_by = MadeBy::ranks, .effect = Effect::on_weights};
 };
 
-/// Joins gradients, or a bucket and gradients.
+/// The gradients of a group, as one value.
 struct Bucket : OnWholeTensors {
   static constexpr std::string_view name = "bucket";
-  static constexpr Role role = Role::bucket;
+  static constexpr Behaviour does{.lies = Lies::nowhere};
 };
 
 struct SquareNorm : OnWholeTensors {
   static constexpr std::string_view name = "square_norm";
-  static constexpr Role role = Role::norm;
+  static constexpr Behaviour does{.made_by = MadeBy::trainer};
 };
 
 /// Of the gradients, and of the squared norm of them all, which clipping needs.
 struct Update : OnWholeTensors {
   static constexpr std::string_view name = "update";
-  static constexpr Role role = Role::update;
+  static constexpr Behaviour does{
+      .lies = Lies::nowhere, .made_by = MadeBy::trainer, .effect = Effect::on_weights};
 };
 
 /// Makes a training step of a graph whose first result is the loss. The squared gradient norm becomes the
@@ -57,7 +57,7 @@ constexpr void add_training(Context& context) {
   Graph& graph = context.graph;
   Table<Id> parameters;
   for (Id id = 0; id < graph.size(); ++id) {
-    if (graph[id].op->role == Role::parameter && is_floating(graph[id].dtype) &&
+    if (is_parameter(graph[id]) && is_floating(graph[id].dtype) &&
         graph.parameters[graph[id].index()].assigned == none)
       parameters.add(id);
   }
@@ -104,7 +104,7 @@ constexpr void freeze_statistics(Graph& graph, const Marks& frozen) {
 constexpr void freeze(Graph& graph, const Marks& frozen) {
   freeze_statistics(graph, frozen);
   for (NodeRecord& node : graph.nodes) {
-    if (!optimizes(node.op->role) || !frozen[graph[node.in[0]].index()]) continue;
+    if (!optimizes(node) || !frozen[graph[node.in[0]].index()]) continue;
     node.op = &op_info<Constant>;
     node.in = {};
   }
@@ -160,7 +160,7 @@ constexpr void add_refreshes(Graph& graph, const Table<Id>& updates) {
 /// The parameter that an unfused update is for. It must have that one's type and shape, and no other update.
 constexpr Argument& updated_parameter(Graph& graph, Id update) {
   const NodeRecord& gradient = graph[graph[update].in[0]];
-  const int index = gradient.op->role == Role::gradient ? gradient.index() : none;
+  const int index = is_gradient(gradient) ? gradient.index() : none;
   if (index < 0 || index >= graph.parameters.size()) fail("tgraph: an update has no parameter's gradient.");
   Argument& parameter = graph.parameters[index];
   Shape shape = gradient.shape;
@@ -188,7 +188,7 @@ constexpr void fuse_updates(Context& context, bool joins = true) {
   Table<std::pair<int, bool>> kinds;  // of each group: its rule, and whether its weights stay in f32
   Id old_norm = none;
   for (Id id = 0, end = graph.size(); id < end; ++id) {
-    if (graph[id].op->role != Role::update || graph[id].attrs.as<InGroup>().group != none) continue;
+    if (!is_op<Update>(graph[id]) || graph[id].attrs.as<InGroup>().group != none) continue;
     old_norm = graph[id].in[1];
     graph[id].op = &op_info<Own>;  // no longer a root, and so dead
     const Id gradient = graph[id].in[0];
@@ -201,19 +201,15 @@ constexpr void fuse_updates(Context& context, bool joins = true) {
     for (int axis = 0; axis < max_axes; ++axis) {
       if (dist.sharded[axis] != none) parameter.shards |= 1U << static_cast<unsigned>(axis);
     }
-    if (group < buckets.size() && graph[buckets[group]].in.size() < max_operands) {
+    if (group < buckets.size()) {
       graph[buckets[group]].in.push_back(gradient);
       continue;
     }
     const Id bucket = append_after<Bucket>(graph, gradient, InGroup{group});
     graph[bucket].shape = {};
     graph[bucket].site = {};
-    if (group == buckets.size()) {
-      buckets.add(bucket);
-      kinds.add(kind);
-    } else {
-      graph[bucket].in.insert(0, std::exchange(buckets[group], bucket));
-    }
+    buckets.add(bucket);
+    kinds.add(kind);
   }
   if (buckets.empty()) return;
   for (Id& bucket : buckets) {

@@ -46,7 +46,7 @@ constexpr void add_label_count(Context& context) {
   for (int k = 0; k < visits.size(); ++k) {  // NOLINT(modernize-loop-convert): the table grows
     const auto [id, from_local] = visits[k];
     if (counts[id] != none || !is_floating(graph[id].dtype)) continue;
-    if (graph[id].op->role == Role::parameter && graph.parameters[graph[id].index()].assigned == none) return;
+    if (is_parameter(graph[id]) && graph.parameters[graph[id].index()].assigned == none) return;
     for (const Id operand : graph[id].in) reach(operand, is_op<FromLocal>(graph[id]) ? id : from_local);
     reach(nexts[id], from_local);
   }

@@ -33,8 +33,8 @@ inline Table<int> backward_order(const Graph& graph) {
   Table<int> shown(graph.size(), none);
   for (Id id = 0; id < graph.size(); ++id) {
     const NodeRecord& node = graph[id];
-    if (node.op->role == Role::parameter) shown[id] = node.index();
-    if (is_view(node.op->role)) shown[id] = shown[node.in[0]];
+    if (is_parameter(node)) shown[id] = node.index();
+    if (is_view(node)) shown[id] = shown[node.in[0]];
     for (const Id operand : node.in) {
       if (shown[id] == none && shown[operand] != none)
         first_use[shown[operand]] = std::min(first_use[shown[operand]], id);

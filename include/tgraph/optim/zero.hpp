@@ -32,7 +32,7 @@ class ZeroPlacement {
     for (Id id = 0; id < end && stage >= 3; ++id) gather_operands(id);
     for (Id& result : graph_.results) result = stage >= 3 ? gathered(result, false) : result;
     for (Id id = 0; id < end && stage >= 2; ++id) {
-      if (graph_[id].op->role != Role::gradient || whole_[graph_[id].index()] == none) continue;
+      if (!is_gradient(graph_[id]) || whole_[graph_[id].index()] == none) continue;
       const Argument parameter = graph_.parameters[graph_[id].index()];
       const Id pieces =
           scattered(graph_[id].in[0], graph_.dists[parameter.gradient_dist], parameter.stacks.size());
@@ -71,8 +71,7 @@ class ZeroPlacement {
   }
 
   [[nodiscard]] bool only_shows(Id id) const {
-    const Role role = graph_[id].op->role;
-    return role == Role::view || role == Role::each || is_op<Annotate>(graph_[id]) ||
+    return is_plain_view(graph_[id]) || enters_loop(graph_[id]) || is_op<Annotate>(graph_[id]) ||
            is_op<Reshard>(graph_[id]);
   }
 
@@ -89,8 +88,8 @@ class ZeroPlacement {
     if (known != none) return known;
     Id source = id;
     int layers = 0;
-    for (; graph_[source].op->role == Role::each; source = graph_[source].in[0]) ++layers;
-    if (graph_[source].op->role == Role::parameter) {
+    for (; enters_loop(graph_[source]); source = graph_[source].in[0]) ++layers;
+    if (is_parameter(graph_[source])) {
       const int whole = whole_[graph_[source].index()];
       if (whole == none) return known = id;
       known = annotated(id, graph_.dists[whole], layers);
@@ -108,8 +107,8 @@ class ZeroPlacement {
   /// A stacked gradient is scattered inside its scan, so only one layer of it is ever whole.
   Id scattered(Id id, Dist dist, int layers, int entered = 0) {
     NodeRecord node = graph_[id];
-    const bool stacks = node.op->role == Role::stack;
-    const bool adds = node.op->role == Role::sum && graph_[node.in[0]].shape == graph_[node.in[1]].shape;
+    const bool stacks = stacks_passes(node);
+    const bool adds = is_sum(node) && graph_[node.in[0]].shape == graph_[node.in[1]].shape;
     if (!adds && !(stacks && entered < layers)) return annotated(id, dist, entered);
     for (Id& operand : node.in) {
       const Id term = std::exchange(operand, scattered(operand, dist, layers, entered + (stacks ? 1 : 0)));

@@ -39,7 +39,7 @@ void for_each_recomputation(const Lowered& plan, const Visit& visit) {
   const Table<Id> kept = kept_values(graph);
   Marks stacked(graph.size());
   for (const Id value : kept) {
-    if (value != none) stacked[value] = static_cast<char>(is_pure(graph[value].op->role));
+    if (value != none) stacked[value] = static_cast<char>(is_pure(graph[value]));
   }
   for (const Id value : values_at_peak(plan, stacked, 6)) visit(unkept(graph, kept, value));
 
@@ -48,11 +48,11 @@ void for_each_recomputation(const Lowered& plan, const Visit& visit) {
   Marks waiting(graph.size());
   Marks sliced(graph.size());
   for (Id id = 0; id < graph.size(); ++id) {
-    const bool holds = is_computed(graph[id].op->role) && plan.storage()[id].sink == none;
+    const bool holds = is_computed(graph[id]) && plan.storage()[id].sink == none;
     waiting[id] = static_cast<char>(holds && maker_of(graph, id) < peak && last_use[id] > peak &&
                                     !graph[peak].in.contains(id));
     const Id source = source_of_chunk(graph, id);
-    if (source != none && is_computed(graph[source].op->role)) sliced[source] = true;
+    if (source != none && is_computed(graph[source])) sliced[source] = true;
   }
   // What is alive then anyway, or is too small to matter.
   const auto at_hand = [&](Id value, Id time) {
@@ -75,10 +75,9 @@ inline int unsure_searches(const Graph& graph) {
   const auto origin = [&](Id id) {
     for (;; id = graph[id].in[0]) {
       const NodeRecord& node = graph[id];
-      const Role role = node.op->role;
       // Where tiles overlap, the loop's own copy of a border is not the one that it stacks.
-      const bool is_stacked = role == Role::stack && graph[node.in[0]].at.start.within == none;
-      if (!is_view(role) && !is_stacked && role != Role::collective && role != Role::exchange) return id;
+      const bool is_stacked = stacks_passes(node) && graph[node.in[0]].at.start.within == none;
+      if (!is_view(node) && !is_stacked && !communicates(node)) return id;
     }
   };
   return static_cast<int>(std::ranges::count_if(graph.nodes, [&](const NodeRecord& node) {
@@ -94,7 +93,7 @@ inline Marks larger_than(const Lowered& plan, Index elements) {
   Marks large(graph.size());
   for (Id id = 0; id < graph.size(); ++id) {
     large[id] = static_cast<char>(plan.ranges().elements(graph[id].shape) >= elements ||
-                                  (is_view(graph[id].op->role) && large[graph[id].in[0]]));
+                                  (is_view(graph[id]) && large[graph[id].in[0]]));
   }
   return large;
 }

@@ -85,19 +85,20 @@ class Tiler {
   /// Whether a worker can run the node by itself, inside a tile loop of `scope`.
   [[nodiscard]] bool may_join(const Flows& flows, Id id, Id scope, bool with_products) const {
     const NodeRecord& node = graph()[id];
-    const Role role = node.op->role;
     for (Id loop = node.scope; loop != scope; loop = graph().scopes[loop].parent) {
       if (graph().scopes[loop].chunk != 0) return false;
     }
-    if (!has_kernel(role)) {
-      return is_view(role) || leaves_loop(role) || role == Role::carry || role == Role::next ||
-             role == Role::own || role == Role::result;
-    }
-    if (node.op->is_custom) return false;
+    const Behaviour does = node.op->does;
+    if (!has_kernel(node))
+      return is_view(node) || is_result(node) ||
+             (does.made_by == MadeBy::copy && does.hosts && !is_gradient(node));
+    if (node.op->is_named) return false;
     if (!is_product(node)) return with_products || node.op->work != Work::products;
-    const bool is_batched = std::ranges::any_of(flows.rule(id).factors, [](const Factor& factor) {
-      return factor.at[0] != none && factor.at[1] != none && factor.at[the_result] != none;
-    });
+    const Rule& rule = flows.rule(id);
+    bool is_batched = false;
+    for (int f = 0; f < rule.factors.size(); ++f)
+      is_batched |=
+          std::min({rule.position_of(f, 0), rule.position_of(f, 1), rule.position_of(f, the_result)}) != none;
     const double smallest = std::min({bytes(id), bytes(node.in[0]), bytes(node.in[1])});
     return with_products && (is_batched || smallest <= static_cast<double>(sizes_.weights));
   }
@@ -107,7 +108,7 @@ class Tiler {
     if (graph().tile_loop(scope) != none) return false;
     std::vector<Id> seeds;
     for (Id id = 0; id < graph().size(); ++id) {
-      if (is_computed(graph()[id].op->role) && bytes(id) >= static_cast<double>(sizes_.least) &&
+      if (is_computed(graph()[id]) && bytes(id) >= static_cast<double>(sizes_.least) &&
           graph().encloses(scope, graph()[id].scope))
         seeds.push_back(id);
     }
@@ -190,7 +191,7 @@ class Tiler {
     std::vector<Traffic> members;
     Traffic all;
     for (Id id = 0; id < region.members.size(); ++id) {
-      if (!region.members[id] || !is_computed(graph()[id].op->role)) continue;
+      if (!region.members[id] || !is_computed(graph()[id])) continue;
       const Traffic& own = members.emplace_back(traffic_of(flows, region, id));
       all.kept += own.kept;
       all.repeated += own.repeated;

@@ -88,7 +88,7 @@ struct Lifted {
 
   template <Id I, int... K>
   static auto op_dist(std::integer_sequence<int, K...>)
-      -> OpDistAttr<DistType<I>, DistType<graph.nodes[I].in[K]>...>;
+      -> OpDistAttr<DistType<I>, DistType<graph.operand(I, K)>...>;
 
   template <Id I>
   using NodeType =
@@ -116,8 +116,8 @@ class Inspection {
 
   /// The dist attributes of a node's result and of its operands.
   template <int I>
-  using op_dist = decltype(Graph::template op_dist<I>(
-      std::make_integer_sequence<int, Graph::graph.nodes[I].in.size()>{}));
+  using op_dist =
+      decltype(Graph::template op_dist<I>(std::make_integer_sequence<int, Graph::graph.operand_count(I)>{}));
 
   /// Those of the ranks' program. `sizes` has the dimensions' that are not static, and the mesh axes' as
   /// `size<Along<A>>(n)`. With none, `bytes` is 0.

@@ -20,7 +20,7 @@ class Flow<detail::Inspection<Model, Trains>> {
   /// The node of an input, counted among the model's Value arguments.
   static constexpr int input(int number) {
     for (int id = 0; id < frozen.nodes.size(); ++id) {
-      if (frozen.nodes[id].op->role == detail::Role::input && frozen.nodes[id].index() == number) return id;
+      if (detail::is_input(frozen.nodes[id]) && frozen.nodes[id].index() == number) return id;
     }
     detail::fail("tgraph::Flow: the model uses no input ", number, ".");
   }

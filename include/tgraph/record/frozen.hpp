@@ -40,9 +40,15 @@ constexpr void zip_side_tables(A& a, B& b, const Visit& visit) {
   visit(a.results, b.results);
 }
 
+/// An operand that its node has no room for, without memory that cannot be frozen.
+struct FurtherOperand {
+  Id node = none, operand = none;
+};
+
 template <int Nodes, int Others>
 struct Frozen {
   FrozenTable<NodeRecord, Nodes> nodes;
+  FrozenTable<FurtherOperand, Others> further;
   FrozenTable<DimRecord, Others> dims;
   FrozenTable<Relation, Others> relations;
   FrozenTable<Scope, Others> scopes;
@@ -62,13 +68,48 @@ struct Frozen {
   ShardingFault fault;
   int longest_other = 0;
 
+  constexpr void freeze_nodes(const Graph& graph) {
+    nodes.count = graph.size();
+    Table<FurtherOperand> rest;
+    for (Id id = 0; id < graph.size(); ++id) {
+      const Operands& in = graph[id].in;
+      for (int i = Operands::room; i < in.size(); ++i) rest.add({id, in[i]});
+      if (id >= Nodes) continue;
+      nodes.items[id] = graph[id];
+      if (in.size() <= Operands::room) continue;
+      Operands first;
+      while (first.size() < Operands::room) first.push_back(in[first.size()]);
+      nodes.items[id].in = first;
+    }
+    further.assign(rest);
+  }
+
   template <class Source>
   constexpr explicit Frozen(const Source& source) : label_count(source.label_count), fault(source.fault) {
-    nodes.assign(source.nodes);
+    if constexpr (requires { source.further; }) {
+      nodes.assign(source.nodes);
+      further.assign(source.further);
+    } else {
+      freeze_nodes(source);
+    }
+    longest_other = further.size();
     zip_side_tables(*this, source, [this](auto& table, const auto& from) {
       table.assign(from);
       longest_other = std::max(longest_other, from.size());
     });
+  }
+
+  [[nodiscard]] constexpr int operand_count(Id id) const {
+    int count = nodes[id].in.size();
+    for (int i = 0; i < further.size(); ++i) count += further[i].node == id ? 1 : 0;
+    return count;
+  }
+
+  [[nodiscard]] constexpr Id operand(Id id, int number) const {
+    if (number < Operands::room) return nodes[id].in[number];
+    int first = 0;
+    while (further[first].node != id) ++first;
+    return further[first + number - Operands::room].operand;
   }
 
   [[nodiscard]] constexpr bool is_whole() const { return nodes.size() <= Nodes && longest_other <= Others; }
@@ -80,6 +121,7 @@ struct Frozen {
       for (Id id = 0; id < from.size(); ++id) table.add(from[id]);
     };
     copy(graph.nodes, nodes);
+    for (int i = 0; i < further.size(); ++i) graph[further[i].node].in.push_back(further[i].operand);
     zip_side_tables(graph, *this, copy);
     graph.label_count = label_count;
     return graph;

@@ -26,7 +26,7 @@ struct KernelTable {
   static constexpr auto kernel_keys = [] {
     InlineVector<KernelKey, graph.nodes.size()> keys;
     for (Id id = 0; id < graph.nodes.size(); ++id) {
-      if (!has_kernel(graph.nodes[id].op->role) || graph.nodes[id].op->is_custom) continue;
+      if (!has_kernel(graph.nodes[id]) || graph.nodes[id].op->has_own_kernels) continue;
       const KernelKey key = kernel_key(graph.nodes.items, id);
       if (!keys.contains(key))
         keys.insert(static_cast<int>(std::ranges::find(keys, key.op, &KernelKey::op) - keys.begin()), key);

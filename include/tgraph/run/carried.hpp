@@ -1,5 +1,6 @@
 // What one run hands to the next: a program's state, and the statistics that a trainer assigns. To the graph
-// they are inputs, parameters and results like any other. They change only after a run has succeeded.
+// they are inputs, parameters and results like any other. They change only after a run has succeeded,
+// unless an op updates them in place.
 #pragma once
 
 #include <tgraph/graph/ranges.hpp>
@@ -23,6 +24,7 @@ class Carried {
 
   /// The graph's inputs: the `given` ones, with the state between them. That has no sizes yet.
   std::span<const RawView> with_state(std::span<const RawView> given) {
+    check_sound();
     for (int i = 0; i < inputs_.size(); ++i) {
       if (graph_.inputs[i].assigned != none) continue;
       inputs_[i] = given.front();
@@ -52,7 +54,8 @@ class Carried {
     for (int i = 0; i < inputs_.size(); ++i) {
       if (graph_.inputs[i].assigned == none) continue;
       const RawView next = result(graph_.inputs[i].assigned);
-      std::copy_n(next.data, next.count() * size_of(next.dtype), state(i).data());
+      if (next.data != state(i).data())
+        std::copy_n(next.data, next.count() * size_of(next.dtype), state(i).data());
     }
     is_fresh_ = false;
   }
@@ -85,15 +88,27 @@ class Carried {
   void reset() {
     for (const Memory& memory : states_) std::fill_n(memory.data(), memory.size(), std::byte{});
     is_fresh_ = true;
+    is_spoilt_ = false;
   }
 
+  /// For a run that failed after it had begun to update the state in place.
+  void spoil() { is_spoilt_ = true; }
+
  private:
+  void check_sound() const {
+    if (is_spoilt_)
+      fail(
+          "tgraph: a kernel threw after its run had begun to update the state in place. Call reset_state() "
+          "first.");
+  }
+
   Memory& state(int input) { return states_[static_cast<std::size_t>(input)]; }
 
   const Graph& graph_;
   Table<RawView> inputs_;
   std::vector<Memory> states_;  // by input
   bool is_fresh_ = true;        // all zeros, which suit any sizes
+  bool is_spoilt_ = false;
 };
 
 }  // namespace tgraph::detail

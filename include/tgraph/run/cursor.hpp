@@ -1,252 +1,292 @@
-// A place in a run: the sizes and the loops' passes, the views that follow from them, and the nodes that need
-// no other rank. Views are worked out as they are needed, so a run at smaller sizes needs no new plan.
+// One thread's place in a run: the sizes, the loops' passes, and each step resolved for them, down to the
+// last stride. A step stays resolved until its sizes change, so running it takes only a few addresses.
 #pragma once
 
-#include <tgraph/run/schedule.hpp>
-#include <tgraph/run/steady_call.hpp>
-#include <tgraph/train/updater.hpp>
+#include <cstring>
+#include <memory>
+#include <tgraph/custom/kernel_state.hpp>
+#include <tgraph/run/places.hpp>
+#include <tgraph/tensor/engine.hpp>
+#include <vector>
 
 namespace tgraph::detail {
 
-/// What one run is given.
+/// The optimizer's side of a run.
+class TrainerSteps {
+ public:
+  /// Of a node that the trainer makes, or that all-reduces a bucket.
+  virtual void run_node(Id id, const RawView& value) = 0;
+  [[nodiscard]] virtual bool may_have_updated() const = 0;
+
+ protected:
+  TrainerSteps() = default;
+  TrainerSteps(const TrainerSteps&) = default;
+  TrainerSteps& operator=(const TrainerSteps&) = default;
+  ~TrainerSteps() = default;
+};
+
+/// What one run is given, besides memory.
 struct Run {
-  std::span<const RawView> inputs;
-  Updater* updater = nullptr;
-  std::uint64_t key = 0;  // of its random numbers
-  StopToken stop = {};
+  KernelStates* states = nullptr;
+  Index place = 0;           // tells its calls from those of other runs that keep state there
+  Allocator allocator = {};  // for a kernel that sizes its output
+  std::uint64_t key = 0;     // of its random numbers
+  TrainerSteps* trainer = nullptr;
+  bool adds = false;      // to the gradients
+  bool discards = false;  // leaves them alone
 };
 
 class Cursor {
  public:
+  /// A step that is ready to run.
+  class Resolved final : public NodeCall::Locator {
+   public:
+    RawView from, to;
+    std::byte* scratch = nullptr;
+
+   private:
+    friend class Cursor;
+
+    struct Pointer {
+      void* field;
+      int memory;
+      Index offset, pace;
+    };
+
+    RawView locate(Id value, void* field) override {
+      return pin(value == node_ ? places_->at_window(places_->of(value), value) : places_->of(value), field);
+    }
+
+    RawView pin(const Place& place, void* field) {
+      pointers_.add({field, place.memory, place.offset, place.pace});
+      return place.view;
+    }
+
+    std::uint64_t epoch_ = 0;
+    Index pass_ = 0;  // of its scope, when it was resolved
+    Table<Pointer> pointers_;
+    const Kernel* kernel_ = nullptr;  // is chosen when it first runs
+    std::unique_ptr<NodeCall> call_;
+    Id node_ = none;
+    const Places* places_ = nullptr;  // while it is being resolved
+  };
+
   /// With a `lane`, it is one worker's in the tile loops.
-  Cursor(const Schedule& schedule, const Ranges& ranges, const Store& weights, const Run& run, Engine& engine,
-         int lane = none)
+  Cursor(const Schedule& schedule, const Memories& memories, const Ranges& ranges, const Run& run,
+         Engine& engine, int rank, int lane = none)
       : schedule_(schedule),
         graph_(schedule.graph),
-        storage_(schedule.storage),
-        weights_(weights),
+        memories_(memories),
         run_(run),
         engine_(engine),
         ranges_(ranges),
-        lane_(std::max(lane, 0)),
-        is_lane_(lane != none),
-        steady_(static_cast<std::size_t>(graph_.size())) {
-    for (Id id = 0; id < graph_.size(); ++id) {
-      if (is_steady(id)) steady_[static_cast<std::size_t>(id)] = std::make_unique<SteadyCall>();
+        lane_(lane),
+        epochs_(graph_.scopes.size(), clock_),
+        resolved_(std::make_unique<Resolved[]>(static_cast<std::size_t>(schedule.steps.size()))) {
+    for (int number = 0; number < schedule.steps.size(); ++number) {
+      const Step& step = schedule.steps[number];
+      if (step.node == none || (lane != none && graph_.tile_loop(step.scope) == none)) continue;
+      Resolved& resolved = at(number);
+      const NodeRecord& node = graph_[resolved.node_ = step.node];
+      resolved.pointers_.reserve(step.action == Step::Action::kernel ? node.in.size() + node.op->results + 2
+                                                                     : 3);
+      if (step.action != Step::Action::kernel) continue;
+      resolved.call_ = std::make_unique<NodeCall>(graph_, ranges_, step.node, rank);
+      resolved.call_->call.executor = &engine.executor();
+      resolved.call_->call.queue = engine.queue();
     }
   }
 
-  [[nodiscard]] Ranges& ranges() { return ranges_; }
-  void reset_state() { states_.clear(); }
+  [[nodiscard]] const Ranges& ranges() const { return ranges_; }
 
-  void execute(Id id) {
-    const NodeRecord& node = graph_[id];
-    if (!schedule_.steps[id].here || discards(id)) return;
-    switch (node.op->role) {
-      case Role::compute:
-        return compute(id);
-      case Role::sum:
-        if (!storage_[id].hosts) return compute(id);
-        if (schedule_.steps[id].addend != none) return;
-        [[fallthrough]];
-      case Role::own:
-      case Role::gradient:
-        for (int i = 0; i < node.in.size(); ++i) {
-          if (!storage_.holds(id, node.in[i])) hand_over(id, i, storage_[id].hosts || adds(id));
-        }
-        return;
-      case Role::carry:
-        if (ranges_.pass(node.scope) == 0 && !storage_[id].hosts) hand_over(id, 0, false);
-        return;
-      case Role::next:
-        if (!storage_[id].hosts) hand_over(id, 1, false);
-        return;
-      case Role::share:
-        return share(id);
-      case Role::reshape: {
-        const RawView from = view_of(node.in[0]);
-        return engine_.copy(from, dense_view(view_of(id).data, node.dtype, from.sizes), false);
+  /// For changing them, or the layout of a memory. No step is resolved after that.
+  Ranges& reopen() {
+    epochs_[top_scope] = ++clock_;
+    return ranges_;
+  }
+
+  /// Resolves the steps that stay so from run to run: all but those in chunk loops and in nested scans.
+  void resolve_all() {
+    for (int number = 0; number < schedule_.steps.size(); ++number) {
+      const Step& step = schedule_.steps[number];
+      if (step.action != Step::Action::loop) {
+        if (step.action != Step::Action::commit) resolve(step, at(number));
+      } else if (is_outer_scan(step.scope)) {
+        set_pass(step.scope, 0);
+      } else {
+        number = step.end - 1;
       }
-      case Role::seed:
-        if (engine_.queue() != nullptr)
-          return engine_.queue()->fill(cpu::nest_over(view_of(id), false), node.dtype, std::nullopt);
-        return engine_.fill(view_of(id), run_.updater->seed());
-      case Role::norm: {
-        const auto [group, shards] = node.attrs.as<InGroup>();
-        return run_.updater->square_norm(group, shards, reinterpret_cast<double*>(view_of(id).data));
-      }
-      default:
-        return;  // views, and memory that others fill
     }
   }
 
-  /// Gives a stack or a total this pass's value.
-  void leave(Id exit) const {
-    if (!discards(exit)) hand_over(exit, 0, adds_into(exit));
+  /// The passes of a scan come in order, from 0. They differ only in addresses, which move by equal paces.
+  void set_pass(Id loop, Index pass) {
+    ranges_.set_pass(graph_, loop, pass);
+    if (pass == 0 || graph_.scopes[loop].chunk != 0)
+      epochs_[loop] = is_outer_scan(loop) ? epochs_[top_scope] : ++clock_;
   }
 
-  /// Whether the node would write to the gradients, in a run that has to leave them alone.
-  [[nodiscard]] bool discards(Id id) const {
-    return schedule_.steps[id].is_gradient && run_.updater->discards();
-  }
+  [[nodiscard]] Place place_of(Id id) const { return Places(schedule_, memories_, ranges_).of(id); }
 
-  [[nodiscard]] RawView view_of(Id id) const {
-    id = schedule_.steps[id].alike;
-    const NodeRecord& node = graph_[id];
-    const Home& home = storage_[id];
-    if (home.sink != none) return place_in(home.sink, home.operand);
-    switch (node.op->role) {
-      case Role::input:
-        return piece_in(run_.inputs[static_cast<std::size_t>(node.index())], {}, node);
-      case Role::parameter:
-      case Role::refresh:
-        return piece_in(weights_.view(node.index()), weights_.layout.slots()[node.index()].offsets, node);
-      case Role::gradient:
-        return run_.updater->state().gradients().view(node.index());
-      default:
-        break;
+  /// Whether the step would write to the gradients, in a run that has to leave them alone.
+  [[nodiscard]] bool discards(const Step& step) const { return step.is_gradient && run_.discards; }
+
+  [[nodiscard]] bool adds(Adding adding) const {
+    for (; !adding.always && adding.decides != none; adding = schedule_.facts[adding.decides].adds) {
+      const NodeRecord& sink = graph_[adding.decides];
+      if (is_gradient(sink) ? run_.adds : ranges_.pass(sink.at.loop) > 0) return true;
     }
-    if (Storage::borrows(node.op->role))
-      return viewed(view_of(node.in[0]), graph_, ranges_, node, schedule_.steps[id].rule);
-    return dense_view(schedule_.address(schedule_.blocks[home.buffer], lane_), node.dtype,
-                      ranges_.extents(node.shape));
+    return adding.always;
   }
 
-  /// The node's piece of a tensor, of which `stored` has at least that much, from `offsets` on.
-  [[nodiscard]] RawView piece_in(RawView stored, const Extents& offsets, const NodeRecord& node) const {
-    for (int p = 0; p < node.shape.size(); ++p) {
-      stored.advance(p, ranges_[node.shape[p]].offset - (offsets.empty() ? 0 : offsets[p]));
-      stored.sizes[p] = ranges_[node.shape[p]].size;
+  [[gnu::always_inline]] Resolved& ready(int number) {
+    const Step& step = schedule_.steps[number];
+    Resolved& resolved = at(number);
+    if (resolved.epoch_ != epochs_[step.scope]) resolve(step, resolved);
+    const Index passes = ranges_.pass(step.scope) - resolved.pass_;
+    for (const Resolved::Pointer& pointer : resolved.pointers_) {
+      std::byte* const address = memories_.address(pointer.memory, pointer.offset + passes * pointer.pace);
+      std::memcpy(pointer.field, static_cast<const void*>(&address), sizeof address);
     }
-    return stored;
+    return resolved;
   }
 
-  /// The part of the memory of `sink` that an operand of it fills, with that operand's dimensions.
-  [[nodiscard]] RawView place_in(Id sink, int operand) const {
-    const NodeRecord& node = graph_[sink];
-    return view_through(schedule_.steps[sink].rule, ranges_, at_window(view_of(sink), graph_, ranges_, node),
-                        the_result, operand, graph_[node.in[operand]].shape);
+  /// Of a step that runs one. Throws if none fits.
+  const Kernel& kernel_of(int number) { return choose(schedule_.steps[number], ready(number)); }
+
+  [[gnu::always_inline]] void run_kernel(int number) {
+    const Step& step = schedule_.steps[number];
+    if (discards(step)) return;
+    Resolved& resolved = ready(number);
+    const Kernel& kernel = choose(step, resolved);
+    Call& call = resolved.call_->call;
+    if (call.named != nullptr) return run_named(step.node, kernel, call);
+    if (call.stream != none) call.key = random_bits(run_.key, static_cast<std::uint64_t>(call.stream));
+    kernel.run(call);
   }
 
-  /// Whether the node's value is to be added to what its memory holds.
-  [[nodiscard]] bool adds(Id id) const {
-    if (graph_[id].op->role == Role::gradient) return run_.updater->adds();
-    const Step& step = schedule_.steps[id];
-    return step.adds || (step.decides != none && adds_into(step.decides));
-  }
-
-  [[nodiscard]] bool adds_into(Id sink) const {
-    return (graph_[sink].op->role == Role::total && ranges_.pass(graph_[sink].at.loop) > 0) || adds(sink);
-  }
-
-  /// Copies or adds an operand into the node's memory.
-  void hand_over(Id id, int operand, bool accumulate) const {
-    const NodeRecord& node = graph_[id];
-    const RawView from = view_of(node.in[operand]);
-    if (node.op->role == Role::stack) {
-      engine_.copy(from, place_in(id, operand), accumulate);
-    } else {
-      engine_.copy(view_through(schedule_.steps[id].rule, ranges_, from, operand, the_result, node.shape),
-                   view_of(id), accumulate);
-    }
+  /// A step that copies or fills.
+  void move(int number) {
+    const Step& step = schedule_.steps[number];
+    if (discards(step)) return;
+    const Resolved& resolved = ready(number);
+    if (step.action != Step::Action::fill) return engine_.copy(resolved.from, resolved.to, adds(step.adds));
+    if (!adds(step.adds)) engine_.fill(resolved.to, step.value);
   }
 
  private:
-  [[nodiscard]] bool is_steady(Id id) const {
-    const NodeRecord& node = graph_[id];
-    const OpInfo& op = *node.op;
-    return has_kernel(op.role) && !op.is_custom && !op.sparse && op.results == 1 &&
-           node.in.size() <= max_streams && node.scope != top_scope && graph_.scopes[node.scope].chunk == 0 &&
-           ranges_.passes(graph_, node.scope) > 2 * SteadyCall::first_pass &&
-           (!is_lane_ || graph_.tile_loop(node.scope) != none);
+  [[nodiscard]] Resolved& at(int number) const { return resolved_[static_cast<std::size_t>(number)]; }
+
+  [[nodiscard]] bool is_outer_scan(Id loop) const {
+    return graph_.scopes[loop].chunk == 0 && graph_.scopes[loop].parent == top_scope;
   }
 
-  void compute(Id id) {
-    SteadyCall* const steady = steady_[static_cast<std::size_t>(id)].get();
-    if (steady != nullptr && ranges_.pass(graph_[id].scope) >= SteadyCall::first_pass)
-      return steady->run_next();
-    describe_and_compute(id, steady);
-  }
-
-  [[gnu::noinline]] void describe_and_compute(Id id, SteadyCall* steady) {
-    const NodeRecord& node = graph_[id];
-    const Step& step = schedule_.steps[id];
-    Call call;
-    call.nest.accumulate = adds(id);
-    call.key = run_.key;
-    call.executor = &engine_.executor();
-    call.queue = engine_.queue();
-    const Block& scratch = is_lane_ ? step.lane_scratch : step.scratch;
-    call.scratch = schedule_.address(scratch, lane_);
-    call.scratch_bytes = scratch.bytes;
-    if (node.op->is_custom) return compute_custom(id, call);
-    if (is_call(node)) return compute_results(id, call);
-    const RawView out = view_of(id);
-    if (node.op->sparse && !std::exchange(call.nest.accumulate, true)) engine_.fill(out, 0);
-    describe_call(
-        call, graph_, ranges_, node, step.rule, [this](Id of) { return view_of(of); },
-        at_window(out, graph_, ranges_, node));
-    if (node.op->role == Role::compute && step.addend != none) {
-      const RawView addend = view_of(step.addend);
-      call.nest.in[2] = addend.data;
-      call.nest.stored[2] = addend.dtype;
-      for (int f = 0; f < step.rule.factors.size(); ++f) {
-        const int position =
-            step.rule.reduces(f) ? none : graph_[step.addend].shape.find(step.rule.factors[f].dim);
-        if (position != none) call.nest.loops[f].in[2] = addend.strides[position];
-      }
+  [[gnu::always_inline]] const Kernel& choose(const Step& step, Resolved& resolved) const {
+    Call& call = resolved.call_->call;
+    const bool accumulate = adds(step.adds);
+    if (resolved.kernel_ == nullptr || accumulate != call.nest.accumulate) {
+      resolved.kernel_ = nullptr;
+      call.nest.accumulate = accumulate;
+      resolved.kernel_ = &schedule_.footprint.kernels(step.node).choose(call);
     }
-    const Kernel& kernel = step.kernels.choose(call);
-    run_kernel(kernel, call, states_, {id, 0});
-    if (steady != nullptr) steady->learn(call, kernel);
+    return *resolved.kernel_;
   }
 
-  [[gnu::noinline]] void compute_results(Id id, Call& call) {
-    const auto view = [this](Id of) { return view_of(of); };
-    ResultViews results(graph_, id, view);
-    call.results = results.all();
-    describe_call(call, graph_, ranges_, graph_[id], schedule_.steps[id].rule, view, {});
-    run_kernel(schedule_.steps[id].kernels.choose(call), call, states_, {id, 0});
-  }
-
-  [[gnu::noinline]] void compute_custom(Id id, Call& call) {
+  [[gnu::noinline]] void resolve(const Step& step, Resolved& resolved) const {
+    const Places places(schedule_, memories_, ranges_, step.scope, std::max(lane_, 0));
+    const Id id = step.node;
     const NodeRecord& node = graph_[id];
-    NodeCall named(graph_, ranges_, id, [this](Id of) { return view_of(of); });
-    named.rank = engine_.rank();
-    for (int i = 0; i < node.in.size(); ++i) {
-      if ((schedule_.steps[id].weights >> i & 1U) != 0) named.tensors[i].stamp = weights_.stamp();
+    const Schedule::Facts& facts = schedule_.facts[id];
+    const Block& scratch = lane_ == none ? facts.scratch : facts.lane_scratch;
+    resolved.pointers_.assign(0, {});
+    const auto pin = [&](RawView& view, const Place& place) {
+      view = resolved.pin(place, static_cast<void*>(&view.data));
+    };
+    switch (step.action) {
+      case Step::Action::kernel: {
+        Call& call = resolved.call_->call;
+        resolved.kernel_ = nullptr;
+        resolved.places_ = &places;
+        resolved.call_->describe(facts.rule, resolved);
+        if (facts.addend != none) add_addend(resolved, facts);
+        resolved.places_ = nullptr;
+        call.scratch_bytes = scratch.bytes;
+        if (scratch.bytes > 0) resolved.pin(places.of(scratch), static_cast<void*>(&call.scratch));
+        break;
+      }
+      case Step::Action::copy: {
+        const Place from = places.of(node.in[step.operand]);
+        const bool spreads = node.op->does.hosts && node.at.position == none;
+        // With no factors to go by, the elements keep their order.
+        const bool reshapes = !spreads && node.at.position == none && facts.rule.factors.empty();
+        Place to = spreads || reshapes ? places.of(id) : places.in(id, step.operand);
+        if (reshapes) to.view = dense_view(nullptr, to.view.dtype, from.view.sizes);
+        pin(resolved.from, spreads ? places.through(id, from, step.operand, the_result) : from);
+        pin(resolved.to, to);
+        break;
+      }
+      default:
+        if (step.action == Step::Action::start || exchanges(node))
+          pin(resolved.from, places.of(graph_[maker_of(graph_, id)].in[step.operand]));
+        if (scratch.bytes > 0) resolved.pin(places.of(scratch), static_cast<void*>(&resolved.scratch));
+        pin(resolved.to, places.of(id));
+    }
+    resolved.epoch_ = epochs_[step.scope];
+    resolved.pass_ = ranges_.pass(step.scope);
+  }
+
+  void add_addend(Resolved& resolved, const Schedule::Facts& facts) const {
+    Nest& nest = resolved.call_->call.nest;
+    const RawView addend = resolved.locate(facts.addend, static_cast<void*>(&nest.in[2]));
+    nest.stored[2] = addend.dtype;
+    for (int f = 0; f < facts.rule.factors.size(); ++f) {
+      const int position =
+          facts.rule.reduces(f) ? none : graph_[facts.addend].shape.find(facts.rule.factors[f].dim);
+      if (position != none) nest.loops[f].in[2] = addend.strides[position];
+    }
+  }
+
+  void run_named(Id id, const Kernel& kernel, Call& call) {
+    call.named->allocator = run_.allocator;
+    // A user's kernel may count on all of its tasks.
+    const StopToken stop = engine_.executor().watch({});
+    if (kernel.make_state != nullptr) call.state = state_of(id, kernel, call);
+    kernel.run(call);
+    engine_.executor().watch(stop);
+    if (call.named->allocator.resize != nullptr)
+      fail("tgraph: the kernel of ", graph_[id].op->name, " did not call resize_output.");
+  }
+
+  void* state_of(Id id, const Kernel& kernel, const Call& call) const {
+    const NodeRecord& node = graph_[id];
+    for (int i = 0, number = 0; i < node.in.size(); ++i) {
+      const NodeRecord& source = graph_[owner_of(graph_, node.in[i])];
+      const int memory = is_input(source)       ? source.index()
+                         : is_parameter(source) ? memories_.parameter(source.index())
+                                                : none;
+      const bool is_changed = node.op->updated(number) == i;
+      const Store* weights = memory == none || is_changed ? nullptr : memories_.layouts[memory].weights;
+      call.named->inputs[static_cast<std::size_t>(i)].stamp = weights == nullptr ? 0 : weights->stamp();
+      number += is_changed ? 1 : 0;
     }
     Index layer = 0;
     for (Id scan = node.scope; scan != top_scope; scan = graph_.scopes[scan].parent) {
       if (graph_.scopes[scan].chunk == 0) layer = layer * ranges_.passes(graph_, scan) + ranges_.pass(scan);
     }
-    call.named = &named;
-    // A user's kernel may count on all of its tasks.
-    const StopToken stop = engine_.executor().watch({});
-    run_kernel(schedule_.steps[id].kernels.choose(call), call, states_, {id, layer});
-    engine_.executor().watch(stop);
-  }
-
-  void share(Id id) const {
-    const auto attrs = graph_[id].attrs.as<Sharing>();
-    const bool mine = keeps_share(attrs, ranges_);
-    if (!adds(id) && (!mine || graph_[id].at.position != none)) {
-      engine_.fill(view_of(id), neutral_of(attrs.reduction));
-    }
-    if (mine) engine_.copy(view_of(graph_[id].in[0]), place_in(id, 0), adds(id));
+    return run_.states->get(kernel, call, {schedule_.facts[id].number, run_.place + layer});
   }
 
   const Schedule& schedule_;
   const Graph& graph_;
-  const Storage& storage_;
-  const Store& weights_;
+  const Memories& memories_;
   const Run& run_;
   Engine& engine_;
   Ranges ranges_;
   int lane_;
-  bool is_lane_;
-  KernelStates states_;
-  std::vector<std::unique_ptr<SteadyCall>> steady_;  // by node
+  std::uint64_t clock_ = 1;
+  Table<std::uint64_t>
+      epochs_;  // by scope: when its sizes and places last changed, but for its own scan's paces
+  std::unique_ptr<Resolved[]> resolved_;  // by step
 };
 
 }  // namespace tgraph::detail

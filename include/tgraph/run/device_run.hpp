@@ -4,16 +4,17 @@
 
 #include <deque>
 #include <tgraph/run/interpreter.hpp>
+#include <tgraph/train/updater.hpp>
 
 namespace tgraph::detail {
 
 class DeviceRun {
  public:
-  DeviceRun(const Lowered& plan, Engine& engine, Interpreter& interpreter)
-      : graph_(plan.graph()), engine_(engine), interpreter_(interpreter) {
+  DeviceRun(const Ranges& bounds, Engine& engine, Interpreter& interpreter)
+      : graph_(interpreter.schedule().graph), engine_(engine), interpreter_(interpreter) {
     Accelerator& accelerator = *engine.accelerator();
     const auto bytes = [&](const Shape& shape, DType dtype) {
-      return plan.ranges().elements(shape) * size_of(dtype);
+      return bounds.elements(shape) * size_of(dtype);
     };
     for (const Argument& input : graph_.inputs) {
       pinned_inputs_.push_back(accelerator.allocate(bytes(input.shape, input.dtype), true, "an input"));
@@ -24,7 +25,7 @@ class DeviceRun {
           accelerator.allocate(bytes(graph_[result].shape, graph_[result].dtype), true, "a result"));
     views_.resize(pinned_inputs_.size());
     // The host has a part in these, which a replay would leave out.
-    can_record_ = !engine.stages() && !interpreter.has_host_kernels();
+    can_record_ = !engine.stages() && !interpreter.schedule().has_host_kernels;
   }
 
   /// In the host's memory.
@@ -34,22 +35,24 @@ class DeviceRun {
     return view;
   }
 
-  void run(const GlobalSizes& sizes, Run run) {
+  /// `updater` is null for a program that does not train.
+  void run(const GlobalSizes& sizes, std::span<const RawView> inputs, const Updater* updater) {
     Queue& queue = *engine_.queue();
     kind_.clear();
     for (std::size_t i = 0; i < views_.size(); ++i) {
-      RawView& view = views_[i] = run.inputs[i];
+      RawView& view = views_[i] = inputs[i];
       std::copy_n(view.data, view.count() * size_of(view.dtype),
                   static_cast<std::byte*>(pinned_inputs_[i].get()));
-      view.data = static_cast<std::byte*>(device_inputs_[i].get());
+      interpreter_.memories.addresses[static_cast<int>(i)] = view.data =
+          static_cast<std::byte*>(device_inputs_[i].get());
     }
     for (Id dim = 0; dim < graph_.dims.size(); ++dim) kind_.push_back(sizes.of(graph_, dim));
-    if (run.updater != nullptr)
-      kind_.insert(kind_.end(), {run.updater->adds(), run.updater->discards(), run.updater->is_last(),
-                                 run.updater->generation()});
-    run.inputs = views_;
-    queue.set_step(run.key, run.updater == nullptr ? 1 : run.updater->seed());
-    interpreter_.start(sizes, run);
+    if (updater != nullptr)
+      kind_.insert(kind_.end(),
+                   {updater->adds(), updater->discards(), updater->is_last(), updater->generation()});
+
+    queue.set_step(interpreter_.run.key, updater == nullptr ? 1 : updater->seed());
+    interpreter_.start();
     try {
       enqueue();
     } catch (...) {

@@ -44,9 +44,7 @@ class Exchanger {
       unpack(target, accumulate);
     }
     const Box own = overlap(rank_, rank_);
-    if (own.count == 0 || node.attrs.as<Movement>().reduction != Reduction::none ||
-        node.op->role == Role::refresh)
-      return;
+    if (own.count == 0 || node.attrs.as<Movement>().reduction != Reduction::none || has_effect(node)) return;
     engine_.copy(part_of(source, source_shape(), own), part_of(target, node.shape, own), accumulate);
   }
 

@@ -9,7 +9,7 @@ namespace tgraph::detail {
 /// Every rank's two pieces in a `dist_reshape` must have equal numbers of elements.
 inline void check_local_reshapes(const Graph& graph, const Ranges& ranges, const Topology& topology) {
   for (Id id = 0; id < graph.size(); ++id) {
-    for (int rank = 0; graph[id].op->role == Role::reshape && rank < topology.ranks(); ++rank) {
+    for (int rank = 0; is_op<LocalReshape>(graph[id]) && rank < topology.ranks(); ++rank) {
       const auto count = [&](Id of) {
         Index elements = 1;
         for (const Id dim : graph[of].shape) elements *= ranges.at(graph, dim, topology.position(rank)).size;

@@ -1,49 +1,60 @@
-// Runs a planned graph on one rank: its loops, its collectives and its update. It allocates nothing.
+// Runs a schedule on one rank: its loops, its collectives and its update. A run allocates nothing.
 #pragma once
 
 #include <tgraph/comm/verdict.hpp>
 #include <tgraph/run/exchange.hpp>
 #include <tgraph/run/lanes.hpp>
-#include <tgraph/shard/collectives.hpp>
 
 namespace tgraph::detail {
 
 class Interpreter {
  public:
-  Interpreter(const Lowered& plan, const Store& weights, const Topology& topology, Engine& engine,
-              std::pmr::memory_resource* memory)
-      : graph_(plan.graph()),
+  /// `ranges` are the largest that it will run at. It has no memory until its owner sets the `memories`.
+  Interpreter(const Graph& graph, const Footprint& footprint, const Ranges& ranges, const Topology& topology,
+              Engine& engine, int rank, int outputs = 0)
+      : memories(graph, outputs),
+        graph_(graph),
         topology_(topology),
         engine_(engine),
-        schedule_(plan, topology, engine, memory),
-        cursor_(schedule_, plan.ranges(), weights, run_, engine),
-        lanes_(plan, schedule_, weights, run_, engine.executor()),
-        fullest_(plan.ranges()),
-        exchanger_(graph_, cursor_.ranges(), topology, engine_) {}
+        rank_(rank),
+        schedule_(graph, footprint, ranges, topology, rank, outputs),
+        cursor_(schedule_, memories, ranges, run, engine, rank),
+        lanes_(schedule_, memories, ranges, run, engine.executor()),
+        fullest_(ranges),
+        exchanger_(graph, cursor_.ranges(), topology, engine) {}
 
-  [[nodiscard]] const Memory& arena() const { return schedule_.arena; }
+  [[nodiscard]] const Schedule& schedule() const { return schedule_; }
+  [[nodiscard]] Cursor& cursor() { return cursor_; }
 
-  /// Whether any kernel is a custom op's own.
-  [[nodiscard]] bool has_host_kernels() const { return schedule_.has_host_kernels; }
-
-  // A run is these three.
-
-  void start(const GlobalSizes& sizes, const Run& run) {
-    run_ = run;
-    cursor_.ranges().reset(graph_, sizes, topology_.position(engine_.rank()));
+  /// For a program, whose inputs are whole and dense.
+  void resize(const GlobalSizes& sizes) {
+    Ranges& ranges = cursor_.reopen();
+    ranges.reset(graph_, sizes, topology_.position(rank_));
     fullest_.reset(graph_, sizes, topology_.fullest(), Halos::largest);
-    // On the host, any rank may be stopped.
-    verdict_.start(schedule_.can_fail || engine_.queue() == nullptr ? engine_.ranks() : nullptr);
-    engine_.executor().watch(run.stop);
-    faults_are_shared_ = false;
+    for (int i = 0; i < graph_.inputs.size(); ++i)
+      memories.layouts[i].view =
+          dense_view(nullptr, graph_.inputs[i].dtype, ranges.extents(graph_.inputs[i].shape));
   }
 
-  void execute_all() { run_scope(top_scope); }
+  /// A run is these three. With `may_stop`, any rank may have been given a token, whether or not this one
+  /// has.
+  [[gnu::always_inline]] void start(bool may_stop = false, StopToken stop = {}) {
+    verdict_.start(schedule_.can_fail || may_stop ? engine_.ranks() : nullptr);
+    engine_.executor().watch(stop);
+    has_committed_ = false;
+  }
 
-  void finish(const std::optional<Fault>& fault = {}) {
+  [[gnu::always_inline]] void execute_all() { run_steps(0, schedule_.steps.size()); }
+
+  [[gnu::always_inline]] void finish() {
     stop_watching();
+    verdict_.reach();
+  }
+
+  /// For a run on a device, once that is done.
+  void finish(const std::optional<Fault>& fault) {
     // A custom kernel's error on the host may have used up the verdict, and the device's faults need one too.
-    if (engine_.queue() != nullptr && has_host_kernels()) {
+    if (schedule_.has_host_kernels) {
       verdict_.reach();
       verdict_.start(engine_.ranks());
     }
@@ -53,10 +64,18 @@ class Interpreter {
              fault->size, ".");
       });
     }
-    verdict_.reach();
+    finish();
   }
 
-  void reset_state() { cursor_.reset_state(); }
+  /// Whether the last run got as far as writing over state or weights.
+  [[nodiscard]] bool has_committed() const { return has_committed_; }
+
+  /// Of the last run.
+  [[nodiscard]] RawView result(int number) const {
+    Place place = cursor_.place_of(graph_.results[number]);
+    place.view.data = memories.address(place.memory, place.offset);
+    return place.view;
+  }
 
   void start_profile() {
     if (engine_.queue() != nullptr)
@@ -78,49 +97,58 @@ class Interpreter {
     return profile_of(graph_, laps, topology_.ranks());
   }
 
-  /// Of the last run.
-  [[nodiscard]] RawView result(int number) const { return cursor_.view_of(graph_.results[number]); }
+  Memories memories;
+  Run run;
 
  private:
-  void run_scope(Id scope) {
-    const auto run_node = [this](Id id) {
-      stopwatch_.time(id, graph_[id], 1, [&] {
-        execute(id);
-        for (const Id exit : schedule_.steps[id].exits) cursor_.leave(exit);
+  [[gnu::always_inline]] void run_steps(int first, int end) {
+    for (int number = first; number < end; ++number) {
+      const Step& step = schedule_.steps[number];
+      if (step.action != Step::Action::kernel) {
+        number = run_other(number);
+        continue;
+      }
+      stopwatch_.time(step.node, 1, [&] {
+        verdict_.attempt([&] { engine_.executor().is_stopped() ? cancel() : cursor_.run_kernel(number); });
       });
-    };
-    schedule_.walk(scope, run_node, [this](Id loop) { run_loop(loop); });
+    }
   }
 
-  void run_loop(Id loop) {
+  /// Returns the last step that it has run.
+  [[gnu::noinline]] int run_other(int number) {
+    const Step& step = schedule_.steps[number];
+    switch (step.action) {
+      case Step::Action::loop:
+        run_loop(number);
+        return step.end - 1;
+      case Step::Action::commit:
+        commit(step.node);
+        return number;
+      default:
+        break;
+    }
+    stopwatch_.time(step.node, 1, [&] {
+      if (step.action == Step::Action::ranks) return communicate(number);
+      if (step.action == Step::Action::trainer)
+        return run.trainer->run_node(step.node, cursor_.ready(number).to);
+      cursor_.move(number);
+    });
+    return number;
+  }
+
+  void run_loop(int head) {
+    const Id loop = schedule_.steps[head].scope;
     // Every rank makes the fullest one's passes, some of them empty, so that their collectives meet.
     Index passes = fullest_.passes(graph_, loop);
     Index pass = 0;
     if (graph_.scopes[loop].tiles) {
       passes = cursor_.ranges().passes(graph_, loop);
-      verdict_.attempt([&] { pass = lanes_.run(loop, cursor_.ranges()); });
+      verdict_.attempt([&] { pass = lanes_.run(head, cursor_.ranges()); });
     }
     for (; pass < passes; ++pass) {
-      cursor_.ranges().set_pass(graph_, loop, pass);
+      cursor_.set_pass(loop, pass);
       fullest_.set_pass(graph_, loop, pass);
-      run_scope(loop);
-    }
-  }
-
-  void execute(Id id) {
-    switch (graph_[id].op->role) {
-      case Role::collective:
-        return all_reduce(id);
-      case Role::exchange:
-        return exchange(id);
-      case Role::refresh:
-        return run_.updater->may_have_updated() ? exchange(id) : void();
-      case Role::update:
-        return update(id);
-      case Role::compute:
-        return verdict_.attempt([&] { engine_.executor().is_stopped() ? cancel() : cursor_.execute(id); });
-      default:
-        return cursor_.execute(id);
+      run_steps(head + 1, schedule_.steps[head].end);
     }
   }
 
@@ -131,53 +159,42 @@ class Interpreter {
     if (is_stopped) verdict_.attempt(cancel);
   }
 
-  void update(Id id) {
+  /// No rank goes on if any has failed so far. A device's flag keeps its update from doing anything.
+  void commit(Id next) {
     stop_watching();
     Queue* const queue = engine_.queue();
-    if (queue == nullptr || has_host_kernels()) verdict_.reach();
+    if (queue == nullptr || schedule_.has_host_kernels) verdict_.reach();
     if (queue != nullptr && verdict_.has_failed())
       engine_.fill(dense_view(queue->fault_flag(), DType::i64, {}), 1);
-    if (queue != nullptr && schedule_.can_fail && engine_.has_peers() &&
-        !std::exchange(faults_are_shared_, true))
+    if (queue != nullptr && schedule_.can_fail && engine_.has_peers())
       engine_.all_reduce({1, engine_.ranks()->size()}, queue->fault_flag(), 1, DType::i64, Reduction::max);
-    run_.updater->update(graph_[id].attrs.as<InGroup>().group,
-                         outcome_of(graph_, [this](int number) { return result(number); }));
+    if (!writes_weights(graph_[next])) verdict_.start(engine_.ranks());  // kernels follow
+    has_committed_ = true;
   }
 
-  void all_reduce(Id id) const {
-    const NodeRecord& node = graph_[id];
-    const bool here = schedule_.steps[id].here;
-    if (const int group = bucket_group(graph_, id); group != none) {
-      if (run_.updater->is_last())
-        run_.updater->all_reduce(group, group_along(topology_, node.attrs.as<Movement>().axis), here);
-      return;
-    }
-    if (here && !schedule_.storage[id].hosts) cursor_.hand_over(id, 0, false);
-    const RawView view = cursor_.view_of(id);
-    detail::all_reduce(here ? &view : nullptr, node, topology_, engine_);
-  }
-
-  void exchange(Id id) {
-    if (cursor_.discards(id)) return;
-    const NodeRecord& node = graph_[id];
-    const bool sends = topology_.holds(graph_.dists[node.attrs.as<Movement>().from].mesh, engine_.rank());
-    exchanger_.run(node, sends ? cursor_.view_of(node.in[0]) : RawView{},
-                   schedule_.steps[id].here ? cursor_.view_of(id) : RawView{}, cursor_.adds(id),
-                   schedule_.address(schedule_.steps[id].scratch), schedule_.steps[id].rounds);
+  void communicate(int number) {
+    const Step& step = schedule_.steps[number];
+    const NodeRecord& node = graph_[step.node];
+    const Schedule::Facts& facts = schedule_.facts[step.node];
+    if (bucket_group(graph_, step.node) != none) return run.trainer->run_node(step.node, {});
+    if (cursor_.discards(step) || (has_effect(node) && !run.trainer->may_have_updated())) return;
+    const Cursor::Resolved& tensors = cursor_.ready(number);
+    if (all_reduces(node)) return all_reduce(facts.here ? &tensors.to : nullptr, node, topology_, engine_);
+    exchanger_.run(node, tensors.from, tensors.to, cursor_.adds(step.adds), tensors.scratch, facts.rounds);
   }
 
   const Graph& graph_;
   const Topology& topology_;
   Engine& engine_;
-  Run run_;
+  int rank_;
   Schedule schedule_;
   Cursor cursor_;
   Stopwatch stopwatch_;
   Lanes lanes_;
   Ranges fullest_;
   Exchanger exchanger_;
-  bool faults_are_shared_ = false;
   Verdict verdict_;
+  bool has_committed_ = false;
 };
 
 }  // namespace tgraph::detail

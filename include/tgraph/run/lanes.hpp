@@ -12,29 +12,27 @@ namespace tgraph::detail {
 
 class Lanes {
  public:
-  Lanes(const Lowered& plan, const Schedule& schedule, const Store& weights, const Run& run,
+  Lanes(const Schedule& schedule, const Memories& memories, const Ranges& ranges, const Run& run,
         Executor& executor)
-      : schedule_(schedule), graph_(plan.graph()), executor_(executor), loops_(graph_.scopes.size()) {
-    for (const Id loop : plan.loops()) {
-      if (!graph_.scopes[loop].tiles) continue;
-      loops_[loop].lanes = std::min(plan.lanes(loop), executor.workers());
+      : schedule_(schedule), graph_(schedule.graph), executor_(executor), loops_(graph_.scopes.size()) {
+    for (Id id = 0; id < graph_.size(); ++id) {
+      const NodeRecord& node = graph_[id];
+      if (sums_passes(node)) loops_[node.at.loop].totals.add(id);
+      const Id loop = graph_.tile_loop(node.scope);
+      if (loop == none) continue;
+      loops_[loop].lanes = static_cast<int>(std::min<Index>(ranges.passes(graph_, loop), executor.workers()));
+      loops_[loop].is_divisible |= is_computed(node) && ranges.bytes(node) >= divisible_bytes;
       while (std::ssize(lanes_) < loops_[loop].lanes)
         lanes_.push_back(
-            std::make_unique<Lane>(schedule, plan.ranges(), weights, run, static_cast<int>(lanes_.size())));
-      for (Id id = plan.storage().spans().first[loop]; id <= plan.storage().spans().last[loop]; ++id) {
-        if (is_computed(graph_[id].op->role) && plan.ranges().bytes(graph_[id]) >= divisible_bytes)
-          loops_[loop].is_divisible = true;
-      }
+            std::make_unique<Lane>(schedule, memories, ranges, run, static_cast<int>(lanes_.size())));
     }
     if (!lanes_.empty()) turns_ = std::vector<Turn>(static_cast<std::size_t>(graph_.size()));
-    for (Id id = 0; id < graph_.size(); ++id) {
-      if (graph_[id].op->role == Role::total) loops_[graph_[id].at.loop].totals.add(id);
-    }
   }
 
   /// Runs the first passes, and returns their number. The others are too few to occupy the workers, who do
   /// better to share each of their kernels. Throws the error of the first pass that has one.
-  Index run(Id loop, const Ranges& ranges) {
+  Index run(int head, const Ranges& ranges) {
+    const Id loop = schedule_.steps[head].scope;
     const Index all = ranges.passes(graph_, loop);
     const Index rest = all % executor_.workers();
     const bool leaves_rest = rest == 1 || (loops_[loop].is_divisible && 2 * rest <= executor_.workers());
@@ -45,8 +43,8 @@ class Lanes {
     failed_.value = passes;
     executor_.for_each(busy_, [&](Index number, int) {
       Lane& lane = *lanes_[static_cast<std::size_t>(number)];
-      lane.cursor.ranges().follow(ranges);
-      run_passes(lane, loop);
+      lane.cursor.reopen().follow(ranges);
+      run_passes(lane, head);
     });
     for (Index number = 0; failed_.value < passes && number < busy_; ++number) {
       const Lane& lane = *lanes_[static_cast<std::size_t>(number)];
@@ -75,8 +73,8 @@ class Lanes {
   };
 
   struct Lane {
-    Lane(const Schedule& schedule, const Ranges& ranges, const Store& weights, const Run& run, int number)
-        : cursor(schedule, ranges, weights, run, engine, number) {}
+    Lane(const Schedule& schedule, const Memories& memories, const Ranges& ranges, const Run& run, int number)
+        : cursor(schedule, memories, ranges, run, engine, 0, number) {}
 
     TeamExecutor alone{1};
     Engine engine{alone, nullptr};
@@ -90,13 +88,12 @@ class Lanes {
   std::atomic<Index>& turn(Id total) { return turns_[static_cast<std::size_t>(total)].value; }
 
   // Passes are drawn in order, so a worker only ever waits for one that is running.
-  void run_passes(Lane& lane, Id loop) noexcept {
+  void run_passes(Lane& lane, int head) noexcept {
     lane.error = nullptr;
     try {
       while (!executor_.is_stopped() &&
              (lane.pass = drawn_.value.fetch_add(1, std::memory_order_relaxed)) < failed_.value) {
-        lane.cursor.ranges().set_pass(graph_, loop, lane.pass);
-        run_scope(lane, loop);
+        run_pass(lane, head, lane.pass);
       }
     } catch (...) {
       lane.error = std::current_exception();
@@ -107,29 +104,30 @@ class Lanes {
     }
   }
 
-  void run_scope(Lane& lane, Id scope) {
-    const auto run_node = [&](Id id) {
-      lane.stopwatch.time(id, graph_[id], busy_, [&] {
-        lane.cursor.execute(id);
-        for (const Id exit : schedule_.steps[id].exits) {
-          const bool is_shared = graph_[exit].op->role == Role::total && graph_.scopes[scope].tiles;
-          is_shared ? add_in_turn(lane, exit) : lane.cursor.leave(exit);
-        }
-      });
-    };
-    schedule_.walk(scope, run_node, [&](Id loop) {
-      Ranges& ranges = lane.cursor.ranges();
-      for (Index pass = 0, passes = ranges.passes(graph_, loop); pass < passes; ++pass) {
-        ranges.set_pass(graph_, loop, pass);
-        run_scope(lane, loop);
+  void run_pass(Lane& lane, int head, Index pass) {
+    const Id loop = schedule_.steps[head].scope;
+    lane.cursor.set_pass(loop, pass);
+    for (int number = head + 1; number < schedule_.steps[head].end; ++number) {
+      const Step& step = schedule_.steps[number];
+      if (step.action == Step::Action::loop) {
+        const Index passes = lane.cursor.ranges().passes(graph_, step.scope);
+        for (Index inner = 0; inner < passes; ++inner) run_pass(lane, number, inner);
+        number = step.end - 1;
+        continue;
       }
-    });
+      lane.stopwatch.time(step.node, busy_, [&] {
+        if (step.action == Step::Action::kernel) return lane.cursor.run_kernel(number);
+        graph_.scopes[loop].tiles&& sums_passes(graph_[step.node]) ? add_in_turn(lane, number)
+                                                                   : lane.cursor.move(number);
+      });
+    }
   }
 
-  void add_in_turn(Lane& lane, Id total) {
+  void add_in_turn(Lane& lane, int number) {
+    const Id total = schedule_.steps[number].node;
     waiters_.wait([&] { return turn(total) == lane.pass || failed_.value < lane.pass; });
     if (turn(total) != lane.pass) return;
-    lane.cursor.leave(total);
+    lane.cursor.move(number);
     turn(total) = lane.pass + 1;
     waiters_.wake();
   }

@@ -1,117 +1,223 @@
-// What bind works out for each node of a plan, and the arena that the nodes run in.
+// A graph as the list of steps that one rank takes: kernels, copies, loops, collectives and the optimizer's
+// passes. Programs, op objects and eager calls all run from one.
 #pragma once
 
-#include <tgraph/plan/estimate.hpp>
-#include <tgraph/run/launch.hpp>
+#include <tgraph/lower/footprint.hpp>
+#include <tgraph/shard/collectives.hpp>
 #include <tgraph/shard/topology.hpp>
-#include <tgraph/tensor/engine.hpp>
-#include <tgraph/tensor/memory.hpp>
 
 namespace tgraph::detail {
 
-struct Step {
-  Rule rule;
-  Candidates kernels;
-  bool here = true;  // whether this rank is in the node's mesh
-  Block scratch;
-  Block lane_scratch;    // for when one worker runs it, in a tile loop
-  Index rounds = 1;      // of an exchange
-  unsigned weights = 0;  // a bit for each operand that shows a parameter
-  Id addend = none;  // of a product: the other operand of the sum that it is made in, if it adds that itself
-  // Chains of sinks, cut short:
-  Id alike = none;    // the last sink in whose memory the node lies just as the sink does, or itself
-  bool adds = false;  // whether something has always written there before
+/// Whether a step adds to what its target holds.
+struct Adding {
+  bool always = false;
   Id decides = none;  // otherwise the nearest total or gradient, whose earlier passes or batches may have
-  bool is_gradient = false;  // whether it lies in the memory of a parameter's gradient
-  Table<Id> exits;           // the stacks and totals that take a copy of this node in each pass
+                      // written there
+};
+
+struct Step {
+  enum class Action : std::uint8_t {
+    kernel,
+    copy,     // an operand of the node, into its memory
+    start,    // the operand that the node updates, likewise
+    fill,     // the node's memory, unless the step would add
+    loop,     // the steps that follow, up to `end`
+    commit,   // what follows cannot be undone
+    ranks,    // a collective or an exchange
+    trainer,  // the loss's weight, a norm or an update
+  };
+  Action action = Action::kernel;
+  Id node = none;
+  Id scope = top_scope;  // in each of whose passes it runs; of a loop, that loop
+  int operand = 0;
+  Adding adds = {};
+  bool is_gradient = false;  // whether it writes to a parameter's gradient
+  int end = 0;
+  double value = 0;  // of a fill
 };
 
 class Schedule {
  public:
-  Schedule(const Lowered& plan, const Topology& topology, const Engine& engine,
-           std::pmr::memory_resource* memory)
-      : graph(plan.graph()), storage(plan.storage()), blocks(plan.blocks()), steps(graph.size()) {
-    const Index bytes = lay_out(blocks);
-    arena = engine.accelerator()
-                ? Memory(engine.accelerator()->allocate(bytes, false, "the activations"), bytes)
-                : Memory(bytes, "the activations", memory);
-    for (Id id = 0; id < graph.size(); ++id) {
-      const NodeRecord& node = graph[id];
-      Step& step = steps[id];
-      step.rule = rule_of(graph, id);
-      step.kernels = plan.kernels(id);
-      step.here = topology.holds(node.mesh, engine.rank());
-      for (int i = 0; i < node.in.size(); ++i) {
-        if (graph[owner_of(graph, node.in[i])].op->role == Role::parameter) step.weights |= 1U << i;
-      }
-      can_fail = can_fail || may_fail(node, step.rule);
-      const Role role = node.op->role;
-      has_host_kernels =
-          has_host_kernels || (has_kernel(role) && !step.kernels.are_from(plan.target().kernels));
-      if (role == Role::sum) find_addend(id);
-      if (role == Role::exchange || role == Role::refresh) step.rounds = plan.staging(id).rounds;
-      const bool copies = (role == Role::stack || role == Role::total) && !storage[id].hosts;
-      if (copies && step.here) steps[node.in[0]].exits.add(id);
+  /// What holds of a node in all its steps.
+  struct Facts {
+    Rule rule;
+    bool here = true;  // whether this rank is in the node's mesh
+    Block scratch;
+    Block lane_scratch;  // for when one worker runs it, in a tile loop
+    Index rounds = 1;    // of an exchange
+    Id addend =
+        none;        // of a product: the other operand of the sum that it is made in, if it adds that itself
+    int number = 0;  // among the named calls, so that reshards around one do not change whose state it meets
+    // Chains of sinks, cut short:
+    Id alike = none;  // the last sink in whose memory the node lies just as the sink does, or itself
+    Adding adds;
+    bool is_gradient = false;
+    Table<Id> exits;  // the stacks and totals that take a copy of this node in each pass
+  };
+
+  /// The first `outputs` results are in memory that the caller gives, and not in the arena.
+  Schedule(const Graph& of, const Footprint& taken, const Ranges& ranges, const Topology& topology, int rank,
+           int outputs)
+      : graph(of),
+        footprint(taken),
+        storage(taken.storage()),
+        blocks(taken.blocks()),
+        facts(of.size()),
+        output_of(storage.buffers().size(), none),
+        output_bytes(outputs),
+        position_(topology.position(rank)) {
+    for (int k = 0; k < outputs; ++k) {
+      const Id buffer = storage[graph.results[k]].buffer;
+      if (buffer == none || output_of[buffer] != none) continue;
+      output_of[buffer] = k;
+      output_bytes[k] = std::exchange(blocks[buffer].bytes, 0);
     }
-    for (Id id = graph.size() - 1; id >= 0; --id) follow_sink(id);
+    arena_bytes = lay_out(blocks);
     for (Id b = 0; b < blocks.size(); ++b) {
       Block& block = blocks[b];
       if (block.room != none) block.offset += blocks[block.room].offset;
       if (b < storage.buffers().size() || block.lanes > 0) continue;
-      (block.room == none ? steps[block.first].scratch : steps[block.first].lane_scratch) = block;
+      (block.room == none ? facts[block.first].scratch : facts[block.first].lane_scratch) = block;
     }
-  }
-
-  [[nodiscard]] std::byte* address(const Block& block, int lane = 0) const {
-    return arena.data() + block.offset + lane * block.pitch;
-  }
-
-  /// Calls `run_node(id)` for each node of `scope` itself, and `run_loop(loop)` for each loop in it.
-  void walk(Id scope, const auto& run_node, const auto& run_loop) const {
-    for (Id id = storage.spans().first[scope]; id <= storage.spans().last[scope]; ++id) {
-      if (graph[id].scope == scope) {
-        run_node(id);
-      } else {
-        const Id loop = graph.child_toward(scope, graph[id].scope);
-        run_loop(loop);
-        id = storage.spans().last[loop];
-      }
-    }
+    for (Id id = 0; id < graph.size(); ++id) study(id, ranges, topology, rank);
+    for (Id id = graph.size() - 1; id >= 0; --id) follow_sink(id);
+    // A device works on a copy of the state.
+    commit_ = footprint.machine().device == Device::cpu ? storage.first_write_of_state() : none;
+    if (const NodeRecord* update = std::ranges::find_if(graph.nodes, writes_weights);
+        update != graph.nodes.end())
+      commit_ = static_cast<Id>(update - graph.nodes.begin());
+    add_scope(top_scope);
   }
 
   const Graph& graph;
+  const Footprint& footprint;
   const Storage& storage;
   Table<Block> blocks;
+  Table<Facts> facts;  // by node
   Table<Step> steps;
-  Memory arena;
+  Table<int> output_of;       // by buffer
+  Table<Index> output_bytes;  // 0 for one that shows another's memory
+  Index arena_bytes = 0;
   bool can_fail = false;          // on one rank's data
-  bool has_host_kernels = false;  // whether any kernel is a custom op's own
+  bool has_host_kernels = false;  // whether any kernel is an op's own
 
  private:
-  void follow_sink(Id id) {
-    Step& step = steps[id];
-    const Home& home = storage[id];
-    step.alike = id;
-    step.is_gradient =
-        graph[id].op->role == Role::gradient || (home.sink != none && steps[home.sink].is_gradient);
-    if (home.sink == none) return;
-    const Role role = graph[home.sink].op->role;
-    const Step& sink = steps[home.sink];
-    if ((role == Role::sum || role == Role::own) && graph[home.sink].shape == graph[id].shape)
-      step.alike = sink.alike;
-    step.adds = home.adds || sink.adds;
-    step.decides = role == Role::total || role == Role::gradient ? home.sink : sink.decides;
+  using enum Step::Action;
+
+  void study(Id id, const Ranges& ranges, const Topology& topology, int rank) {
+    const NodeRecord& node = graph[id];
+    Facts& own = facts[id];
+    own.rule = rule_of(graph, id);
+    own.here = topology.holds(node.mesh, rank);
+    if (node.op->is_named) own.number = named_calls_++;
+    // Only a look-up, on an index out of range, and a user's kernel can fail.
+    can_fail = can_fail || own.rule.indexed != none || node.op->is_named;
+    has_host_kernels = has_host_kernels ||
+                       (has_kernel(node) && !footprint.kernels(id).are_from(footprint.machine().kernels));
+    if (is_sum(node)) find_addend(id);
+    if (exchanges(node))
+      own.rounds = staging_for(graph, ranges, node, topology.fullest(), topology.ranks()).rounds;
+    if (leaves_loop(node) && !is_view(node) && !storage[id].hosts && own.here)
+      facts[node.in[0]].exits.add(id);
   }
 
   /// A weight is at hand whenever the product runs.
   void find_addend(Id sum) {
     for (int i = 0; i < 2; ++i) {
-      const Id product = graph[sum].in[i];
-      if (storage.holds(sum, product) && steps[product].kernels.takes_addend() &&
-          (steps[sum].weights >> (1 - i) & 1U) != 0)
-        steps[sum].addend = steps[product].addend = graph[sum].in[1 - i];
+      const Id product = graph[sum].in[i], other = graph[sum].in[1 - i];
+      if (storage.holds(sum, product) && footprint.kernels(product).takes_addend() &&
+          is_parameter(graph[owner_of(graph, other)]))
+        facts[sum].addend = facts[product].addend = other;
     }
   }
+
+  void follow_sink(Id id) {
+    Facts& own = facts[id];
+    const Home& home = storage[id];
+    own.alike = id;
+    own.is_gradient = is_gradient(graph[id]) || (home.sink != none && facts[home.sink].is_gradient);
+    if (home.sink == none) return;
+    const NodeRecord& sink = graph[home.sink];
+    if (sink.op->does.accumulates && !leaves_loop(sink) && sink.shape == graph[id].shape)
+      own.alike = facts[home.sink].alike;
+    own.adds = adding_into(home.sink);
+    own.adds.always = own.adds.always || home.adds;
+  }
+
+  /// For an operand of `sink`.
+  [[nodiscard]] Adding adding_into(Id sink) const {
+    const Adding outer = facts[sink].adds;
+    return {outer.always, sums_passes(graph[sink]) || is_gradient(graph[sink]) ? sink : outer.decides};
+  }
+
+  Step& add(Step::Action action, Id id, int operand = 0) {
+    return steps[steps.add({action, id, scope_, operand, adding_into(id), facts[id].is_gradient})];
+  }
+
+  void add_scope(Id scope) {
+    const ScopeSpans& spans = storage.spans();
+    for (Id id = spans.first[scope]; id <= spans.last[scope]; ++id) {
+      scope_ = scope;
+      if (id == commit_ && scope == top_scope) steps.add({commit, id});
+      if (graph[id].scope == scope) {
+        add_node(id);
+        for (const Id exit : facts[id].exits) add(copy, exit);
+        continue;
+      }
+      const Id inner = graph.child_toward(scope, graph[id].scope);
+      for (; id <= spans.last[inner]; ++id) {
+        const bool begins = is_carry(graph[id]) && graph[id].scope == inner && facts[id].here;
+        if (begins && !storage[id].hosts && storage[id].over == none) add(copy, id);
+      }
+      --id;
+      const int head = steps.add({loop, none, inner});
+      add_scope(inner);
+      steps[head].end = steps.size();
+    }
+  }
+
+  void add_node(Id id) {
+    const NodeRecord& node = graph[id];
+    const Behaviour does = node.op->does;
+    if (facts[id].here && does.edge == Edge::none) {
+      for (auto [value, end] = values_of(graph, id); value < end && does.made_by != MadeBy::call; ++value) {
+        const int operand = updated_operand(graph, value);
+        if (operand != none && storage[value].over == none) add(start, value, operand);
+      }
+      if (has_kernel(node) && !storage[id].hosts) {
+        if (node.op->sparse && node.op->updated(0) == none) add(fill, id);
+        add(kernel, id).adds.always |= node.op->sparse;
+      } else if (does.made_by == MadeBy::copy ||
+                 (does.hosts && facts[id].addend == none && bucket_group(graph, id) == none)) {
+        add_copies(id);
+      }
+    }
+    // Every rank has a part in these, whether or not it is in their mesh.
+    if (communicates(node)) add(ranks, id);
+    if (does.made_by == MadeBy::trainer && (facts[id].here || has_effect(node))) add(trainer, id);
+  }
+
+  void add_copies(Id id) {
+    const NodeRecord& node = graph[id];
+    const bool updates = node.op->updated(0) != none;
+    if (storage[stores_carry(node) ? node.in[1] : id].over != none && !updates) return;
+    if (node.attrs.are<Sharing>()) {
+      const auto [reduction, axis, coordinate] = node.attrs.as<Sharing>();
+      const bool is_mine = axis == none || position_.coordinate[axis] == coordinate;
+      if (!is_mine || node.at.position != none) add(fill, id).value = reduction == Reduction::product ? 1 : 0;
+      if (!is_mine) return;
+    }
+    bool adds = storage[id].hosts || updates;
+    for (int i = stores_carry(node) ? 1 : 0; i < node.in.size(); ++i) {
+      if (!storage.holds(id, node.in[i]) && i != node.op->updated(0))
+        add(copy, id, i).adds.always |= std::exchange(adds, true);
+    }
+  }
+
+  MeshPosition position_;
+  Id scope_ = top_scope;
+  Id commit_ = none;
+  int named_calls_ = 0;
 };
 
 }  // namespace tgraph::detail

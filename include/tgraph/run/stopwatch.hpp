@@ -34,13 +34,10 @@ class Stopwatch {
     laps_ = {};
   }
 
-  void time(Id node, const NodeRecord& record, Index lanes, const auto& work) {
-    const Role role = record.op->role;
-    const bool counts =
-        is_on_ && !is_view(role) && role != Role::input && role != Role::parameter && role != Role::result;
-    const double start = counts ? now() : 0;
+  [[gnu::always_inline]] void time(Id node, Index lanes, const auto& work) {
+    const double start = is_on_ ? now() : 0;
     work();
-    if (counts) add(node, lanes, start);
+    if (is_on_) add(node, lanes, start);
   }
 
  private:

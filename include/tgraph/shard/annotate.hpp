@@ -10,14 +10,14 @@ namespace detail {
 /// so that the gradient of an all-gather is a reduce-scatter, and the other way round.
 struct Mirror : Op {
   static constexpr std::string_view name = "like_forward";
-  static constexpr Role role = Role::annotation;
+  static constexpr Behaviour does = annotating;
   static constexpr Linear linear = Linear::first;
   static constexpr Ref gradient(const Backward& b) { return b.grad; }
 };
 
 struct Annotate : Op {
   static constexpr std::string_view name = "shard_tensor";
-  static constexpr Role role = Role::annotation;
+  static constexpr Behaviour does = annotating;
   static constexpr Ref gradient(const Backward& b) {
     return emit_from<Mirror>(b.grad, b.grad.shape(), Placing{.from = b.attrs().as<Placing>().to});
   }

@@ -10,8 +10,8 @@ namespace tgraph::detail {
 
 /// The group whose gradients the node stands for, or `none`.
 constexpr int bucket_group(const Graph& graph, Id id) {
-  while (graph[id].op->role == Role::collective) id = graph[id].in[0];
-  return graph[id].op->role == Role::bucket ? graph[id].attrs.as<InGroup>().group : none;
+  while (all_reduces(graph[id])) id = graph[id].in[0];
+  return graph[id].op->does.lies == Lies::nowhere ? graph[id].attrs.as<InGroup>().group : none;
 }
 
 /// Whether `dim` is the `Along` of `axis`.
@@ -22,8 +22,7 @@ constexpr bool is_along(std::string_view dim, std::string_view axis) {
 constexpr Index bucket_bytes(const Graph& graph, const Ranges& ranges, int group) {
   Index bytes = 0;
   for (const NodeRecord& node : graph.nodes) {
-    if (node.op->role == Role::gradient && graph.parameters[node.index()].group == group)
-      bytes += ranges.bytes(node);
+    if (is_gradient(node) && graph.parameters[node.index()].group == group) bytes += ranges.bytes(node);
   }
   return bytes;
 }
@@ -32,12 +31,12 @@ constexpr std::vector<Collective> collectives_of(const Graph& graph, const Range
   std::vector<Collective> found;
   for (Id id = 0; id < graph.size(); ++id) {
     const NodeRecord& node = graph[id];
-    if (!communicates(node.op->role)) continue;
+    if (!communicates(node)) continue;
     const int group = bucket_group(graph, id);
     Collective collective{.kind = node.op->name, .node = id, .backward = node.site.backward || group != none};
     if (const int axis = node.attrs.as<Movement>().axis; axis != none) collective.axis = graph.axes[axis];
     collective.of = node.shape.empty() ? "a scalar" : "a tensor";
-    if (node.op->role == Role::refresh || moves_weights(graph, id)) collective.of = "weights";
+    if (writes_weights(node) || moves_weights(graph, id)) collective.of = "weights";
     if (group != none) collective.of = "gradients";
     collective.bytes = group == none ? std::max(ranges.bytes(node), ranges.bytes(graph[node.in[0]]))
                                      : bucket_bytes(graph, ranges, group);

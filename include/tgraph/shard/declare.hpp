@@ -28,7 +28,7 @@ constexpr Ref ranks_along(Ref like, int axis) {
 }
 
 struct Declaration : Op {
-  static constexpr Role role = Role::annotation;
+  static constexpr Behaviour does = annotating;
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {
     return rule_of_relabelling(graph, node);
   }

@@ -13,8 +13,7 @@ constexpr Id find_escaping_local(const Graph& recorded) {
   for (Id id = 0; id < recorded.size(); ++id) {
     const NodeRecord& node = recorded[id];
     any = any || local[id];
-    const bool global =
-        node.op->role == Role::gradient || (node.op->role == Role::annotation && !is_op<Mirror>(node));
+    const bool global = is_gradient(node) || (is_annotation(node) && !is_op<Mirror>(node));
     if (global && local[node.in[0]] && !is_op<FromLocal>(node)) return id;
   }
   for (int switched = 0; any && switched < 2; ++switched) {
@@ -63,14 +62,14 @@ constexpr void verify_distributed(const Graph& graph) {
   verify(graph);
   for (Id id = 0; id < graph.size() && !graph.axes.empty(); ++id) {
     const NodeRecord& node = graph[id];
-    if (node.op->role == Role::annotation) reject(graph, id, "is an annotation that was not erased");
+    if (is_annotation(node)) reject(graph, id, "is an annotation that was not erased");
     if (node.mesh < 0 || node.mesh >= graph.meshes.size()) reject(graph, id, "is on no mesh");
     const Dist dist = dist_of(graph.dims.begin(), node);
     for (int axis = 0; axis < graph.axes.size(); ++axis) {
       const bool split = dist.sharded[axis] != none || dist.partial[axis] != Reduction::none;
       if (split && !graph.meshes[node.mesh].spans(axis))
         reject(graph, id, "is split along an axis that its mesh lacks");
-      if (!has_kernel(node.op->role)) continue;
+      if (!has_kernel(node)) continue;
       for (const Id operand : node.in) {
         const Reduction share = graph[operand].partial[axis];
         if (share != Reduction::none && share != dist.partial[axis])

@@ -20,31 +20,22 @@ constexpr void fold_annotations(Graph& graph) {
     if (!is_op<Annotate>(graph[id]) || graph[id].attrs.as<Placing>().setting != none) continue;
     Dist dist = graph.dists[graph[id].attrs.as<Placing>().to];
     Id source = graph[id].in[0];
-    for (; graph[source].op->role == Role::each; source = graph[source].in[0]) {
+    for (; enters_loop(graph[source]); source = graph[source].in[0]) {
       for (int& position : dist.sharded.of) position += position == none ? 0 : 1;
     }
-    const Role role = graph[source].op->role;
-    if (role != Role::parameter && (role != Role::input || dist.mesh != 0)) continue;
-    Argument& argument = (role == Role::input ? graph.inputs : graph.parameters)[graph[source].index()];
+    if (!is_parameter(graph[source]) && (!is_input(graph[source]) || dist.mesh != 0)) continue;
+    Argument& argument = (is_input(graph[source]) ? graph.inputs : graph.parameters)[graph[source].index()];
     if (argument.dist == none) argument.dist = graph.dists.add(without_partials(dist));
   }
 }
 
 /// The Dist that a node has whatever its operands' are, or `none`.
 constexpr int fixed_dist(const Graph& graph, const NodeRecord& node) {
-  switch (node.op->role) {
-    case Role::input:
-      return graph.inputs[node.index()].dist;
-    case Role::gradient:
-      if (const int own = graph.parameters[node.index()].gradient_dist; own != none) return own;
-      [[fallthrough]];
-    case Role::parameter:
-      return graph.parameters[node.index()].dist;
-    case Role::annotation:
-      return node.attrs.as<Placing>().to;
-    default:
-      return none;
-  }
+  if (is_input(node)) return graph.inputs[node.index()].dist;
+  if (is_annotation(node)) return node.attrs.as<Placing>().to;
+  if (!is_parameter(node) && !is_gradient(node)) return none;
+  const Argument& parameter = graph.parameters[node.index()];
+  return is_gradient(node) && parameter.gradient_dist != none ? parameter.gradient_dist : parameter.dist;
 }
 
 /// For each annotation's Dist, the value that it annotates; `none` if that annotation is gone.
@@ -52,7 +43,7 @@ constexpr Table<Id> annotated_values(const Graph& graph) {
   Table<Id> values(graph.dists.size(), none);
   for (Id id = graph.size() - 1; id >= 0; --id) {
     const NodeRecord& node = graph[id];
-    if (node.op->role == Role::annotation && node.attrs.as<Placing>().from == none)
+    if (is_annotation(node) && node.attrs.as<Placing>().from == none)
       values[node.attrs.as<Placing>().to] = node.in[0];
   }
   return values;
@@ -76,11 +67,11 @@ constexpr Id assign_meshes(Graph& graph) {
         if (mesh == none) mesh = other;
       };
       const Id mirrored = is_op<Mirror>(node) ? annotated[node.attrs.as<Placing>().from] : none;
-      if (node.op->role == Role::gradient) {
+      if (is_gradient(node)) {
         mesh = std::max(mesh, 0);
       } else if (mirrored != none && graph[mirrored].mesh != none) {
         mesh = graph[mirrored].mesh;
-      } else if (node.op->role == Role::next) {
+      } else if (stores_carry(node)) {
         mesh = graph[node.in[0]].mesh;
       } else if (dist == none || is_op<Annotate>(node)) {
         for (const Id operand : node.in) join(operand);
@@ -93,7 +84,7 @@ constexpr Id assign_meshes(Graph& graph) {
   }
   for (Id id = 0; id < graph.size(); ++id) {
     const NodeRecord& node = graph[id];
-    if (mixed[id] && !node.site.backward && node.site.line != 0 && !optimizes(node.op->role)) return id;
+    if (mixed[id] && !node.site.backward && node.site.line != 0 && !optimizes(node)) return id;
   }
   return none;
 }
@@ -109,7 +100,7 @@ constexpr Marks local_values(const Graph& graph) {
       for (const Id dim : node.shape) varies = varies || graph.dims[dim].local_of != none;
       for (const Id operand : node.in) varies = varies || local[operand];
       local[id] = static_cast<char>(varies && !is_op<FromLocal>(node));
-      if (!local[id] || node.op->role != Role::next || local[node.in[0]]) continue;
+      if (!local[id] || !stores_carry(node) || local[node.in[0]]) continue;
       local[node.in[0]] = true;
       again = true;
     }

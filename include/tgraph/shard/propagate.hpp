@@ -9,6 +9,7 @@
 // until it has a second user.
 #pragma once
 
+#include <tgraph/ops/loop.hpp>
 #include <tgraph/shard/halo.hpp>
 #include <tgraph/shard/mix.hpp>
 
@@ -37,7 +38,7 @@ class Propagation {
       spread_backward(axis);
       // A result is split as its call is, whatever its users want.
       for (Id id = 0; id < size_; ++id) {
-        if (graph_[id].op->role == Role::result) follow(id, axis, 0, position(graph_[id].in[0], axis));
+        if (is_result(graph_[id])) follow(id, axis, 0, position(graph_[id].in[0], axis));
       }
     }
     for (Id id = 0; id < size_; ++id) {
@@ -56,12 +57,12 @@ class Propagation {
   };
 
   /// Fusion replaces these, and reduces the gradients by the bucket.
-  [[nodiscard]] constexpr bool optimizes(Id id) const { return detail::optimizes(graph_[id].op->role); }
+  [[nodiscard]] constexpr bool optimizes(Id id) const { return detail::optimizes(graph_[id]); }
 
   [[nodiscard]] constexpr Placing placing(Id id) const { return graph_[id].attrs.as<Placing>(); }
 
   [[nodiscard]] constexpr bool is_declaration(Id id) const {
-    return graph_[id].op->role == Role::annotation && placing(id).from != none && placing(id).to != none;
+    return is_annotation(graph_[id]) && placing(id).from != none && placing(id).to != none;
   }
 
   /// Where the axis cuts the node's result, or the operand that it wants.
@@ -82,8 +83,7 @@ class Propagation {
   }
 
   [[nodiscard]] constexpr bool is_fixed(Id id, int axis) const {
-    const Role role = graph_[id].op->role;
-    return role == Role::input || role == Role::parameter || role == Role::gradient || optimizes(id) ||
+    return is_input(graph_[id]) || is_parameter(graph_[id]) || is_gradient(graph_[id]) || optimizes(id) ||
            fixed_dist(graph_, graph_[id]) != none || mirrored(id, axis) != none || !spans(id, axis);
   }
 
@@ -102,8 +102,7 @@ class Propagation {
         if (mirrored(id, axis) != none) follow(id, axis, the_result, position(mirrored(id, axis), axis));
         continue;
       }
-      if (node.op->role == Role::next && splits_[node.in[0]][axis] == none &&
-          position(node.in[1], axis) != none) {
+      if (stores_carry(node) && splits_[node.in[0]][axis] == none && position(node.in[1], axis) != none) {
         follow(node.in[0], axis, the_result, position(node.in[1], axis));
         again = true;
       }
@@ -118,7 +117,7 @@ class Propagation {
     for (const Id result : graph_.results) wishes_[result][axis] = none;
     for (Id id = size_ - 1; id >= 0; --id) {
       const NodeRecord& node = graph_[id];
-      const bool chooses = node.op->role != Role::carry && node.op->role != Role::last && !is_fixed(id, axis);
+      const bool chooses = !is_carry(node) && !ends_carry(node) && !is_fixed(id, axis);
       if (chooses && splits_[id][axis] == none && wishes_[id][axis] >= 0)
         follow(id, axis, the_result, wishes_[id][axis]);
       for (int i = 0; i < node.in.size() && !optimizes(id); ++i) {
@@ -129,20 +128,21 @@ class Propagation {
     }
   }
 
-  /// A bit for each operand whose Partial sum along the axis passes through the node.
-  [[nodiscard]] constexpr unsigned passing_shares(Id id, int axis) const {
+  /// The numbers of the operands whose Partial sum along the axis passes through the node.
+  [[nodiscard]] constexpr Operands passing_shares(Id id, int axis) const {
     const NodeRecord& node = graph_[id];
-    if (splits_[id][axis] != none || mirrored(id, axis) != none) return 0;
-    unsigned shares = 0;
+    if (splits_[id][axis] != none || mirrored(id, axis) != none) return {};
+    Operands shares;
     for (int i = 0; i < node.in.size(); ++i) {
       const NodeRecord& operand = graph_[node.in[i]];
       bool sum =
           operand.partial[axis] == Reduction::sum && users_[node.in[i]] == 1 && operand.mesh == node.mesh;
       for (const Reduction partial : operand.partial)
         sum = sum && (partial == Reduction::none || partial == Reduction::sum);
-      if (sum) shares |= 1U << static_cast<unsigned>(i);
+      if (sum) shares.push_back(i);
     }
-    return passes_shares(node, shares) ? shares : 0;
+    if (!passes_shares(node, shares)) return {};
+    return shares;
   }
 
   /// Whether the axis splits the node's windows, and every rank along it has all that they slide over.
@@ -156,16 +156,15 @@ class Propagation {
     const NodeRecord node = graph_[id];
     const bool stated = placing(id).to != none;
     Dist result{node.mesh};
-    Dist wanted[max_operands];
-    for (int i = 0; i < node.in.size(); ++i) wanted[i] = result;
+    Table<Dist> wanted(node.in.size(), result);
     for (int axis = 0; axis < graph_.axes.size(); ++axis) {
-      const unsigned shares = passing_shares(id, axis);
+      const Operands shares = passing_shares(id, axis);
       result.sharded[axis] = position(id, axis);
-      if (shares != 0) result.partial[axis] = Reduction::sum;
+      if (!shares.empty()) result.partial[axis] = Reduction::sum;
       if (rules_[id].reduces(splits_[id][axis])) result.partial[axis] = rules_[id].reduction;
       for (int i = 0; i < node.in.size(); ++i) {
         if (!slides_over_whole(id, axis)) wanted[i].sharded[axis] = position(id, axis, i);
-        if ((shares >> static_cast<unsigned>(i) & 1U) != 0) wanted[i].partial[axis] = Reduction::sum;
+        if (shares.contains(i)) wanted[i].partial[axis] = Reduction::sum;
       }
     }
     if (stated) {
@@ -185,7 +184,7 @@ class Propagation {
   constexpr void note_collectives(Id user, Id first_new) {
     if (unasked_.kind != ShardingFault::Kind::none || graph_[user].site.backward) return;
     for (Id id = first_new; id < graph_.size(); ++id) {
-      if (!communicates(graph_[id].op->role)) continue;
+      if (!communicates(graph_[id])) continue;
       const bool reduces = graph_[id].attrs.as<Movement>().reduction != Reduction::none;
       unasked_ = {reduces ? ShardingFault::Kind::partial_read : ShardingFault::Kind::unasked_collective,
                   graph_[user].op->name, graph_[user].site.line};
@@ -206,7 +205,7 @@ class Propagation {
       shared = shared || (reduces && wishes_[id][axis] == mixed_wishes);
     }
     Id source = shared && wanted != without_partials(have) ? placed(id, without_partials(have)) : id;
-    if (graph_[id].op->role == Role::input) {
+    if (is_input(graph_[id])) {
       // Every rank is given the whole of it.
       source = graph_.nodes.add(NodeRecord(graph_[id]));
       set_dist(graph_, source, {});
@@ -260,7 +259,7 @@ constexpr ShardingFault propagate(Graph& graph, unsigned idle = 0) {
   assign_meshes(graph);
   const ShardingFault unasked = Propagation(graph).run();
   for (NodeRecord& node : graph.nodes) {
-    if (node.op->role == Role::annotation) erase_annotation(graph, node);
+    if (is_annotation(node)) erase_annotation(graph, node);
   }
   return unasked;
 }
@@ -273,7 +272,7 @@ constexpr void deliver_results(Graph& graph) {
 
 /// A result as the model made it, before `deliver_results`.
 constexpr Id undelivered(const NodeRecord* nodes, Id id) {
-  while (nodes[id].op->role == Role::own || communicates(nodes[id].op->role)) id = nodes[id].in[0];
+  while (is_op<Own>(nodes[id]) || communicates(nodes[id])) id = nodes[id].in[0];
   return id;
 }
 

@@ -9,12 +9,12 @@ namespace tgraph::detail {
 /// Its operand may also be a bucket of gradients.
 struct AllReduce : Op {
   static constexpr std::string_view name = "all_reduce";
-  static constexpr Role role = Role::collective;
+  static constexpr Behaviour does{.made_by = MadeBy::ranks, .freedom = Freedom::chunks, .hosts = true};
 };
 
 struct SendReceive : Op {
   static constexpr std::string_view name = "send_receive";
-  static constexpr Role role = Role::exchange;
+  static constexpr Behaviour does{.made_by = MadeBy::ranks, .freedom = Freedom::chunks, .accumulates = true};
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {
     Rule rule = rule_of_relabelling(graph, node);
     const Dist& from = graph.dists[node.attrs.as<Movement>().from];
@@ -45,18 +45,18 @@ struct Sharing {
 /// The operand, in its window if it has one, and elsewhere what leaves the reduction unchanged.
 struct Share : Declaration {
   static constexpr std::string_view name = "share";
-  static constexpr Role role = Role::share;
+  static constexpr Behaviour does{.made_by = MadeBy::copy, .freedom = Freedom::chunks, .accumulates = true};
 };
 
 /// What a declaration becomes once its placements are in the shapes.
 struct Relabel : Declaration {
   static constexpr std::string_view name = "relabel";
-  static constexpr Role role = Role::view;
+  static constexpr Behaviour does = viewing;
 };
 
 struct LocalReshape : DistReshape {
   static constexpr std::string_view name = "local_reshape";
-  static constexpr Role role = Role::reshape;
+  static constexpr Behaviour does{.made_by = MadeBy::copy};
 };
 
 constexpr Dist dist_of(const DimRecord* dims, const NodeRecord& node) {

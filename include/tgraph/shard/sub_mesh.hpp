@@ -31,7 +31,7 @@ constexpr auto check_part() {
 /// axis.
 struct MeanOfCopies : Op {
   static constexpr std::string_view name = "mean_of_copies";
-  static constexpr Role role = Role::view;
+  static constexpr Behaviour does = viewing;
   static constexpr Linear linear = Linear::first;
   static constexpr Ref gradient(const Backward& b) {
     return b.grad / ranks_along(b.grad, b.attrs().as<Numbered>().index);

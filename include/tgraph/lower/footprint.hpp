@@ -1,0 +1,100 @@
+// All that a graph takes to run: where its values lie, which kernels may make them, and the blocks of its
+// arena.
+#pragma once
+
+#include <tgraph/lower/arena.hpp>
+#include <tgraph/lower/node_call.hpp>
+
+namespace tgraph::detail {
+
+/// What a graph runs on.
+struct Machine {
+  MeshPosition mesh;  // of the fullest rank
+  Kernels kernels;
+  int workers = 1;
+  int ranks = 1;
+  Device device = Device::cpu;
+};
+
+class Footprint {
+ public:
+  /// It has no blocks before `measure`.
+  Footprint(const Graph& graph, const Machine& machine, Reuse reuse = Reuse::all)
+      : machine_(machine), storage_(graph, reuse), kernels_(graph.size()) {
+    for (Id id = 0; id < graph.size(); ++id) {
+      if (!has_kernel(graph[id])) continue;
+      kernels_[id] = {machine.kernels, graph, id, machine.device};
+      if (kernels_[id].needs_scratch() || graph[id].op->work == Work::products)
+        heavy_.add({id, rule_of(graph, id)});
+    }
+  }
+
+  void measure(const Graph& graph, const Ranges& ranges) {
+    blocks_ = buffer_blocks(graph, storage_, ranges);
+    for (const Heavy& node : heavy_) blocks_.add(scratch(graph, ranges, node, machine_.workers));
+    for (Id id = 0; id < graph.size(); ++id) {
+      if (exchanges(graph[id]))
+        blocks_.add({id, id, staging_for(graph, ranges, graph[id], machine_.mesh, machine_.ranks).bytes});
+    }
+    if (std::ranges::any_of(graph.scopes, &Scope::tiles)) add_rooms(graph, ranges);
+  }
+
+  [[nodiscard]] const Machine& machine() const { return machine_; }
+  [[nodiscard]] const Storage& storage() const { return storage_; }
+  [[nodiscard]] const Candidates& kernels(Id id) const { return kernels_[id]; }
+  /// The buffers' blocks, then those of the kernels' scratch and the tile loops' rooms.
+  [[nodiscard]] const Table<Block>& blocks() const { return blocks_; }
+
+  /// A node whose memory or time follows its factors.
+  struct Heavy {
+    Id id = none;
+    Rule rule;
+  };
+  [[nodiscard]] const Table<Heavy>& heavy() const { return heavy_; }
+
+ private:
+  /// Enough for any strides, and for smaller sizes.
+  [[nodiscard]] Block scratch(const Graph& graph, const Ranges& ranges, const Heavy& node,
+                              int workers) const {
+    struct Dense final : NodeCall::Locator {
+      Dense(const Graph& of, const Ranges& at) : graph(of), ranges(at) {}
+      RawView locate(Id value, void* /*field*/) override {
+        return dense_view(nullptr, graph[owner_of(graph, value)].dtype, ranges.extents(graph[value].shape));
+      }
+      const Graph& graph;
+      const Ranges& ranges;
+    } dense(graph, ranges);
+    if (!kernels_[node.id].needs_scratch()) return {node.id, node.id};
+    NodeCall described(graph, ranges, node.id);
+    described.describe(node.rule, dense);
+    return {node.id, node.id, kernels_[node.id].scratch_bytes(described.call, workers)};
+  }
+
+  void add_rooms(const Graph& graph, const Ranges& ranges) {
+    Table<Table<Id>> members(graph.scopes.size());
+    for (Id b = 0; b < storage_.buffers().size(); ++b) {
+      const Buffer& buffer = storage_.buffers()[b];
+      const Id loop = buffer.owner == none ? none : graph.tile_loop(scope_of(graph, buffer));
+      if (loop != none) members[loop].add(b);
+    }
+    for (const Heavy& node : heavy_) {
+      const Id loop = graph.tile_loop(graph[node.id].scope);
+      if (loop != none) members[loop].add(blocks_.add(scratch(graph, ranges, node, 1)));
+    }
+    const ScopeSpans& spans = storage_.spans();
+    for (Id loop = 0; loop < members.size(); ++loop) {
+      if (members[loop].empty()) continue;
+      const int lanes = static_cast<int>(std::min<Index>(machine_.workers, ranges.passes(graph, loop)));
+      fill_room(blocks_, blocks_.add({.first = spans.first[loop], .last = spans.last[loop], .lanes = lanes}),
+                members[loop]);
+    }
+  }
+
+  Machine machine_;
+  Storage storage_;
+  Table<Candidates> kernels_;
+  Table<Heavy> heavy_;
+  Table<Block> blocks_;
+};
+
+}  // namespace tgraph::detail

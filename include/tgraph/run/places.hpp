@@ -1,0 +1,166 @@
+// Where each value lies at given ranges: at an offset in one of a few memories, whose addresses may change
+// from run to run.
+#pragma once
+
+#include <tgraph/run/schedule.hpp>
+#include <tgraph/tensor/piece.hpp>
+
+namespace tgraph::detail {
+
+/// The inputs, the outputs, the arena, the parameters and their gradients, numbered in that order.
+class Memories {
+ public:
+  /// What is there of a tensor.
+  struct Layout {
+    RawView view;
+    Extents offsets = {};
+    const Store* weights = nullptr;  // if it shows those
+  };
+
+  Memories(const Graph& graph, int outputs)
+      : inputs_(graph.inputs.size()), arena_(inputs_ + outputs), parameters_(graph.parameters.size()) {
+    addresses.assign(gradient(parameters_), nullptr);
+    layouts.assign(addresses.size(), {});
+  }
+
+  [[nodiscard]] int output(int number) const { return inputs_ + number; }
+  [[nodiscard]] int arena() const { return arena_; }
+  [[nodiscard]] int parameter(int number) const { return arena_ + 1 + number; }
+  [[nodiscard]] int gradient(int number) const { return parameter(parameters_ + number); }
+
+  void set(int memory, const Layout& layout) {
+    layouts[memory] = layout;
+    addresses[memory] = std::exchange(layouts[memory].view.data, nullptr);
+  }
+
+  /// An empty tensor may have no memory.
+  [[nodiscard]] std::byte* address(int memory, Index offset) const {
+    return addresses[memory] == nullptr ? nullptr : addresses[memory] + offset;
+  }
+
+  Table<std::byte*> addresses;
+  Table<Layout> layouts;
+
+ private:
+  int inputs_, arena_, parameters_;
+};
+
+struct Place {
+  RawView view;  // with no data
+  int memory = 0;
+  Index offset = 0;  // in bytes
+  Index pace = 0;    // what the next pass of a scan adds to that
+};
+
+class Places {
+ public:
+  /// `scan` is the scope whose passes give the paces. In a tile loop, each worker has a `lane`.
+  Places(const Schedule& schedule, const Memories& memories, const Ranges& ranges, Id scan = top_scope,
+         int lane = 0)
+      : schedule_(schedule),
+        graph_(schedule.graph),
+        memories_(memories),
+        ranges_(ranges),
+        scan_(scan),
+        lane_(lane) {}
+
+  [[nodiscard]] Place of(Id id) const {
+    id = schedule_.facts[id].alike;
+    const NodeRecord& node = graph_[id];
+    const Home& home = schedule_.storage[id];
+    if (home.sink != none) return in(home.sink, home.operand);
+    if (home.over != none) return of(home.over);
+    switch (node.op->does.lies) {
+      case Lies::with_caller:
+        return piece_in(node.index(), node);
+      case Lies::in_weights:
+        return piece_in(memories_.parameter(node.index()), node);
+      case Lies::in_gradients:
+        return {memories_.layouts[memories_.gradient(node.index())].view, memories_.gradient(node.index())};
+      case Lies::in_operand:
+        return viewed(id);
+      case Lies::nowhere:
+        return {};
+      case Lies::apart:
+        break;
+    }
+    const RawView view = dense_view(nullptr, node.dtype, ranges_.extents(node.shape));
+    if (home.buffer == none) return {view, memories_.arena()};
+    const int output = schedule_.output_of[home.buffer];
+    return output == none ? of(schedule_.blocks[home.buffer], view) : Place{view, memories_.output(output)};
+  }
+
+  [[nodiscard]] Place of(const Block& block, const RawView& view = {}) const {
+    return {view, memories_.arena(), block.offset + lane_ * block.pitch};
+  }
+
+  /// The part of the memory of `id` that an operand of it fills, with that operand's dimensions.
+  [[nodiscard]] Place in(Id id, int operand) const {
+    return through(id, at_window(of(id), id), the_result, operand);
+  }
+
+  /// From the start of `place` to that of the node's window, if it has one.
+  [[nodiscard]] Place at_window(Place place, Id id) const {
+    const Indexing& at = graph_[id].at;
+    if (at.start == Start{}) return place;
+    const Index step = place.view.strides[at.position] * size_of(place.view.dtype);
+    place.offset += ranges_.start(graph_, at.start) * step;
+    if (at.start.scan == scan_) place.pace += graph_.scopes[scan_].reverse ? -step : step;
+    return place;
+  }
+
+  /// What the tensor `to` of a node sees of the memory of its tensor `from`. It has stride 0 along what that
+  /// lacks.
+  [[nodiscard]] Place through(Id id, Place place, int from, int to) const {
+    const Rule& rule = schedule_.facts[id].rule;
+    Extents source = std::exchange(place.view.strides, {});
+    place.view.sizes = ranges_.extents(graph_[to == the_result ? id : graph_[id].in[to]].shape);
+    for (int p = 0; p < place.view.sizes.size(); ++p) place.view.strides.push_back(0);
+    for (int f = rule.factors.size() - 1; f >= 0; --f) {
+      const int position = rule.position_of(f, from);
+      if (position == none) continue;
+      if (const int seen = rule.position_of(f, to); seen != none) place.view.strides[seen] = source[position];
+      source[position] *= ranges_[rule.factors[f].dim].size;
+    }
+    return place;
+  }
+
+ private:
+  /// The node's piece of a tensor, of which that memory has at least as much.
+  [[nodiscard]] Place piece_in(int memory, const NodeRecord& node) const {
+    const Memories::Layout& stored = memories_.layouts[memory];
+    Place place{stored.view, memory};
+    for (int p = 0; p < node.shape.size(); ++p) {
+      const Range range = ranges_[node.shape[p]];
+      place.offset +=
+          (range.offset - (stored.offsets.empty() ? 0 : stored.offsets[p])) * place.view.strides[p];
+      place.view.sizes[p] = range.size;
+    }
+    place.offset *= size_of(place.view.dtype);
+    return place;
+  }
+
+  [[nodiscard]] Place viewed(Id id) const {
+    const NodeRecord& node = graph_[id];
+    Place place = through(id, at_window(of(node.in[0]), id), 0, the_result);
+    RawView& view = place.view;
+    if (node.at.slides == none || view.count() == 0) return place;
+    for (const Sliding& slide : graph_.slides[node.at.slides].along) {
+      const Index step = view.strides[slide.narrow];
+      place.offset +=
+          step * local_shift(slide, graph_[node.in[0]].shape, node.shape, ranges_) * size_of(view.dtype);
+      view.strides[slide.narrow] = step * slide.stride;
+      if (slide.tap != none) view.strides[slide.tap] = step * slide.dilation;
+    }
+    return place;
+  }
+
+  const Schedule& schedule_;
+  const Graph& graph_;
+  const Memories& memories_;
+  const Ranges& ranges_;
+  Id scan_;
+  int lane_;
+};
+
+}  // namespace tgraph::detail
