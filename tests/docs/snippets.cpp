@@ -220,6 +220,7 @@ namespace ops {
 #include "ops/pointwise-ops.1"
 #include "ops/pointwise-ops.2"
 #include "ops/several-results.1"
+#include "ops/updating-in-place"
 using tg::f64;
 void run(Value<f32, Row, Column> x, decltype(x) y, tg::Tensor<f32, Row, Column> tensor, tg::Tensor<f64, Row, Column> sample) {
 {

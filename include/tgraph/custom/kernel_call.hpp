@@ -137,7 +137,7 @@ class KernelCall {
     return range_of(D::spec);
   }
 
-  /// As many bytes as the kernel's `scratch_bytes` asked for, aligned to 64, with any contents.
+  /// At least as many bytes as the kernel's `scratch_bytes` asked for, aligned to 64, with any contents.
   [[nodiscard]] std::span<std::byte> scratch() const {
     return {call_.scratch, static_cast<std::size_t>(call_.scratch_bytes)};
   }
