@@ -27,6 +27,7 @@ std::vector<double> time_steps(const json& job, const auto& call) {
   };
   const double batch_ms = job.value("batch_ms", 0.0);
   std::int64_t between_readings = 1;
+  if (batch_ms > 0) call();  // a slow first call would have the clock read after every later one
   while (batch_ms > 0 && time(between_readings) < batch_ms / 100) between_readings *= 2;
   std::vector<double> times(job.at("steps").get<std::size_t>());
   for (double& ms : times) {

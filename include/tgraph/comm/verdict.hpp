@@ -30,6 +30,9 @@ class Verdict {
     }
   }
 
+  /// Whether an error would wait for `reach`.
+  [[nodiscard]] bool is_shared() const { return ranks_ != nullptr; }
+
   /// On this rank, so far.
   [[nodiscard]] bool has_failed() const { return !message_.empty(); }
 

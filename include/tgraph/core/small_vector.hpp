@@ -15,7 +15,7 @@ class SmallVector {
   constexpr SmallVector(std::initializer_list<T> items) {
     for (const T& item : items) push_back(item);
   }
-  constexpr SmallVector(const SmallVector& other) : near_(other.near_) {
+  [[gnu::always_inline]] constexpr SmallVector(const SmallVector& other) : near_(other.near_) {
     if (other.far_ != nullptr) far_ = other.copied(other.near_.size);
   }
   constexpr SmallVector& operator=(const SmallVector& other) {
@@ -70,7 +70,7 @@ class SmallVector {
   }
 
   /// The items, with room for `count`.
-  [[nodiscard]] constexpr T* copied(int count) const {
+  [[nodiscard, gnu::noinline]] constexpr T* copied(int count) const {
     T* const items = new T[static_cast<unsigned>(room_for(count))]{};
     for (int i = 0; i < size(); ++i) items[i] = (*this)[i];
     return items;

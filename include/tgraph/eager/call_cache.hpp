@@ -146,7 +146,7 @@ class CallCache {
       const auto same = [](const OpAttributes::Entry& a, const auto& b) {
         return a.name == b.first && std::bit_cast<std::uint64_t>(a.value.value) == b.second;
       };
-      return std::ranges::equal(entries(given), overrides, same);
+      return given == nullptr ? overrides.empty() : std::ranges::equal(entries(given), overrides, same);
     }
   };
 

@@ -190,11 +190,14 @@ class OpObject {
   [[nodiscard]] detail::CallCache& cache() const { return detail::present(cache_, "op object"); }
 
   template <class... As>
-  void run(const OpAttributes* overrides, const detail::CallOutputs& to, const auto&... inputs) {
+  [[gnu::always_inline]] void run(const OpAttributes* overrides, const detail::CallOutputs& to,
+                                  const auto&... inputs) {
     static_assert(!(requires { detail::Arg<As>::is_shape; } || ...),
                   "tgraph::OpObject: only infer takes a TensorShape.");
-    detail::with_passed([&](auto passed) { cache().call(&Typed<As...>::prepare, overrides, passed, to); },
-                        inputs...);
+    detail::with_passed(
+        [&](auto passed)
+            __attribute__((always_inline)) { cache().call(&Typed<As...>::prepare, overrides, passed, to); },
+        inputs...);
   }
 
   template <class... As>

@@ -68,9 +68,11 @@ class EagerPlan {
   }
 
   [[gnu::always_inline]] void run() {
-    interpreter_.start();
+    // No call can be stopped, so the ranks have to agree only on an error.
+    const bool agrees = schedule().can_fail && engine_.ranks() != nullptr;
+    if (agrees) interpreter_.start();
     interpreter_.execute_all();
-    interpreter_.finish();
+    if (agrees) interpreter_.finish();
   }
 
  private:

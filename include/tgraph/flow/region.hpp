@@ -146,17 +146,19 @@ class RegionSearch {
     }
     for (int next = 0; next < queue_.size();) {
       const Id id = queue_[next++];
-      for (int i = 0; i < graph_[id].in.size(); ++i) {
-        const Id operand = graph_[id].in[i];
-        if (position(id, i) == none || !is_open(operand) || stops_at(id, region_.split[id])) continue;
+      const Rule& rule = flows_.rule(id);
+      const int split = region_.split[id], in_result = rule.position_of(split, the_result);
+      for (int i = -1; const Id operand : graph_[id].in) {
+        const int at = rule.position_of(split, ++i);
+        if (at == none || !is_open(operand) || stops_at(id, split)) continue;
         if (!passable_[operand] && units_[operand] != units_[id]) continue;
-        reach(operand, flows_.rule(operand).factor_at(the_result, position(id, i)));
+        reach(operand, flows_.rule(operand).factor_at(the_result, at));
       }
-      if (position(id) == none) continue;
+      if (in_result == none) continue;
       const bool leaves = spread_ != Spread::upstream && passable_[id];
       for (const auto [user, operand] : flows_.users(id)) {
         if (!is_open(user) || (!leaves && units_[user] != units_[id])) continue;
-        const int factor = flows_.rule(user).factor_at(operand, position(id));
+        const int factor = flows_.rule(user).factor_at(operand, in_result);
         if (!stops_at(user, factor)) reach(user, factor);
       }
     }
@@ -173,6 +175,7 @@ class RegionSearch {
       }
       const NodeRecord& node = graph_[id];
       if (!region_.members[id] && (!is_sum(node) || node.scope != region_.scope || barred_[id])) continue;
+      if (node.op->linear == Linear::no) continue;
       Operands shares;
       for (int i = 0; i < node.in.size(); ++i) {
         if (region_.shares[node.in[i]]) shares.push_back(i);

@@ -140,7 +140,7 @@ struct OpInfo {
   Work work;
   bool elementwise, sparse, neutral_one, reads_narrow, is_named;
   const CustomInfo* custom;
-  bool is_composite, skips_results, has_joint_gradients, has_own_kernels, is_call;
+  bool is_composite, skips_results, has_joint_gradients, has_own_kernels, is_call, updates;
   int results;
   int (*updated)(int);
   Kernels (*kernels)();
@@ -169,6 +169,7 @@ inline constexpr OpInfo op_info{O::name,
                                 std::is_function_v<decltype(O::gradients)>,
                                 std::is_function_v<decltype(O::kernels)>,
                                 O::is_call,
+                                O::updated(0) != none,
                                 O::results,
                                 &O::updated,
                                 O::kernels,

@@ -43,8 +43,10 @@ class Rule {
 
   /// The factor that splitting `position` of `tensor` splits, or `none` if it must stay whole.
   [[nodiscard]] constexpr int factor_at(int tensor, int position) const {
+    if (tensor + 1 >= tensors_.size()) return none;
+    const Positions& in_tensor = tensors_[tensor + 1];
     for (int f = 0; f < factors.size(); ++f) {
-      if (position_of(f, tensor) == position) return factors[f].use == Use::whole ? none : f;
+      if (in_tensor.after[f] == position + 1) return factors[f].use == Use::whole ? none : f;
     }
     return none;
   }

@@ -119,18 +119,22 @@ class Ordering {
   constexpr void place_scope(Id scope) {
     entered_[scope] = true;
     for (const Id id : members_[scope]) {
-      if (!overwrites(id, scope)) place(id, scope);
+      if (new_id_[id] == none && !overwrites(id, scope)) place(id, scope);
     }
-    for (const Id id : members_[scope]) place(id, scope);
+    for (const Id id : members_[scope]) {
+      if (new_id_[id] == none) place(id, scope);
+    }
   }
 
   constexpr void place(Id id, Id scope) {
     if (new_id_[id] != none) return;
     is_open_[id] = true;
     if (graph_[id].scope == scope) {
-      for (const Id operand : graph_[id].in) place(operand, scope);
+      for (const Id operand : graph_[id].in) {
+        if (new_id_[operand] == none) place(operand, scope);
+      }
       if (new_id_[id] != none) return;  // a result, which came with its call
-      if (!graph_.is_eager) place_readers(id, scope);
+      if (graph_[id].op->updates && !graph_.is_eager) place_readers(id, scope);
       new_id_[id] = order_.add(id);
       for (int i = 0; is_call(graph_[id]) && i < results_.size(); ++i) {
         if (graph_[results_[i]].in[0] == id) place(results_[i], scope);

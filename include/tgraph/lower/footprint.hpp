@@ -20,11 +20,15 @@ class Footprint {
  public:
   /// It has no blocks before `measure`.
   Footprint(const Graph& graph, const Machine& machine, Reuse reuse = Reuse::all)
-      : machine_(machine), storage_(graph, reuse), kernels_(graph.size()) {
+      : machine_(machine), storage_(graph, reuse), kinds_(graph.size(), none) {
+    Table<KernelKey> keys;
     for (Id id = 0; id < graph.size(); ++id) {
       if (!has_kernel(graph[id])) continue;
-      kernels_[id] = {machine.kernels, graph, id, machine.device};
-      if (kernels_[id].needs_scratch() || graph[id].op->work == Work::products)
+      // Ops of a user's may share a name, as the instances of a template do.
+      const KernelKey key = kernel_key(graph.nodes.begin(), id);
+      kinds_[id] = graph[id].op->has_own_kernels ? keys.add({}) : keys.intern(key);
+      if (kinds_[id] == kernels_.size()) kernels_.add({machine.kernels, graph, id, machine.device});
+      if (kernels(id).needs_scratch() || graph[id].op->work == Work::products)
         heavy_.add({id, rule_of(graph, id)});
     }
   }
@@ -41,7 +45,8 @@ class Footprint {
 
   [[nodiscard]] const Machine& machine() const { return machine_; }
   [[nodiscard]] const Storage& storage() const { return storage_; }
-  [[nodiscard]] const Candidates& kernels(Id id) const { return kernels_[id]; }
+  /// Of a node that has a kernel.
+  [[nodiscard]] const Candidates& kernels(Id id) const { return kernels_[kinds_[id]]; }
   /// The buffers' blocks, then those of the kernels' scratch and the tile loops' rooms.
   [[nodiscard]] const Table<Block>& blocks() const { return blocks_; }
 
@@ -64,10 +69,10 @@ class Footprint {
       const Graph& graph;
       const Ranges& ranges;
     } dense(graph, ranges);
-    if (!kernels_[node.id].needs_scratch()) return {node.id, node.id};
+    if (!kernels(node.id).needs_scratch()) return {node.id, node.id};
     NodeCall described(graph, ranges, node.id);
     described.describe(node.rule, dense);
-    return {node.id, node.id, kernels_[node.id].scratch_bytes(described.call, workers)};
+    return {node.id, node.id, kernels(node.id).scratch_bytes(described.call, workers)};
   }
 
   void add_rooms(const Graph& graph, const Ranges& ranges) {
@@ -92,7 +97,8 @@ class Footprint {
 
   Machine machine_;
   Storage storage_;
-  Table<Candidates> kernels_;
+  Table<int> kinds_;           // by node
+  Table<Candidates> kernels_;  // by kind
   Table<Heavy> heavy_;
   Table<Block> blocks_;
 };

@@ -9,8 +9,7 @@ namespace tgraph::detail {
 class InPlace {
  public:
   explicit InPlace(const Graph& graph) : graph_(graph), over_(graph.size(), none), is_taken_(graph.size()) {
-    if (std::ranges::none_of(graph.nodes, [](const NodeRecord& node) { return node.op->updated(0) != none; }))
-      return;
+    if (std::ranges::none_of(graph.nodes, [](const NodeRecord& node) { return node.op->updates; })) return;
     // A trainer learns only at its end whether a step counts.
     const bool trains = std::ranges::any_of(graph.nodes, writes_weights);
     for (const Argument& input : graph.inputs)

@@ -87,7 +87,7 @@ class SinkPlacement {
     const NodeRecord& node = graph_[id];
     Facts& facts = facts_[id];
     const bool through = is_transparent(node) && goes_into(node, node.in[0]);
-    const bool stays = in_place_.over(id) != none || in_place_.is_taken(id) || node.op->updated(0) != none;
+    const bool stays = in_place_.over(id) != none || in_place_.is_taken(id) || node.op->updates;
     facts.movable = !stays && (through || node.op->does.accumulates);
     facts.begins = leaves_loop(node) ? spans_.first[node.at.loop] : id;
     facts.viewed = is_view(node) && !ends_carry(node) ? facts_[node.in[0]].viewed : id;

@@ -59,19 +59,21 @@ class Storage {
 
   void measure_lives(const Graph& graph) {
     // What a loop touches of an outer buffer has to last through all its passes.
+    Table<Id> scopes(buffers_.size());
+    for (Id b = 0; b < scopes.size(); ++b) scopes[b] = scope_of(graph, buffers_[b]);
     const auto touch = [&](Id id, Id time) {
-      if (homes_[id].buffer == none) return;
-      Buffer& buffer = buffers_[homes_[id].buffer];
-      const Id loop = graph.child_toward(scope_of(graph, buffer), graph[time].scope);
-      buffer.first = std::min(buffer.first, loop == none ? time : spans_.first[loop]);
-      buffer.last = std::max(buffer.last, loop == none ? time : spans_.last[loop]);
+      const Id b = homes_[id].buffer, scope = graph[time].scope;
+      if (b == none) return;
+      const Id loop = scope == scopes[b] ? none : graph.child_toward(scopes[b], scope);
+      buffers_[b].first = std::min(buffers_[b].first, loop == none ? time : spans_.first[loop]);
+      buffers_[b].last = std::max(buffers_[b].last, loop == none ? time : spans_.last[loop]);
     };
     for (Id id = 0; id < graph.size(); ++id) {
       const NodeRecord& node = graph[id];
       if (is_view(node)) continue;
       const Id time = leaves_loop(node) ? node.in[0] : id;
       touch(id, time);
-      touch(id, maker_of(graph, id));
+      if (is_result(node)) touch(id, node.in[0]);
       for (const Id operand : node.in) touch(operand, time);
     }
     for (const Id result : graph.results) {

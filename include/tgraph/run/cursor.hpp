@@ -144,8 +144,9 @@ class Cursor {
     Resolved& resolved = at(number);
     if (resolved.epoch_ != epochs_[step.scope]) resolve(step, resolved);
     const Index passes = ranges_.pass(step.scope) - resolved.pass_;
+    std::byte* const* const bases = memories_.addresses.begin();
     for (const Resolved::Pointer& pointer : resolved.pointers_) {
-      std::byte* const address = memories_.address(pointer.memory, pointer.offset + passes * pointer.pace);
+      std::byte* const address = offset_from(bases[pointer.memory], pointer.offset + passes * pointer.pace);
       std::memcpy(pointer.field, static_cast<const void*>(&address), sizeof address);
     }
     return resolved;

@@ -16,6 +16,7 @@ class Interpreter {
         graph_(graph),
         topology_(topology),
         engine_(engine),
+        executor_(engine.executor()),
         rank_(rank),
         schedule_(graph, footprint, ranges, topology, rank, outputs),
         cursor_(schedule_, memories, ranges, run, engine, rank),
@@ -38,15 +39,15 @@ class Interpreter {
 
   /// A run is these three. With `may_stop`, any rank may have been given a token, whether or not this one
   /// has.
-  [[gnu::always_inline]] void start(bool may_stop = false, StopToken stop = {}) {
+  void start(bool may_stop = false, StopToken stop = {}) {
     verdict_.start(schedule_.can_fail || may_stop ? engine_.ranks() : nullptr);
-    engine_.executor().watch(stop);
+    executor_.watch(stop);
     has_committed_ = false;
   }
 
   [[gnu::always_inline]] void execute_all() { run_steps(0, schedule_.steps.size()); }
 
-  [[gnu::always_inline]] void finish() {
+  void finish() {
     stop_watching();
     verdict_.reach();
   }
@@ -73,7 +74,7 @@ class Interpreter {
   /// Of the last run.
   [[nodiscard]] RawView result(int number) const {
     Place place = cursor_.place_of(graph_.results[number]);
-    place.view.data = memories.address(place.memory, place.offset);
+    place.view.data = offset_from(memories.addresses[place.memory], place.offset);
     return place.view;
   }
 
@@ -102,16 +103,18 @@ class Interpreter {
 
  private:
   [[gnu::always_inline]] void run_steps(int first, int end) {
+    const bool is_plain = !stopwatch_.is_on() && !verdict_.is_shared();
     for (int number = first; number < end; ++number) {
-      const Step& step = schedule_.steps[number];
-      if (step.action != Step::Action::kernel) {
+      if (is_plain && schedule_.steps[number].action == Step::Action::kernel) {
+        run_kernel(number);
+      } else {
         number = run_other(number);
-        continue;
       }
-      stopwatch_.time(step.node, 1, [&] {
-        verdict_.attempt([&] { engine_.executor().is_stopped() ? cancel() : cursor_.run_kernel(number); });
-      });
     }
+  }
+
+  [[gnu::always_inline]] void run_kernel(int number) {
+    executor_.is_stopped() ? cancel() : cursor_.run_kernel(number);
   }
 
   /// Returns the last step that it has run.
@@ -128,6 +131,7 @@ class Interpreter {
         break;
     }
     stopwatch_.time(step.node, 1, [&] {
+      if (step.action == Step::Action::kernel) return verdict_.attempt([&] { run_kernel(number); });
       if (step.action == Step::Action::ranks) return communicate(number);
       if (step.action == Step::Action::trainer)
         return run.trainer->run_node(step.node, cursor_.ready(number).to);
@@ -154,8 +158,8 @@ class Interpreter {
 
   /// From here on, the run goes to its end.
   void stop_watching() {
-    const bool is_stopped = engine_.executor().is_stopped();
-    engine_.executor().watch({});
+    const bool is_stopped = executor_.is_stopped();
+    executor_.watch({});
     if (is_stopped) verdict_.attempt(cancel);
   }
 
@@ -186,6 +190,7 @@ class Interpreter {
   const Graph& graph_;
   const Topology& topology_;
   Engine& engine_;
+  Executor& executor_;
   int rank_;
   Schedule schedule_;
   Cursor cursor_;

@@ -33,17 +33,17 @@ class Memories {
     addresses[memory] = std::exchange(layouts[memory].view.data, nullptr);
   }
 
-  /// An empty tensor may have no memory.
-  [[nodiscard]] std::byte* address(int memory, Index offset) const {
-    return addresses[memory] == nullptr ? nullptr : addresses[memory] + offset;
-  }
-
   Table<std::byte*> addresses;
   Table<Layout> layouts;
 
  private:
   int inputs_, arena_, parameters_;
 };
+
+/// An empty tensor may have no memory.
+inline std::byte* offset_from(std::byte* base, Index offset) {
+  return base == nullptr ? nullptr : base + offset;
+}
 
 struct Place {
   RawView view;  // with no data

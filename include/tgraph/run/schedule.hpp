@@ -125,8 +125,8 @@ class Schedule {
   void find_addend(Id sum) {
     for (int i = 0; i < 2; ++i) {
       const Id product = graph[sum].in[i], other = graph[sum].in[1 - i];
-      if (storage.holds(sum, product) && footprint.kernels(product).takes_addend() &&
-          is_parameter(graph[owner_of(graph, other)]))
+      if (storage.holds(sum, product) && has_kernel(graph[product]) &&
+          footprint.kernels(product).takes_addend() && is_parameter(graph[owner_of(graph, other)]))
         facts[sum].addend = facts[product].addend = other;
     }
   }
@@ -185,7 +185,7 @@ class Schedule {
         if (operand != none && storage[value].over == none) add(start, value, operand);
       }
       if (has_kernel(node) && !storage[id].hosts) {
-        if (node.op->sparse && node.op->updated(0) == none) add(fill, id);
+        if (node.op->sparse && !node.op->updates) add(fill, id);
         add(kernel, id).adds.always |= node.op->sparse;
       } else if (does.made_by == MadeBy::copy ||
                  (does.hosts && facts[id].addend == none && bucket_group(graph, id) == none)) {
@@ -199,7 +199,7 @@ class Schedule {
 
   void add_copies(Id id) {
     const NodeRecord& node = graph[id];
-    const bool updates = node.op->updated(0) != none;
+    const bool updates = node.op->updates;
     if (storage[stores_carry(node) ? node.in[1] : id].over != none && !updates) return;
     if (node.attrs.are<Sharing>()) {
       const auto [reduction, axis, coordinate] = node.attrs.as<Sharing>();

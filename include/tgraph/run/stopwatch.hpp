@@ -34,7 +34,9 @@ class Stopwatch {
     laps_ = {};
   }
 
-  [[gnu::always_inline]] void time(Id node, Index lanes, const auto& work) {
+  [[nodiscard]] bool is_on() const { return is_on_; }
+
+  void time(Id node, Index lanes, const auto& work) {
     const double start = is_on_ ? now() : 0;
     work();
     if (is_on_) add(node, lanes, start);
