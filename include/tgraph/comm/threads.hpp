@@ -106,7 +106,9 @@ struct Call {
   }
 };
 
-/// What the ranks of one `run_ranks` share.
+/// What the ranks of one `run_ranks` share. It and its communicator are templates so that only their users
+/// compile them.
+template <class Lazy = void>
 struct World {
   struct Conflict {
     Call first;
@@ -135,9 +137,10 @@ struct World {
   std::optional<Conflict> conflict;
 };
 
+template <class Shared>
 class ThreadCommunicator final : public Communicator {
  public:
-  ThreadCommunicator(World& world, int rank)
+  ThreadCommunicator(Shared& world, int rank)
       : Communicator(rank, static_cast<int>(world.calls.size())), world_(world) {}
 
   [[nodiscard]] int ranks_in_process() const override { return size(); }
@@ -200,7 +203,7 @@ class ThreadCommunicator final : public Communicator {
     }
   }
 
-  World& world_;
+  Shared& world_;
 };
 
 }  // namespace detail::comm
@@ -214,7 +217,7 @@ void run_ranks(int ranks, Body&& body) {
     detail::fail("tgraph::run_ranks: asked for ", ranks, " ranks; one process runs from 1 to ",
                  detail::comm::max_thread_ranks, ".");
   }
-  detail::comm::World world(ranks);
+  detail::comm::World<> world(ranks);
   const auto run = [&](int rank) {
     std::exception_ptr error;
     try {

@@ -46,6 +46,8 @@ class Segments {
     room_ = 0;
   }
 
+  /// A template, so that only its users instantiate the growing of its lists.
+  template <class Lazy = void>
   void add(Segment segment) {
     while (segment.count > 0) {
       const bool opens = room_ == 0;

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <functional>
 #include <tgraph/comm/communicator.hpp>
+#include <tgraph/core/entry.hpp>
 #include <tgraph/cpu/convert.hpp>
 #include <tgraph/device/accelerator.hpp>
 #include <tgraph/optim/layout.hpp>
@@ -57,44 +58,11 @@ class HeldPiece {
   }
 
   /// Has `read` fill each run of adjacent elements that the rank holds.
-  void load(const Reader& read) const {
-    constexpr Index block = Index{1} << 16;
-    stamp_->renew();
-    const bool is_direct = accelerator_ == nullptr && !is_narrow(piece_.dtype);
-    std::vector<f64> values(static_cast<std::size_t>(is_direct ? 0 : std::min(block, count())));
-    std::vector<std::uint16_t> narrowed(is_narrow(piece_.dtype) ? values.size() : 0);
-    for_each_run(0, count(), [&](Index first, std::byte* stored, Index length) {
-      if (is_direct) return read(first, stored, length);
-      for (Index done = 0; done < length; done += block) {
-        const Index size = std::min(block, length - done);
-        read(first + done, reinterpret_cast<std::byte*>(values.data()), size);
-        if (!narrowed.empty())
-          cpu::strided::convert_run(narrowed.data(), piece_.dtype, values.data(), DType::f32, size);
-        transfer(stored + done * size_of(piece_.dtype),
-                 narrowed.empty() ? static_cast<void*>(values.data()) : narrowed.data(), size);
-      }
-    });
-  }
+  TGRAPH_ENTRY void load(const Reader& read) const;
 
   /// Fills `out` with the elements [first, end), of which the rank has all unless `ranks` is given. Then it
   /// is collective.
-  void copy_to(std::byte* out, Index first, Index end, Communicator* ranks) const {
-    const bool gathers = ranks != nullptr && !is_everywhere_;
-    const Index bytes = (end - first) * size_of(dtype());
-    std::vector<std::uint16_t> narrowed;
-    if (gathers) std::fill_n(out, bytes, std::byte{});
-    for_each_run(first, !gathers || is_first_copy_ ? end : first,
-                 [&](Index at, const std::byte* stored, Index length) {
-                   std::byte* const to = out + (at - first) * size_of(dtype());
-                   if (!is_narrow(piece_.dtype)) return transfer(to, stored, length);
-                   narrowed.resize(static_cast<std::size_t>(length));
-                   transfer(narrowed.data(), stored, length);
-                   cpu::strided::convert_run(to, DType::f32, narrowed.data(), piece_.dtype, length);
-                 });
-    // As integers, zeros add nothing even to a negative zero.
-    const DType bits = dtype() == DType::boolean ? DType::boolean : DType::i32;
-    if (gathers) ranks->all_reduce({1, ranks->size()}, out, bytes / size_of(bits), bits, Reduction::sum);
-  }
+  TGRAPH_ENTRY void copy_to(std::byte* out, Index first, Index end, Communicator* ranks) const;
 
  private:
   /// `count` elements as they are stored, to the piece or from it.
@@ -105,7 +73,7 @@ class HeldPiece {
   }
 
   /// The longest runs within [begin, end) that are adjacent both in memory and in the whole.
-  void for_each_run(Index begin, Index end, const Reader& visit) const {
+  void for_each_run(Index begin, Index end, const auto& visit) const {
     if (!held_ || piece_.count() == 0) return;
     int outer = piece_.sizes.size();
     Index length = 1;
@@ -140,27 +108,15 @@ class HeldPiece {
 struct Store {
   Store() = default;
   /// Zeros. Padding stays so in a gradient, and passes can run across it.
-  Store(ParameterLayout of, Index copies, std::string_view purpose, std::shared_ptr<Accelerator> on,
-        std::pmr::memory_resource* memory)
-      : accelerator(std::move(on)), layout(std::move(of)) {
-    for (const Slot& slot : layout.slots()) {
-      if (buffers[slot.dtype].data() != nullptr) continue;
-      const Index bytes = copies * layout.elements(slot.dtype) * size_of(slot.dtype);
-      buffers[slot.dtype] = accelerator ? Memory(accelerator->allocate(bytes, false, purpose), bytes)
-                                        : Memory::zeros(bytes, purpose, memory);
-    }
-  }
+  TGRAPH_ENTRY Store(ParameterLayout of, Index copies, std::string_view purpose,
+                     std::shared_ptr<Accelerator> on, std::pmr::memory_resource* memory);
 
   [[nodiscard]] const Slot& slot(int parameter) const { return layout.slots()[parameter]; }
   [[nodiscard]] RawView view(int parameter) const {
     return slot(parameter).view(buffers[slot(parameter).dtype].data());
   }
 
-  [[nodiscard]] HeldPiece piece(int parameter, Index copy = 0) const {
-    const DType dtype = slot(parameter).dtype;
-    return {slot(parameter), buffers[dtype].data() + copy * layout.elements(dtype) * size_of(dtype), *written,
-            accelerator.get()};
-  }
+  [[nodiscard]] TGRAPH_ENTRY HeldPiece piece(int parameter, Index copy = 0) const;
 
   [[nodiscard]] std::uint64_t stamp() const { return written->value(); }
 
@@ -169,5 +125,63 @@ struct Store {
   PerDType<Memory> buffers;
   std::unique_ptr<Stamp> written = std::make_unique<Stamp>();
 };
+
+#ifdef TGRAPH_DEFINES_ENTRIES
+// NOLINTBEGIN(misc-definitions-in-headers)
+TGRAPH_ENTRY void HeldPiece::load(const Reader& read) const {
+  constexpr Index block = Index{1} << 16;
+  stamp_->renew();
+  const bool is_direct = accelerator_ == nullptr && !is_narrow(piece_.dtype);
+  std::vector<f64> values(static_cast<std::size_t>(is_direct ? 0 : std::min(block, count())));
+  std::vector<std::uint16_t> narrowed(is_narrow(piece_.dtype) ? values.size() : 0);
+  for_each_run(0, count(), [&](Index first, std::byte* stored, Index length) {
+    if (is_direct) return read(first, stored, length);
+    for (Index done = 0; done < length; done += block) {
+      const Index size = std::min(block, length - done);
+      read(first + done, reinterpret_cast<std::byte*>(values.data()), size);
+      if (!narrowed.empty())
+        cpu::strided::convert_run(narrowed.data(), piece_.dtype, values.data(), DType::f32, size);
+      transfer(stored + done * size_of(piece_.dtype),
+               narrowed.empty() ? static_cast<void*>(values.data()) : narrowed.data(), size);
+    }
+  });
+}
+
+TGRAPH_ENTRY void HeldPiece::copy_to(std::byte* out, Index first, Index end, Communicator* ranks) const {
+  const bool gathers = ranks != nullptr && !is_everywhere_;
+  const Index bytes = (end - first) * size_of(dtype());
+  std::vector<std::uint16_t> narrowed;
+  if (gathers) std::fill_n(out, bytes, std::byte{});
+  for_each_run(first, !gathers || is_first_copy_ ? end : first,
+               [&](Index at, const std::byte* stored, Index length) {
+                 std::byte* const to = out + (at - first) * size_of(dtype());
+                 if (!is_narrow(piece_.dtype)) return transfer(to, stored, length);
+                 narrowed.resize(static_cast<std::size_t>(length));
+                 transfer(narrowed.data(), stored, length);
+                 cpu::strided::convert_run(to, DType::f32, narrowed.data(), piece_.dtype, length);
+               });
+  // As integers, zeros add nothing even to a negative zero.
+  const DType bits = dtype() == DType::boolean ? DType::boolean : DType::i32;
+  if (gathers) ranks->all_reduce({1, ranks->size()}, out, bytes / size_of(bits), bits, Reduction::sum);
+}
+
+TGRAPH_ENTRY Store::Store(ParameterLayout of, Index copies, std::string_view purpose,
+                          std::shared_ptr<Accelerator> on, std::pmr::memory_resource* memory)
+    : accelerator(std::move(on)), layout(std::move(of)) {
+  for (const Slot& slot : layout.slots()) {
+    if (buffers[slot.dtype].data() != nullptr) continue;
+    const Index bytes = copies * layout.elements(slot.dtype) * size_of(slot.dtype);
+    buffers[slot.dtype] = accelerator ? Memory(accelerator->allocate(bytes, false, purpose), bytes)
+                                      : Memory::zeros(bytes, purpose, memory);
+  }
+}
+
+TGRAPH_ENTRY HeldPiece Store::piece(int parameter, Index copy) const {
+  const DType dtype = slot(parameter).dtype;
+  return {slot(parameter), buffers[dtype].data() + copy * layout.elements(dtype) * size_of(dtype), *written,
+          accelerator.get()};
+}
+// NOLINTEND(misc-definitions-in-headers)
+#endif
 
 }  // namespace tgraph::detail

@@ -19,30 +19,12 @@ struct WeightStore : Store {
   WeightStore() = default;
 
   /// The pieces of one rank. `sizes` has those of the parameters.
-  WeightStore(const Graph& graph, const GlobalSizes& sizes, const Topology& topology, int rank, DType storage,
-              std::shared_ptr<Accelerator> on = nullptr, std::pmr::memory_resource* memory = nullptr)
-      : Store({graph, sizes, topology, rank, weight_contents(graph, storage)}, 1, "the weights",
-              std::move(on), memory),
-        names(parameter_names(graph)) {
-    for (const Argument& parameter : graph.parameters)
-      dists.push_back(portable(graph, parameter.dist == none ? Dist{} : graph.dists[parameter.dist]));
-  }
+  TGRAPH_ENTRY WeightStore(const Graph& graph, const GlobalSizes& sizes, const Topology& topology, int rank,
+                           DType storage, std::shared_ptr<Accelerator> on = nullptr,
+                           std::pmr::memory_resource* memory = nullptr);
 
-  [[nodiscard]] int find(std::string_view name) const {
-    const auto found = std::ranges::find(names, name);
-    if (found == names.end()) refuse_name(name, names);
-    return static_cast<int>(found - names.begin());
-  }
-
-  void randomize(std::uint64_t seed, double deviation) const {
-    for (const std::string& name : names) {
-      const int index = find(name);
-      if (!slot(index).is_matrix()) continue;
-      if (compute_type(slot(index).dtype) == DType::f32)
-        ParameterView<f32>(piece(index), name).randomize(seed, deviation);
-      if (slot(index).dtype == DType::f64) ParameterView<f64>(piece(index), name).randomize(seed, deviation);
-    }
-  }
+  [[nodiscard]] TGRAPH_ENTRY int find(std::string_view name) const;
+  TGRAPH_ENTRY void randomize(std::uint64_t seed, double deviation) const;
 
   Names names;
   std::vector<PortableDist> dists;
@@ -54,6 +36,32 @@ TGRAPH_ENTRY std::shared_ptr<WeightStore> whole_weights(const Graph& graph, cons
 
 #ifdef TGRAPH_DEFINES_ENTRIES
 // NOLINTBEGIN(misc-definitions-in-headers)
+TGRAPH_ENTRY WeightStore::WeightStore(const Graph& graph, const GlobalSizes& sizes, const Topology& topology,
+                                      int rank, DType storage, std::shared_ptr<Accelerator> on,
+                                      std::pmr::memory_resource* memory)
+    : Store({graph, sizes, topology, rank, weight_contents(graph, storage)}, 1, "the weights", std::move(on),
+            memory),
+      names(parameter_names(graph)) {
+  for (const Argument& parameter : graph.parameters)
+    dists.push_back(portable(graph, parameter.dist == none ? Dist{} : graph.dists[parameter.dist]));
+}
+
+TGRAPH_ENTRY int WeightStore::find(std::string_view name) const {
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) refuse_name(name, names);
+  return static_cast<int>(found - names.begin());
+}
+
+TGRAPH_ENTRY void WeightStore::randomize(std::uint64_t seed, double deviation) const {
+  for (const std::string& name : names) {
+    const int index = find(name);
+    if (!slot(index).is_matrix()) continue;
+    if (compute_type(slot(index).dtype) == DType::f32)
+      ParameterView<f32>(piece(index), name).randomize(seed, deviation);
+    if (slot(index).dtype == DType::f64) ParameterView<f64>(piece(index), name).randomize(seed, deviation);
+  }
+}
+
 TGRAPH_ENTRY std::shared_ptr<WeightStore> whole_weights(const Graph& graph, const Sizes& sizes,
                                                         DType storage) {
   GlobalSizes known;

@@ -41,30 +41,13 @@ struct RuleKind {
   void (*sweep)(const std::any& rule, double rate_scale, const SweepCall&);
 };
 
-template <UpdateRule Rule, class Arch = xsimd::default_arch>
+template <UpdateRule Rule, class Arch>
 void sweep_with(const std::any& erased, double rate_scale, const SweepCall& call) {
   Rule rule = std::any_cast<const Rule&>(erased);
   rule.lr *= rate_scale;
   call.segments->dtype() == DType::f32 ? cpu::sweep<f32, Rule, Arch>(rule, call)
                                        : cpu::sweep<f64, Rule, Arch>(rule, call);
 }
-
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define TGRAPH_BUILT_IN_SWEEPS(keywords)                                         \
-  keywords void sweep_with<Sgd>(const std::any&, double, const SweepCall&);      \
-  keywords void sweep_with<Momentum>(const std::any&, double, const SweepCall&); \
-  keywords void sweep_with<Adam>(const std::any&, double, const SweepCall&);     \
-  keywords void sweep_with<AdamW>(const std::any&, double, const SweepCall&);    \
-  keywords void sweep_with<AmsGrad>(const std::any&, double, const SweepCall&);  \
-  keywords void sweep_with<RmsProp>(const std::any&, double, const SweepCall&);  \
-  keywords void sweep_with<Adagrad>(const std::any&, double, const SweepCall&);  \
-  keywords void sweep_with<Lion>(const std::any&, double, const SweepCall&);     \
-  keywords void sweep_with<Lamb>(const std::any&, double, const SweepCall&)
-// NOLINTEND(bugprone-macro-parentheses)
-
-#ifdef TGRAPH_RUNTIME
-TGRAPH_BUILT_IN_SWEEPS(extern template);
-#endif
 
 template <UpdateRule Rule, class Arch>
 inline constexpr RuleKind rule_kind{Rule::state, LayerwiseRule<Rule>, settings_in<Rule>,
@@ -74,7 +57,37 @@ inline constexpr RuleKind rule_kind{Rule::state, LayerwiseRule<Rule>, settings_i
                                     },
                                     sweep_with<Rule, Arch>};
 
-class Rules;
+struct RuleGroup {
+  Names names;
+  std::any rule;
+  const RuleKind* kind;
+};
+
+/// All that is compiled for a rule is reached from here.
+template <UpdateRule Rule, class Arch = xsimd::default_arch>
+std::vector<RuleGroup> one_group(const Rule& rule) {
+  return {{{}, rule, &rule_kind<Rule, Arch>}};
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define TGRAPH_BUILT_IN_SWEEPS(keywords)                      \
+  keywords std::vector<RuleGroup> one_group(const Sgd&);      \
+  keywords std::vector<RuleGroup> one_group(const Momentum&); \
+  keywords std::vector<RuleGroup> one_group(const Adam&);     \
+  keywords std::vector<RuleGroup> one_group(const AdamW&);    \
+  keywords std::vector<RuleGroup> one_group(const AmsGrad&);  \
+  keywords std::vector<RuleGroup> one_group(const RmsProp&);  \
+  keywords std::vector<RuleGroup> one_group(const Adagrad&);  \
+  keywords std::vector<RuleGroup> one_group(const Lion&);     \
+  keywords std::vector<RuleGroup> one_group(const Lamb&)
+// NOLINTEND(bugprone-macro-parentheses)
+
+#ifdef TGRAPH_RUNTIME
+TGRAPH_BUILT_IN_SWEEPS(extern template);
+#endif
+
+template <class Lazy>
+class LazyRules;
 
 }  // namespace detail
 
@@ -82,7 +95,7 @@ class Rules;
 class Optimizer {
  public:
   template <UpdateRule Rule, class Arch = xsimd::default_arch>
-  Optimizer(const Rule& rule) : groups_{{{}, rule, &detail::rule_kind<Rule, Arch>}} {}
+  Optimizer(const Rule& rule) : groups_(detail::one_group<Rule, Arch>(rule)) {}
 
   /// With one more group. A name is a parameter's, or that of a struct of them. No parameter may be in two.
   [[nodiscard]] Optimizer with(const std::vector<std::string>& names, const UpdateRule auto& rule) const {
@@ -108,13 +121,9 @@ class Optimizer {
   }
 
  private:
-  friend class detail::Rules;
-  struct Group {
-    std::vector<std::string> names;
-    std::any rule;
-    const detail::RuleKind* kind;
-  };
-  std::vector<Group> groups_;
+  template <class Lazy>
+  friend class detail::LazyRules;
+  std::vector<detail::RuleGroup> groups_;
   double rate_scale_ = 1;
 };
 
@@ -128,13 +137,15 @@ struct Cohort {
   std::vector<Norms> totals = {};    // and of each tensor
 };
 
-/// An Optimizer, once state has been made for its rules.
-class Rules {
+/// An Optimizer, once state has been made for its rules. It is a template so that a file that does not use it
+/// does not instantiate its containers.
+template <class Lazy>
+class LazyRules {
  public:
   /// By names such as `0/lr`, with the number of the group.
   using Settings = std::map<std::string, double>;
 
-  explicit Rules(const Optimizer& optimizer)
+  explicit LazyRules(const Optimizer& optimizer)
       : optimizer_(optimizer), original_(optimizer.groups_), first_scale_(optimizer.rate_scale_) {
     validate();
   }
@@ -203,7 +214,7 @@ class Rules {
   }
 
  private:
-  using Groups = std::vector<Optimizer::Group>;
+  using Groups = std::vector<RuleGroup>;
 
   static void for_each_setting(Groups& groups, double& rate_scale, const auto& visit) {
     visit("rate_scale", rate_scale);
@@ -224,6 +235,8 @@ class Rules {
   Groups original_;
   double first_scale_;
 };
+
+using Rules = LazyRules<void>;
 
 }  // namespace detail
 }  // namespace tgraph

@@ -77,13 +77,16 @@ struct UpdateResult {
   bool skipped = false;  // the gradient was not finite, and nothing has changed
 };
 
-/// Keeps the state of an Optimizer's rules, and f32 masters for bf16 and f16 parameters.
-class StandaloneOptimizer {
+namespace detail {
+
+/// A template, so that only its users compile it.
+template <class Arch>
+class Standalone {
  public:
-  explicit StandaloneOptimizer(const Optimizer& optimizer, StandaloneOptions options = {})
+  explicit Standalone(const Optimizer& optimizer, StandaloneOptions options = {})
       : rules_(optimizer), options_(std::move(options)) {
-    detail::check_non_negative("StandaloneOptimizer", "clip", options_.clip);
-    detail::check_non_negative("StandaloneOptimizer", "threads", options_.threads);
+    check_non_negative("StandaloneOptimizer", "clip", options_.clip);
+    check_non_negative("StandaloneOptimizer", "threads", options_.threads);
   }
 
   [[nodiscard]] Optimizer& optimizer() { return rules_.optimizer(); }
@@ -95,15 +98,15 @@ class StandaloneOptimizer {
   UpdateResult step(Parameters&& parameters, const Gradients& gradients) {
     const auto pass = list<true>(parameters);
     gradients_.clear();
-    detail::flatten<false>(gradients, gradients_, nullptr);
+    flatten<false>(gradients, gradients_, nullptr);
     return update();
   }
 
  private:
-  friend struct detail::StandaloneAccess;
+  friend struct StandaloneAccess;
 
   struct Member {
-    detail::FlatTensor weight;
+    FlatTensor weight;
     std::size_t cohort = 0;
     Index offset = 0;  // in the cohort's state
     Index lag = 0;
@@ -112,12 +115,12 @@ class StandaloneOptimizer {
 
   /// Begins a call on `parameters`.
   template <bool Writes>
-  [[nodiscard]] detail::Door::Pass list(auto& parameters) {
-    detail::Door::Pass pass = door_.enter("optimizer");
+  [[nodiscard]] Door::Pass list(auto& parameters) {
+    Door::Pass pass = door_.enter("optimizer");
     const bool is_first = members_.empty();
     if (is_first) names_.clear();
     weights_.clear();
-    detail::flatten<Writes>(parameters, weights_, is_first ? &names_ : nullptr);
+    flatten<Writes>(parameters, weights_, is_first ? &names_ : nullptr);
     return pass;
   }
 
@@ -131,42 +134,40 @@ class StandaloneOptimizer {
   UpdateResult update() {
     prepare();
     list_segments();
-    detail::TeamExecutor executor(options_.threads > 0 ? options_.threads : detail::available_threads());
+    TeamExecutor executor(options_.threads > 0 ? options_.threads : available_threads());
     double squares = 0;
-    for (const detail::Cohort& cohort : cohorts_) {
+    for (const Cohort& cohort : cohorts_) {
       if (options_.check_finite || options_.clip > 0)
-        squares += detail::cpu::square_norm(cohort.segments, executor);
+        squares += cpu::square_norm<Arch>(cohort.segments, executor);
     }
     const double norm = std::sqrt(squares);
     if (!std::isfinite(norm)) return {norm, true};
     ++steps_;
-    for (detail::Cohort& cohort : cohorts_)
-      rules_.apply(cohort, steps_, detail::clip_factor(norm, options_.clip), executor,
-                   [](auto /*totals*/) {});
+    for (Cohort& cohort : cohorts_)
+      rules_.apply(cohort, steps_, clip_factor(norm, options_.clip), executor, [](auto /*totals*/) {});
     for (std::size_t i = 0; i < members_.size(); ++i) members_[i].lag += gradients_[i].count == 0 ? 1 : 0;
     return {norm, false};
   }
 
   void check_lists() {
-    using detail::fail, detail::name_of;
     if (weights_.size() != gradients_.size() || weights_.size() != names_.size()) {
       fail("tgraph::StandaloneOptimizer: it is given ", weights_.size(), " parameters and ",
            gradients_.size(), " gradients",
-           members_.empty() ? "" : detail::text(", and has state for ", names_.size()), ".");
+           members_.empty() ? "" : text(", and has state for ", names_.size()), ".");
     }
     bool moved = members_.empty();
     for (std::size_t i = 0; i < weights_.size(); ++i) {
-      const detail::FlatTensor& weight = weights_[i];
-      const auto refuse = [&](const char* other, const detail::FlatTensor& tensor) {
+      const FlatTensor& weight = weights_[i];
+      const auto refuse = [&](const char* other, const FlatTensor& tensor) {
         fail("tgraph::StandaloneOptimizer: the parameter ", names_[i], " is ", weight.count, " of ",
              name_of(weight.dtype), ", but ", other, " ", tensor.count, " of ", name_of(tensor.dtype), ".");
       };
-      const detail::FlatTensor& gradient = gradients_[i];
+      const FlatTensor& gradient = gradients_[i];
       if (gradient.count != 0 &&
-          (gradient.count != weight.count || gradient.dtype != detail::compute_type(weight.dtype)))
+          (gradient.count != weight.count || gradient.dtype != compute_type(weight.dtype)))
         refuse("its gradient is", gradient);
       if (members_.empty()) continue;
-      const detail::FlatTensor& before = members_[i].weight;
+      const FlatTensor& before = members_[i].weight;
       if (before.count != weight.count || before.dtype != weight.dtype) refuse("it was", before);
       moved = moved || before.data != weight.data;
     }
@@ -181,15 +182,14 @@ class StandaloneOptimizer {
     }
     for (auto next = by_address.begin(); next != by_address.end();) {
       const std::size_t i = next++->second;
-      const std::byte* end = weights_[i].data + weights_[i].count * detail::size_of(weights_[i].dtype);
+      const std::byte* end = weights_[i].data + weights_[i].count * size_of(weights_[i].dtype);
       if (next == by_address.end() || !std::less{}(next->first, end)) continue;
-      detail::fail("tgraph::StandaloneOptimizer: the parameters ", names_[i], " and ", names_[next->second],
-                   " share memory. List a tied parameter once, with the sum of its gradients.");
+      fail("tgraph::StandaloneOptimizer: the parameters ", names_[i], " and ", names_[next->second],
+           " share memory. List a tied parameter once, with the sum of its gradients.");
     }
   }
 
   void make_state() {
-    using namespace detail;
     const std::vector<int> rules = rules_.assign(names_);
     const std::vector<bool> exempt = chosen_by(options_.no_decay, names_);
     std::vector<Member> members;
@@ -217,18 +217,18 @@ class StandaloneOptimizer {
   }
 
   /// The first `count` elements of parameter `i`.
-  [[nodiscard]] detail::Segment segment_of(std::size_t i, Index count) const {
+  [[nodiscard]] Segment segment_of(std::size_t i, Index count) const {
     const Member& member = members_[i];
-    const detail::Cohort& cohort = cohorts_[member.cohort];
-    const Index bytes = detail::size_of(cohort.segments.dtype());
-    detail::Segment segment{.weights = member.weight.data,
-                            .gradients = gradients_[i].data,
-                            .state = state_[member.cohort].data() + member.offset * bytes,
-                            .count = count,
-                            .lag = member.lag,
-                            .tensor = cohort.totals.empty() ? 0 : static_cast<int>(i),
-                            .decay = member.decay};
-    if (detail::is_narrow(member.weight.dtype)) {
+    const Cohort& cohort = cohorts_[member.cohort];
+    const Index bytes = size_of(cohort.segments.dtype());
+    Segment segment{.weights = member.weight.data,
+                    .gradients = gradients_[i].data,
+                    .state = state_[member.cohort].data() + member.offset * bytes,
+                    .count = count,
+                    .lag = member.lag,
+                    .tensor = cohort.totals.empty() ? 0 : static_cast<int>(i),
+                    .decay = member.decay};
+    if (is_narrow(member.weight.dtype)) {
       segment.stored = std::exchange(segment.weights, segment.state);
       segment.state += cohort.segments.stride() * bytes;
     }
@@ -236,21 +236,29 @@ class StandaloneOptimizer {
   }
 
   void list_segments() {
-    for (detail::Cohort& cohort : cohorts_) cohort.segments.clear();
+    for (Cohort& cohort : cohorts_) cohort.segments.clear();
     for (std::size_t i = 0; i < members_.size(); ++i)
       cohorts_[members_[i].cohort].segments.add(segment_of(i, gradients_[i].count));
-    for (detail::Cohort& cohort : cohorts_) cohort.measured.resize(cohort.segments.all().size());
+    for (Cohort& cohort : cohorts_) cohort.measured.resize(cohort.segments.all().size());
   }
 
-  detail::Rules rules_;
+  Rules rules_;
   StandaloneOptions options_;
-  detail::Names names_;
-  std::vector<detail::FlatTensor> weights_, gradients_;  // of the step in progress
+  Names names_;
+  std::vector<FlatTensor> weights_, gradients_;  // of the step in progress
   std::vector<Member> members_;
-  std::vector<detail::Cohort> cohorts_;
-  std::vector<detail::Memory> state_;  // of each cohort: the masters if it has any, then its rule's values
+  std::vector<Cohort> cohorts_;
+  std::vector<Memory> state_;  // of each cohort: the masters if it has any, then its rule's values
   Index steps_ = 0;
-  detail::Door door_;
+  Door door_;
+};
+
+}  // namespace detail
+
+/// Keeps the state of an Optimizer's rules, and f32 masters for bf16 and f16 parameters.
+class StandaloneOptimizer : public detail::Standalone<xsimd::default_arch> {
+ public:
+  using Standalone::Standalone;
 };
 
 }  // namespace tgraph
