@@ -17,10 +17,12 @@ include_directories(${CMAKE_CURRENT_SOURCE_DIR})
 set(mpi_environment
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
   OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe)
+# All ranks are on this machine, and looking for a fast network takes longer than most of their jobs.
+list(APPEND mpi_environment OMPI_MCA_pml=ob1)
 
 # Most of a test file's time, in the compiler and in clang-tidy, goes to the headers that they all include. So the
 # files of a few folders are compiled as one, each in a namespace of its own, after all their headers.
-function(join_tests name)
+function(join_tests target name)
   set(headers "")
   set(bodies "")
   foreach(folder IN LISTS ARGN)
@@ -29,6 +31,7 @@ function(join_tests name)
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
     foreach(file IN LISTS files)
       file(STRINGS ${file} lines REGEX "^#include")
+      list(TRANSFORM lines REPLACE "^#include \"([^/]*)\"" "#include \"${folder}/\\1\"")
       list(APPEND headers ${lines})
       cmake_path(GET file STEM stem)
       string(APPEND bodies "namespace ${folder}_${stem} {\n#include \"${file}\"  // NOLINT\n}\n")
@@ -37,7 +40,7 @@ function(join_tests name)
   list(REMOVE_DUPLICATES headers)
   list(JOIN headers "\n" headers)
   file(CONFIGURE OUTPUT ${name}_tests.cpp CONTENT "@headers@\n@bodies@" @ONLY)
-  target_sources(test_cases PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${name}_tests.cpp)
+  target_sources(${target} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${name}_tests.cpp)
 endfunction()
 
 # Half the compile time. The kernels of tgraph::runtime are fully optimized.
@@ -47,15 +50,13 @@ target_link_libraries(test_support PRIVATE tgraph_own)
 add_library(test_cases OBJECT)
 target_compile_definitions(test_cases PRIVATE TGRAPH_CHECKPOINT_V1="${CMAKE_CURRENT_SOURCE_DIR}/io/checkpoint_v1")
 target_link_libraries(test_cases PRIVATE tgraph_own tgraph::text dlpack::dlpack gpt_support Catch2::Catch2)
-join_tests(kernel core cpu)
-join_tests(graph autodiff flow graph nn ops)
-join_tests(mesh comm plan shard)
-join_tests(training bind builder host io lower optim run tensor train)
-join_tests(eager eager)
-join_tests(text text)
-join_tests(example examples)
+join_tests(test_cases kernel core cpu)
+join_tests(test_cases graph autodiff flow graph nn ops)
+join_tests(test_cases mesh comm eager examples plan shard)
+join_tests(test_cases training bind builder host io lower optim run tensor train)
+join_tests(test_cases text text)
 # Optimizing instrumented code takes three times as long, and the planner and the kernels are not in these files.
-foreach(name IN ITEMS graph mesh training eager text example)
+foreach(name IN ITEMS graph mesh training text)
   set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/${name}_tests.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Debug>:-O0>)
 endforeach()
 tgraph_program(tgraph_tests SOURCES support/file_system.cpp support/heap.cpp support/locks.cpp
@@ -148,8 +149,8 @@ if(TARGET tgraph::mpi)
   set_tests_properties(gpt_nccl PROPERTIES ENVIRONMENT "${mpi_environment}" TIMEOUT 600)
 endif()
 
-tgraph_program(cuda_tests SOURCES cuda/attention_test.cpp cuda/devices.cpp cuda/groups_test.cpp cuda/kernels_test.cpp
-  cuda/large_sizes_test.cpp cuda/probe_test.cpp cuda/programs_test.cpp LINK simulation test_support Catch2::Catch2WithMain)
+tgraph_program(cuda_tests SOURCES cuda/devices.cpp LINK simulation test_support Catch2::Catch2WithMain)
+join_tests(cuda_tests cuda cuda)
 if(TARGET tgraph::cuda)
   add_library(test_gpu STATIC cuda/gpu.cu)
   target_link_libraries(test_gpu PRIVATE tgraph::cuda)
@@ -183,19 +184,34 @@ add_test(NAME public_api
 add_test(NAME runtime_mismatch COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_mismatch.py
   $<TARGET_FILE:tgraph::runtime> ${CMAKE_CXX_COMPILER} @${consumer_flags})
 set_tests_properties(runtime_mismatch PROPERTIES SKIP_RETURN_CODE 77)
+
+# The manual's snippets and the mistakes are compiled as with tgraph::runtime, so they can share its precompiled header.
+set(front_header ${CMAKE_CURRENT_BINARY_DIR}/front.hpp)
+file(CONFIGURE OUTPUT ${front_header} CONTENT "#include <tgraph/tgraph.hpp>\n")
+add_test(NAME front_header
+  COMMAND ${CMAKE_CXX_COMPILER} @${consumer_flags} -DTGRAPH_RUNTIME ${front_header} -o ${front_header}.gch)
+set_tests_properties(front_header PROPERTIES FIXTURES_SETUP front_header)
+set(precompiled -DTGRAPH_RUNTIME -include ${front_header})
+
 set(check_snippets Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_snippets.py)
 add_test(NAME snippets COMMAND ${check_snippets} ${CMAKE_CURRENT_SOURCE_DIR}/docs/snippets.cpp
-  ${CMAKE_CXX_COMPILER} @${consumer_flags} -fsyntax-only)
+  ${CMAKE_CXX_COMPILER} @${consumer_flags} ${precompiled} -fsyntax-only)
+set_tests_properties(snippets PROPERTIES FIXTURES_REQUIRED front_header)
 if(TARGET tgraph::cuda)
   add_test(NAME cuda_snippets COMMAND ${check_snippets} ${CMAKE_CURRENT_SOURCE_DIR}/docs/snippets.cu
     ${CMAKE_CUDA_COMPILER} -std=c++20 --expt-relaxed-constexpr -ptx -o /dev/null -I${PROJECT_SOURCE_DIR}/include
     "-I$<JOIN:$<TARGET_PROPERTY:tgraph::detail_hana,INTERFACE_INCLUDE_DIRECTORIES>;${MPI_CXX_INCLUDE_DIRS},;-I>"
     -DOMPI_SKIP_MPICXX -DTGRAPH_WITH_MPI -DTGRAPH_WITH_NCCL COMMAND_EXPAND_LISTS)
 endif()
+set(check_compile_error Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_compile_error.py)
 file(GLOB misuses CONFIGURE_DEPENDS compile_errors/*.cpp)
 foreach(source IN LISTS misuses)
   cmake_path(GET source STEM name)
-  add_test(NAME compile_error.${name}
-    COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_compile_error.py ${source}
-            ${CMAKE_CXX_COMPILER} @${consumer_flags})
+  set(check ${check_compile_error} ${source} ${CMAKE_CXX_COMPILER} @${consumer_flags})
+  add_test(NAME compile_error.${name} COMMAND ${check} -- ${precompiled})
+  set_tests_properties(compile_error.${name} PROPERTIES FIXTURES_REQUIRED front_header)
+  # Header-only, a file picks its kernels from the graph, which gives an error more places to echo from.
+  if(name MATCHES "^(forgotten_dimension|not_constexpr)$")
+    add_test(NAME compile_error.${name}.header_only COMMAND ${check})
+  endif()
 endforeach()

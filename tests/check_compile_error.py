@@ -1,6 +1,8 @@
 """Passes if a source fails to compile with one short error that holds each of its `// expect: TEXT` lines.
 
-Usage: check_compile_error.py SOURCE COMPILER [FLAG...]
+Usage: check_compile_error.py SOURCE COMPILER [FLAG...] [-- FLAG...]
+
+The flags after `--` are for the source alone. Its includes are counted without them.
 """
 
 import os
@@ -24,7 +26,7 @@ def include_lines(output: str, compiler: list[str]) -> int:
 
 
 def faults(output: str, expected: list[str], includes: int) -> list[str]:
-    # The sources include only what they need, to be quick. The list of includes counts as it does for a user.
+    # The list of includes counts as it does for a user, however the source got its headers.
     lines = [line for line in output.splitlines() if not re.match(r"(In file included| +) from ", line)]
     errors = sum("error:" in line for line in lines)
     found = [f"the output lacks {text!r}" for text in expected if text not in output]
@@ -38,10 +40,12 @@ def faults(output: str, expected: list[str], includes: int) -> list[str]:
 
 
 def main() -> None:
-    source, *compiler = sys.argv[1:]
+    source, *words = sys.argv[1:]
+    end = words.index("--") if "--" in words else len(words)
+    compiler, more = words[:end], words[end + 1 :]
     expected = re.findall(r"// expect: (.*\S)", Path(source).read_text(encoding="utf-8"))
     done = subprocess.run(
-        [*compiler, "-fsyntax-only", source],
+        [*compiler, *more, "-fsyntax-only", source],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
