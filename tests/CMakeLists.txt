@@ -45,8 +45,11 @@ endfunction()
 
 # Half the compile time. The kernels of tgraph::runtime are fully optimized.
 add_compile_options($<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-O1>)
+# The linker keeps the first copy of an inline function, and the planner's best one is in these.
+set(runtime_first $<TARGET_OBJECTS:tgraph_runtime>)
 add_library(test_support OBJECT support/random_graph.cpp)
 target_link_libraries(test_support PRIVATE tgraph_own)
+target_compile_options(test_support PRIVATE -O0)
 add_library(test_cases OBJECT)
 target_compile_definitions(test_cases PRIVATE TGRAPH_CHECKPOINT_V1="${CMAKE_CURRENT_SOURCE_DIR}/io/checkpoint_v1")
 target_link_libraries(test_cases PRIVATE tgraph_own tgraph::text dlpack::dlpack gpt_support Catch2::Catch2)
@@ -56,10 +59,15 @@ join_tests(test_cases mesh comm eager examples plan shard)
 join_tests(test_cases training bind builder host io lower optim run tensor train)
 join_tests(test_cases text text)
 # Optimizing instrumented code takes three times as long, and the planner and the kernels are not in these files.
-foreach(name IN ITEMS graph mesh training text)
+foreach(name IN ITEMS mesh training text)
   set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/${name}_tests.cpp PROPERTY COMPILE_OPTIONS $<$<CONFIG:Debug>:-O0>)
 endforeach()
-tgraph_program(tgraph_tests SOURCES support/file_system.cpp support/heap.cpp support/locks.cpp
+if(NOT CMAKE_CXX_FLAGS MATCHES fuzzer)  # which spends its time in these
+  target_compile_options(examples_common PRIVATE $<$<CONFIG:Debug>:-O0>)
+  target_compile_options(gpt_support PRIVATE $<$<CONFIG:Debug>:-O0>)
+endif()
+set_property(SOURCE ${CMAKE_CURRENT_BINARY_DIR}/graph_tests.cpp PROPERTY COMPILE_OPTIONS -O0)  # it computes little
+tgraph_program(tgraph_tests SOURCES ${runtime_first} support/file_system.cpp support/heap.cpp support/locks.cpp
   LINK ${CMAKE_DL_LIBS} test_support test_cases gpt_support Catch2::Catch2WithMain)
 catch_discover_tests(tgraph_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 LABELS library)
 
@@ -149,7 +157,8 @@ if(TARGET tgraph::mpi)
   set_tests_properties(gpt_nccl PROPERTIES ENVIRONMENT "${mpi_environment}" TIMEOUT 600)
 endif()
 
-tgraph_program(cuda_tests SOURCES cuda/devices.cpp LINK simulation test_support Catch2::Catch2WithMain)
+tgraph_program(cuda_tests SOURCES ${runtime_first} cuda/devices.cpp
+  LINK simulation test_support Catch2::Catch2WithMain)
 join_tests(cuda_tests cuda cuda)
 if(TARGET tgraph::cuda)
   add_library(test_gpu STATIC cuda/gpu.cu)
