@@ -134,8 +134,7 @@ TEST_CASE("shapes, element types and scratch are inferred with no data") {
   CHECK_THROWS_WITH(
       op.infer(tg::TensorShape<f64, Row, Depth>{{2, 3}}, tg::TensorShape<f64, Depth, Column>{{4, 5}}),
       ContainsSubstring("depth has the size 3 in one place and 4 in another"));
-  CHECK(tg::OpObject<AddAll>().infer(Vector({5}), Vector({5})).scratch_bytes ==
-        64);  // 40, in whole cache lines
+  CHECK(tg::OpObject<AddAll>().infer(Vector({5}), Vector({5})).scratch_bytes == 40);
   const tg::Inference open = tg::OpObject<tg::Nonzero<Flat, Depth>>().infer(Vector({5}));
   CHECK((open.dtype == tg::DType::i64 && open.sizes == std::vector<Index>{-1, -1}));
 

@@ -320,16 +320,13 @@ class Accidents(TrainingCase):
 
     def test_too_little_memory_is_a_message(self) -> None:
         self.output(*train("--save", "saved"))
-        statuses = []
+        statuses = set()
         for kibibytes in range(24_000, 70_000, 200):
             launch = ("sh", "-c", f'ulimit -v {kibibytes} && exec "$@"', "sh")
             done = self.attempt(*train("--mesh", "dp=2,tp=2", model="saved", steps=1), launch=launch)
             if done.returncode != 127:  # the loader's own refusal
                 self.assertIn(done.returncode, (0, 1), done.stderr)
-                statuses.append(done.returncode)
-            # Each thread's stack takes 8 MiB, so past that much success the same margins only come again.
-            if statuses[-45:] == [0] * 45:
-                break
+                statuses.add(done.returncode)
         self.assertIn(1, statuses)
 
 

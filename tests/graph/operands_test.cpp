@@ -126,6 +126,49 @@ TEST_CASE("an op object runs a scan") {
   CHECK_THROWS_WITH(op(Tensor<f64, Row>({0})), ContainsSubstring("row has none"));
 }
 
+/// It has the name of one of the library's ops, and packs rows that are strided.
+struct Choice : tg::CustomOp {
+  static constexpr std::string_view name = "choice";
+  using inputs = std::tuple<tg::In<"x", Column>, tg::In<"y", Column>>;
+  using output = tg::Out<Column>;
+  struct Kernel : tg::OpKernel<f64> {
+    static Index scratch_bytes(const tg::KernelCall& call) {
+      return call.input<f64>("x").stride(1) == 1 ? 0 : 400;
+    }
+    static void run(const tg::KernelCall& call) {
+      if (std::ssize(call.scratch()) < scratch_bytes(call)) throw std::length_error("no room");
+      call.for_each([](const tg::KernelCall& item) {
+        for (Index j = 0; j < item.range<Column>().size; ++j)
+          item.output<f64>()(j) = item.input<f64>(0)(j) + item.input<f64>(1)(j);
+      });
+    }
+  };
+  static constexpr auto kernels = boost::hana::tuple_t<Kernel>;
+};
+
+constexpr auto chosen(Value<f64, Row, Column> x) { return tg::call<Choice>(x, x * 10); }
+constexpr auto chosen_across(Value<f64, Column, Row> x) { return chosen(x); }
+
+TEST_CASE_METHOD(Eagerly,
+                 "an op may share a name with the library's, and never has less scratch than it asks for") {
+  const tg::Options options{.sizes = {tg::size<Row>(2), tg::size<Column>(2)}};
+  CHECK(numbers(tg::bind<chosen>(options)(counting<Row, Column>({2, 2}))) == Numbers{0, 11, 22, 33});
+  const auto across = counting<Column, Row>({2, 2});
+  CHECK(read(chosen_across(eager(across))) == Numbers{0, 22, 11, 33});
+  CHECK(numbers(tg::OpObject<tg::Function<chosen_across>>()(across)) == Numbers{0, 22, 11, 33});
+  CHECK_THROWS_WITH(tg::bind<chosen_across>(options)(across),
+                    ContainsSubstring("asks for 400 bytes of scratch"));
+}
+
+TEST_CASE("a rank may call an op on plain tensors by itself") {
+  const auto run = [](const tg::Options& options, int rank) {
+    const auto x = counting<Row, Column>({1, 2});
+    if (rank == 0) std::ignore = tg::OpObject<Choice>(tg::Device::cpu, {}, options)(x, x);
+    return options.communicator->any(rank == 0) ? 1 : 0;
+  };
+  CHECK(on_ranks("x=2", {}, run) == std::vector{1, 1});
+}
+
 /// An op as the library writes its own, which no list names.
 struct Shifted : tg::detail::Op {
   struct By {

@@ -228,6 +228,17 @@ TEST_CASE("a bad index or a stop leaves updated state as it was") {
   check(tg::bind<looks_up_last>({.sizes = {tg::size<Row>(2)}}));
 }
 
+constexpr auto looks_up_between(Cache& late, Vector& early, Vector x, Value<i64, Row> picks) {
+  early = tg::call<Nudge>(x, early);
+  late = tg::call<Nudge>(tg::gather<Row>(early, picks), late);
+  return tg::sum(late);
+}
+
+TEST_CASE("a gather has only the state copied that is updated before it") {
+  const auto program = tg::bind<looks_up_between>({.sizes = {tg::size<Row>(4), tg::size<Column>(10'000)}});
+  CHECK(program.plan().activation_bytes < 1024);
+}
+
 TEST_CASE("state that a kernel has left half written is refused until it is reset") {
   auto program = tg::bind<looks_up_first>({.sizes = {tg::size<Row>(2)}});
   const Tensor<f64, Row> x({2}, {1, 1}), far({2}, {1, 99});

@@ -49,11 +49,10 @@ inline std::string summary_of(const Plan& plan, const Lowered& lowered) {
 
 /// `model.hpp:37-41, layers.hpp:9`: the lines of the kernels in [first, last] that `counts` accepts.
 inline std::string lines_text(const Graph& graph, Id first, Id last, const auto& counts) {
-  std::map<std::string, std::set<unsigned>> files;
+  std::map<std::string_view, std::set<unsigned>> files;
   for (Id id = first; id <= last; ++id) {
     const Site site = graph[id].site;
-    if (site.line != 0 && counts(graph[id]))
-      files[std::filesystem::path(site.file).filename().string()].insert(site.line);
+    if (site.line != 0 && counts(graph[id])) files[file_of(site)].insert(site.line);
   }
   std::string out;
   for (const auto& [file, lines] : files) {

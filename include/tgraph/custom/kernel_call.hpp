@@ -9,6 +9,8 @@
 namespace tgraph {
 
 namespace detail {
+class KernelStates;
+
 struct KernelCallAccess {
   static const Call& of(const auto& call) { return call.call_; }
 };
@@ -198,6 +200,7 @@ class KernelCall {
 
  private:
   friend class StateSource;
+  friend class detail::KernelStates;
   friend struct detail::KernelCallAccess;
 
   template <class... Parts>

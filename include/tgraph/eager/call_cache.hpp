@@ -6,6 +6,10 @@
 #include <tgraph/eager/prepared_call.hpp>
 #include <thread>
 
+#ifdef TGRAPH_DEFINES_ENTRIES
+#include <tgraph/run/kernel_states.hpp>
+#endif
+
 namespace tgraph::detail {
 
 using Prepare = std::unique_ptr<PreparedCall> (*)(const Request&);
@@ -25,23 +29,16 @@ struct CallOutputs {
 
 class CallCache {
  public:
-  CallCache(Device device, const OpAttributes& base, Options options)
-      : options_(std::move(options)),
-        loans_(options_),
-        executor_(threads_for(options_), options_.pool),
-        setting_{device, options_.communicator, &executor_, &states_} {
-    if (options_.accelerator) fail("tgraph::OpObject: eager calls take no accelerator. Use tgraph::bind.");
-    for (const auto& entry : base) base_[std::string(entry.name)] = entry.value.value;
-  }
+  TGRAPH_ENTRY CallCache(Device device, const OpAttributes& base, Options options);
+  CallCache(const CallCache&) = delete;
+  CallCache& operator=(const CallCache&) = delete;
+  TGRAPH_ENTRY ~CallCache();
 
   /// Reads nothing that a call changes.
-  [[nodiscard]] std::unique_ptr<PreparedCall> prepare(Prepare make, const OpAttributes* overrides,
-                                                      std::span<const Passed> inputs,
-                                                      std::span<const Passed> outputs) const {
-    SettingValues attributes = base_;
-    for (const auto& entry : entries(overrides)) attributes[std::string(entry.name)] = entry.value.value;
-    return make({options_, setting_, attributes, inputs, outputs});
-  }
+  [[nodiscard]] TGRAPH_ENTRY std::unique_ptr<PreparedCall> prepare(Prepare make,
+                                                                   const OpAttributes* overrides,
+                                                                   std::span<const Passed> inputs,
+                                                                   std::span<const Passed> outputs) const;
 
   [[gnu::always_inline]] void call(Prepare make, const OpAttributes* overrides,
                                    std::span<const Passed> inputs, const CallOutputs& to) {
@@ -70,10 +67,7 @@ class CallCache {
     prepared.run(to.kernel_sizes ? to.made[0].allocator : Allocator{});
   }
 
-  void reset_state() {
-    const Turn turn(*this);
-    states_.clear();
-  }
+  TGRAPH_ENTRY void reset_state();
 
  private:
   static constexpr std::size_t most_entries = 64;
@@ -151,24 +145,9 @@ class CallCache {
   };
 
   /// The entries are in the order of their last use.
-  [[gnu::noinline]] void bring_to_back(Prepare make, const OpAttributes* overrides,
-                                       std::span<const Passed> inputs, std::span<const Passed> outputs) {
-    for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
-      if (entry->matches(overrides, inputs, outputs))
-        return static_cast<void>(std::rotate(entries_.rbegin(), entry, entry + 1));
-    }
-    Entry entry{{inputs.begin(), inputs.end()},
-                {outputs.begin(), outputs.end()},
-                {},
-                prepare(make, overrides, inputs, outputs)};
-    for (const auto& given : entries(overrides))
-      entry.overrides.emplace_back(given.name, std::bit_cast<std::uint64_t>(given.value.value));
-    entry.call->connect();
-    if (scratch_.data() == nullptr || scratch_.size() < entry.call->scratch_bytes)
-      scratch_ = Memory(entry.call->scratch_bytes, "a kernel's scratch");
-    if (entries_.size() == most_entries) entries_.erase(entries_.begin());
-    entries_.push_back(std::move(entry));
-  }
+  [[gnu::cold]] TGRAPH_ENTRY void bring_to_back(Prepare make, const OpAttributes* overrides,
+                                                std::span<const Passed> inputs,
+                                                std::span<const Passed> outputs);
 
   [[gnu::always_inline]] static void check_apart(const Passed& written, const Passed& other, bool allows_same,
                                                  std::size_t number, std::size_t inputs) {
@@ -190,8 +169,57 @@ class CallCache {
   std::atomic<std::thread::id> holder_;  // of the mutex
   std::mutex mutex_;                     // guards what follows
   std::vector<Entry> entries_;
-  KernelStates states_;
+  std::shared_ptr<KernelStates> states_;
   Memory scratch_;
 };
+
+#ifdef TGRAPH_DEFINES_ENTRIES
+// NOLINTBEGIN(misc-definitions-in-headers)
+TGRAPH_ENTRY CallCache::CallCache(Device device, const OpAttributes& base, Options options)
+    : options_(std::move(options)),
+      loans_(options_),
+      executor_(threads_for(options_), options_.pool),
+      setting_{device, options_.communicator, &executor_, nullptr},
+      states_(std::make_shared<KernelStates>()) {
+  setting_.states = states_.get();
+  if (options_.accelerator) fail("tgraph::OpObject: eager calls take no accelerator. Use tgraph::bind.");
+  for (const auto& entry : base) base_[std::string(entry.name)] = entry.value.value;
+}
+
+TGRAPH_ENTRY CallCache::~CallCache() = default;
+
+TGRAPH_ENTRY std::unique_ptr<PreparedCall> CallCache::prepare(Prepare make, const OpAttributes* overrides,
+                                                              std::span<const Passed> inputs,
+                                                              std::span<const Passed> outputs) const {
+  SettingValues attributes = base_;
+  for (const auto& entry : entries(overrides)) attributes[std::string(entry.name)] = entry.value.value;
+  return make({options_, setting_, attributes, inputs, outputs});
+}
+
+TGRAPH_ENTRY void CallCache::reset_state() {
+  const Turn turn(*this);
+  states_->clear();
+}
+
+TGRAPH_ENTRY void CallCache::bring_to_back(Prepare make, const OpAttributes* overrides,
+                                           std::span<const Passed> inputs, std::span<const Passed> outputs) {
+  for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
+    if (entry->matches(overrides, inputs, outputs))
+      return static_cast<void>(std::rotate(entries_.rbegin(), entry, entry + 1));
+  }
+  Entry entry{{inputs.begin(), inputs.end()},
+              {outputs.begin(), outputs.end()},
+              {},
+              prepare(make, overrides, inputs, outputs)};
+  for (const auto& given : entries(overrides))
+    entry.overrides.emplace_back(given.name, std::bit_cast<std::uint64_t>(given.value.value));
+  entry.call->connect();
+  if (scratch_.data() == nullptr || scratch_.size() < entry.call->scratch_bytes)
+    scratch_ = Memory(entry.call->scratch_bytes, "a kernel's scratch");
+  if (entries_.size() == most_entries) entries_.erase(entries_.begin());
+  entries_.push_back(std::move(entry));
+}
+// NOLINTEND(misc-definitions-in-headers)
+#endif
 
 }  // namespace tgraph::detail

@@ -126,7 +126,7 @@ class GraphCall final : public PreparedCall {
     std::vector<Memories::Layout> layouts;
     for (const Passed& input : request.inputs) layouts.push_back({input.layout()});
     EagerPlan& plan = plan_.emplace(graph_, ranges_, *topology_, kernels, setting, layouts, count);
-    plan.choose_kernels();
+
     addresses = plan.memories().addresses.begin();
     scratch_bytes = plan.schedule().arena_bytes;
     for (int k = 0; k < graph_.results.size(); ++k) {
@@ -196,7 +196,8 @@ TGRAPH_ENTRY std::unique_ptr<PreparedCall> prepare_function(Graph graph, Kernels
 
 TGRAPH_ENTRY std::unique_ptr<PreparedCall> prepare_op(const TypedOp& typed, const Request& request) {
   EagerSetting setting = request.setting;
-  setting.is_collective = typed.is_collective;
+  setting.is_alone = std::ranges::none_of(
+      request.arguments(), [](const Passed* argument) { return argument->sharding != nullptr; });
   return std::make_unique<GraphCall>(graph_of(typed, request), static_cast<int>(typed.outputs.size()),
                                      Kernels{}, request, setting, typed.kernel_sizes);
 }

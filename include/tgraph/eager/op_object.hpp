@@ -29,8 +29,8 @@ struct Callee {
   using Of = OpContract<O>;
   static constexpr bool has_output = Of::has_output;
   static constexpr bool kernel_sizes = Of::kernel_sizes;
-  /// Whether it takes distributed tensors. Other ops are called by each rank for itself.
-  static constexpr bool is_collective =
+  /// Whether it takes distributed tensors.
+  static constexpr bool distributes =
       has_output && !kernel_sizes && Of::changed == 0 && !Of::inputs.back().is_variadic;
 };
 
@@ -38,7 +38,7 @@ template <auto F>
 struct Callee<Function<F>> {
   static constexpr bool has_output = true;
   static constexpr bool kernel_sizes = false;
-  static constexpr bool is_collective = true;
+  static constexpr bool distributes = true;
 };
 
 template <class O, class... As, std::size_t... I>
@@ -46,7 +46,7 @@ constexpr auto check_access(std::index_sequence<I...>) {
   using Of = OpContract<O>;
   constexpr bool writable = ((Arg<As>::is_writable || !Of::template InputAt<I>::info.is_mutable) && ...);
   constexpr bool lists = ((!Arg<As>::is_list || Of::template InputAt<I>::info.is_variadic) && ...);
-  constexpr bool local = Callee<O>::is_collective || (!Arg<As>::is_distributed && ...);
+  constexpr bool local = Callee<O>::distributes || (!Arg<As>::is_distributed && ...);
   static_assert(writable, "tgraph::OpObject: an InOut input is given a const tensor.");
   static_assert(lists, "tgraph::OpObject: only a Variadic input takes a list of tensors.");
   static_assert(local,
@@ -75,7 +75,7 @@ struct TypedCall {
 
   static std::unique_ptr<PreparedCall> prepare(const Request& request) {
     return prepare_op({&op_info<DeclaredOp<O>>, O::attributes, dtype_of<typename Types::element>,
-                       Outputs::kinds, Callee<O>::kernel_sizes, Callee<O>::is_collective},
+                       Outputs::kinds, Callee<O>::kernel_sizes},
                       request);
   }
 };
@@ -224,7 +224,7 @@ class OpObject {
       constexpr bool suits =
           ((detail::Arg<Outs>::is_writable && !detail::Arg<Outs>::is_list &&
             !requires { detail::Arg<Outs>::is_shape; } &&
-            (Callee::is_collective || !detail::Arg<Outs>::is_distributed) &&
+            (Callee::distributes || !detail::Arg<Outs>::is_distributed) &&
             (!Callee::kernel_sizes ||
              std::same_as<Outs, typename detail::Made<typename detail::Arg<Outs>::AsValue, false>::Type>)) &&
            ...);

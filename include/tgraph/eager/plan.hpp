@@ -19,10 +19,11 @@ class EagerPlan {
         footprint_(measured(
             graph, ranges,
             {topology.fullest(), kernels, setting.executor->workers(), topology.ranks(), setting.device})),
-        engine_(*setting.executor, setting.is_collective ? setting.ranks : nullptr),
+        engine_(*setting.executor, setting.is_alone ? nullptr : setting.ranks),
         interpreter_(graph, footprint_, ranges, topology, engine_, setting.rank(), outputs) {
     for (int number = 0; const Memories::Layout& input : inputs) memories().set(number++, input);
     interpreter_.run.states = setting.states;
+    interpreter_.choose_kernels();
   }
 
   [[nodiscard]] Memories& memories() { return interpreter_.memories; }
@@ -33,15 +34,6 @@ class EagerPlan {
   }
   [[nodiscard]] RawView result(int number) const { return interpreter_.result(number); }
   [[nodiscard]] bool is_here(int result) const { return schedule().facts[graph_.results[result]].here; }
-
-  /// Throws if no kernel fits a call.
-  void choose_kernels() {
-    for (int number = 0; number < schedule().steps.size(); ++number) {
-      const Step& step = schedule().steps[number];
-      if (step.action == Step::Action::kernel && step.scope == top_scope)
-        interpreter_.cursor().kernel_of(number);
-    }
-  }
 
   /// What no step reads once the result is being written is safe.
   [[nodiscard]] Overlap overlap(int result, int input) {
@@ -78,7 +70,7 @@ class EagerPlan {
  private:
   static Footprint measured(const Graph& graph, const Ranges& ranges, const Machine& machine) {
     Footprint footprint(graph, machine, Reuse::none);
-    footprint.measure(graph, ranges);
+    footprint.measure(graph, ranges, /*all_scratch=*/false);
     return footprint;
   }
 

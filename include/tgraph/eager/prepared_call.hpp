@@ -14,7 +14,7 @@ struct EagerSetting {
   Communicator* ranks = nullptr;
   Executor* executor = nullptr;
   KernelStates* states = nullptr;
-  bool is_collective = true;  // or else each rank makes the call by itself
+  bool is_alone = false;  // the other ranks need not make the call
 
   [[nodiscard]] int rank() const { return ranks == nullptr ? 0 : ranks->rank(); }
 };
@@ -102,7 +102,6 @@ struct TypedOp {
   DType element;
   std::span<const TensorKind* const> outputs;
   bool kernel_sizes;
-  bool is_collective;
 };
 
 TGRAPH_ENTRY std::unique_ptr<PreparedCall> prepare_op(const TypedOp& typed, const Request& request);

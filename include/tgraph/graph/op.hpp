@@ -231,7 +231,8 @@ constexpr bool is_product(const NodeRecord& node) {
 
 template <class O>
 constexpr bool is_op(const NodeRecord& node) {
-  return node.op->key == op_info<O>.key;
+  // A user may give an op the name of one of the library's.
+  return node.op->key == op_info<O>.key && node.op->has_own_kernels == op_info<O>.has_own_kernels;
 }
 
 /// Whether the node is the view through which a value leaves a `chunked` call.

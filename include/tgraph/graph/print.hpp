@@ -1,7 +1,6 @@
 // A graph as text: a line for each node, with loops indented.
 #pragma once
 
-#include <filesystem>
 #include <tgraph/graph/results.hpp>
 
 namespace tgraph::detail {
@@ -26,9 +25,15 @@ inline std::string shape_text(const Graph& graph, const Shape& shape) {
   return text("[", out, "]");
 }
 
+/// Without its folders.
+constexpr std::string_view file_of(const Site& site) {
+  const std::string_view path = site.file;
+  return path.substr(path.find_last_of("/\\") + 1);
+}
+
 /// `model.hpp:37`, or nothing.
 inline std::string site_text(const Site& site) {
-  return site.line == 0 ? "" : text(std::filesystem::path(site.file).filename().string(), ":", site.line);
+  return site.line == 0 ? "" : text(file_of(site), ":", site.line);
 }
 
 /// `node 41 (exp, model.hpp:37)`

@@ -33,9 +33,13 @@ class Footprint {
     }
   }
 
-  void measure(const Graph& graph, const Ranges& ranges) {
+  /// Without `all_scratch`, the kernels outside loops get none, and the caller has to ask them.
+  void measure(const Graph& graph, const Ranges& ranges, bool all_scratch = true) {
     blocks_ = buffer_blocks(graph, storage_, ranges);
-    for (const Heavy& node : heavy_) blocks_.add(scratch(graph, ranges, node, machine_.workers));
+    for (const Heavy& node : heavy_) {
+      if (all_scratch || graph[node.id].scope != top_scope)
+        blocks_.add(scratch(graph, ranges, node, machine_.workers));
+    }
     for (Id id = 0; id < graph.size(); ++id) {
       if (exchanges(graph[id]))
         blocks_.add({id, id, staging_for(graph, ranges, graph[id], machine_.mesh, machine_.ranks).bytes});

@@ -31,15 +31,20 @@ class InPlace {
 
   /// The first node that writes over a program's state, or the first of the loop around it; or `none`.
   [[nodiscard]] Id first_write_of_state() const {
+    const Id id = first_update_of_state();
+    if (id == none) return none;
+    const Id loop = graph_.child_toward(top_scope, graph_[id].scope);
+    return loop == none ? maker_of(graph_, id) : first_in(loop);
+  }
+
+ private:
+  [[nodiscard]] Id first_update_of_state() const {
     for (Id id = 0; id < graph_.size(); ++id) {
-      if (over_[id] == none || updated_operand(graph_, id) == none || state_at(origin(id)) == none) continue;
-      const Id loop = graph_.child_toward(top_scope, graph_[id].scope);
-      return loop == none ? maker_of(graph_, id) : first_in(loop);
+      if (over_[id] != none && updated_operand(graph_, id) != none && state_at(origin(id)) != none) return id;
     }
     return none;
   }
 
- private:
   [[nodiscard]] int state_at(Id id) const {
     return is_input(graph_[id]) && graph_.inputs[graph_[id].index()].assigned != none ? graph_[id].index()
                                                                                       : none;
@@ -138,17 +143,16 @@ class InPlace {
   /// State is written over only by its own next value, and only after every index has proved valid, so that
   /// bad data leaves it as it was. Returns whether it found state for which that fails.
   bool spare_state() {
-    const Id first = first_write_of_state();
+    Id spared = none;
     for (Id id = 0; id < graph_.size(); ++id) {
-      if (state_at(id) == none || !is_taken_[id]) continue;
-      const auto looks_up = [](const NodeRecord& node) { return node.op->work == Work::lookup; };
-      if (origin(next_of_state(id)) == id && first != none &&
-          std::none_of(&graph_[first], graph_.nodes.end(), looks_up))
-        continue;
-      may_write_[state_at(id)] = false;
-      return true;
+      if (state_at(id) != none && is_taken_[id] && origin(next_of_state(id)) != id) spared = id;
     }
-    return false;
+    const auto looks_up = [](const NodeRecord& node) { return node.op->work == Work::lookup; };
+    const Id first = first_write_of_state();
+    if (spared == none && first != none && std::any_of(&graph_[first], graph_.nodes.end(), looks_up))
+      spared = origin(first_update_of_state());
+    if (spared != none) may_write_[state_at(spared)] = false;
+    return spared != none;
   }
 
   const Graph& graph_;

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <numeric>
+#include <tgraph/core/entry.hpp>
 #include <tgraph/graph/print.hpp>
 #include <tgraph/graph/ranges.hpp>
 #include <tgraph/optim/names.hpp>
@@ -27,40 +28,7 @@ inline Names parameter_names(const Graph& graph) {
 
 /// The parameters, from the last that the model comes to use to the first, with the members of a Stacked kept
 /// together. In a graph with no nodes, their declarations stand for their uses.
-inline Table<int> backward_order(const Graph& graph) {
-  const int count = graph.parameters.size();
-  Table<Id> first_use(count, graph.size());
-  Table<int> shown(graph.size(), none);
-  for (Id id = 0; id < graph.size(); ++id) {
-    const NodeRecord& node = graph[id];
-    if (is_parameter(node)) shown[id] = node.index();
-    if (is_view(node)) shown[id] = shown[node.in[0]];
-    for (const Id operand : node.in) {
-      if (shown[id] == none && shown[operand] != none)
-        first_use[shown[operand]] = std::min(first_use[shown[operand]], id);
-    }
-  }
-  using Use = std::pair<Id, int>;
-  std::map<std::pair<int, std::uint64_t>, Use> of_stack;
-  for (int i = 0; i < count; ++i) {
-    for (int depth = 0; depth < graph.parameters[i].stacks.size(); ++depth) {
-      Use& use =
-          of_stack.try_emplace({depth, graph.parameters[i].stacks[depth]}, first_use[i], i).first->second;
-      use = std::min(use, {first_use[i], i});
-    }
-  }
-  std::map<std::vector<Use>, int, std::greater<>> sorted;
-  for (int i = 0; i < count; ++i) {
-    std::vector<Use> key;
-    for (const std::uint64_t stack : graph.parameters[i].stacks)
-      key.push_back(of_stack[{std::ssize(key), stack}]);
-    key.emplace_back(first_use[i], i);
-    sorted.emplace(key, i);
-  }
-  Table<int> order;
-  for (const auto& entry : sorted) order.add(entry.second);
-  return order;
-}
+TGRAPH_ENTRY Table<int> backward_order(const Graph& graph);
 
 struct Slot {
   DType dtype = DType::f32;
@@ -212,5 +180,44 @@ class ParameterLayout {
   Table<Entry> entries_;
   PerDType<Index> elements_{};
 };
+
+#ifdef TGRAPH_DEFINES_ENTRIES
+// NOLINTBEGIN(misc-definitions-in-headers)
+TGRAPH_ENTRY Table<int> backward_order(const Graph& graph) {
+  const int count = graph.parameters.size();
+  Table<Id> first_use(count, graph.size());
+  Table<int> shown(graph.size(), none);
+  for (Id id = 0; id < graph.size(); ++id) {
+    const NodeRecord& node = graph[id];
+    if (is_parameter(node)) shown[id] = node.index();
+    if (is_view(node)) shown[id] = shown[node.in[0]];
+    for (const Id operand : node.in) {
+      if (shown[id] == none && shown[operand] != none)
+        first_use[shown[operand]] = std::min(first_use[shown[operand]], id);
+    }
+  }
+  using Use = std::pair<Id, int>;
+  std::map<std::pair<int, std::uint64_t>, Use> of_stack;
+  for (int i = 0; i < count; ++i) {
+    for (int depth = 0; depth < graph.parameters[i].stacks.size(); ++depth) {
+      Use& use =
+          of_stack.try_emplace({depth, graph.parameters[i].stacks[depth]}, first_use[i], i).first->second;
+      use = std::min(use, {first_use[i], i});
+    }
+  }
+  std::map<std::vector<Use>, int, std::greater<>> sorted;
+  for (int i = 0; i < count; ++i) {
+    std::vector<Use> key;
+    for (const std::uint64_t stack : graph.parameters[i].stacks)
+      key.push_back(of_stack[{std::ssize(key), stack}]);
+    key.emplace_back(first_use[i], i);
+    sorted.emplace(key, i);
+  }
+  Table<int> order;
+  for (const auto& entry : sorted) order.add(entry.second);
+  return order;
+}
+// NOLINTEND(misc-definitions-in-headers)
+#endif
 
 }  // namespace tgraph::detail

@@ -4,7 +4,7 @@
 
 #include <cstring>
 #include <memory>
-#include <tgraph/custom/kernel_state.hpp>
+#include <tgraph/run/kernel_states.hpp>
 #include <tgraph/run/places.hpp>
 #include <tgraph/tensor/engine.hpp>
 #include <vector>
@@ -126,6 +126,9 @@ class Cursor {
       epochs_[loop] = is_outer_scan(loop) ? epochs_[top_scope] : ++clock_;
   }
 
+  /// The call of a step that runs a kernel.
+  const Call& call_of(int number) { return ready(number).call_->call; }
+
   [[nodiscard]] Place place_of(Id id) const { return Places(schedule_, memories_, ranges_).of(id); }
 
   /// Whether the step would write to the gradients, in a run that has to leave them alone.
@@ -188,9 +191,21 @@ class Cursor {
     if (resolved.kernel_ == nullptr || accumulate != call.nest.accumulate) {
       resolved.kernel_ = nullptr;
       call.nest.accumulate = accumulate;
-      resolved.kernel_ = &schedule_.footprint.kernels(step.node).choose(call);
+      resolved.kernel_ = &checked_choice(step.node, call);
     }
     return *resolved.kernel_;
+  }
+
+  [[nodiscard, gnu::noinline]] const Kernel& checked_choice(Id id, const Call& call) const {
+    const Kernel& kernel = schedule_.footprint.kernels(id).choose(call);
+    if (call.named == nullptr || kernel.scratch == nullptr) return kernel;
+    if (const Index asked = kernel.scratch(call, call.executor->workers()); asked > call.scratch_bytes) {
+      fail("tgraph: the kernel of ", graph_[id].op->name, " asks for ", asked,
+           " bytes of scratch, but asked for at most ", call.scratch_bytes,
+           " when the program was planned. Make scratch_bytes enough for any strides, rank and smaller "
+           "sizes.");
+    }
+    return kernel;
   }
 
   [[gnu::noinline]] void resolve(const Step& step, Resolved& resolved) const {

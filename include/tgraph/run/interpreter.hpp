@@ -27,6 +27,21 @@ class Interpreter {
   [[nodiscard]] const Schedule& schedule() const { return schedule_; }
   [[nodiscard]] Cursor& cursor() { return cursor_; }
 
+  /// For sizes and strides that will not change: gives each kernel outside the loops just the scratch that it
+  /// asks for.
+  /// Throws if none fits a call.
+  void choose_kernels() {
+    for (int number = 0; number < schedule_.steps.size(); ++number) {
+      const Step& step = schedule_.steps[number];
+      if (step.action != Step::Action::kernel || step.scope != top_scope) continue;
+      const Call& call = cursor_.call_of(number);
+      const Kernel& kernel = schedule_.footprint.kernels(step.node).choose(call);
+      if (kernel.scratch != nullptr)
+        schedule_.add_scratch(step.node, kernel.scratch(call, executor_.workers()));
+    }
+    cursor_.reopen();
+  }
+
   /// For a program, whose inputs are whole and dense.
   void resize(const GlobalSizes& sizes) {
     Ranges& ranges = cursor_.reopen();

@@ -72,7 +72,7 @@ class Schedule {
       output_of[buffer] = k;
       output_bytes[k] = std::exchange(blocks[buffer].bytes, 0);
     }
-    arena_bytes = lay_out(blocks);
+    arena_bytes = values_end_ = lay_out(blocks);
     for (Id b = 0; b < blocks.size(); ++b) {
       Block& block = blocks[b];
       if (block.room != none) block.offset += blocks[block.room].offset;
@@ -87,6 +87,12 @@ class Schedule {
         update != graph.nodes.end())
       commit_ = static_cast<Id>(update - graph.nodes.begin());
     add_scope(top_scope);
+  }
+
+  /// For a kernel whose scratch the footprint left out.
+  void add_scratch(Id id, Index bytes) {
+    facts[id].scratch = {.bytes = bytes, .offset = values_end_};
+    arena_bytes = std::max(arena_bytes, values_end_ + bytes);
   }
 
   const Graph& graph;
@@ -215,6 +221,7 @@ class Schedule {
   }
 
   MeshPosition position_;
+  Index values_end_ = 0;
   Id scope_ = top_scope;
   Id commit_ = none;
   int named_calls_ = 0;
