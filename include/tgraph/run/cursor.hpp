@@ -48,9 +48,9 @@ class Cursor {
     friend class Cursor;
 
     struct Pointer {
-      void* field;
-      int memory;
-      Index offset, pace;
+      void* field = nullptr;
+      int memory = 0;
+      Index offset = 0, pace = 0;
     };
 
     RawView locate(Id value, void* field) override {
@@ -58,13 +58,16 @@ class Cursor {
     }
 
     RawView pin(const Place& place, void* field) {
-      pointers_.add({field, place.memory, place.offset, place.pace});
+      pointers_[pinned_++] = {field, place.memory, place.offset, place.pace};
       return place.view;
     }
 
     std::uint64_t epoch_ = 0;
     Index pass_ = 0;  // of its scope, when it was resolved
     Table<Pointer> pointers_;
+    int pinned_ = 0;         // of them
+    bool is_fixed_ = false;  // its call changes only in the addresses of the memories
+
     const Kernel* kernel_ = nullptr;  // is chosen when it first runs
     std::unique_ptr<NodeCall> call_;
     Id node_ = none;
@@ -88,8 +91,8 @@ class Cursor {
       if (step.node == none || (lane != none && graph_.tile_loop(step.scope) == none)) continue;
       Resolved& resolved = at(number);
       const NodeRecord& node = graph_[resolved.node_ = step.node];
-      resolved.pointers_.reserve(step.action == Step::Action::kernel ? node.in.size() + node.op->results + 2
-                                                                     : 3);
+      resolved.pointers_ = Table<Resolved::Pointer>(
+          step.action == Step::Action::kernel ? node.in.size() + node.op->results + 2 : 3);
       if (step.action != Step::Action::kernel) continue;
       resolved.call_ = std::make_unique<NodeCall>(graph_, ranges_, step.node, rank);
       resolved.call_->call.executor = &engine.executor();
@@ -146,12 +149,7 @@ class Cursor {
     const Step& step = schedule_.steps[number];
     Resolved& resolved = at(number);
     if (resolved.epoch_ != epochs_[step.scope]) resolve(step, resolved);
-    const Index passes = ranges_.pass(step.scope) - resolved.pass_;
-    std::byte* const* const bases = memories_.addresses.begin();
-    for (const Resolved::Pointer& pointer : resolved.pointers_) {
-      std::byte* const address = offset_from(bases[pointer.memory], pointer.offset + passes * pointer.pace);
-      std::memcpy(pointer.field, static_cast<const void*>(&address), sizeof address);
-    }
+    point(resolved, ranges_.pass(step.scope) - resolved.pass_);
     return resolved;
   }
 
@@ -159,14 +157,10 @@ class Cursor {
   const Kernel& kernel_of(int number) { return choose(schedule_.steps[number], ready(number)); }
 
   [[gnu::always_inline]] void run_kernel(int number) {
-    const Step& step = schedule_.steps[number];
-    if (discards(step)) return;
-    Resolved& resolved = ready(number);
-    const Kernel& kernel = choose(step, resolved);
-    Call& call = resolved.call_->call;
-    if (call.named != nullptr) return run_named(step.node, kernel, call);
-    if (call.stream != none) call.key = random_bits(run_.key, static_cast<std::uint64_t>(call.stream));
-    kernel.run(call);
+    const Resolved& resolved = at(number);
+    if (!resolved.is_fixed_ || resolved.epoch_ != epochs_[top_scope]) return choose_and_run(number);
+    point(resolved, 0);
+    resolved.kernel_->run(resolved.call_->call);
   }
 
   /// A step that copies or fills.
@@ -185,7 +179,29 @@ class Cursor {
     return graph_.scopes[loop].chunk == 0 && graph_.scopes[loop].parent == top_scope;
   }
 
-  [[gnu::always_inline]] const Kernel& choose(const Step& step, Resolved& resolved) const {
+  /// At that many passes after the one that it was resolved in.
+  [[gnu::always_inline]] void point(const Resolved& resolved, Index passes) const {
+    std::byte* const* const bases = memories_.addresses.begin();
+    for (const Resolved::Pointer& pointer :
+         std::span(resolved.pointers_.begin(), static_cast<std::size_t>(resolved.pinned_))) {
+      std::byte* const address = offset_from(bases[pointer.memory], pointer.offset + passes * pointer.pace);
+      std::memcpy(pointer.field, static_cast<const void*>(&address), sizeof address);
+    }
+  }
+
+  [[gnu::noinline]] void choose_and_run(int number) {
+    const Step& step = schedule_.steps[number];
+    if (discards(step)) return;
+    Resolved& resolved = ready(number);
+    const Kernel& kernel = choose(step, resolved);
+    Call& call = resolved.call_->call;
+    if (call.named != nullptr) return run_named(step.node, kernel, call);
+    if (call.stream != none) call.key = random_bits(run_.key, static_cast<std::uint64_t>(call.stream));
+    resolved.is_fixed_ = step.scope == top_scope && step.adds.decides == none && call.stream == none;
+    kernel.run(call);
+  }
+
+  const Kernel& choose(const Step& step, Resolved& resolved) const {
     Call& call = resolved.call_->call;
     const bool accumulate = adds(step.adds);
     if (resolved.kernel_ == nullptr || accumulate != call.nest.accumulate) {
@@ -214,7 +230,8 @@ class Cursor {
     const NodeRecord& node = graph_[id];
     const Schedule::Facts& facts = schedule_.facts[id];
     const Block& scratch = lane_ == none ? facts.scratch : facts.lane_scratch;
-    resolved.pointers_.assign(0, {});
+    resolved.pinned_ = 0;
+    resolved.is_fixed_ = false;
     const auto pin = [&](RawView& view, const Place& place) {
       view = resolved.pin(place, static_cast<void*>(&view.data));
     };
