@@ -19,6 +19,7 @@ class SmallVector {
     if (other.far_ != nullptr) far_ = other.copied(other.near_.size);
   }
   constexpr SmallVector& operator=(const SmallVector& other) {
+    if (this == &other) return *this;
     T* const moved = other.far_ == nullptr ? nullptr : other.copied(other.near_.size);
     delete[] far_;
     far_ = moved;

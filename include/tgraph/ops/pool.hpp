@@ -24,6 +24,7 @@ struct Bid : OnFloats<3> {
 /// before the elements, and so would win a tie at minus infinity, has an infinite one.
 constexpr Ref places_in(Ref windows) {
   Context& context = *windows.context;
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the table grows
   const NodeRecord node = windows.node();
   const NodeRecord source = context.graph[node.in[0]];
   const Slides slides = context.graph.slides[node.at.slides];
