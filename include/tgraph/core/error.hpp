@@ -1,6 +1,7 @@
 // The one exception type that tgraph throws, and the helper that words it.
 #pragma once
 
+#include <cstdlib>
 #include <initializer_list>
 #include <locale>
 #include <sstream>
@@ -42,9 +43,11 @@ struct TextPart {
   return out.str();
 }
 
+#ifdef __cpp_exceptions
 [[noreturn, gnu::noinline]] inline void fail_with(std::initializer_list<TextPart> parts) {
   throw Error(joined(parts));
 }
+#endif
 
 template <class... Parts>
 std::string text(const Parts&... parts) {
@@ -53,8 +56,12 @@ std::string text(const Parts&... parts) {
 
 // Not constexpr on purpose: reached while a graph is compiled, it stops the build at the message.
 template <class... Parts>
-[[noreturn]] void fail(const Parts&... parts) {
+[[noreturn]] void fail([[maybe_unused]] const Parts&... parts) {
+#ifdef __cpp_exceptions
   fail_with({TextPart(parts)...});
+#else
+  std::abort();  // as the standard library does where it would throw
+#endif
 }
 
 }  // namespace detail

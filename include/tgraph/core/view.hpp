@@ -15,16 +15,16 @@ struct RawView {
   Extents sizes;
   Extents strides;  // in elements
 
-  [[nodiscard]] Index count() const {
+  [[nodiscard]] constexpr Index count() const {
     Index total = 1;
     for (const Index size : sizes) total *= size;
     return total;
   }
 
-  void advance(int position, Index steps) { data += steps * strides[position] * size_of(dtype); }
+  constexpr void advance(int position, Index steps) { data += steps * strides[position] * size_of(dtype); }
 
   /// The view at `index` along the dimension at `position`, which it drops.
-  [[nodiscard]] RawView at(int position, Index index) const {
+  [[nodiscard]] constexpr RawView at(int position, Index index) const {
     RawView part = *this;
     part.advance(position, index);
     part.sizes.erase(position);
@@ -47,13 +47,20 @@ struct RawView {
   }
 };
 
-inline RawView dense_view(void* data, DType dtype, const Extents& sizes) {
-  RawView view{static_cast<std::byte*>(data), dtype, sizes, sizes};
+/// A layout with no memory.
+constexpr RawView dense_view(std::nullptr_t, DType dtype, const Extents& sizes) {
+  RawView view{nullptr, dtype, sizes, sizes};
   Index stride = 1;
   for (int i = sizes.size() - 1; i >= 0; --i) {
     view.strides[i] = stride;
     stride *= std::max<Index>(sizes[i], 1);  // to a kernel, stride 0 means that the dimension is absent
   }
+  return view;
+}
+
+inline RawView dense_view(void* data, DType dtype, const Extents& sizes) {
+  RawView view = dense_view(nullptr, dtype, sizes);
+  view.data = static_cast<std::byte*>(data);
   return view;
 }
 

@@ -121,17 +121,10 @@ constexpr InlineVector<Kernel, 2> kernels_of() {
   return {kernel};
 }
 
-template <class... Ops>
-constexpr std::size_t op_number(boost::hana::tuple<Ops...> /*ops*/, std::uint64_t key) {
-  constexpr std::uint64_t keys[] = {op_info<typename Ops::type>.key...};
-  return static_cast<std::size_t>(std::ranges::find(keys, key) - keys);
-}
-
 /// The kernels for a key that is known at compile time. Only those that a program names are compiled.
 template <std::uint64_t OpKey, DType Out, DType In>
 constexpr InlineVector<Kernel, 2> kernels_for() {
-  using O = typename decltype(+boost::hana::at_c<op_number(computed_ops, OpKey)>(computed_ops))::type;
-  return kernels_of<O, ElementOf<Out>, ElementOf<In>>();
+  return kernels_of<ComputedOp<OpKey>, ElementOf<Out>, ElementOf<In>>();
 }
 
 template <class Arch>

@@ -8,6 +8,8 @@
 #include <tgraph/core/math.hpp>
 #include <tgraph/cpu/simd.hpp>
 
+#ifndef XSIMD_NO_SUPPORTED_ARCHITECTURE
+
 namespace tgraph::detail {
 
 template <class Arch>
@@ -127,3 +129,5 @@ struct VectorMath<xsimd::batch<f64, Arch>> : StandardMath<xsimd::batch<f64, Arch
 };
 
 }  // namespace tgraph::detail
+
+#endif

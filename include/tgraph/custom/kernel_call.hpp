@@ -2,6 +2,7 @@
 #pragma once
 
 #include <mutex>
+#include <tgraph/core/executor.hpp>
 #include <tgraph/device/accelerator.hpp>
 #include <tgraph/lower/named_call.hpp>
 #include <tgraph/shard/dist_attr.hpp>

@@ -187,7 +187,14 @@ struct OpContract<O, std::tuple<Ins...>, std::tuple<Outs...>, boost::hana::tuple
   static constexpr auto whole = []<class... Ds>(std::type_identity<std::tuple<Ds...>>) {
     return std::array<std::uint64_t, sizeof...(Ds)>{Ds::spec.key...};
   }(std::type_identity<typename O::whole>{});
-  static constexpr CustomInfo info{O::name, inputs, outputs, {attributes.begin(), attributes.end()}, whole};
+  static constexpr CustomInfo info = [] {
+    CustomInfo made{O::name, inputs, outputs, {attributes.begin(), attributes.end()}, whole};
+    if constexpr (requires { O::pointwise_functions; }) {
+      made.is_pointwise = true;
+      made.pointwise = &O::pointwise_functions;
+    }
+    return made;
+  }();
 
   static constexpr bool has_output = !std::same_as<typename O::output, NoOutput>;
   static constexpr bool kernel_sizes = []<class... Ds>(Dims<Ds...>) {

@@ -1,6 +1,7 @@
 // A custom op from one scalar function, which serves vectors and CUDA too.
 #pragma once
 
+#include <tgraph/cpu/apply.hpp>
 #include <tgraph/cpu/map.hpp>
 #include <tgraph/custom/custom_op.hpp>
 
@@ -32,6 +33,7 @@ struct Pointwise : CustomOp {
       detail::ScalarOp<F>::arity - 1,
       std::tuple<std::tuple<In<"x">>, std::tuple<In<"x">, In<"y">>, std::tuple<In<"x">, In<"y">, In<"z">>>>;
   using output = Out<>;
+  static constexpr auto pointwise_functions = detail::PointwiseFunctions::of<F>();
   static constexpr auto kernels =
       boost::hana::tuple_t<detail::PointwiseKernel<F, f32>, detail::PointwiseKernel<F, f64>>;
 };

@@ -88,7 +88,7 @@ constexpr bool check_region() {
 }
 
 /// No outputs are marked in a gradient, so its region grows from the node with the most factors.
-inline Region gradient_region(const Graph& graph, const Flows& flows, Id region) {
+constexpr Region gradient_region(const Graph& graph, const Flows& flows, Id region) {
   const Marks inside = nodes_in(graph, region);
   Seed seed;
   for (Id id = 0; id < graph.size(); ++id) {
@@ -118,17 +118,17 @@ inline Region gradient_region(const Graph& graph, const Flows& flows, Id region)
 }
 
 /// Inner regions first. What a reshard has come between stays outside its loop.
-inline void apply_forced_regions(Graph& graph, const GlobalSizes& sizes) {
+constexpr void apply_forced_regions(Graph& graph, const GlobalSizes& sizes) {
   for (Id id = graph.regions.size() - 1; id >= 0; --id) {
     const ForcedRegion forced = graph.regions[id];
     const double chunk = graph.settings[forced.chunk].value;
-    if (!(chunk >= 1 && chunk < largest_exact_integer) || chunk != std::floor(chunk)) {
+    if (!(chunk >= 1 && chunk < largest_exact_integer) ||
+        chunk != static_cast<double>(static_cast<Index>(chunk))) {
       fail("tgraph::bind: a chunk of ", graph.dims[forced.dim].name, " has the size ", chunk,
            "; it must be a whole number from 1.");
     }
     const Flows flows(graph);
-    const Region region =
-        forced.is_gradient ? gradient_region(graph, flows, id) : forced_region(graph, flows, id);
+    const Region region = (forced.is_gradient ? gradient_region : forced_region)(graph, flows, id);
     if (region.members.empty()) {
       if (forced.is_gradient || forced.obstacle != Obstacle::none || region.obstacle == Obstacle::none)
         continue;

@@ -16,6 +16,13 @@ struct MeshPosition {
 /// each halo as large as it can be anywhere, and its offset then means nothing.
 enum class Halos : std::uint8_t { exact, largest };
 
+/// What a piece, `served`, reaches of `parent`. Each of the two is cut in units of its own.
+constexpr Range halo_of(Range parent, Index unit, const Reach& reach, Range served, Index served_unit) {
+  const Range grains = reach.from({served.size / served_unit, served.offset / served_unit},
+                                  {parent.size / unit, parent.offset / unit});
+  return {unit * grains.size, unit * grains.offset, parent.global};
+}
+
 /// The range of every dimension, on one rank and in the current pass of each loop.
 class Ranges {
  public:
@@ -108,13 +115,13 @@ class Ranges {
     return is_call(node) ? 0 : elements(node.shape) * size_of(node.dtype);
   }
 
- private:
-  /// A dimension whose size nothing has given yet has no pieces to speak of.
+  /// The indices in one grain. A dimension whose size nothing has given yet has no pieces to speak of.
   [[nodiscard]] constexpr Index unit(const Graph& graph, Id dim) const {
     const Index grains = ranges_[graph.grain(dim)].global;
     return grains == 0 ? 1 : std::max<Index>(1, ranges_[graph.dims[dim].extent].global / grains);
   }
 
+ private:
   [[nodiscard]] constexpr Range cut(const Graph& graph, Id dim, Range parent,
                                     const MeshPosition& mesh) const {
     const auto [axis, loop] = graph.dims[dim].cut;
@@ -129,9 +136,7 @@ class Ranges {
     const Index own = unit(graph, dim), other = unit(graph, graph.dims[dim].serves);
     if (halos == Halos::largest)
       return {std::min(parent.size, own * reach.most(served.size / other)), parent.offset, parent.global};
-    const Range grains =
-        reach.from({served.size / other, served.offset / other}, {parent.size / own, parent.offset / own});
-    return {own * grains.size, own * grains.offset, parent.global};
+    return halo_of(parent, own, reach, served, other);
   }
 
   constexpr void cut_pieces(const Graph& graph) {

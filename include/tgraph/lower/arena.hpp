@@ -20,20 +20,21 @@ struct Block {
   Index pitch = 0;  // from one of those lanes to the next
 };
 
-inline Index checked_bytes(const Ranges& ranges, const NodeRecord& node) {
+constexpr Index checked_bytes(const Ranges& ranges, const NodeRecord& node, Index unit = alignment) {
   Index count = 1;
   for (const Id dim : node.shape) count = checked_product(count, ranges[dim].size);
-  return round_up(count * size_of(node.dtype), alignment);
+  return round_up(count * size_of(node.dtype), unit);
 }
 
 /// One block for each buffer.
-inline Table<Block> buffer_blocks(const Graph& graph, const Storage& storage, const Ranges& ranges) {
+constexpr Table<Block> buffer_blocks(const Graph& graph, const Storage& storage, const Ranges& ranges,
+                                     Index unit = alignment) {
   Table<Block> blocks;
   blocks.reserve(storage.buffers().size());
   for (const Buffer& buffer : storage.buffers()) {
     blocks.add(buffer.owner == none
                    ? Block{}
-                   : Block{buffer.first, buffer.last, checked_bytes(ranges, graph[buffer.owner])});
+                   : Block{buffer.first, buffer.last, checked_bytes(ranges, graph[buffer.owner], unit)});
   }
   return blocks;
 }
@@ -46,8 +47,8 @@ struct Staging {
 };
 
 /// The same on every rank.
-inline Staging staging_for(const Graph& graph, const Ranges& ranges, const NodeRecord& node,
-                           const MeshPosition& fullest, int ranks) {
+constexpr Staging staging_for(const Graph& graph, const Ranges& ranges, const NodeRecord& node,
+                              const MeshPosition& fullest, int ranks) {
   constexpr Index most_staged = Index{4} << 20;
   const auto bytes = [&](const Shape& shape) {
     Index count = 1;
@@ -71,7 +72,7 @@ inline Staging staging_for(const Graph& graph, const Ranges& ranges, const NodeR
 }
 
 /// The bytes that are alive at each of `nodes` nodes.
-inline Table<Index> live_bytes(const Table<Block>& blocks, int nodes) {
+constexpr Table<Index> live_bytes(const Table<Block>& blocks, int nodes) {
   Table<Index> live(nodes + 1);
   for (const Block& block : blocks) {
     if (block.room != none) continue;
@@ -83,7 +84,7 @@ inline Table<Index> live_bytes(const Table<Block>& blocks, int nodes) {
 }
 
 /// Gives each block in turn the lowest offset at which it meets no other. Returns the bytes that they take.
-inline Index place_in_order(const std::vector<Block*>& order) {
+constexpr Index place_in_order(const std::vector<Block*>& order) {
   std::vector<const Block*> placed;  // by offset
   Index size = 0;
   for (Block* block : order) {
@@ -101,7 +102,7 @@ inline Index place_in_order(const std::vector<Block*>& order) {
 
 /// Places the blocks that are in no room, the largest first. If that leaves gaps, it also tries packing those
 /// of the peak before all others, the longest-lived lowest. Returns the bytes that they take.
-inline Index lay_out(Table<Block>& blocks) {
+constexpr Index lay_out(Table<Block>& blocks) {
   std::vector<Block*> order;
   Id nodes = 0;
   for (Block& block : blocks) {
@@ -124,7 +125,7 @@ inline Index lay_out(Table<Block>& blocks) {
 }
 
 /// Moves `members` into the lanes of the block `room`, and gives that its size.
-inline void fill_room(Table<Block>& blocks, Id room, const Table<Id>& members) {
+constexpr void fill_room(Table<Block>& blocks, Id room, const Table<Id>& members) {
   const Id start = blocks[room].first;
   Table<Block> lane;
   for (const Id b : members) lane.add({blocks[b].first - start, blocks[b].last - start, blocks[b].bytes});

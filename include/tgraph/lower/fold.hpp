@@ -28,7 +28,7 @@ inline void apply_settings(Graph& graph, const SettingValues& given) {
   }
 }
 
-inline bool is_all(const Graph& graph, Id id, double value) {
+constexpr bool is_all(const Graph& graph, Id id, double value) {
   id = viewed(graph, id);
   const auto literal = graph[id].attrs.as<Literal>();
   return graph[id].attrs.are<Literal>() && literal.setting == none && literal.size_of_dim == none &&
@@ -36,7 +36,7 @@ inline bool is_all(const Graph& graph, Id id, double value) {
 }
 
 /// The operand whose value the node has, or `none`.
-inline Id same_value_as(const Graph& graph, const NodeRecord& node, bool training) {
+constexpr Id same_value_as(const Graph& graph, const NodeRecord& node, bool training) {
   if (is_op<Choice>(node)) {
     const int setting = node.attrs.as<Mode>().setting;
     return node.in[training && (setting == none || graph.settings[setting].value != 0) ? 1 : 0];
@@ -53,7 +53,7 @@ inline Id same_value_as(const Graph& graph, const NodeRecord& node, bool trainin
   return renames && graph[node.in[0]].shape == node.shape ? node.in[0] : none;
 }
 
-inline void fold(Graph& graph, bool training) {
+constexpr void fold(Graph& graph, bool training) {
   Table<Id> replacement(graph.size(), none);
   for (Id id = 0; id < graph.size(); ++id) {
     NodeRecord& node = graph[id];

@@ -14,16 +14,24 @@ struct Machine {
   int workers = 1;
   int ranks = 1;
   Device device = Device::cpu;
+  /// It has no table. Each step gets a kernel of its own, which needs no scratch, and whose products take
+  /// addends.
+  bool is_static = false;
+  Index alignment = detail::alignment;  // of the buffers
 };
 
 class Footprint {
  public:
   /// It has no blocks before `measure`.
-  Footprint(const Graph& graph, const Machine& machine, Reuse reuse = Reuse::all)
+  constexpr Footprint(const Graph& graph, const Machine& machine, Reuse reuse = Reuse::all)
       : machine_(machine), storage_(graph, reuse), kinds_(graph.size(), none) {
     Table<KernelKey> keys;
     for (Id id = 0; id < graph.size(); ++id) {
       if (!has_kernel(graph[id])) continue;
+      if (machine.is_static) {
+        if (graph[id].op->work == Work::products) heavy_.add({id, rule_of(graph, id)});
+        continue;
+      }
       // Ops of a user's may share a name, as the instances of a template do.
       const KernelKey key = kernel_key(graph.nodes.begin(), id);
       kinds_[id] = graph[id].op->has_own_kernels ? keys.add({}) : keys.intern(key);
@@ -34,10 +42,10 @@ class Footprint {
   }
 
   /// Without `all_scratch`, the kernels outside loops get none, and the caller has to ask them.
-  void measure(const Graph& graph, const Ranges& ranges, bool all_scratch = true) {
-    blocks_ = buffer_blocks(graph, storage_, ranges);
+  constexpr void measure(const Graph& graph, const Ranges& ranges, bool all_scratch = true) {
+    blocks_ = buffer_blocks(graph, storage_, ranges, machine_.alignment);
     for (const Heavy& node : heavy_) {
-      if (all_scratch || graph[node.id].scope != top_scope)
+      if (!machine_.is_static && (all_scratch || graph[node.id].scope != top_scope))
         blocks_.add(scratch(graph, ranges, node, machine_.workers));
     }
     for (Id id = 0; id < graph.size(); ++id) {
@@ -47,19 +55,22 @@ class Footprint {
     if (std::ranges::any_of(graph.scopes, &Scope::tiles)) add_rooms(graph, ranges);
   }
 
-  [[nodiscard]] const Machine& machine() const { return machine_; }
-  [[nodiscard]] const Storage& storage() const { return storage_; }
+  [[nodiscard]] constexpr const Machine& machine() const { return machine_; }
+  [[nodiscard]] constexpr const Storage& storage() const { return storage_; }
   /// Of a node that has a kernel.
-  [[nodiscard]] const Candidates& kernels(Id id) const { return kernels_[kinds_[id]]; }
+  [[nodiscard]] constexpr const Candidates& kernels(Id id) const { return kernels_[kinds_[id]]; }
+  [[nodiscard]] constexpr bool takes_addend(const Graph& graph, Id id) const {
+    return machine_.is_static ? is_product(graph[id]) : kernels(id).takes_addend();
+  }
   /// The buffers' blocks, then those of the kernels' scratch and the tile loops' rooms.
-  [[nodiscard]] const Table<Block>& blocks() const { return blocks_; }
+  [[nodiscard]] constexpr const Table<Block>& blocks() const { return blocks_; }
 
   /// A node whose memory or time follows its factors.
   struct Heavy {
     Id id = none;
     Rule rule;
   };
-  [[nodiscard]] const Table<Heavy>& heavy() const { return heavy_; }
+  [[nodiscard]] constexpr const Table<Heavy>& heavy() const { return heavy_; }
 
  private:
   /// Enough for any strides, and for smaller sizes.

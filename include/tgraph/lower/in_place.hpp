@@ -8,7 +8,8 @@ namespace tgraph::detail {
 
 class InPlace {
  public:
-  explicit InPlace(const Graph& graph) : graph_(graph), over_(graph.size(), none), is_taken_(graph.size()) {
+  constexpr explicit InPlace(const Graph& graph)
+      : graph_(graph), over_(graph.size(), none), is_taken_(graph.size()) {
     if (std::ranges::none_of(graph.nodes, [](const NodeRecord& node) { return node.op->updates; })) return;
     // A trainer learns only at its end whether a step counts.
     const bool trains = std::ranges::any_of(graph.nodes, writes_weights);
@@ -20,17 +21,17 @@ class InPlace {
   }
 
   /// The node whose memory `id` takes over, or `none`.
-  [[nodiscard]] Id over(Id id) const { return over_[id]; }
-  [[nodiscard]] bool is_taken(Id id) const { return is_taken_[id] != 0; }
+  [[nodiscard]] constexpr Id over(Id id) const { return over_[id]; }
+  [[nodiscard]] constexpr bool is_taken(Id id) const { return is_taken_[id] != 0; }
 
   /// The first of the nodes that have had the memory of `id`, one after the other.
-  [[nodiscard]] Id origin(Id id) const {
+  [[nodiscard]] constexpr Id origin(Id id) const {
     for (id = owner_of(graph_, id); over_[id] != none;) id = owner_of(graph_, over_[id]);
     return id;
   }
 
   /// The first node that writes over a program's state, or the first of the loop around it; or `none`.
-  [[nodiscard]] Id first_write_of_state() const {
+  [[nodiscard]] constexpr Id first_write_of_state() const {
     const Id id = first_update_of_state();
     if (id == none) return none;
     const Id loop = graph_.child_toward(top_scope, graph_[id].scope);
@@ -38,19 +39,19 @@ class InPlace {
   }
 
  private:
-  [[nodiscard]] Id first_update_of_state() const {
+  [[nodiscard]] constexpr Id first_update_of_state() const {
     for (Id id = 0; id < graph_.size(); ++id) {
       if (over_[id] != none && updated_operand(graph_, id) != none && state_at(origin(id)) != none) return id;
     }
     return none;
   }
 
-  [[nodiscard]] int state_at(Id id) const {
+  [[nodiscard]] constexpr int state_at(Id id) const {
     return is_input(graph_[id]) && graph_.inputs[graph_[id].index()].assigned != none ? graph_[id].index()
                                                                                       : none;
   }
 
-  [[nodiscard]] Id first_in(Id loop) const {
+  [[nodiscard]] constexpr Id first_in(Id loop) const {
     Id id = 0;
     while (!graph_.encloses(loop, graph_[id].scope)) ++id;
     return id;
@@ -58,7 +59,7 @@ class InPlace {
 
   /// The value of which `id` is all, laid out alike; or `none`. After its loop, a carry is a value of its
   /// own.
-  [[nodiscard]] Id whole_behind(Id id) const {
+  [[nodiscard]] constexpr Id whole_behind(Id id) const {
     for (; is_view(graph_[id]) && !leaves_loop(graph_[id]); id = graph_[id].in[0]) {
       const NodeRecord& view = graph_[id];
       if (view.at.position != none || graph_[view.in[0]].shape.size() != view.shape.size()) return none;
@@ -71,7 +72,7 @@ class InPlace {
   }
 
   /// Whether anything but that operand of `reader` reads `value` from the node `time` on.
-  [[nodiscard]] bool is_read_from(Id time, Id value, Id reader, int operand) const {
+  [[nodiscard]] constexpr bool is_read_from(Id time, Id value, Id reader, int operand) const {
     Marks shows(graph_.size());
     shows[value] = true;
     for (Id id = 0; id < graph_.size(); ++id) {
@@ -90,7 +91,7 @@ class InPlace {
   }
 
   /// `id` is made once in each pass of `scope`, from the node `time` on.
-  void try_to_take(Id id, int operand, Id scope, Id time) {
+  constexpr void try_to_take(Id id, int operand, Id scope, Id time) {
     const Id maker = maker_of(graph_, id), given = graph_[maker].in[operand], value = whole_behind(given);
     if (value == none || is_taken_[value]) return;
     const NodeRecord& old = graph_[value];
@@ -104,7 +105,7 @@ class InPlace {
   }
 
   /// `copy` goes back into the memory of `home`. If its operand is there already, it has nothing to do.
-  void close(Id copy, Id home) {
+  constexpr void close(Id copy, Id home) {
     const Id given = graph_[copy].in[0], value = whole_behind(given);
     if (value == none || is_taken_[value]) return;
     Id id = owner_of(graph_, value);
@@ -112,12 +113,12 @@ class InPlace {
     if (id == home) over_[copy] = given;
   }
 
-  [[nodiscard]] bool is_copy(Id id) const {
+  [[nodiscard]] constexpr bool is_copy(Id id) const {
     const NodeRecord& node = graph_[id];
     return node.op->does.made_by == MadeBy::copy && node.op->does.hosts && node.op->does.edge == Edge::none;
   }
 
-  void choose() {
+  constexpr void choose() {
     over_.assign(graph_.size(), none);
     is_taken_.assign(graph_.size(), false);
     for (Id id = graph_.size() - 1; id >= 0; --id) {
@@ -136,13 +137,13 @@ class InPlace {
     }
   }
 
-  [[nodiscard]] Id next_of_state(Id input) const {
+  [[nodiscard]] constexpr Id next_of_state(Id input) const {
     return graph_.results[graph_.inputs[state_at(input)].assigned];
   }
 
   /// State is written over only by its own next value, and only after every index has proved valid, so that
   /// bad data leaves it as it was. Returns whether it found state for which that fails.
-  bool spare_state() {
+  constexpr bool spare_state() {
     Id spared = none;
     for (Id id = 0; id < graph_.size(); ++id) {
       if (state_at(id) != none && is_taken_[id] && origin(next_of_state(id)) != id) spared = id;

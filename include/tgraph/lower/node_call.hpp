@@ -8,7 +8,8 @@
 namespace tgraph::detail {
 
 /// Where the first indices that are at hand of the narrow tensor and of its taps lie in the wide one's piece.
-inline Index local_shift(const Sliding& slide, const Shape& wide, const Shape& narrow, const Ranges& ranges) {
+constexpr Index local_shift(const Sliding& slide, const Shape& wide, const Shape& narrow,
+                            const Ranges& ranges) {
   const Index tap = slide.tap == none ? 0 : ranges[narrow[slide.tap]].offset;
   return slide.stride * ranges[narrow[slide.narrow]].offset + slide.dilation * tap + slide.shift -
          ranges[wide[slide.wide]].offset;
@@ -20,7 +21,7 @@ class NodeCall {
   /// Gives the layout of a node's value. `field` is the pointer in the call that is to hold its address.
   class Locator {
    public:
-    virtual RawView locate(Id value, void* field) = 0;
+    constexpr virtual RawView locate(Id value, void* field) = 0;
 
    protected:
     Locator() = default;
@@ -29,11 +30,12 @@ class NodeCall {
     ~Locator() = default;
   };
 
-  NodeCall(const Graph& graph, const Ranges& ranges, Id id, int rank = 0)
+  /// With `as_nest`, even an op that names its tensors gets one.
+  constexpr NodeCall(const Graph& graph, const Ranges& ranges, Id id, int rank = 0, bool as_nest = false)
       : graph_(graph), ranges_(ranges), id_(id), node_(graph[id]), named_{&graph, &ranges, node_.op->custom} {
     call.attrs = node_.attrs;
     call.stream = node_.index();
-    if (!node_.op->is_named) {
+    if (as_nest || !node_.op->is_named) {
       if (node_.in.size() > max_operands)
         fail("tgraph: the kernel of ", node_.op->name, " takes a nest, which holds ", max_operands,
              " operands.");
@@ -56,10 +58,21 @@ class NodeCall {
   ~NodeCall() = default;
 
   /// At the ranges as they are now.
-  void describe(const Rule& rule, Locator& locator) {
+  constexpr void describe(const Rule& rule, Locator& locator) {
     if (call.named != nullptr) return describe_named(locator);
     describe_nest(rule, locator);
     describe_constants();
+  }
+
+  /// Gives a product, once it is described, the node that it adds to its result.
+  constexpr void add_addend(const Rule& rule, Id addend, Locator& locator) {
+    Nest& nest = call.nest;
+    const RawView view = locator.locate(addend, static_cast<void*>(&nest.in[2]));
+    nest.stored[2] = view.dtype;
+    for (int f = 0; f < rule.factors.size(); ++f) {
+      const int position = rule.reduces(f) ? none : graph_[addend].shape.find(rule.factors[f].dim);
+      if (position != none) nest.loops[f].in[2] = view.strides[position];
+    }
   }
 
   Call call;
@@ -86,7 +99,7 @@ class NodeCall {
       describe(node_.in.size() + k, result(number + k), named_.op->outputs[static_cast<std::size_t>(k)]);
   }
 
-  void describe_nest(const Rule& rule, Locator& locator) {
+  constexpr void describe_nest(const Rule& rule, Locator& locator) {
     Nest& nest = call.nest;
     nest.loops.clear();
     for (const Factor& factor : rule.factors) nest.loops.push_back({ranges_[factor.dim]});
@@ -112,7 +125,7 @@ class NodeCall {
   }
 
   /// What the attributes that several ops share come to, at these settings and sizes.
-  void describe_constants() {
+  constexpr void describe_constants() {
     if (const int rate = node_.attrs.as<Dropping>().rate; rate != none)
       call.value = graph_.settings[rate].value;
     if (node_.at.slides != none) {

@@ -6,7 +6,7 @@
 #include <span>
 #include <tgraph/core/attention.hpp>
 #include <tgraph/core/device.hpp>
-#include <tgraph/core/executor.hpp>
+
 #include <tgraph/graph/op.hpp>
 
 namespace tgraph {
@@ -15,7 +15,9 @@ class StateSource;
 
 namespace detail {
 
+class Executor;
 struct NamedCall;
+struct PointwiseFunctions;
 class Queue;
 
 struct Call {
@@ -89,12 +91,17 @@ struct CustomInfo {
   std::span<const OutputInfo> outputs;
   std::span<const std::string_view> attributes;
   std::span<const std::uint64_t> whole;  // the keys of the dimensions that its kernels need all of
+  // If it is made from a scalar function. Sanitizers keep a constant from being compared with null.
+  bool is_pointwise = false;
+  const PointwiseFunctions* pointwise = nullptr;
 
   /// A variadic input is the last, and takes all the arguments that remain.
   [[nodiscard]] constexpr const InputInfo& input_at(std::size_t argument) const {
     return inputs[std::min(argument, inputs.size() - 1)];
   }
 };
+
+constexpr bool is_pointwise(const OpInfo& op) { return op.is_named && op.custom->is_pointwise; }
 
 constexpr KernelKey kernel_key(const NodeRecord* nodes, Id id) {
   const NodeRecord& node = nodes[id];
@@ -127,13 +134,13 @@ class Candidates {
       : Candidates(is_listed(table, *graph[id].op) ? table : graph[id].op->kernels(), graph[id].op->name,
                    kernel_key(graph.nodes.begin(), id), device) {}
 
-  [[nodiscard]] bool takes_addend() const { return decided_ != nullptr && decided_->takes_addend; }
+  [[nodiscard]] constexpr bool takes_addend() const { return decided_ != nullptr && decided_->takes_addend; }
   /// Whether they are in `table`.
   [[nodiscard]] bool are_from(Kernels table) const {
     return !std::less{}(kernels_.data(), table.data()) &&
            std::less{}(kernels_.data(), table.data() + table.size());
   }
-  [[nodiscard]] bool needs_scratch() const { return needs_scratch_; }
+  [[nodiscard]] constexpr bool needs_scratch() const { return needs_scratch_; }
 
   /// Enough for whichever is chosen.
   [[nodiscard]] Index scratch_bytes(const Call& call, int workers) const {

@@ -10,7 +10,7 @@ namespace tgraph::detail {
 struct ScopeSpans {
   Table<Id> first, last;
 
-  explicit ScopeSpans(const Graph& graph)
+  constexpr explicit ScopeSpans(const Graph& graph)
       : first(graph.scopes.size(), none), last(graph.scopes.size(), none) {
     for (Id id = 0; id < graph.size(); ++id) {
       for (Id scope = graph[id].scope; scope != none; scope = graph.scopes[scope].parent) {
@@ -32,7 +32,7 @@ struct Home {
 
 class SinkPlacement {
  public:
-  SinkPlacement(const Graph& graph, const ScopeSpans& spans, const InPlace& in_place)
+  constexpr SinkPlacement(const Graph& graph, const ScopeSpans& spans, const InPlace& in_place)
       : graph_(graph), spans_(spans), in_place_(in_place), facts_(graph.size()), homes_(graph.size()) {
     for (const NodeRecord& node : graph.nodes) {
       for (const Id operand : node.in) ++facts_[operand].users;
@@ -41,7 +41,7 @@ class SinkPlacement {
   }
 
   /// Homes with no buffers yet.
-  Table<Home> run() && {
+  constexpr Table<Home> run() && {
     for (Id id = 0; id < graph_.size(); ++id) study(id);
     for (Id id = graph_.size() - 1; id >= 0; --id) place_operands(id);
     return std::move(homes_);
@@ -57,21 +57,23 @@ class SinkPlacement {
     bool keeps = false;    // a stack that nothing adds to, so that each window stays as it was written
   };
 
-  [[nodiscard]] bool is_sink(Id id) const { return graph_[id].op->does.hosts && in_place_.over(id) == none; }
+  [[nodiscard]] constexpr bool is_sink(Id id) const {
+    return graph_[id].op->does.hosts && in_place_.over(id) == none;
+  }
 
   /// A view that only permutes or renames, so that its operand can be written through it.
-  [[nodiscard]] bool is_transparent(const NodeRecord& node) const {
+  [[nodiscard]] constexpr bool is_transparent(const NodeRecord& node) const {
     return is_plain_view(node) && node.at.position == none &&
            graph_[node.in[0]].shape.size() == node.shape.size();
   }
 
   /// Only some kernels can write 16 bits, and no sum may be taken in them.
-  [[nodiscard]] bool stores_alike(const NodeRecord& node, Id operand) const {
+  [[nodiscard]] constexpr bool stores_alike(const NodeRecord& node, Id operand) const {
     return is_view(node) || graph_[facts_[operand].viewed].dtype == node.dtype;
   }
 
   /// The operand must have every element of what it would write, and run as often as that is written.
-  [[nodiscard]] bool goes_into(const NodeRecord& node, Id operand) const {
+  [[nodiscard]] constexpr bool goes_into(const NodeRecord& node, Id operand) const {
     if (!facts_[operand].movable || facts_[operand].users != 1) return false;
     const NodeRecord& source = graph_[operand];
     if (source.mesh != node.mesh || !stores_alike(node, operand)) return false;
@@ -83,7 +85,7 @@ class SinkPlacement {
     return source.scope == node.scope && source.shape.size() == node.shape.size();
   }
 
-  void study(Id id) {
+  constexpr void study(Id id) {
     const NodeRecord& node = graph_[id];
     Facts& facts = facts_[id];
     const bool through = is_transparent(node) && goes_into(node, node.in[0]);
@@ -105,7 +107,7 @@ class SinkPlacement {
     }
   }
 
-  void place_operands(Id id) {
+  constexpr void place_operands(Id id) {
     const NodeRecord& node = graph_[id];
     const Id sink = homes_[id].sink;
     if (!is_sink(id) && !(is_view(node) && sink != none)) return;
@@ -130,7 +132,7 @@ class SinkPlacement {
   }
 
   /// The node after which the value is complete. An exit does nothing itself.
-  [[nodiscard]] Id finish(Id id) const {
+  [[nodiscard]] constexpr Id finish(Id id) const {
     return leaves_loop(graph_[id]) ? spans_.last[graph_[id].at.loop] : id;
   }
 

@@ -13,7 +13,7 @@ struct Buffer {
 };
 
 /// The scope in each of whose passes the buffer is made anew.
-inline Id scope_of(const Graph& graph, const Buffer& buffer) {
+constexpr Id scope_of(const Graph& graph, const Buffer& buffer) {
   const NodeRecord& owner = graph[buffer.owner];
   return is_carry(owner) ? graph.scopes[owner.scope].parent : owner.scope;
 }
@@ -23,7 +23,8 @@ enum class Reuse : std::uint8_t { none, sinks, all };
 
 class Storage {
  public:
-  explicit Storage(const Graph& graph, Reuse reuse = Reuse::all) : spans_(graph), homes_(graph.size()) {
+  constexpr explicit Storage(const Graph& graph, Reuse reuse = Reuse::all)
+      : spans_(graph), homes_(graph.size()) {
     const InPlace in_place(graph);
     if (reuse != Reuse::none) homes_ = SinkPlacement(graph, spans_, in_place).run();
     for (Id id = 0; id < graph.size(); ++id) homes_[id].over = in_place.over(id);
@@ -36,19 +37,19 @@ class Storage {
     if (reuse == Reuse::all) reuse_dying_operands(graph);
   }
 
-  const Home& operator[](Id id) const { return homes_[id]; }
+  constexpr const Home& operator[](Id id) const { return homes_[id]; }
   /// Some are unused, and have no owner.
-  [[nodiscard]] const Table<Buffer>& buffers() const { return buffers_; }
-  [[nodiscard]] const ScopeSpans& spans() const { return spans_; }
+  [[nodiscard]] constexpr const Table<Buffer>& buffers() const { return buffers_; }
+  [[nodiscard]] constexpr const ScopeSpans& spans() const { return spans_; }
 
   /// Whether `operand` is made in the memory of `id`, or else has to be read by it.
-  [[nodiscard]] bool holds(Id id, Id operand) const { return homes_[operand].sink == id; }
+  [[nodiscard]] constexpr bool holds(Id id, Id operand) const { return homes_[operand].sink == id; }
 
   /// See `InPlace`.
-  [[nodiscard]] Id first_write_of_state() const { return first_write_of_state_; }
+  [[nodiscard]] constexpr Id first_write_of_state() const { return first_write_of_state_; }
 
  private:
-  Id buffer_for(const Graph& graph, Id id) {
+  constexpr Id buffer_for(const Graph& graph, Id id) {
     const Lies lies = graph[id].op->does.lies;
     if (homes_[id].over != none) return homes_[homes_[id].over].buffer;
     if (lies == Lies::in_operand) return homes_[graph[id].in[0]].buffer;
@@ -57,7 +58,7 @@ class Storage {
     return homes_[id].buffer;
   }
 
-  void measure_lives(const Graph& graph) {
+  constexpr void measure_lives(const Graph& graph) {
     // What a loop touches of an outer buffer has to last through all its passes.
     Table<Id> scopes(buffers_.size());
     for (Id b = 0; b < scopes.size(); ++b) scopes[b] = scope_of(graph, buffers_[b]);
@@ -82,7 +83,7 @@ class Storage {
   }
 
   // An elementwise node writes over an operand of its own layout that it is the last to read.
-  void reuse_dying_operands(const Graph& graph) {
+  constexpr void reuse_dying_operands(const Graph& graph) {
     Table<Id> merged(buffers_.size());
     for (Id b = 0; b < merged.size(); ++b) merged[b] = b;
     const auto buffer_of = [&](Id id) {
@@ -111,7 +112,7 @@ class Storage {
     for (Id id = 0; id < graph.size(); ++id) homes_[id].buffer = buffer_of(id);
   }
 
-  static bool holds_result(const Graph& graph, const auto& buffer_of, Id buffer) {
+  static constexpr bool holds_result(const Graph& graph, const auto& buffer_of, Id buffer) {
     return std::ranges::any_of(graph.results, [&](Id result) { return buffer_of(result) == buffer; });
   }
 

@@ -6,11 +6,11 @@
 
 namespace tgraph::detail {
 
-inline bool has_composites(const Graph& graph) {
+constexpr bool has_composites(const Graph& graph) {
   return std::ranges::any_of(graph.nodes, [](const NodeRecord& node) { return node.op->is_composite; });
 }
 
-inline Graph unfused(Graph recorded) {
+constexpr Graph unfused(Graph recorded) {
   Context context{std::move(recorded)};
   Graph& graph = context.graph;
   const bool trains =

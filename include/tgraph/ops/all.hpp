@@ -31,6 +31,16 @@ inline constexpr auto computed_ops =
                          Maximum, Minimum, GeluTanh, GeluTanhSlope, Merge, Pad, Fold, Surround, MaxPool, Bid,
                          Gather, Scatter, Attention, AttentionGradients>;
 
+template <class... Ops>
+constexpr std::size_t op_number(boost::hana::tuple<Ops...> /*ops*/, std::uint64_t key) {
+  constexpr std::uint64_t keys[] = {op_info<typename Ops::type>.key...};
+  return static_cast<std::size_t>(std::ranges::find(keys, key) - keys);
+}
+
+/// The one of those with this key.
+template <std::uint64_t OpKey>
+using ComputedOp = typename decltype(+boost::hana::at_c<op_number(computed_ops, OpKey)>(computed_ops))::type;
+
 /// Calls `visit.operator()<O, Out, In>()` for each op and each pair of element types that it accepts.
 void for_each_kernel_type(const auto& visit) {
   const auto for_inputs = [&]<class O, class Out, class... In>(boost::hana::basic_type<O>, Out, In...) {

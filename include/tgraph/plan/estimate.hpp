@@ -14,19 +14,19 @@ struct Target : Machine {
 
 class Lowered {
  public:
-  Lowered(Graph graph, const Target& target)
+  constexpr Lowered(Graph graph, const Target& target)
       : graph_(std::move(graph)), target_(&target), footprint_(graph_, target) {
     measure();
   }
 
-  [[nodiscard]] const Graph& graph() const { return graph_; }
-  [[nodiscard]] const Target& target() const { return *target_; }
-  [[nodiscard]] const Footprint& footprint() const { return footprint_; }
-  [[nodiscard]] const Storage& storage() const { return footprint_.storage(); }
-  [[nodiscard]] const Ranges& ranges() const { return ranges_; }
+  [[nodiscard]] constexpr const Graph& graph() const { return graph_; }
+  [[nodiscard]] constexpr const Target& target() const { return *target_; }
+  [[nodiscard]] constexpr const Footprint& footprint() const { return footprint_; }
+  [[nodiscard]] constexpr const Storage& storage() const { return footprint_.storage(); }
+  [[nodiscard]] constexpr const Ranges& ranges() const { return ranges_; }
 
   /// The chunk loops that hold any node, outer ones first.
-  [[nodiscard]] std::vector<Id> loops() const {
+  [[nodiscard]] constexpr std::vector<Id> loops() const {
     std::vector<Id> found;
     for (Id scope = 0; scope < graph_.scopes.size(); ++scope) {
       if (graph_.scopes[scope].chunk != 0 && storage().spans().first[scope] != none) found.push_back(scope);
@@ -37,22 +37,26 @@ class Lowered {
     return found;
   }
 
-  [[nodiscard]] Index grains(Id loop) const { return ranges_.grains(graph_, graph_.scopes[loop].dim); }
-  [[nodiscard]] Index chunk(Id loop) const { return std::min(graph_.scopes[loop].chunk, grains(loop)); }
+  [[nodiscard]] constexpr Index grains(Id loop) const {
+    return ranges_.grains(graph_, graph_.scopes[loop].dim);
+  }
+  [[nodiscard]] constexpr Index chunk(Id loop) const {
+    return std::min(graph_.scopes[loop].chunk, grains(loop));
+  }
 
-  void set_chunk(Id loop, Index chunk) {
+  constexpr void set_chunk(Id loop, Index chunk) {
     graph_.scopes[loop].chunk = chunk;
     measure();
   }
 
-  [[nodiscard]] const Table<Block>& blocks() const { return footprint_.blocks(); }
-  [[nodiscard]] Id peak_node() const {
+  [[nodiscard]] constexpr const Table<Block>& blocks() const { return footprint_.blocks(); }
+  [[nodiscard]] constexpr Id peak_node() const {
     return static_cast<Id>(std::ranges::max_element(live_) - live_.begin());
   }
-  [[nodiscard]] Index peak_bytes() const { return live_[peak_node()]; }
+  [[nodiscard]] constexpr Index peak_bytes() const { return live_[peak_node()]; }
 
   /// The peak, and what the layout wastes between blocks.
-  [[nodiscard]] Index arena_bytes() const {
+  [[nodiscard]] constexpr Index arena_bytes() const {
     Table<Block> placed = blocks();
     return lay_out(placed);
   }
@@ -60,10 +64,10 @@ class Lowered {
   /// How far memory stands above `level`: at the peak, and summed over the kernels. Those that make a value
   /// again are left out, so that no move changes their number. The measure is concave, so that one vast
   /// tensor does not hide the lesser ones that a wider loop would also take; roots round alike on every rank.
-  [[nodiscard]] double excess(Index level) const {
+  [[nodiscard]] constexpr double excess(Index level) const {
     const auto above = [&](Id id) {
       if (live_[id] <= level) return 0.0;
-      return std::sqrt(std::sqrt(static_cast<double>(live_[id]) / static_cast<double>(level))) - 1;
+      return root(root(static_cast<double>(live_[id]) / static_cast<double>(level))) - 1;
     };
     double sum = 0;
     for (Id id = 0; id < graph_.size(); ++id) {
@@ -73,7 +77,7 @@ class Lowered {
     return sum + peak_weight * above(peak_node());
   }
 
-  [[nodiscard]] double seconds() const {
+  [[nodiscard]] constexpr double seconds() const {
     constexpr double call = 5e-7;
     constexpr double per_byte = 1 / 15e9;
     constexpr double per_product = 1 / 75e9;
@@ -108,7 +112,15 @@ class Lowered {
   }
 
  private:
-  void measure() {
+  /// Of a number from 1. Constant evaluation has no std::sqrt.
+  static constexpr double root(double x) {
+    if (!std::is_constant_evaluated()) return std::sqrt(x);
+    double above = x;
+    for (double next = (x + 1) / 2; next < above; next = (next + x / next) / 2) above = next;
+    return above;
+  }
+
+  constexpr void measure() {
     sizes_ = target_->sizes;
     sizes_.extend(graph_);
     ranges_.reset(graph_, sizes_, target_->mesh, Halos::largest);
@@ -116,15 +128,17 @@ class Lowered {
     live_ = live_bytes(blocks(), graph_.size());
   }
 
-  static bool moves_activations(const NodeRecord& node) { return communicates(node) && !has_effect(node); }
+  static constexpr bool moves_activations(const NodeRecord& node) {
+    return communicates(node) && !has_effect(node);
+  }
 
-  [[nodiscard]] double bytes(Id id) const {
+  [[nodiscard]] constexpr double bytes(Id id) const {
     auto count = static_cast<double>(size_of(graph_[id].dtype));
     for (const Id dim : graph_[id].shape) count *= static_cast<double>(ranges_[dim].size);
     return count;
   }
 
-  [[nodiscard]] double traffic(Id id) const {
+  [[nodiscard]] constexpr double traffic(Id id) const {
     const NodeRecord& node = graph_[id];
     if (node.op->work == Work::lookup) return 2 * bytes(node.op->sparse ? node.in[0] : id);
     double read = 0;
@@ -144,7 +158,7 @@ class Lowered {
 };
 
 /// The base of a percentage budget: the peak with no chunks, no writing in place and no scratch.
-inline Index unchunked_bytes(const Graph& graph, const Target& target) {
+constexpr Index unchunked_bytes(const Graph& graph, const Target& target) {
   GlobalSizes sizes = target.sizes;
   sizes.extend(graph);
   Ranges ranges;

@@ -1,7 +1,7 @@
 // What could lower a plan's peak: a loop around what is alive there, or making one of those values again.
 #pragma once
 
-#include <map>
+#include <optional>
 #include <tgraph/autodiff/recompute.hpp>
 #include <tgraph/flow/chunk.hpp>
 #include <tgraph/plan/estimate.hpp>
@@ -9,7 +9,7 @@
 namespace tgraph::detail {
 
 /// The buffers that are alive at the peak, largest first, but for those that are tiny beside it.
-inline std::vector<Id> peak_buffers(const Lowered& plan) {
+constexpr std::vector<Id> peak_buffers(const Lowered& plan) {
   const Id peak = plan.peak_node();
   const Index least = std::max(plan.peak_bytes() / 200, alignment);
   std::vector<Id> buffers;
@@ -22,7 +22,7 @@ inline std::vector<Id> peak_buffers(const Lowered& plan) {
 }
 
 /// The values that could be made again, in the largest buffers at the peak.
-inline std::vector<Id> values_at_peak(const Lowered& plan, const Marks& eligible, std::size_t most) {
+constexpr std::vector<Id> values_at_peak(const Lowered& plan, const Marks& eligible, std::size_t most) {
   std::vector<Id> values;
   for (const Id buffer : peak_buffers(plan)) {
     for (Id id = 0; id < plan.graph().size() && values.size() < most; ++id) {
@@ -34,7 +34,7 @@ inline std::vector<Id> values_at_peak(const Lowered& plan, const Marks& eligible
 
 /// Calls `visit(graph)` for each way to hold one value less across the peak.
 template <class Visit>
-void for_each_recomputation(const Lowered& plan, const Visit& visit) {
+constexpr void for_each_recomputation(const Lowered& plan, const Visit& visit) {
   const Graph& graph = plan.graph();
   const Table<Id> kept = kept_values(graph);
   Marks stacked(graph.size());
@@ -71,7 +71,7 @@ void for_each_recomputation(const Lowered& plan, const Visit& visit) {
 
 /// How many nodes look for an extremum in another copy of the values that it was taken from. Two copies may
 /// round differently, and then none of them equals it.
-inline int unsure_searches(const Graph& graph) {
+constexpr int unsure_searches(const Graph& graph) {
   const auto origin = [&](Id id) {
     for (;; id = graph[id].in[0]) {
       const NodeRecord& node = graph[id];
@@ -88,7 +88,7 @@ inline int unsure_searches(const Graph& graph) {
 }
 
 /// The nodes whose results are at least this large, and views of those.
-inline Marks larger_than(const Lowered& plan, Index elements) {
+constexpr Marks larger_than(const Lowered& plan, Index elements) {
   const Graph& graph = plan.graph();
   Marks large(graph.size());
   for (Id id = 0; id < graph.size(); ++id) {
@@ -100,7 +100,7 @@ inline Marks larger_than(const Lowered& plan, Index elements) {
 
 /// The distinct regions that grow from each dimension of the peak's largest tensors and of its own node, in
 /// each scope around them: tight ones that hold only large tensors, and wider ones.
-inline std::vector<Region> regions_at_peak(const Lowered& plan, const Flows& flows) {
+constexpr std::vector<Region> regions_at_peak(const Lowered& plan, const Flows& flows) {
   constexpr std::size_t most_tensors = 4;
   const Graph& graph = plan.graph();
   std::vector<Id> nodes;
@@ -110,25 +110,35 @@ inline std::vector<Region> regions_at_peak(const Lowered& plan, const Flows& flo
   nodes.push_back(plan.peak_node());
 
   std::vector<Region> regions;
-  std::map<Id, Units> units;
-  std::map<Index, Marks> passable;
-  std::multimap<Index, std::size_t> found_with;
+  std::vector<std::optional<Units>> units(static_cast<std::size_t>(graph.scopes.size()));  // by scope
+  // What the searches that stop at tensors of one size have in common.
+  struct Threshold {
+    Index least = 0;
+    Marks passable;
+    Table<Id> found = {};
+  };
+  Table<Threshold> thresholds;
   const auto search = [&](Seed seed, Id scope, Index least) {
+    Id number = 0;
+    while (number < thresholds.size() && thresholds[number].least != least) ++number;
+    if (number == thresholds.size()) thresholds.add({least, larger_than(plan, least)});
+    Threshold& threshold = thresholds[number];
     // The same flow from another of its members would give much the same region.
-    for (auto [at, end] = found_with.equal_range(least); at != end; ++at) {
-      const Region& known = regions[at->second];
+    for (const Id found : threshold.found) {
+      const Region& known = regions[static_cast<std::size_t>(found)];
       if (known.scope == scope && known.split[seed.node] == seed.factor) return;
     }
-    if (!passable.contains(least)) passable.emplace(least, larger_than(plan, least));
-    Region region = find_region(graph, flows, units.try_emplace(scope, graph, scope).first->second, seed,
-                                passable[least]);
+    std::optional<Units>& of_scope = units[static_cast<std::size_t>(scope)];
+    if (!of_scope) of_scope.emplace(graph, scope);
+    Region region = find_region(graph, flows, *of_scope, seed, threshold.passable);
     if (region.members.empty()) return;
     const auto same = std::ranges::find_if(regions, [&](const Region& known) {
       return known.scope == scope && std::ranges::equal(known.split, region.split);
     });
-    found_with.emplace(least, static_cast<std::size_t>(same - regions.begin()));
+    threshold.found.add(static_cast<Id>(same - regions.begin()));
     if (same == regions.end()) regions.push_back(std::move(region));
   };
+
   for (const Id id : nodes) {
     const Index size = plan.ranges().elements(graph[values_of(graph, id).first].shape);
     const Rule& rule = flows.rule(id);

@@ -15,7 +15,7 @@ class MoveSearch {
  public:
   /// `boldness` is a share of the plan's time that every move is charged. It keeps one that is free but
   /// tiny from going before one that does the job.
-  MoveSearch(const Lowered& plan, Index level, double slowest, double boldness)
+  constexpr MoveSearch(const Lowered& plan, Index level, double slowest, double boldness)
       : plan_(plan),
         level_(level),
         slowest_(slowest),
@@ -24,14 +24,14 @@ class MoveSearch {
         seconds_(plan.seconds()),
         unsure_(unsure_searches(plan.graph())) {}
 
-  void try_smaller_chunks(bool anywhere) {
+  constexpr void try_smaller_chunks(bool anywhere) {
     for (const Id loop : plan_.loops()) {
       const bool near = anywhere || plan_.graph().encloses(loop, plan_.graph()[plan_.peak_node()].scope);
       if (near && plan_.chunk(loop) > 1 && !plan_.graph().scopes[loop].by_hand) try_chunks(plan_, loop);
     }
   }
 
-  void try_recomputing() {
+  constexpr void try_recomputing() {
     for_each_recomputation(plan_, [&](Graph graph) {
       if (unsure_searches(graph) > unsure_) return;
       Lowered trial(std::move(graph), plan_.target());
@@ -40,7 +40,7 @@ class MoveSearch {
   }
 
   /// Returns the best score among them.
-  double try_new_loops() {
+  constexpr double try_new_loops() {
     const Graph& graph = plan_.graph();
     const Flows flows(graph);
     double best = 0;
@@ -53,12 +53,12 @@ class MoveSearch {
     return best;
   }
 
-  [[nodiscard]] double best_score() const { return best_score_; }
-  std::optional<Lowered> best() && { return std::move(best_); }
+  [[nodiscard]] constexpr double best_score() const { return best_score_; }
+  constexpr std::optional<Lowered> best() && { return std::move(best_); }
 
  private:
   /// The excess that the trial removes, for the time that it adds.
-  [[nodiscard]] double score(const Lowered& trial) const {
+  [[nodiscard]] constexpr double score(const Lowered& trial) const {
     const double gain = excess_ - trial.excess(level_);
     if (gain <= excess_ / 1000) return 0;
     const double seconds = trial.seconds();
@@ -66,13 +66,13 @@ class MoveSearch {
     return seconds > slowest_ ? 0 : gain / (std::max(seconds - seconds_, 0.0) + boldness_ * seconds_);
   }
 
-  bool is_best(const Lowered& trial) {
+  constexpr bool is_best(const Lowered& trial) {
     const double before = std::exchange(best_score_, std::max(best_score_, score(trial)));
     return best_score_ > before;
   }
 
   /// Halves the loop's chunks for as long as that scores better, and returns the score.
-  double try_chunks(Lowered trial, Id loop) {
+  constexpr double try_chunks(Lowered trial, Id loop) {
     Index chosen = 0;
     double chosen_score = 0;
     for (Index chunk = trial.chunk(loop), tries = 0; chunk > 1; ++tries) {
@@ -103,18 +103,26 @@ class MoveSearch {
 
 class Planner {
  public:
-  explicit Planner(const Lowered& plain) : plain_(plain), slowest_(most_slowdown * plain.seconds() + 0.01) {}
+  constexpr explicit Planner(const Lowered& plain)
+      : plain_(plain), slowest_(most_slowdown * plain.seconds() + 0.01) {}
+
+  /// A plan within the budget, or else the smallest that it finds.
+  [[nodiscard]] constexpr Lowered nearest(Index budget) const {
+    Lowered plan = attempt(budget);
+    if (plan.arena_bytes() > budget) plan = smallest();
+    if (plan.arena_bytes() <= budget) grow(plan, budget);
+    return plan;
+  }
 
   /// Throws if it finds none.
   [[nodiscard]] Lowered within(Index budget) const {
-    Lowered plan = attempt(budget);
-    if (plan.arena_bytes() > budget) plan = smallest();
+    Lowered plan = nearest(budget);
+
     if (const Index least = plan.arena_bytes(); least > budget) {
       fail("tgraph::bind: a budget of ", bytes_text(budget),
            " is too small. The least that the planner finds for ", "this graph is ", bytes_text(least), " (",
            least, " bytes), at ", node_text(plan.graph(), plan.peak_node()), ".");
     }
-    grow(plan, budget);
     return plan;
   }
 
@@ -124,7 +132,7 @@ class Planner {
   static constexpr double most_slowdown = 30;  // a plan that would take longer is no plan
 
   /// Makes moves until the plan fits, or until none helps. Returns whether it fits.
-  bool shrink(Lowered& plan, Index budget, double boldness) const {
+  constexpr bool shrink(Lowered& plan, Index budget, double boldness) const {
     Index level = budget;
     bool is_peak_stuck = false;
     double last_loop_score = std::numeric_limits<double>::infinity();
@@ -157,16 +165,17 @@ class Planner {
 
   // A loop can stand in the way of a wider one, and a value that has gone into a loop can no longer be made
   // again. So a second try begins by keeping nothing, and favours large moves.
-  [[nodiscard]] Lowered attempt(Index budget) const {
+  [[nodiscard]] constexpr Lowered attempt(Index budget) const {
     Lowered plan = plain_;
     if (shrink(plan, budget, careful)) return plan;
     Lowered other(unkept(plain_.graph(), kept_values(plain_.graph())), plain_.target());
     shrink(other, budget, bold);
-    return other.arena_bytes() < plan.arena_bytes() ? other : plan;
+    if (other.arena_bytes() < plan.arena_bytes()) return other;
+    return plan;
   }
 
   /// It does not depend on the budget, so the figure that an error gives is one that works.
-  [[nodiscard]] Lowered smallest() const {
+  [[nodiscard]] constexpr Lowered smallest() const {
     Lowered best = plain_;
     // Returns whether the plan is enough of a gain to try again.
     const auto consider = [&](Lowered plan) {
@@ -186,7 +195,7 @@ class Planner {
   }
 
   /// Takes the fewest passes that fit, outer loops first.
-  static void grow(Lowered& plan, Index budget) {
+  static constexpr void grow(Lowered& plan, Index budget) {
     for (const Id loop : plan.loops()) {
       if (plan.graph().scopes[loop].by_hand) continue;
       const Index grains = plan.grains(loop);

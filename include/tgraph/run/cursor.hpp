@@ -7,6 +7,7 @@
 #include <tgraph/run/kernel_states.hpp>
 #include <tgraph/run/places.hpp>
 #include <tgraph/tensor/engine.hpp>
+#include <tgraph/tensor/piece.hpp>
 #include <vector>
 
 namespace tgraph::detail {
@@ -241,21 +242,17 @@ class Cursor {
         resolved.kernel_ = nullptr;
         resolved.places_ = &places;
         resolved.call_->describe(facts.rule, resolved);
-        if (facts.addend != none) add_addend(resolved, facts);
+        if (facts.addend != none) resolved.call_->add_addend(facts.rule, facts.addend, resolved);
         resolved.places_ = nullptr;
         call.scratch_bytes = scratch.bytes;
         if (scratch.bytes > 0) resolved.pin(places.of(scratch), static_cast<void*>(&call.scratch));
         break;
       }
       case Step::Action::copy: {
-        const Place from = places.of(node.in[step.operand]);
-        const bool spreads = node.op->does.hosts && node.at.position == none;
-        // With no factors to go by, the elements keep their order.
-        const bool reshapes = !spreads && node.at.position == none && facts.rule.factors.empty();
-        Place to = spreads || reshapes ? places.of(id) : places.in(id, step.operand);
-        if (reshapes) to.view = dense_view(nullptr, to.view.dtype, from.view.sizes);
-        pin(resolved.from, spreads ? places.through(id, from, step.operand, the_result) : from);
+        const auto [from, to] = places.of_copy(id, step.operand);
+        pin(resolved.from, from);
         pin(resolved.to, to);
+
         break;
       }
       default:
@@ -266,17 +263,6 @@ class Cursor {
     }
     resolved.epoch_ = epochs_[step.scope];
     resolved.pass_ = ranges_.pass(step.scope);
-  }
-
-  void add_addend(Resolved& resolved, const Schedule::Facts& facts) const {
-    Nest& nest = resolved.call_->call.nest;
-    const RawView addend = resolved.locate(facts.addend, static_cast<void*>(&nest.in[2]));
-    nest.stored[2] = addend.dtype;
-    for (int f = 0; f < facts.rule.factors.size(); ++f) {
-      const int position =
-          facts.rule.reduces(f) ? none : graph_[facts.addend].shape.find(facts.rule.factors[f].dim);
-      if (position != none) nest.loops[f].in[2] = addend.strides[position];
-    }
   }
 
   void run_named(Id id, const Kernel& kernel, Call& call) {

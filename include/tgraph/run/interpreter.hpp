@@ -18,7 +18,7 @@ class Interpreter {
         engine_(engine),
         executor_(engine.executor()),
         rank_(rank),
-        schedule_(graph, footprint, ranges, topology, rank, outputs),
+        schedule_(graph, footprint, ranges, &topology, rank, outputs),
         cursor_(schedule_, memories, ranges, run, engine, rank),
         lanes_(schedule_, memories, ranges, run, engine.executor()),
         fullest_(ranges),

@@ -3,9 +3,10 @@
 #pragma once
 
 #include <tgraph/run/schedule.hpp>
-#include <tgraph/tensor/piece.hpp>
 
 namespace tgraph::detail {
+
+struct Store;
 
 /// The inputs, the outputs, the arena, the parameters and their gradients, numbered in that order.
 class Memories {
@@ -17,18 +18,18 @@ class Memories {
     const Store* weights = nullptr;  // if it shows those
   };
 
-  Memories(const Graph& graph, int outputs)
+  constexpr Memories(const Graph& graph, int outputs)
       : inputs_(graph.inputs.size()), arena_(inputs_ + outputs), parameters_(graph.parameters.size()) {
     addresses.assign(gradient(parameters_), nullptr);
     layouts.assign(addresses.size(), {});
   }
 
-  [[nodiscard]] int output(int number) const { return inputs_ + number; }
-  [[nodiscard]] int arena() const { return arena_; }
-  [[nodiscard]] int parameter(int number) const { return arena_ + 1 + number; }
-  [[nodiscard]] int gradient(int number) const { return parameter(parameters_ + number); }
+  [[nodiscard]] constexpr int output(int number) const { return inputs_ + number; }
+  [[nodiscard]] constexpr int arena() const { return arena_; }
+  [[nodiscard]] constexpr int parameter(int number) const { return arena_ + 1 + number; }
+  [[nodiscard]] constexpr int gradient(int number) const { return parameter(parameters_ + number); }
 
-  void set(int memory, const Layout& layout) {
+  constexpr void set(int memory, const Layout& layout) {
     layouts[memory] = layout;
     addresses[memory] = std::exchange(layouts[memory].view.data, nullptr);
   }
@@ -41,7 +42,7 @@ class Memories {
 };
 
 /// An empty tensor may have no memory.
-inline std::byte* offset_from(std::byte* base, Index offset) {
+constexpr std::byte* offset_from(std::byte* base, Index offset) {
   return base == nullptr ? nullptr : base + offset;
 }
 
@@ -55,8 +56,8 @@ struct Place {
 class Places {
  public:
   /// `scan` is the scope whose passes give the paces. In a tile loop, each worker has a `lane`.
-  Places(const Schedule& schedule, const Memories& memories, const Ranges& ranges, Id scan = top_scope,
-         int lane = 0)
+  constexpr Places(const Schedule& schedule, const Memories& memories, const Ranges& ranges,
+                   Id scan = top_scope, int lane = 0)
       : schedule_(schedule),
         graph_(schedule.graph),
         memories_(memories),
@@ -64,7 +65,7 @@ class Places {
         scan_(scan),
         lane_(lane) {}
 
-  [[nodiscard]] Place of(Id id) const {
+  [[nodiscard]] constexpr Place of(Id id) const {
     id = schedule_.facts[id].alike;
     const NodeRecord& node = graph_[id];
     const Home& home = schedule_.storage[id];
@@ -90,17 +91,17 @@ class Places {
     return output == none ? of(schedule_.blocks[home.buffer], view) : Place{view, memories_.output(output)};
   }
 
-  [[nodiscard]] Place of(const Block& block, const RawView& view = {}) const {
+  [[nodiscard]] constexpr Place of(const Block& block, const RawView& view = {}) const {
     return {view, memories_.arena(), block.offset + lane_ * block.pitch};
   }
 
   /// The part of the memory of `id` that an operand of it fills, with that operand's dimensions.
-  [[nodiscard]] Place in(Id id, int operand) const {
+  [[nodiscard]] constexpr Place in(Id id, int operand) const {
     return through(id, at_window(of(id), id), the_result, operand);
   }
 
   /// From the start of `place` to that of the node's window, if it has one.
-  [[nodiscard]] Place at_window(Place place, Id id) const {
+  [[nodiscard]] constexpr Place at_window(Place place, Id id) const {
     const Indexing& at = graph_[id].at;
     if (at.start == Start{}) return place;
     const Index step = place.view.strides[at.position] * size_of(place.view.dtype);
@@ -111,7 +112,7 @@ class Places {
 
   /// What the tensor `to` of a node sees of the memory of its tensor `from`. It has stride 0 along what that
   /// lacks.
-  [[nodiscard]] Place through(Id id, Place place, int from, int to) const {
+  [[nodiscard]] constexpr Place through(Id id, Place place, int from, int to) const {
     const Rule& rule = schedule_.facts[id].rule;
     Extents source = std::exchange(place.view.strides, {});
     place.view.sizes = ranges_.extents(graph_[to == the_result ? id : graph_[id].in[to]].shape);
@@ -125,9 +126,22 @@ class Places {
     return place;
   }
 
+  /// What a step reads and writes that copies an operand into the memory of `id`. Both have the same sizes.
+  [[nodiscard]] constexpr std::pair<Place, Place> of_copy(Id id, int operand) const {
+    const NodeRecord& node = graph_[id];
+    const Place from = of(node.in[operand]);
+    if (node.at.position == none && node.op->does.hosts)
+      return {through(id, from, operand, the_result), of(id)};
+    if (node.at.position != none || !schedule_.facts[id].rule.factors.empty()) return {from, in(id, operand)};
+    // With no factors to go by, the elements keep their order.
+    Place to = of(id);
+    to.view = dense_view(nullptr, to.view.dtype, from.view.sizes);
+    return {from, to};
+  }
+
  private:
   /// The node's piece of a tensor, of which that memory has at least as much.
-  [[nodiscard]] Place piece_in(int memory, const NodeRecord& node) const {
+  [[nodiscard]] constexpr Place piece_in(int memory, const NodeRecord& node) const {
     const Memories::Layout& stored = memories_.layouts[memory];
     Place place{stored.view, memory};
     for (int p = 0; p < node.shape.size(); ++p) {
@@ -140,7 +154,7 @@ class Places {
     return place;
   }
 
-  [[nodiscard]] Place viewed(Id id) const {
+  [[nodiscard]] constexpr Place viewed(Id id) const {
     const NodeRecord& node = graph_[id];
     Place place = through(id, at_window(of(node.in[0]), id), 0, the_result);
     RawView& view = place.view;

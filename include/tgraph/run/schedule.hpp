@@ -55,17 +55,18 @@ class Schedule {
     Table<Id> exits;  // the stacks and totals that take a copy of this node in each pass
   };
 
-  /// The first `outputs` results are in memory that the caller gives, and not in the arena.
-  Schedule(const Graph& of, const Footprint& taken, const Ranges& ranges, const Topology& topology, int rank,
-           int outputs)
+  /// The first `outputs` results are in memory that the caller gives, and not in the arena. `topology` may be
+  /// null for one rank.
+  constexpr Schedule(const Graph& of, const Footprint& taken, const Ranges& ranges, const Topology* topology,
+                     int rank, int outputs)
       : graph(of),
         footprint(taken),
         storage(taken.storage()),
         blocks(taken.blocks()),
         facts(of.size()),
         output_of(storage.buffers().size(), none),
-        output_bytes(outputs),
-        position_(topology.position(rank)) {
+        output_bytes(outputs) {
+    if (topology != nullptr) position_ = topology->position(rank);
     for (int k = 0; k < outputs; ++k) {
       const Id buffer = storage[graph.results[k]].buffer;
       if (buffer == none || output_of[buffer] != none) continue;
@@ -90,7 +91,7 @@ class Schedule {
   }
 
   /// For a kernel whose scratch the footprint left out.
-  void add_scratch(Id id, Index bytes) {
+  constexpr void add_scratch(Id id, Index bytes) {
     facts[id].scratch = {.bytes = bytes, .offset = values_end_};
     arena_bytes = std::max(arena_bytes, values_end_ + bytes);
   }
@@ -110,34 +111,34 @@ class Schedule {
  private:
   using enum Step::Action;
 
-  void study(Id id, const Ranges& ranges, const Topology& topology, int rank) {
+  constexpr void study(Id id, const Ranges& ranges, const Topology* topology, int rank) {
     const NodeRecord& node = graph[id];
     Facts& own = facts[id];
     own.rule = rule_of(graph, id);
-    own.here = topology.holds(node.mesh, rank);
+    own.here = topology == nullptr || topology->holds(node.mesh, rank);
     if (node.op->is_named) own.number = named_calls_++;
     // Only a look-up, on an index out of range, and a user's kernel can fail.
     can_fail = can_fail || own.rule.indexed != none || node.op->is_named;
-    has_host_kernels = has_host_kernels ||
-                       (has_kernel(node) && !footprint.kernels(id).are_from(footprint.machine().kernels));
+    if (has_kernel(node) && !footprint.machine().is_static)
+      has_host_kernels = has_host_kernels || !footprint.kernels(id).are_from(footprint.machine().kernels);
     if (is_sum(node)) find_addend(id);
     if (exchanges(node))
-      own.rounds = staging_for(graph, ranges, node, topology.fullest(), topology.ranks()).rounds;
+      own.rounds = staging_for(graph, ranges, node, topology->fullest(), topology->ranks()).rounds;
     if (leaves_loop(node) && !is_view(node) && !storage[id].hosts && own.here)
       facts[node.in[0]].exits.add(id);
   }
 
   /// A weight is at hand whenever the product runs.
-  void find_addend(Id sum) {
+  constexpr void find_addend(Id sum) {
     for (int i = 0; i < 2; ++i) {
       const Id product = graph[sum].in[i], other = graph[sum].in[1 - i];
       if (storage.holds(sum, product) && has_kernel(graph[product]) &&
-          footprint.kernels(product).takes_addend() && is_parameter(graph[owner_of(graph, other)]))
+          footprint.takes_addend(graph, product) && is_parameter(graph[owner_of(graph, other)]))
         facts[sum].addend = facts[product].addend = other;
     }
   }
 
-  void follow_sink(Id id) {
+  constexpr void follow_sink(Id id) {
     Facts& own = facts[id];
     const Home& home = storage[id];
     own.alike = id;
@@ -151,16 +152,16 @@ class Schedule {
   }
 
   /// For an operand of `sink`.
-  [[nodiscard]] Adding adding_into(Id sink) const {
+  [[nodiscard]] constexpr Adding adding_into(Id sink) const {
     const Adding outer = facts[sink].adds;
     return {outer.always, sums_passes(graph[sink]) || is_gradient(graph[sink]) ? sink : outer.decides};
   }
 
-  Step& add(Step::Action action, Id id, int operand = 0) {
+  constexpr Step& add(Step::Action action, Id id, int operand = 0) {
     return steps[steps.add({action, id, scope_, operand, adding_into(id), facts[id].is_gradient})];
   }
 
-  void add_scope(Id scope) {
+  constexpr void add_scope(Id scope) {
     const ScopeSpans& spans = storage.spans();
     for (Id id = spans.first[scope]; id <= spans.last[scope]; ++id) {
       scope_ = scope;
@@ -182,7 +183,7 @@ class Schedule {
     }
   }
 
-  void add_node(Id id) {
+  constexpr void add_node(Id id) {
     const NodeRecord& node = graph[id];
     const Behaviour does = node.op->does;
     if (facts[id].here && does.edge == Edge::none) {
@@ -203,7 +204,7 @@ class Schedule {
     if (does.made_by == MadeBy::trainer && (facts[id].here || has_effect(node))) add(trainer, id);
   }
 
-  void add_copies(Id id) {
+  constexpr void add_copies(Id id) {
     const NodeRecord& node = graph[id];
     const bool updates = node.op->updates;
     if (storage[stores_carry(node) ? node.in[1] : id].over != none && !updates) return;
