@@ -27,6 +27,7 @@ LAYERS = [
     "custom",
     "train",
     "run",
+    "static",
     "bind",
     "eager",
     "source",

@@ -33,3 +33,5 @@
 #include <tgraph/optimizer.hpp>
 #include <tgraph/record/flow.hpp>
 #include <tgraph/shard/sub_mesh.hpp>
+#include <tgraph/static.hpp>
+#include <tgraph/static/shared_weights.hpp>

@@ -96,7 +96,7 @@ class Bound final : public Runner, TrainerSteps {
     execute(inputs, stop);
     const BatchOutcome outcome = outcome_of(graph(), [this](int number) { return result(number); });
     const StepResult step = updater_->end(outcome);
-    if (!updater_->counts(outcome)) {
+    if (!updater_->ledger().counts(outcome)) {
       --random_.runs;  // it leaves no trace, even in the next batch's dropout
       return step;
     }
@@ -127,8 +127,8 @@ class Bound final : public Runner, TrainerSteps {
       interpreter_.resize(sizes);
     }
     interpreter_.run.key = random_bits(random_.seed, random_.runs + 1);
-    interpreter_.run.adds = updater_ && updater_->adds();
-    interpreter_.run.discards = updater_ && updater_->discards();
+    interpreter_.run.adds = updater_ && updater_->ledger().adds();
+    interpreter_.run.discards = updater_ && updater_->ledger().discards();
     if (on_device_) {
       // What is queued cannot be called back.
       run_together(ranks_, [&] {
@@ -178,7 +178,7 @@ class Bound final : public Runner, TrainerSteps {
     const NodeRecord& node = graph()[id];
     const auto [group, shards] = node.attrs.as<InGroup>();
     if (communicates(node)) {
-      if (updater_->is_last())
+      if (updater_->ledger().is_last())
         updater_->all_reduce(bucket_group(graph(), id),
                              group_along(topology_, node.attrs.as<Movement>().axis),
                              interpreter_.schedule().facts[id].here);
@@ -190,7 +190,7 @@ class Bound final : public Runner, TrainerSteps {
     } else if (engine_.queue() != nullptr) {
       engine_.queue()->fill(cpu::nest_over(value, false), node.dtype, std::nullopt);
     } else {
-      engine_.fill(value, updater_->seed());
+      engine_.fill(value, updater_->ledger().seed());
     }
   }
 

@@ -4,11 +4,11 @@
 #include <tgraph/bind/plan.hpp>
 #include <tgraph/core/entry.hpp>
 #include <tgraph/core/guards.hpp>
+#include <tgraph/optim/step_result.hpp>
 #include <tgraph/run/profile.hpp>
 #include <tgraph/tensor/options.hpp>
 #include <tgraph/tensor/weights.hpp>
 #include <tgraph/train/optimizer.hpp>
-#include <tgraph/train/step_result.hpp>
 
 namespace tgraph::detail {
 

@@ -8,8 +8,8 @@
 #include <tgraph/core/notes.hpp>
 #include <tgraph/core/stop.hpp>
 #include <tgraph/host/any_view.hpp>
+#include <tgraph/optim/step_result.hpp>
 #include <tgraph/tensor/options.hpp>
-#include <tgraph/train/step_result.hpp>
 
 namespace tgraph {
 namespace detail {

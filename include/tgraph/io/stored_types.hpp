@@ -30,7 +30,7 @@ concept Storable = Element<T> || std::same_as<T, f16> || std::same_as<T, bf16>;
 
 /// Calls `visit(Stored{})` with the type that the format calls `name`; false if there is none here.
 template <class Visit>
-bool with_stored_type(std::string_view name, const Visit& visit) {
+constexpr bool with_stored_type(std::string_view name, const Visit& visit) {
   const auto is = [&](std::string_view candidate, auto stored) {
     if (name == candidate) visit(stored);
     return name == candidate;

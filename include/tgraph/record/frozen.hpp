@@ -7,7 +7,7 @@ namespace tgraph::detail {
 
 template <class T, int Room>
 struct FrozenTable {
-  T items[static_cast<unsigned>(Room)]{};
+  T items[static_cast<unsigned>(std::max(Room, 1))]{};
   int count = 0;  // may exceed the room, and then there are no items
 
   [[nodiscard]] constexpr int size() const { return count; }

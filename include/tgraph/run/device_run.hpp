@@ -48,10 +48,10 @@ class DeviceRun {
     }
     for (Id dim = 0; dim < graph_.dims.size(); ++dim) kind_.push_back(sizes.of(graph_, dim));
     if (updater != nullptr)
-      kind_.insert(kind_.end(),
-                   {updater->adds(), updater->discards(), updater->is_last(), updater->generation()});
+      kind_.insert(kind_.end(), {updater->ledger().adds(), updater->ledger().discards(),
+                                 updater->ledger().is_last(), updater->generation()});
 
-    queue.set_step(interpreter_.run.key, updater == nullptr ? 1 : updater->seed());
+    queue.set_step(interpreter_.run.key, updater == nullptr ? 1 : updater->ledger().seed());
     interpreter_.start();
     try {
       enqueue();

@@ -126,12 +126,16 @@ class Places {
     return place;
   }
 
+  /// Whether a copy into the node fills all of it, and repeats an operand that lacks dimensions.
+  static constexpr bool spreads(const NodeRecord& node) {
+    return node.at.position == none && node.op->does.hosts;
+  }
+
   /// What a step reads and writes that copies an operand into the memory of `id`. Both have the same sizes.
   [[nodiscard]] constexpr std::pair<Place, Place> of_copy(Id id, int operand) const {
     const NodeRecord& node = graph_[id];
     const Place from = of(node.in[operand]);
-    if (node.at.position == none && node.op->does.hosts)
-      return {through(id, from, operand, the_result), of(id)};
+    if (spreads(node)) return {through(id, from, operand, the_result), of(id)};
     if (node.at.position != none || !schedule_.facts[id].rule.factors.empty()) return {from, in(id, operand)};
     // With no factors to go by, the elements keep their order.
     Place to = of(id);

@@ -16,8 +16,11 @@
 namespace tgraph {
 namespace detail {
 
+/// Says that the library has made the sizes and the values fit.
+struct Unchecked {};
+
 template <std::size_t Rank>
-std::array<Index, Rank> to_array(const Extents& extents) {
+constexpr std::array<Index, Rank> to_array(const Extents& extents) {
   std::array<Index, Rank> sizes{};
   std::copy_n(extents.begin(), Rank, sizes.begin());
   return sizes;
@@ -72,6 +75,8 @@ class TensorView {
     }
   }
 
+  TensorView(detail::Unchecked /*tag*/, const Shape& sizes, std::span<T> values)
+      : sizes_(sizes), values_(values) {}
   template <class Writable>
     requires std::same_as<const Writable, T>
   TensorView(const TensorView<Writable, Ds...>& other) : sizes_(other.sizes()), values_(other.values()) {}

@@ -1,9 +1,9 @@
 // A trainer's side of a step: micro-batches, loss scaling, and the passes over each group's buffers.
 #pragma once
 
+#include <tgraph/optim/ledger.hpp>
 #include <tgraph/tensor/engine.hpp>
 #include <tgraph/tensor/options.hpp>
-#include <tgraph/train/step_result.hpp>
 #include <tgraph/train/training_state.hpp>
 
 namespace tgraph::detail {
@@ -45,14 +45,14 @@ class Updater {
 
   [[nodiscard]] const TrainingState& state() const { return state_; }
   [[nodiscard]] const Progress& progress() const { return progress_; }
-  [[nodiscard]] bool is_accumulating() const { return batches_.weight > 0; }
+  [[nodiscard]] bool is_accumulating() const { return ledger_.is_accumulating(); }
   /// Changes whenever the groups' tables do.
   [[nodiscard]] Index generation() const { return generation_; }
   [[nodiscard]] bool scales_loss() const { return scales_loss_; }
 
   void resume(Progress progress) {
     progress_ = std::move(progress);
-    batches_ = {};
+    ledger_ = {};
     ++generation_;
     list_groups();
   }
@@ -80,31 +80,19 @@ class Updater {
   // A run is `begin`, what the graph asks for, and `end`.
 
   void begin(double weight, bool is_last) {
-    // Until `end` puts them back, the earlier micro-batches are lost: a run that throws may have added to
-    // them.
-    run_ = {std::exchange(batches_, {}), weight, is_last};
+    ledger_.begin(weight, is_last, progress_.loss_scale);
     rules_.validate();
-    if (!(weight >= 0 && std::isfinite(weight)))
-      fail("tgraph::Trainer: a batch has the weight ", weight, "; it must be finite and at least 0.");
-    if (run_.before.weight == 0 && weight > 0) run_.before.unit = weight;
     for (Members& group : groups_) {
       if (group.swept)
-        group.swept->set_step(
-            {&rules_.rule(group.cohort.rule), rules_.rate_scale(), progress_.updates + 1, so_far(), clip_});
+        group.swept->set_step({&rules_.rule(group.cohort.rule), rules_.rate_scale(), progress_.updates + 1,
+                               ledger_.so_far(), clip_});
     }
   }
 
-  /// What the loss is multiplied by before its gradient is taken.
-  [[nodiscard]] double seed() const { return progress_.loss_scale * run_.weight / run_.before.unit; }
-  [[nodiscard]] bool adds() const { return run_.before.weight > 0; }
-  /// A batch of weight 0 writes no gradient. Scaling that by 0 would not do: it is often 0 / 0.
-  [[nodiscard]] bool discards() const { return run_.weight == 0; }
-  /// Whether the batch has a part in its step.
-  [[nodiscard]] bool counts(const BatchOutcome& outcome) const { return !discards() && !outcome.is_empty(); }
-  [[nodiscard]] bool is_last() const { return run_.is_last; }
+  [[nodiscard]] const StepLedger& ledger() const { return ledger_; }
   /// A device decides by itself, and the host learns of it at the end.
   [[nodiscard]] bool may_have_updated() const {
-    return engine_.queue() != nullptr ? is_last() : has_updated();
+    return engine_.queue() != nullptr ? ledger_.is_last() : has_updated();
   }
 
   void all_reduce(int group, Group along, bool takes_part) const {
@@ -117,14 +105,14 @@ class Updater {
 
   /// Of the group's gradients that are cut by the axes in `shards`.
   void square_norm(int group, unsigned shards, double* out) const {
-    if (!is_last()) return engine_.fill(dense_view(out, DType::f64, {}), 0);
+    if (!ledger_.is_last()) return engine_.fill(dense_view(out, DType::f64, {}), 0);
     if (engine_.queue() != nullptr) return groups_[group].summed.at(shards)->square_norm(out);
     *out = cpu::square_norm(groups_[group].by_shards.at(shards), engine_.executor());
   }
 
   /// Every rank calls it, whether or not it holds any of this group.
   void update(int group, const BatchOutcome& outcome) {
-    if (!is_last()) return;
+    if (!ledger_.is_last()) return;
     Members& members = groups_[group];
     const auto complete = [&](void* totals) {
       if (members.is_everywhere) return;
@@ -132,13 +120,13 @@ class Updater {
                          DType::f64, Reduction::sum);
     };
     if (members.swept) {
-      if (!members.cohort.totals.empty()) complete(members.swept->measure(heeded(outcome)));
-      return members.swept->update(heeded(outcome));
+      if (!members.cohort.totals.empty()) complete(members.swept->measure(ledger_.heeded(outcome)));
+      return members.swept->update(ledger_.heeded(outcome));
     }
-    decide(outcome);
+    ledger_.decide(outcome);
     if (!has_updated()) return;
     rules_.apply(members.cohort, progress_.updates + 1,
-                 run_.decision.unscale * clip_factor(run_.decision.norm, clip_), engine_.executor(),
+                 ledger_.decision().unscale * clip_factor(ledger_.decision().norm, clip_), engine_.executor(),
                  [&](std::span<Norms> totals) {
                    for (const int tensor : members.copies) totals[static_cast<std::size_t>(tensor)] = {};
                    complete(totals.data());
@@ -146,22 +134,12 @@ class Updater {
   }
 
   StepResult end(const BatchOutcome& outcome) {
-    const double loss = outcome.loss.value_or(0);
-    Batches all = run_.before;
-    if (counts(outcome)) {
-      all.weight += run_.weight;
-      all.loss = adds() ? all.loss + (loss - all.loss) * run_.weight / all.weight : loss;
-    }
-    if (!is_last()) {
-      batches_ = all;
-      return {loss};
-    }
-    if (all.weight == 0) return {.skipped = true};
-    decide(outcome);
+    const StepResult result = ledger_.end(outcome);
+    if (!ledger_.is_last() || !ledger_.any_counts(outcome)) return result;
     if (has_updated()) state_.weights().written->renew();
     progress_.updates += has_updated() ? 1 : 0;
     if (scales_loss_) adapt_scale();
-    return {all.loss, run_.decision.norm, !has_updated()};
+    return result;
   }
 
  private:
@@ -169,20 +147,6 @@ class Updater {
   static constexpr double first_scale = 0x1p16;
   static constexpr Index growth_interval = 2000;
   static constexpr double least_scale = 0x1p-16;
-
-  /// The micro-batches of a step so far.
-  struct Batches {
-    double weight = 0;
-    double unit = 1;  // the first one's weight; dividing by it keeps gradients at their usual size
-    double loss = 0;
-  };
-
-  struct Run {
-    Batches before;
-    double weight = 1;
-    bool is_last = true;
-    StepDecision decision = {};
-  };
 
   struct Members {
     Cohort cohort;
@@ -195,25 +159,7 @@ class Updater {
     std::map<unsigned, std::shared_ptr<DeviceSegments>> summed;
   };
 
-  [[nodiscard]] bool has_updated() const { return run_.decision.updates; }
-
-  [[nodiscard]] StepSoFar so_far() const {
-    const Batches& before = run_.before;
-    const auto unscale = [&](double weight) {
-      return weight == 0 ? std::numeric_limits<double>::infinity()
-                         : before.unit / (progress_.loss_scale * weight);
-    };
-    return {unscale(before.weight + run_.weight), unscale(before.weight), before.loss};
-  }
-
-  /// What the step goes by. The loss of a batch of weight 0 may be anything.
-  [[nodiscard]] BatchOutcome heeded(const BatchOutcome& outcome) const {
-    return discards() ? BatchOutcome{outcome.square_norm} : outcome;
-  }
-
-  void decide(const BatchOutcome& outcome) {
-    run_.decision = so_far().decide(heeded(outcome), std::sqrt(*outcome.square_norm));
-  }
+  [[nodiscard]] bool has_updated() const { return ledger_.decision().updates; }
 
   void adapt_scale() {
     if (has_updated() && ++progress_.steady_steps < growth_interval) return;
@@ -285,8 +231,7 @@ class Updater {
   std::vector<bool> exempt_;  // from weight decay
   Progress progress_;
   Table<Members> groups_;
-  Batches batches_;
-  Run run_;
+  StepLedger ledger_;
 };
 
 }  // namespace tgraph::detail
