@@ -18,7 +18,7 @@ configure_file(cmake/tgraph-text.pc.in ${made}/tgraph-text.pc @ONLY)
 
 install(DIRECTORY include/tgraph DESTINATION include)
 install(FILES ${made}/tgraphConfig.cmake ${made}/tgraphConfigVersion.cmake cmake/AddModel.cmake cmake/Targets.cmake
-  LICENSE DESTINATION share/tgraph)
+  cmake/EmbedWeights.cmake LICENSE DESTINATION share/tgraph)
 install(FILES ${made}/tgraph.pc ${made}/tgraph-text.pc DESTINATION share/pkgconfig)
 if(TGRAPH_IO)
   install(FILES ${made}/tgraph-io.pc DESTINATION share/pkgconfig)

@@ -40,7 +40,10 @@ function(tgraph_define_core hana_dir)
   tgraph_target(detail_hana)
   target_include_directories(tgraph::detail_hana INTERFACE ${hana_dir})
 
-  tgraph_target(tgraph tgraph::handles tgraph::detail_hana xsimd Threads::Threads)
+  tgraph_target(tgraph tgraph::handles tgraph::detail_hana xsimd)
+  if(TARGET Threads::Threads)
+    target_link_libraries(tgraph::tgraph INTERFACE Threads::Threads)
+  endif()
   target_compile_options(tgraph::tgraph INTERFACE
     "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:${tgraph_gcc_flags}>"
     "$<$<COMPILE_LANG_AND_ID:CXX,Clang,AppleClang>:${tgraph_clang_flags}>")

@@ -64,7 +64,7 @@ using MadeFor = decltype(with_inputs<Source, Made, First...>(
     std::make_integer_sequence<int, std::tuple_size_v<typename Signature<Model>::Inputs>>{}));
 
 template <auto Model, Index Budget>
-using Inference = Checked<Planned<Model, false, Budget, Holding<void>>, Budget, false>;
+using ForProgram = Checked<Planned<Model, false, Budget, Holding<void>>, Budget, false>;
 
 }  // namespace detail::fixed
 
@@ -73,7 +73,7 @@ using Inference = Checked<Planned<Model, false, Budget, Holding<void>>, Budget, 
 template <auto Model, Index Budget = no_budget, detail::fixed::WeightsFor<Model> W>
 constexpr auto bind_static(W&& weights) {
   using namespace detail::fixed;
-  using Source = Inference<Model, Budget>;
+  using Source = ForProgram<Model, Budget>;
   if constexpr (check_weights<W, false>() && Source::check()) {
     using Reached = Reaching<const std::remove_cvref_t<W>, Source>;
     return MadeFor<Model, Source, StaticProgram, Reached, typename detail::Signature<Model>::Result>(
@@ -88,7 +88,7 @@ template <auto Model, Index Budget = no_budget>
   requires std::same_as<typename detail::Signature<Model>::Parameters, detail::NoParameters>
 constexpr auto bind_static() {
   using namespace detail::fixed;
-  using Source = Inference<Model, Budget>;
+  using Source = ForProgram<Model, Budget>;
   if constexpr (Source::check()) {
     return MadeFor<Model, Source, StaticProgram, NoWeights, typename detail::Signature<Model>::Result>({});
   } else {

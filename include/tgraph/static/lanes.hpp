@@ -12,7 +12,7 @@ namespace tgraph::detail::fixed {
 
 #ifdef XSIMD_NO_SUPPORTED_ARCHITECTURE
 template <class T, Offset Width>
-using Batch = void;
+using Batch = std::conditional_t<Width == 1, T, void>;
 #else
 template <class T, Offset Width>
 using Batch = xsimd::make_sized_batch_t<T, std::size_t{Width}>;

@@ -122,16 +122,14 @@ class StaticWeights {
   = default;
 
   /// Starts from the values of `base`, which must outlive it.
-  constexpr explicit StaticWeights(const StaticWeights<Parameters>& base)
-    requires(!is_whole)
-      : base_(&base) {
+  template <class Base>
+    requires(!is_whole && std::is_lvalue_reference_v<Base> &&
+             std::same_as<std::remove_cvref_t<Base>, StaticWeights<Parameters>>)
+  constexpr explicit StaticWeights(Base&& base) : base_(&base) {
     [&]<int... I>(std::integer_sequence<int, I...>) {
       (start<I>(), ...);
     }(std::make_integer_sequence<int, Packing::Named::count>{});
   }
-  StaticWeights(const StaticWeights<Parameters>&&)
-    requires(!is_whole)
-  = delete;
 
   /// A std::span of a parameter's elements, row-major, with the layers first if it is stacked.
   template <detail::Name Parameter>
