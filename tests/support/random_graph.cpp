@@ -4,9 +4,6 @@
 #include "random_model.hpp"
 
 namespace support {
-namespace {
-
-using namespace model;
 
 std::vector<double> input_values(int input, Index count) {
   std::vector<double> values;
@@ -15,6 +12,10 @@ std::vector<double> input_values(int input, Index count) {
   }
   return values;
 }
+
+namespace {
+
+using namespace model;
 
 /// Holds the values of inputs, and makes their views.
 class Inputs {
@@ -40,22 +41,9 @@ std::vector<double> values_of(const RawView& dense) {
 
 }  // namespace
 
-tg::Sizes random_graph_sizes() {
-  using tg::size;
-  return {size<A>(5),        size<B>(4),      size<C>(3),     size<D>(2),
-          size<BTimesC>(12), size<APlusD>(7), size<Layer>(3), size<Inner>(2)};
-}
+tg::Sizes random_graph_sizes() { return sizes(); }
 
-Graph random_graph(unsigned seed, const Features& features) {
-  Context context;
-  const auto input = [&](const Shape& shape) {
-    return context.emit<Input>(DType::f64, shape, {},
-                               Numbered{context.graph.inputs.add({DType::f64, shape})});
-  };
-  for (const Ref result : Builder(context, seed, features, input).build())
-    context.graph.results.add(result.id);
-  return finish_graph(context, false);
-}
+Graph random_graph(unsigned seed, const Features& features) { return recorded(seed, features, DType::f64); }
 
 Graph random_training_graph(unsigned seed, const Features& features, DType dtype) {
   static constexpr std::string_view names[] = {"p0", "p1", "p2", "p3", "p4"};

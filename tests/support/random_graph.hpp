@@ -40,6 +40,9 @@ Outputs run_eagerly(unsigned seed, const Features& features, tg::Options options
 
 tg::Sizes random_graph_sizes();
 
+/// What `run` gives the input with this number.
+std::vector<double> input_values(int input, tg::Index count);
+
 /// Binds a graph whose inputs are f64, and runs it twice on fixed values. Dropout is on. The plan's summary
 /// also gets its explanation.
 Outputs run(const tg::detail::Graph& graph, tg::Options options = {}, tg::Plan* plan = nullptr,

@@ -1,8 +1,7 @@
 // Builds random models from the untyped ops.
 #pragma once
 
-#include <functional>
-#include <random>
+#include <vector>
 
 #include "blend.hpp"
 #include "random_graph.hpp"
@@ -27,11 +26,40 @@ struct Inner : tg::Dim<"inner"> {};
 struct TwoTaps : tg::Dim<"two_taps", 2> {};
 struct ThreeTaps : tg::Dim<"three_taps", 3> {};
 
+constexpr tg::Sizes sizes() {
+  using tg::size;
+  return {size<A>(5),        size<B>(4),      size<C>(3),     size<D>(2),
+          size<BTimesC>(12), size<APlusD>(7), size<Layer>(3), size<Inner>(2)};
+}
+
+/// The numbers of std::mt19937, which cannot run in constant evaluation.
+class Twister {
+ public:
+  constexpr explicit Twister(std::uint32_t seed) : state_{seed} {
+    for (std::uint32_t i = 1; i < count; ++i)
+      state_[i] = 1812433253U * (state_[i - 1] ^ state_[i - 1] >> 30U) + i;
+  }
+  constexpr std::uint32_t operator()() {
+    const std::uint32_t i = drawn_++ % count,
+                        joined = (state_[i] & 0x80000000U) | (state_[(i + 1) % count] & 0x7FFFFFFFU);
+    std::uint32_t x = state_[i] = state_[(i + 397) % count] ^ joined >> 1U ^ (joined % 2 * 0x9908B0DFU);
+    x ^= x >> 11U;
+    x ^= x << 7U & 0x9D2C5680U;
+    x ^= x << 15U & 0xEFC60000U;
+    return x ^ x >> 18U;
+  }
+
+ private:
+  static constexpr std::uint32_t count = 624;
+  std::uint32_t state_[count];
+  std::uint32_t drawn_ = 0;
+};
+
+/// `MakeInput` makes a Ref from a Shape.
+template <class MakeInput>
 class Builder {
  public:
-  using MakeInput = std::function<Ref(const Shape&)>;
-
-  Builder(Context& context, unsigned seed, const Features& features, MakeInput make_input)
+  constexpr Builder(Context& context, unsigned seed, const Features& features, MakeInput make_input)
       : context_(context), features_(features), make_input_(std::move(make_input)), random_(seed) {
     Dims<A, OtherA, B, C, D, BTimesC, APlusD>::shape(context.graph);
     Dims<Layer, Inner>::shape(context.graph);
@@ -40,7 +68,7 @@ class Builder {
   }
 
   /// A few results, then the gradient for each input.
-  std::vector<Ref> build() {
+  constexpr std::vector<Ref> build() {
     std::vector<Ref> results = forward();
     if (!features_.gradients) return results;
     const Table<Id> found = gradients(loss_of(results), inputs_);
@@ -51,18 +79,18 @@ class Builder {
   }
 
   /// For inputs that are parameters, whose layers may be annotated too.
-  Ref build_loss() {
+  constexpr Ref build_loss() {
     annotates_layers_ = features_.axes > 0;
     return loss_of(forward());
   }
 
  private:
-  static Ref loss_of(const std::vector<Ref>& results) {
+  static constexpr Ref loss_of(const std::vector<Ref>& results) {
     const Ref first = sum_to(map<Tanh>(results[0]), {});
     return first + sum_to(results[1], {});
   }
 
-  std::vector<Ref> forward() {
+  constexpr std::vector<Ref> forward() {
     for (int i = 0; i < 3; ++i) {
       const Ref x = input(random_shape());
       pool_.push_back(features_.axes > 0 && below(3) == 0 ? annotated(x) : x);
@@ -78,24 +106,24 @@ class Builder {
   }
 
   template <class Dim>
-  Id dim() {
+  constexpr Id dim() {
     return context_.graph.dim(Dim::spec);
   }
 
-  int below(int count) { return static_cast<int>(random_() % static_cast<unsigned>(count)); }
+  constexpr int below(int count) { return static_cast<int>(random_() % static_cast<unsigned>(count)); }
 
-  Ref input(const Shape& shape) {
+  constexpr Ref input(const Shape& shape) {
     const Ref ref = make_input_(shape);
     inputs_.add(ref.id);
     return ref;
   }
 
-  Shape shuffled(Shape shape) {
+  constexpr Shape shuffled(Shape shape) {
     for (int p = shape.size() - 1; p > 0; --p) std::swap(shape[p], shape[below(p + 1)]);
     return shape;
   }
 
-  Shape some_of(const Shape& shape) {
+  constexpr Shape some_of(const Shape& shape) {
     Shape kept;
     for (const Id id : shuffled(shape)) {
       if (below(3) != 0) kept.push_back(id);
@@ -103,19 +131,19 @@ class Builder {
     return kept;
   }
 
-  Shape random_shape() {
+  constexpr Shape random_shape() {
     Shape shape = shuffled({dim<A>(), dim<B>(), dim<C>(), dim<D>(), dim<BTimesC>()});
     for (const int rank = 1 + below(3); shape.size() > rank;) shape.pop_back();
     return shape;
   }
 
   /// Recent values are likelier, so that chains grow long.
-  Ref any() {
+  constexpr Ref any() {
     const int size = static_cast<int>(pool_.size());
     return pool_[static_cast<std::size_t>(size - 1 - below(below(2) == 0 ? std::min(size, 3) : size))];
   }
 
-  void grow(int count) {
+  constexpr void grow(int count) {
     for (int i = 0; i < count; ++i) {
       if (features_.regions && below(5) == 0) {
         in_region();
@@ -131,7 +159,7 @@ class Builder {
     }
   }
 
-  void in_region() {
+  constexpr void in_region() {
     const Id over = random_shape()[0];
     const tg::Setting chunk = as_setting(1 + below(3));
     if (!context_.eager) open_region(context_, over, chunk);
@@ -143,7 +171,7 @@ class Builder {
     if (!context_.eager) close_region(context_);
   }
 
-  Ref annotated(Ref x) {
+  constexpr Ref annotated(Ref x) {
     MeshSpec mesh;
     InlineVector<Placement, max_axes> placements;
 
@@ -164,7 +192,7 @@ class Builder {
     return reshards ? annotate<Reshard>(x, dist) : annotate<Annotate>(x, dist);
   }
 
-  Ref computed(Ref x, Ref y) {
+  constexpr Ref computed(Ref x, Ref y) {
     switch (below(12)) {
       case 0:
         return map<Tanh>(x);
@@ -203,7 +231,7 @@ class Builder {
   }
 
   /// Attention, or an op of a user's whose other results go in the pool.
-  Ref called(Ref x, Ref y) {
+  constexpr Ref called(Ref x, Ref y) {
     const auto fitted = [](Ref value, const Shape& shape) { return arrange(sum_to(value, shape), shape); };
     const Id a = dim<A>(), b = dim<B>(), c = dim<C>(), key = dim<OtherA>();
     if (below(3) == 0) {
@@ -223,7 +251,7 @@ class Builder {
     return results[0];
   }
 
-  Ref reshaped(Ref x) {
+  constexpr Ref reshaped(Ref x) {
     const Shape shape = x.shape();
     const auto has = [&](Id id) { return shape.contains(id); };
     const Shape parts = {dim<B>(), dim<C>()};
@@ -262,7 +290,7 @@ class Builder {
     return arrange(x, shuffled(shape));
   }
 
-  Ref merged(Ref x, const Shape& parts) {
+  constexpr Ref merged(Ref x, const Shape& parts) {
     Shape shape = spliced(x.shape(), x.shape().find(parts[1]), {});
     const int position = shape.find(parts[0]);
     return merge_at(x, spliced(shape, position, {dim<BTimesC>()}), position, parts);
@@ -270,9 +298,9 @@ class Builder {
 
   /// A convolution or a pooling along one or two dimensions, padded so that another dimension counts the
   /// windows.
-  Ref windowed(Ref x, Ref y) {
+  constexpr Ref windowed(Ref x, Ref y) {
     const auto size = [&](Id id) {
-      return random_graph_sizes().find(context_.graph.dims[context_.graph.dims[id].extent].name);
+      return sizes().find(context_.graph.dims[context_.graph.dims[id].extent].name);
     };
     InlineVector<WindowSpec, max_slides> windows;
     Shape result = x.shape(), taps = shuffled({dim<TwoTaps>(), dim<ThreeTaps>()});
@@ -299,7 +327,7 @@ class Builder {
   }
 
   /// A recurrence along one of the dimensions of `x`, forward or backward, whose states are stacked.
-  Ref scanned_along(Ref x, Ref y) {
+  constexpr Ref scanned_along(Ref x, Ref y) {
     x = arrange(x, shuffled(x.shape()));
     const Id over = x.shape()[0];
     const bool reverse = below(2) == 0;
@@ -324,7 +352,7 @@ class Builder {
   }
 
   /// Two carries, one of which may only trail the other.
-  Ref scanned(Ref x, Ref y) {
+  constexpr Ref scanned(Ref x, Ref y) {
     const Builder outside = *this;
     const auto body = [&](const auto& layer) {
       random_ = outside.random_;
@@ -365,12 +393,23 @@ class Builder {
   Context& context_;
   Features features_;
   MakeInput make_input_;
-  std::mt19937 random_;
+  Twister random_;
   Table<Id> inputs_;
   std::vector<Ref> pool_;
   std::vector<Ref> stacked_;  // inputs with the dimensions that scans run over
   int depth_ = 0;
   bool annotates_layers_ = false;
 };
+
+/// See `random_graph`.
+constexpr Graph recorded(unsigned seed, const Features& features, DType dtype) {
+  Context context;
+  const auto input = [&](const Shape& shape) {
+    return context.emit<Input>(dtype, shape, {}, Numbered{context.graph.inputs.add({dtype, shape})});
+  };
+  for (const Ref result : Builder(context, seed, features, input).build())
+    context.graph.results.add(result.id);
+  return finish_graph(context, false);
+}
 
 }  // namespace support::model

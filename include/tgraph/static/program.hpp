@@ -186,8 +186,7 @@ class StaticProgram : public detail::fixed::Machinery<Source, Weights> {
   [[gnu::always_inline]] static auto results(const typename Base::Running& run,
                                              std::type_identity<Value<T, Ds...>> /*type*/) {
     constexpr auto sizes = detail::to_array<sizeof...(Ds)>(Source::code.results[Number].sizes);
-    constexpr auto count =
-        static_cast<std::size_t>(detail::fixed::Kept{.sizes = Source::code.results[Number].sizes}.count());
+    constexpr auto count = static_cast<std::size_t>(Source::code.results[Number].count());
     const TensorView<const T, Ds...> view(detail::Unchecked{}, sizes,
                                           {Base::template result<Number>(run), count});
     return std::conditional_t<Owns, Tensor<T, Ds...>, TensorView<const T, Ds...>>(view);

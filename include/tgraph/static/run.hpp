@@ -63,8 +63,7 @@ struct Run {
   template <Id Scope>
   [[gnu::always_inline]] void loop(Offset* slots) {
     constexpr StaticLoop own = code.loops[Scope];
-    // A loop over an empty piece still has to write its sums.
-    const auto passes = static_cast<Offset>(std::max<Index>(1, ceil_div(own.size(slots), own.each)));
+    const Offset passes = own.passes(slots);
     for (Offset pass = 0; pass < passes; ++pass) {
       slots[own.pass_slot] = pass;
       [&]<int... K>(std::integer_sequence<int, K...>) __attribute__((always_inline)) {
@@ -78,9 +77,7 @@ struct Run {
   [[gnu::always_inline]] static void recut([[maybe_unused]] Offset* slots) {
     if constexpr (K != none) {
       constexpr Recut cut = code.recuts[K];
-      const Range piece = cut(slots);
-      slots[cut.own.offset_slot] = static_cast<Offset>(piece.offset);
-      if constexpr (cut.own.size.slot != 0) slots[cut.own.size.slot] = static_cast<Offset>(piece.size);
+      cut(slots);
     }
   }
 };

@@ -99,9 +99,12 @@ struct Recut {
   Index chunk = 0;
   int pass_slot = 0;  // of the loop whose piece it is
 
-  [[gnu::always_inline]] constexpr Range operator()(Slots slots) const {
-    if (served_unit == 0) return piece_of(parent(slots), unit, chunk, slots[pass_slot]);
-    return halo_of(parent(slots), unit, reach, served(slots), served_unit);
+  /// Sets the slots of its `own` extent.
+  [[gnu::always_inline]] constexpr void operator()(Offset* slots) const {
+    const Range piece = served_unit == 0 ? piece_of(parent(slots), unit, chunk, slots[pass_slot])
+                                         : halo_of(parent(slots), unit, reach, served(slots), served_unit);
+    slots[own.offset_slot] = static_cast<Offset>(piece.offset);
+    if (own.size.slot != 0) slots[own.size.slot] = static_cast<Offset>(piece.size);
   }
 };
 
@@ -109,7 +112,19 @@ struct StaticLoop {
   int pass_slot = 0;
   Count size;
   Index each = 1;  // of those indices in one pass
+
+  /// At least 1: a loop over an empty piece still has to write its sums.
+  [[nodiscard, gnu::always_inline]] constexpr Offset passes(Slots slots) const {
+    return static_cast<Offset>(std::max<Index>(1, ceil_div(size(slots), each)));
+  }
 };
+
+/// The product of the sizes from `position` on.
+constexpr Offset count_of(const Extents& sizes, int position = 0) {
+  Index product = 1;
+  for (; position < sizes.size(); ++position) product *= sizes[position];
+  return static_cast<Offset>(product);
+}
 
 /// A dense tensor that outlasts a run.
 struct Kept {
@@ -120,17 +135,14 @@ struct Kept {
   int assigned = none;  // the result that is its next value
   bool is_trained = false;
 
-  /// The product of the sizes from `position` on.
-  [[nodiscard]] constexpr Offset count(int position = 0) const {
-    Index product = 1;
-    for (; position < sizes.size(); ++position) product *= sizes[position];
-    return static_cast<Offset>(product);
-  }
+  [[nodiscard]] constexpr Offset count(int position = 0) const { return count_of(sizes, position); }
 };
 
 struct StaticResult {
   Address address;
   Extents sizes;
+
+  [[nodiscard]] constexpr Offset count() const { return count_of(sizes); }
 };
 
 struct Totals {
