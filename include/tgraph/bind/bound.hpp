@@ -9,11 +9,11 @@
 namespace tgraph::detail {
 
 /// `kernels` are the CPU's.
-inline Target target_for(GlobalSizes sizes, const Topology& topology, Kernels kernels, int workers,
+inline Target target_for(GlobalSizes sizes, const Topology& topology, GraphKernels kernels, int workers,
                          const Options& options) {
   const auto& accelerator = options.accelerator;
-  return {{topology.fullest(), accelerator ? accelerator->kernels() : kernels, workers, topology.ranks(),
-           accelerator ? Device::cuda : Device::cpu},
+  return {{.mesh = topology.fullest(), .kernels = accelerator ? accelerator->kernels() : kernels.ops, .workers = workers, .ranks = topology.ranks(),
+           .device = accelerator ? Device::cuda : Device::cpu, .stages = kernels.stages},
           std::move(sizes)};
 }
 
@@ -26,7 +26,7 @@ struct RandomState {
 class Bound final : public Runner, TrainerSteps {
  public:
   /// `graph` is as it was recorded. `optimizer` is null for a program that does not train.
-  Bound(const Graph& graph, Kernels kernels, std::shared_ptr<const WeightStore> weights,
+  Bound(const Graph& graph, GraphKernels kernels, std::shared_ptr<const WeightStore> weights,
         const Options& options, const Optimizer* optimizer = nullptr, const TileSizes& tiles = {})
       : Runner(options),
         weights_(std::move(weights)),
@@ -280,7 +280,7 @@ inline Bound& as_bound(Runner& runner) { return static_cast<Bound&>(runner); }
 #ifdef TGRAPH_DEFINES_ENTRIES
 // NOLINTBEGIN(misc-definitions-in-headers)
 
-TGRAPH_ENTRY std::unique_ptr<Runner> bind_graph(const Graph& graph, Kernels kernels,
+TGRAPH_ENTRY std::unique_ptr<Runner> bind_graph(const Graph& graph, GraphKernels kernels,
                                                 std::shared_ptr<const WeightStore> weights,
                                                 const Options& options, const Optimizer* optimizer) {
   return std::make_unique<Bound>(graph, kernels, std::move(weights), options, optimizer);
@@ -294,7 +294,7 @@ TGRAPH_ENTRY std::shared_ptr<WeightStore> make_weights(Graph graph, const Option
                                        options.accelerator, options.memory);
 }
 
-TGRAPH_ENTRY Plan plan_without_ranks(const Graph& graph, Kernels kernels, const Options& options,
+TGRAPH_ENTRY Plan plan_without_ranks(const Graph& graph, GraphKernels kernels, const Options& options,
                                      const Optimizer* optimizer) {
   std::optional<Rules> rules;
   if (optimizer != nullptr) rules.emplace(*optimizer);

@@ -5,6 +5,7 @@
 #include <tgraph/lower/precision.hpp>
 #include <tgraph/lower/unfuse.hpp>
 #include <tgraph/optim/zero.hpp>
+#include <tgraph/plan/fusion.hpp>
 #include <tgraph/plan/tiles.hpp>
 #include <tgraph/tensor/weights.hpp>
 #include <tgraph/train/training_state.hpp>
@@ -85,6 +86,9 @@ class Preparation {
     const double extra_work = plain.seconds() > 0 ? std::max(chosen.seconds() / plain.seconds() - 1, 0.0) : 0;
     if (options.fuse_kernels && target_.device == Device::cpu) {
       if (auto tiled = Tiler(chosen, limit, tiles).run()) *lowered_ = std::move(*tiled);
+    }
+    if (options.fuse_kernels) {
+      if (auto chained = ChainChoice(chosen, limit).run()) *lowered_ = std::move(*chained);
     }
     verify(chosen.graph());
     plan_ = {.activation_bytes = chosen.arena_bytes(),

@@ -3,7 +3,7 @@
 
 #include <tgraph/bind/runner.hpp>
 #include <tgraph/record/compiled.hpp>
-#include <tgraph/record/kernel_table.hpp>
+#include <tgraph/record/stage_table.hpp>
 #include <tgraph/tensor/tensor.hpp>
 
 namespace tgraph {
@@ -42,7 +42,7 @@ class BoundModel {
   using Source = FrozenModel<Model, Trains>;
 
   BoundModel(std::shared_ptr<const WeightStore> weights, const Options& options, const Optimizer* optimizer)
-      : runner_(bind_graph(Source::graph.thaw(), KernelTable<Source>::kernels(), std::move(weights), options,
+      : runner_(bind_graph(Source::graph.thaw(), kernels_with_chains<Source>(), std::move(weights), options,
                            optimizer)) {}
 
   template <class... Views>
@@ -171,13 +171,13 @@ detail::WeightsOf<Model> weights_for(const Options& options) {
 template <auto Model>
 Plan plan_for(const Options& options) {
   using Source = detail::FrozenModel<Model, false>;
-  return plan_without_ranks(Source::graph.thaw(), detail::KernelTable<Source>::kernels(), options, nullptr);
+  return plan_without_ranks(Source::graph.thaw(), detail::kernels_with_chains<Source>(), options, nullptr);
 }
 
 template <auto Loss>
 Plan plan_for(const Optimizer& optimizer, const Options& options) {
   using Source = detail::FrozenModel<Loss, true>;
-  return plan_without_ranks(Source::graph.thaw(), detail::KernelTable<Source>::kernels(), options,
+  return plan_without_ranks(Source::graph.thaw(), detail::kernels_with_chains<Source>(), options,
                             &optimizer);
 }
 

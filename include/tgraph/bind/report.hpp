@@ -84,6 +84,10 @@ inline std::string explanation_of(const Plan& plan, const Lowered& before, const
                            [](const NodeRecord& node) { return has_kernel(node) && !node.repeats; }),
                 ")\n");
   }
+  std::string chains;
+  for (const Chain& chain : after.storage().chains().all())
+    chains += text(chains.empty() ? "" : ", ", chain.first, "-", chain.last);
+  if (!chains.empty()) out += text("chains: nodes ", chains, "\n");
   if (const auto again = std::ranges::count_if(graph.nodes, is_made_again); again > 0) {
     out += text("made again: ", again, " values (", lines_text(graph, 0, graph.size() - 1, is_made_again),
                 ")\n");

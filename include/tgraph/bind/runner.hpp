@@ -4,6 +4,7 @@
 #include <tgraph/bind/plan.hpp>
 #include <tgraph/core/entry.hpp>
 #include <tgraph/core/guards.hpp>
+#include <tgraph/lower/chains.hpp>
 #include <tgraph/run/profile.hpp>
 #include <tgraph/tensor/options.hpp>
 #include <tgraph/tensor/weights.hpp>
@@ -92,13 +93,13 @@ class Runner {
 
 // Each `graph` is as it was recorded. `optimizer` is null for a program that does not train.
 
-TGRAPH_ENTRY std::unique_ptr<Runner> bind_graph(const Graph& graph, Kernels kernels,
+TGRAPH_ENTRY std::unique_ptr<Runner> bind_graph(const Graph& graph, GraphKernels kernels,
                                                 std::shared_ptr<const WeightStore> weights,
                                                 const Options& options, const Optimizer* optimizer);
 
 TGRAPH_ENTRY std::shared_ptr<WeightStore> make_weights(Graph graph, const Options& options);
 
-TGRAPH_ENTRY Plan plan_without_ranks(const Graph& graph, Kernels kernels, const Options& options,
+TGRAPH_ENTRY Plan plan_without_ranks(const Graph& graph, GraphKernels kernels, const Options& options,
                                      const Optimizer* optimizer);
 
 }  // namespace tgraph::detail

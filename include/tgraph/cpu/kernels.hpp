@@ -109,6 +109,9 @@ constexpr InlineVector<Kernel, 2> kernels_of() {
       return attention_scratch<Out, Arch>(attention_of(call), O::results == 1, workers);
     };
   }
+  if constexpr (std::same_as<O, Dot>) kernel.strip = &reduce_strip<Out, Reduction::sum, Arch, true>;
+  if constexpr (requires { O::reduction; } && std::floating_point<Out>)
+    kernel.strip = &reduce_strip<Out, O::reduction, Arch, false>;
   if constexpr (O::is_exact && std::floating_point<Out>) {
     return {kernel,
             {.key = kernel.key,

@@ -1,4 +1,4 @@
-// A stream, with the calls that wait to be grouped. `Driver` is the thin layer over CUDA itself
+// A stream, with the calls of a chain that wait for its end. `Driver` is the thin layer over CUDA itself
 // (cuda/driver.hpp).
 #pragma once
 
@@ -37,10 +37,11 @@ class Launcher : public Queue {
 
   /// With nothing left waiting.
   typename Driver::Stream& flushed() {
-    for (std::size_t done = 0; done < waiting_.size();) {
-      const RowGroup group = RowGrouping::longest(std::span(waiting_).subspan(done));
-      group.count >= 2 ? issue(group) : alone_[done](*this, waiting_[done]);
-      done += static_cast<std::size_t>(std::max(group.count, 1));
+    if (waiting_.empty()) return stream_;
+    if (const std::optional<RowGroup> group = RowGrouping::of(waiting_, rank_)) {
+      issue(*group);
+    } else {
+      for (std::size_t k = 0; k < waiting_.size(); ++k) alone_[k](*this, waiting_[k]);
     }
     forget();
     return stream_;
@@ -93,6 +94,7 @@ class Launcher : public Queue {
   void set_step(std::uint64_t key, double seed) override { *step_.host() = {key, seed}; }
   void open() override {
     forget();  // of a run that threw
+    rank_ = 0;
     step_.upload(*this);
   }
   void close() override { step_.download(*this); }
@@ -113,6 +115,11 @@ class Launcher : public Queue {
 
   void transfer(void* to, const void* from, Index bytes) override {
     if (bytes > 0) flushed().transfer(to, from, bytes);
+  }
+
+  void group(int rank) override {
+    flushed();
+    rank_ = rank;
   }
 
   void copy(const Nest& nest, DType dtype) override {
@@ -149,10 +156,9 @@ class Launcher : public Queue {
   }
 
   void submit(const RowCall& call, Alone alone) {
-    if (call.code == none) {
-      flushed();
-      return alone(*this, call);
-    }
+    const bool waits = rank_ > 0 && call.code != none;
+    if (!waits || waiting_.size() == RowGroup::most_members) flushed();
+    if (!waits) return alone(*this, call);
     waiting_.push_back(call);
     alone_.push_back(alone);
   }
@@ -166,6 +172,7 @@ class Launcher : public Queue {
   typename Driver::Stream stream_;
   std::vector<RowCall> waiting_;
   std::vector<Alone> alone_;  // launches each of those by itself
+  int rank_ = 0;              // of the chain that they belong to
 };
 
 }  // namespace tgraph::detail::cuda

@@ -1,4 +1,4 @@
-// Neighbouring maps and reductions as one kernel. A block takes a row, and passes it through each of them in
+// A chain of maps and reductions as one kernel. A block takes a row, and passes it through each of them in
 // turn while it is in cache. Softmax, layer norm, cross entropy and their gradients are such groups, with no
 // kernel of their own to keep equal to their ops.
 #pragma once
@@ -111,55 +111,54 @@ struct RowGroup {
   }
 };
 
-/// Finds groups among calls, from their addresses and strides alone.
+/// Lays out the calls of a chain (lower/chains.hpp) for one launch.
 class RowGrouping {
  public:
-  /// The longest group that `calls` begin with. It is not worth launching unless it has two members.
-  static RowGroup longest(std::span<const RowCall> calls) {
-    RowGroup best;
-    for (const RowCall& proposer : calls.first(std::min<std::size_t>(calls.size(), 4))) {
-      RowGroup group;
-      group.rows = natural_rows(proposer);
-      for (const RowCall& call : calls.first(std::min<std::size_t>(calls.size(), RowGroup::most_members))) {
-        const std::optional<RowMember> member = by_rows(call, group.rows);
-        const auto is_safe = [&](const RowMember& earlier) {
-          return keeps_to_rows(earlier, *member) && keeps_to_rows(*member, earlier);
-        };
-        if (!member || !std::all_of(group.members, group.members + group.count, is_safe)) break;
-        group.members[group.count++] = *member;
-      }
-      if (group.count > best.count && suits(group)) best = group;
+  /// Nothing if their sizes or strides do not suit one. The chain has `rank` dimensions.
+  static std::optional<RowGroup> of(std::span<const RowCall> calls, int rank) {
+    RowGroup group;
+    group.rows = rows_of(calls, rank);
+    Index longest = 0;
+    for (const RowCall& call : calls) {
+      const std::optional<RowMember> member = by_rows(call, group.rows);
+      if (!member) return std::nullopt;
+      group.members[group.count++] = *member;
+      longest = std::max(longest, member->inner.size);
     }
-    return best;
+    // A block needs a row that occupies its threads, and the device needs many blocks, unless the work is tiny.
+    const bool suits = group.rows * longest <= 1 << 14 || (longest >= 128 && group.rows >= 64);
+    return suits && group.count >= 2 ? std::optional(group) : std::nullopt;
   }
 
  private:
-  static Index natural_rows(const RowCall& call) {
-    if (call.reduction != Reduction::none) return ReducedAxes(call.nest).kept.points();
-    const Walk<> walk = walk_of(call.nest);
-    constexpr Index usual_row = 4096;
-    if (walk.points == 0) return 0;
-    return walk.points /
-           (walk.axes[0].size > 16 * usual_row ? std::gcd(walk.axes[0].size, usual_row) : walk.axes[0].size);
+  /// In the order of the loops, so that all members number their rows alike.
+  static Axes axes_of(const Nest& nest, bool (*chosen)(const Loop&)) {
+    return {nest, chosen, [](const Offsets& /*stride*/) { return 0; }};
   }
 
-  /// A block needs a row that occupies its threads, and the device needs many blocks, unless the work is
-  /// tiny.
-  static bool suits(const RowGroup& group) {
-    Index longest = 0;
-    for (int m = 0; m < group.count; ++m) longest = std::max(longest, group.members[m].inner.size);
-    return group.rows * longest <= 1 << 14 || (longest >= 128 && group.rows >= 64);
+  /// Maps that all have the same dimensions may be cut anywhere.
+  static Index rows_of(std::span<const RowCall> calls, int rank) {
+    constexpr Index usual_row = 4096;
+    Index rows = 0;
+    for (const RowCall& call : calls) {
+      const Axes kept = axes_of(call.nest, cpu::strided::is_kept);
+      if (call.reduction != Reduction::none || call.nest.loops.size() < rank || kept.points() == 0)
+        return kept.points();
+      const Index length = kept[0].size;
+      rows = std::max(rows, kept.points() / (length > 16 * usual_row ? std::gcd(length, usual_row) : length));
+    }
+    return rows;
   }
 
   static std::optional<RowMember> by_rows(const RowCall& call, Index rows) {
     const bool reduces = call.reduction != Reduction::none;
-    const ReducedAxes axes(call.nest);
-    Axes outer = reduces ? axes.kept : Axes(call.nest, cpu::strided::any_loop, cpu::strided::by_output);
+    const Axes outer = axes_of(call.nest, cpu::strided::is_kept);
+    const Axes reduced = axes_of(call.nest, cpu::strided::is_reduced);
     if (rows == 0 || outer.points() == 0 || outer.points() % rows != 0) return std::nullopt;
     const Index length = outer.points() / rows;
-    if (reduces ? length != 1 || axes.reduced.count() != 1 : outer[0].size % length != 0) return std::nullopt;
+    if (reduces ? length != 1 || reduced.count() != 1 : outer[0].size % length != 0) return std::nullopt;
     RowMember member{{},
-                     reduces ? axes.reduced[0] : cpu::strided::Axis{length, outer[0].stride},
+                     reduces ? reduced[0] : cpu::strided::Axis{length, outer[0].stride},
                      Tensors(call.nest),
                      call.code,
                      call.inputs,
@@ -172,47 +171,6 @@ class RowGrouping {
       member.rows.axes[member.rows.rank++] = {outer[i].size / taken, outer[i].stride * taken};
     }
     return member;
-  }
-
-  /// The bytes that a member touches of one tensor.
-  struct Footprint {
-    std::intptr_t start, low, high;
-    Index element, step, length;
-    InlineVector<std::pair<Index, Index>, 3> rows;  // sizes and strides, merged where they can be
-
-    Footprint(const RowMember& member, int tensor) {
-      const auto stride = [&](const Offsets& of) { return tensor == max_streams ? of.out : of.in[tensor]; };
-      start = low = high = reinterpret_cast<std::intptr_t>(tensor == max_streams ? member.tensors.out
-                                                                                 : member.tensors.in[tensor]);
-      element = size_of(member.tensors.stored[tensor]);
-      step = stride(member.inner.stride);
-      length = step == 0 ? 1 : member.inner.size;
-      const auto reach = [&](Index size, Index by) { (by < 0 ? low : high) += (size - 1) * by * element; };
-      reach(length, step);
-      for (int i = 0; i < member.rows.rank; ++i) {
-        const std::pair axis(member.rows.axes[i].size, stride(member.rows.axes[i].stride));
-        reach(axis.first, axis.second);
-        const bool continues = !rows.empty() && axis.second == rows.back().first * rows.back().second;
-        continues ? static_cast<void>(rows.back().first *= axis.first) : rows.push_back(axis);
-      }
-      high += element;
-    }
-  };
-
-  /// Whether each row of `other` touches nothing that `writer` writes for another row.
-  static bool keeps_to_rows(const RowMember& writer, const RowMember& other) {
-    const Footprint written(writer, max_streams);
-    for (int tensor = 0; tensor <= max_streams; ++tensor) {
-      if (tensor >= other.inputs && tensor != max_streams) continue;
-      const Footprint touched(other, tensor);
-      if (touched.low >= written.high || written.low >= touched.high) continue;
-      const bool inside =
-          touched.length == 1 || (touched.step == written.step && touched.length <= written.length);
-      if (touched.start != written.start || touched.element != written.element ||
-          touched.rows != written.rows || !inside)
-        return false;
-    }
-    return true;
   }
 };
 

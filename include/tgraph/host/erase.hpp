@@ -33,7 +33,7 @@ struct StoredWeights final : ErasedWeights {
 /// Checks what the types of a Program would.
 class CheckedProgram final : public ErasedProgram {
  public:
-  CheckedProgram(const Graph& graph, Kernels kernels, const std::shared_ptr<WeightStore>& weights,
+  CheckedProgram(const Graph& graph, GraphKernels kernels, const std::shared_ptr<WeightStore>& weights,
                  const Options& options, const Optimizer* optimizer)
       : runner_(bind_graph(graph, kernels, weights, options, optimizer)) {
     for (const Argument& input : graph.inputs) {
@@ -92,7 +92,7 @@ class CheckedProgram final : public ErasedProgram {
 
 class RecordedModel final : public ErasedModel {
  public:
-  RecordedModel(Graph graph, Kernels kernels, std::optional<Optimizer> optimizer)
+  RecordedModel(Graph graph, GraphKernels kernels, std::optional<Optimizer> optimizer)
       : graph_(std::move(graph)), kernels_(kernels), optimizer_(std::move(optimizer)) {}
 
   [[nodiscard]] std::unique_ptr<ErasedWeights> weights(const Options& options) const override {
@@ -119,19 +119,19 @@ class RecordedModel final : public ErasedModel {
 
  private:
   Graph graph_;
-  Kernels kernels_;
+  GraphKernels kernels_;
   std::optional<Optimizer> optimizer_;
 };
 
 template <class Handle>
-Handle erased(Graph graph, Kernels kernels, const std::optional<Optimizer>& optimizer) {
+Handle erased(Graph graph, GraphKernels kernels, const std::optional<Optimizer>& optimizer) {
   return AnyAccess::make<Handle>(std::vector<Variant>{
       {"default", std::make_shared<RecordedModel>(std::move(graph), kernels, optimizer)}});
 }
 
 template <class Handle, class Source>
 Handle erased(const std::optional<Optimizer>& optimizer) {
-  return erased<Handle>(Source::graph.thaw(), KernelTable<Source>::kernels(), optimizer);
+  return erased<Handle>(Source::graph.thaw(), kernels_with_chains<Source>(), optimizer);
 }
 
 }  // namespace detail

@@ -18,13 +18,14 @@ struct Machine {
   /// addends.
   bool is_static = false;
   Index alignment = detail::alignment;  // of the buffers
+  StageKernels stages = {};
 };
 
 class Footprint {
  public:
   /// It has no blocks before `measure`.
-  constexpr Footprint(const Graph& graph, const Machine& machine, Reuse reuse = Reuse::all)
-      : machine_(machine), storage_(graph, reuse), kinds_(graph.size(), none) {
+  constexpr Footprint(const Graph& graph, const Machine& machine, Reuse reuse = Reuse::all, Chains chains = {})
+      : machine_(machine), storage_(graph, reuse, std::move(chains)), kinds_(graph.size(), none) {
     Table<KernelKey> keys;
     for (Id id = 0; id < graph.size(); ++id) {
       if (!has_kernel(graph[id])) continue;
@@ -87,7 +88,7 @@ class Footprint {
     if (!kernels(node.id).needs_scratch()) return {node.id, node.id};
     NodeCall described(graph, ranges, node.id);
     described.describe(node.rule, dense);
-    return {node.id, node.id, kernels(node.id).scratch_bytes(described.call, workers)};
+    return {node.id, storage_.chains().time(node.id), kernels(node.id).scratch_bytes(described.call, workers)};
   }
 
   void add_rooms(const Graph& graph, const Ranges& ranges) {

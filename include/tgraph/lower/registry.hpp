@@ -7,6 +7,7 @@
 #include <tgraph/core/attention.hpp>
 #include <tgraph/core/device.hpp>
 
+#include <tgraph/core/strip.hpp>
 #include <tgraph/graph/op.hpp>
 
 namespace tgraph {
@@ -68,6 +69,7 @@ struct Kernel {
   bool changes_state = false;  // so the state cannot be shared, or dropped and made again
   bool takes_addend = false;   // a product that can add in[2] to its result
   bool in_place = false;       // the result may be the very memory of an operand
+  StripFunction strip = nullptr;  // of a reduction: the same along rows, as a stage of a chain
 };
 
 /// One input of a custom op.
@@ -135,6 +137,7 @@ class Candidates {
                    kernel_key(graph.nodes.begin(), id), device) {}
 
   [[nodiscard]] constexpr bool takes_addend() const { return decided_ != nullptr && decided_->takes_addend; }
+  [[nodiscard]] StripFunction strip() const { return decided_ == nullptr ? nullptr : decided_->strip; }
   /// Whether they are in `table`.
   [[nodiscard]] bool are_from(Kernels table) const {
     return !std::less{}(kernels_.data(), table.data()) &&

@@ -2,6 +2,7 @@
 // write or add straight into its own memory. So a gradient needs no temporary, and a kept value no copy.
 #pragma once
 
+#include <tgraph/lower/chains.hpp>
 #include <tgraph/lower/in_place.hpp>
 
 namespace tgraph::detail {
@@ -32,8 +33,8 @@ struct Home {
 
 class SinkPlacement {
  public:
-  constexpr SinkPlacement(const Graph& graph, const ScopeSpans& spans, const InPlace& in_place)
-      : graph_(graph), spans_(spans), in_place_(in_place), facts_(graph.size()), homes_(graph.size()) {
+  constexpr SinkPlacement(const Graph& graph, const ScopeSpans& spans, const InPlace& in_place, const Chains& chains)
+      : graph_(graph), spans_(spans), in_place_(in_place), chains_(chains), facts_(graph.size()), homes_(graph.size()) {
     for (const NodeRecord& node : graph.nodes) {
       for (const Id operand : node.in) ++facts_[operand].users;
     }
@@ -58,7 +59,7 @@ class SinkPlacement {
   };
 
   [[nodiscard]] constexpr bool is_sink(Id id) const {
-    return graph_[id].op->does.hosts && in_place_.over(id) == none;
+    return graph_[id].op->does.hosts && in_place_.over(id) == none && !chains_.has(id);
   }
 
   /// A view that only permutes or renames, so that its operand can be written through it.
@@ -91,7 +92,7 @@ class SinkPlacement {
     const bool through = is_transparent(node) && goes_into(node, node.in[0]);
     const bool stays = in_place_.over(id) != none || in_place_.is_taken(id) || node.op->updates;
     facts.movable = !stays && (through || node.op->does.accumulates);
-    facts.begins = leaves_loop(node) ? spans_.first[node.at.loop] : id;
+    facts.begins = leaves_loop(node) ? spans_.first[node.at.loop] : chains_.time(id);
     facts.viewed = is_view(node) && !ends_carry(node) ? facts_[node.in[0]].viewed : id;
     facts.last_read = id;
     for (const Id operand : node.in) {
@@ -101,7 +102,7 @@ class SinkPlacement {
       const Id viewed = facts_[operand].viewed;
       if (!is_carry(graph_[viewed]) || is_view(node) || stores_carry(node)) continue;
       // An exit reads in each pass, just after its operand; an inner loop reads until it ends.
-      const Id time = leaves_loop(node) ? operand : id;
+      const Id time = chains_.time(leaves_loop(node) ? operand : id);
       const Id loop = graph_.child_toward(graph_[viewed].scope, graph_[time].scope);
       facts_[viewed].last_read = std::max(facts_[viewed].last_read, loop == none ? time : spans_.last[loop]);
     }
@@ -122,7 +123,7 @@ class SinkPlacement {
     }
     if (placed.size() == 2) {
       // The earlier one has to be complete before the later one begins to add.
-      if (node.in[placed[0]] > node.in[placed[1]]) std::swap(placed[0], placed[1]);
+      if (chains_.time(node.in[placed[0]]) > chains_.time(node.in[placed[1]])) std::swap(placed[0], placed[1]);
       if (facts_[node.in[placed[1]]].begins <= finish(node.in[placed[0]])) placed.erase(0);
     }
     for (int k = 0; k < placed.size(); ++k) {
@@ -133,12 +134,13 @@ class SinkPlacement {
 
   /// The node after which the value is complete. An exit does nothing itself.
   [[nodiscard]] constexpr Id finish(Id id) const {
-    return leaves_loop(graph_[id]) ? spans_.last[graph_[id].at.loop] : id;
+    return leaves_loop(graph_[id]) ? spans_.last[graph_[id].at.loop] : chains_.time(id);
   }
 
   const Graph& graph_;
   const ScopeSpans& spans_;
   const InPlace& in_place_;
+  const Chains& chains_;
   Table<Facts> facts_;
   Table<Home> homes_;
 };

@@ -15,7 +15,7 @@ struct Comparison : Elementwise<2> {
   template <class Out, class In>
   static constexpr bool accepts = std::same_as<Out, bool> && !std::same_as<In, bool>;
   template <class Out, class V>
-  static constexpr bool apply(V a, V b) {
+  static constexpr auto apply(V a, V b) {
     return Compare{}(a, b);
   }
 };
@@ -67,9 +67,9 @@ struct Select : Elementwise<3> {
   using Rest = Out;
   template <class Out, class In>
   static constexpr bool accepts = std::same_as<In, bool>;
-  template <class Out, class V>
-  static constexpr V apply(bool condition, V yes, V no) {
-    return condition ? yes : no;
+  template <class Out, class Condition, class V>
+  static constexpr V apply(Condition condition, V yes, V no) {
+    return select(condition, yes, no);
   }
   static constexpr Ref gradient(const Backward& b) {
     const Ref zero = number(b.grad, 0);

@@ -14,8 +14,8 @@ struct Target : Machine {
 
 class Lowered {
  public:
-  constexpr Lowered(Graph graph, const Target& target)
-      : graph_(std::move(graph)), target_(&target), footprint_(graph_, target) {
+  constexpr Lowered(Graph graph, const Target& target, Chains chains = {})
+      : graph_(std::move(graph)), target_(&target), footprint_(graph_, target, Reuse::all, std::move(chains)) {
     measure();
   }
 

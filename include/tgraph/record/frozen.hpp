@@ -151,6 +151,7 @@ struct Recorder {
 /// A model's graph with its annotations, which is what bind starts from.
 template <auto Model, bool Trains>
 struct FrozenModel {
+  static constexpr bool trains = Trains;
   static constexpr const auto& graph = Freezer<Recorder<Model, Trains>>::graph;
 
   static_assert(

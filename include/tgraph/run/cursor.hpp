@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <memory>
+#include <tgraph/run/chain_step.hpp>
 #include <tgraph/run/kernel_states.hpp>
 #include <tgraph/run/places.hpp>
 #include <tgraph/tensor/engine.hpp>
@@ -71,6 +72,7 @@ class Cursor {
 
     const Kernel* kernel_ = nullptr;  // is chosen when it first runs
     std::unique_ptr<NodeCall> call_;
+    std::unique_ptr<ChainStep> chain_;
     Id node_ = none;
     const Places* places_ = nullptr;  // while it is being resolved
   };
@@ -98,6 +100,10 @@ class Cursor {
       resolved.call_ = std::make_unique<NodeCall>(graph_, ranges_, step.node, rank);
       resolved.call_->call.executor = &engine.executor();
       resolved.call_->call.queue = engine.queue();
+      if (step.chain == none) continue;
+      resolved.chain_ = std::make_unique<ChainStep>(schedule, schedule.storage.chains().all()[step.chain]);
+      resolved.call_->call.state = &resolved.chain_->call;
+      resolved.pointers_ = Table<Resolved::Pointer>(resolved.chain_->tensors());
     }
   }
 
@@ -194,12 +200,20 @@ class Cursor {
     const Step& step = schedule_.steps[number];
     if (discards(step)) return;
     Resolved& resolved = ready(number);
+    if (step.chain != none) return run_chain(step, resolved);
     const Kernel& kernel = choose(step, resolved);
     Call& call = resolved.call_->call;
     if (call.named != nullptr) return run_named(step.node, kernel, call);
     if (call.stream != none) call.key = random_bits(run_.key, static_cast<std::uint64_t>(call.stream));
     resolved.is_fixed_ = step.scope == top_scope && step.adds.decides == none && call.stream == none;
     kernel.run(call);
+  }
+
+  void run_chain(const Step& step, Resolved& resolved) const {
+    resolved.chain_->deliver([this](Adding adding) { return adds(adding); }, run_.discards);
+    resolved.kernel_ = &ChainStep::kernel;
+    resolved.is_fixed_ = step.scope == top_scope && resolved.chain_->is_fixed();
+    resolved.chain_->call.run(engine_.executor());
   }
 
   const Kernel& choose(const Step& step, Resolved& resolved) const {
@@ -241,7 +255,7 @@ class Cursor {
         Call& call = resolved.call_->call;
         resolved.kernel_ = nullptr;
         resolved.places_ = &places;
-        resolved.call_->describe(facts.rule, resolved);
+        step.chain == none ? resolved.call_->describe(facts.rule, resolved) : resolved.chain_->describe(ranges_, resolved);
         if (facts.addend != none) resolved.call_->add_addend(facts.rule, facts.addend, resolved);
         resolved.places_ = nullptr;
         call.scratch_bytes = scratch.bytes;

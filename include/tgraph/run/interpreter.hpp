@@ -142,6 +142,9 @@ class Interpreter {
       case Step::Action::commit:
         commit(step.node);
         return number;
+      case Step::Action::group:
+        engine_.queue()->group(step.chain == none ? 0 : schedule_.storage.chains().all()[step.chain].shape.size());
+        return number;
       default:
         break;
     }

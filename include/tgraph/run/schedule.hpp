@@ -25,6 +25,7 @@ struct Step {
     commit,   // what follows cannot be undone
     ranks,    // a collective or an exchange
     trainer,  // the loss's weight, a norm or an update
+    group,    // on a device: the kernels up to the next such step are a chain
   };
   Action action = Action::kernel;
   Id node = none;
@@ -34,6 +35,7 @@ struct Step {
   bool is_gradient = false;  // whether it writes to a parameter's gradient
   int end = 0;
   double value = 0;  // of a fill
+  int chain = none;  // of a kernel that is a whole one, or of the step that opens a group
 };
 
 class Schedule {
@@ -167,8 +169,11 @@ class Schedule {
       scope_ = scope;
       if (id == commit_ && scope == top_scope) steps.add({commit, id});
       if (graph[id].scope == scope) {
-        add_node(id);
-        for (const Id exit : facts[id].exits) add(copy, exit);
+        storage.chains().has(id) ? add_chain(id) : add_node(id);
+        for (Id made = storage.chains().first(id); made <= id; ++made) {
+          if (storage.chains().time(made) != id) continue;
+          for (const Id exit : facts[made].exits) add(copy, exit);
+        }
         continue;
       }
       const Id inner = graph.child_toward(scope, graph[id].scope);
@@ -181,6 +186,17 @@ class Schedule {
       add_scope(inner);
       steps[head].end = steps.size();
     }
+  }
+
+  /// At its last member.
+  constexpr void add_chain(Id id) {
+    const Chains& chains = storage.chains();
+    if (chains.time(id) != id || !facts[id].here) return;
+    const bool on_cpu = footprint.machine().device == Device::cpu;
+    steps.add({.action = on_cpu ? kernel : group, .node = id, .scope = scope_, .chain = chains.of(id)});
+    if (on_cpu) return;
+    for (const Stage& stage : chains.all()[chains.of(id)].stages) add_node(stage.members[0]);
+    steps.add({group, id, scope_});
   }
 
   constexpr void add_node(Id id) {

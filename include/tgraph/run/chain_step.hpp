@@ -1,0 +1,68 @@
+// A chain as one step of a schedule: where its tensors lie, and which of its outputs add.
+#pragma once
+
+#include <tgraph/cpu/chain.hpp>
+#include <tgraph/run/schedule.hpp>
+
+namespace tgraph::detail {
+
+class ChainStep {
+ public:
+  /// It runs the chain that is the state of its call.
+  static constexpr Kernel kernel{
+      .key = {},
+      .run = [](const Call& call) { static_cast<const cpu::ChainCall*>(call.state)->run(*call.executor); },
+      .name = "chain"};
+
+  ChainStep(const Schedule& schedule, const Chain& chain) : call(chain), schedule_(schedule), chain_(chain) {
+    for (const Stage& stage : chain.stages) {
+      stage.for_each_tensor([&](Id value, bool is_written) {
+        const Schedule::Facts& facts = schedule.facts[value];
+        const int number = values_.add(value);
+        if (!is_written) return;
+        if (facts.adds.decides != none) varying_.add(number);
+        if (facts.adds.always) call.operand(number).delivery = cpu::ChainCall::Delivery::adds;
+      });
+    }
+  }
+
+  [[nodiscard]] int tensors() const { return values_.size(); }
+  /// Whether every run and every pass writes its outputs in the same way.
+  [[nodiscard]] bool is_fixed() const { return varying_.empty(); }
+
+  void describe(const Ranges& ranges, NodeCall::Locator& locator) {
+    for (int k = 0; k < values_.size(); ++k) {
+      const RawView view = locator.locate(values_[k], static_cast<void*>(&call.address(k)));
+      const Shape& shape = schedule_.graph[values_[k]].shape;
+      cpu::ChainCall::Operand& operand = call.operand(k);
+      operand.stored = view.dtype;
+      for (int p = 0; p < chain_.shape.size(); ++p) {
+        const int position = shape.find(chain_.shape[p]);
+        operand.strides[p] = position == none ? 0 : view.strides[position];
+      }
+    }
+    call.arrange(ranges.extents(chain_.shape));
+  }
+
+  /// `is_adding` says what an `Adding` comes to now. A run that `discards` leaves the gradients alone.
+  void deliver(const auto& is_adding, bool discards) {
+    using enum cpu::ChainCall::Delivery;
+    for (const int number : varying_) {
+      const Schedule::Facts& facts = schedule_.facts[values_[number]];
+      const auto now = facts.is_gradient && discards ? drops
+                       : is_adding(facts.adds) ? adds
+                                                     : writes;
+      if (std::exchange(call.operand(number).delivery, now) != now) call.settle();
+    }
+  }
+
+  cpu::ChainCall call;
+
+ private:
+  const Schedule& schedule_;
+  const Chain& chain_;
+  Table<Id> values_;    // by tensor
+  Table<int> varying_;  // the outputs that lie in a total or a gradient
+};
+
+}  // namespace tgraph::detail
