@@ -27,7 +27,7 @@ class ChainCall {
       stage.for_each_tensor([&](Id /*value*/, bool is_written) {
         const bool is_steady =
             is_written ? stage.kind == Stage::Kind::reduction : (stage.code.steady >> (slots_.size() - first) & 1U) != 0;
-        slots_.add({.kind = stage.kind, .is_written = is_written, .is_steady = is_steady});
+        slots_.add({{}, stage.kind, is_written, is_steady});
       });
       passes_.add({.run = stage.run, .kind = stage.kind, .first = first, .count = slots_.size() - first});
     }

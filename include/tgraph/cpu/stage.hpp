@@ -47,7 +47,9 @@ struct StageLoop<Code, Arch, std::integer_sequence<int, I...>, std::integer_sequ
   using Vector = typename Memory::Vector;
 
   template <int Value>
-  using Item = std::conditional_t<(Code.truths >> Value & 1U) != 0, bool, T>;
+  static constexpr bool is_truth = (Code.truths >> Value & 1U) != 0;
+  template <int Value>
+  using Item = std::conditional_t<is_truth<Value>, bool, T>;
   template <int Input>
   static constexpr bool is_steady = (Code.steady >> Input & 1U) != 0;
   template <int Output>
@@ -74,7 +76,7 @@ struct StageLoop<Code, Arch, std::integer_sequence<int, I...>, std::integer_sequ
            ...);
         }
         ((x[StageCode::most + M] =
-              apply_member<Code.members[M].op, Code.members[M].arity, std::same_as<Item<StageCode::most + M>, bool>>(
+              apply_member<Code.members[M].op, Code.members[M].arity, is_truth<StageCode::most + M>>(
                   x[read<M, 0>], x[read<M, 1>], x[read<M, 2>])),
          ...);
         if (is_whole) [[likely]] {
