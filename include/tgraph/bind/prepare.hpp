@@ -88,7 +88,7 @@ class Preparation {
       if (auto tiled = Tiler(chosen, limit, tiles).run()) *lowered_ = std::move(*tiled);
     }
     if (options.fuse_kernels) {
-      if (auto chained = ChainChoice(chosen, limit).run()) *lowered_ = std::move(*chained);
+      if (auto chained = ChainChoice(chosen, limit, tiles).run()) *lowered_ = std::move(*chained);
     }
     verify(chosen.graph());
     plan_ = {.activation_bytes = chosen.arena_bytes(),

@@ -6,7 +6,9 @@
 
 namespace tgraph::detail {
 
-/// At least one row of at least one element. An output is exactly an input, or apart from them all.
+struct StageCode;
+
+/// At least one row, which only for a reduction may be empty. An output is exactly an input, or apart from them all.
 struct Strip {
   /// In elements. A stage of maps counts on a step of 1, or of 0 where it was compiled for that.
   struct Tensor {
@@ -18,6 +20,7 @@ struct Strip {
   Index rows;
   Index length;
   const Tensor* tensors;  // the inputs, then the outputs
+  const StageCode* code;  // for a kernel that was not compiled for it
 };
 
 using StripFunction = void (*)(const Strip&);

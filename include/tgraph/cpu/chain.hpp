@@ -29,7 +29,7 @@ class ChainCall {
             is_written ? stage.kind == Stage::Kind::reduction : (stage.code.steady >> (slots_.size() - first) & 1U) != 0;
         slots_.add({{}, stage.kind, is_written, is_steady});
       });
-      passes_.add({.run = stage.run, .kind = stage.kind, .first = first, .count = slots_.size() - first});
+      passes_.add({.run = stage.run, .code = &stage.code, .kind = stage.kind, .first = first, .count = slots_.size() - first});
     }
     tensors_ = Table<Strip::Tensor>(slots_.size());
   }
@@ -74,6 +74,21 @@ class ChainCall {
     for (const Pass& pass : passes_) pass.run(pass.strip);
   }
 
+  [[nodiscard]] bool has_long_rows() const { return columns_ >= 32; }
+
+  /// Of a chain of maps: `count` runs of `length` elements, `pitch` apart from `first` on, in row-major order.
+  void run_part(Index first, Index count, Index pitch, Index length) const {
+    const Move move{pitch / columns_, pitch % columns_};
+    for (Index height = 0; count > 0; count -= height, first += height * pitch) {
+      height = count;
+      const Index row = first / columns_, column = first % columns_, width = std::min(length, columns_ - column);
+      if (move.rows > 0) height = std::min(height, (rows_ - 1 - row % rows_) / move.rows + 1);
+      if (move.columns > 0) height = std::min(height, (columns_ - column - width) / move.columns + 1);
+      run_block(row, height, column, width, move);
+      if (width < length) run_part(first + width, height, pitch, length - width);
+    }
+  }
+
  private:
   static constexpr Index block_elements = 4096;
   static constexpr Index staging_bytes = 32 << 10;
@@ -86,8 +101,14 @@ class ChainCall {
     Index pitch = 0, step = 0;
   };
 
+  /// From one row of a block to the next.
+  struct Move {
+    Index rows, columns;
+  };
+
   struct Pass {
     StripFunction run = nullptr;
+    const StageCode* code = nullptr;
     Stage::Kind kind = Stage::Kind::maps;
     int first = 0, count = 0;  // of its tensors
     int staged = 0;            // of them
@@ -111,7 +132,7 @@ class ChainCall {
   }
 
   static Strip strip_of(const Pass& pass, Index rows, Index columns, const Strip::Tensor* tensors) {
-    return pass.kind == Stage::Kind::statistics ? Strip{1, rows, tensors} : Strip{rows, columns, tensors};
+    return pass.kind == Stage::Kind::statistics ? Strip{1, rows, tensors, pass.code} : Strip{rows, columns, tensors, pass.code};
   }
 
   [[gnu::noinline]] void run_tasks(Executor& executor) const {
@@ -128,13 +149,16 @@ class ChainCall {
       const Index column = task % across * width, first = task / across * height;
       for (Index row = first, end = std::min(first + height, rows); row < end;) {
         const Index count = std::min({block, end - row, rows_ - row % rows_});
-        run_block(row / rows_, row % rows_, count, column, std::min(width, columns_ - column));
+        run_block(row, count, column, std::min(width, columns_ - column), {1, 0});
         row += count;
       }
     });
   }
 
-  void run_block(Index plane, Index row, Index rows, Index column, Index columns) const {
+  /// The block lies in one plane.
+  void run_block(Index row, Index rows, Index column, Index columns, Move move) const {
+    Index plane = row / rows_;
+    row %= rows_;
     Index position[max_rank];
     for (int p = outer_rank_ - 1; p >= 0; plane /= sizes_[p--]) position[p] = plane % sizes_[p];
     for (const Pass& pass : passes_) {
@@ -145,6 +169,7 @@ class ChainCall {
         Index offset = row * slot.pitch + column * slot.step;
         for (int p = 0; p < outer_rank_; ++p) offset += position[p] * slot.strides[p];
         tensors[k] = tensors_[pass.first + k];
+        tensors[k].pitch = move.rows * tensors[k].pitch + move.columns * tensors[k].step;
         if (tensors[k].data != nullptr) tensors[k].data += offset * size_of(slot.stored);
       }
       const Strip strip = strip_of(pass, rows, columns, tensors);
@@ -170,7 +195,7 @@ class ChainCall {
     for (Index row = 0; row < strip.rows; row += height) {
       for (Index column = 0; column == 0 || column < strip.length; column += width) {
         Strip::Tensor seen[most_tensors];
-        const Strip tile{std::min(height, strip.rows - row), std::min(width, strip.length - column), seen};
+        const Strip tile{std::min(height, strip.rows - row), std::min(width, strip.length - column), seen, pass.code};
         const auto for_each_staged = [&](const auto& visit) {
           for (int k = 0, buffer = 0; k < pass.count; ++k) {
             const Slot& slot = slots_[pass.first + k];

@@ -40,7 +40,7 @@ Index contract_scratch(const Nest& nest, int workers) {
 /// The packed, blocked contraction, for float and double. `scratch` is aligned to 64 bytes, and
 /// `scratch_bytes` comes from contract_scratch(). No bit of the result depends on the number of workers.
 template <class T, class Arch = xsimd::default_arch>
-void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index scratch_bytes) {
+void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index scratch_bytes, Epilogue* epilogue = nullptr) {
   const gemm::Sizes sizes = gemm::sizes_of(nest);
   if (sizes.outputs() == 0) return;
   const auto add_addend = [&] { nest.in[2] == nullptr ? void() : copy<T, Arch>(addend_of(nest), executor); };
@@ -57,13 +57,17 @@ void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index sc
   const gemm::Product<T> product(nest, transpose);
   const Blocking blocking(product, executor.workers(), scratch_bytes);
   const Index tasks = blocking.batch_tasks * blocking.row_tasks * blocking.column_tasks;
+  const bool adds_later = product.bias == nullptr || gemm::VectorProduct<T, Arch>::suits(product);
+  if (gemm::VectorProduct<T, Arch>::suits(product) || (adds_later && nest.in[2] != nullptr) || product.columns.stride().c != 1)
+    epilogue = nullptr;
+  if (epilogue != nullptr) epilogue->is_taken = true;
   // A small product needs only one share of the scratch, however many threads there are.
   using Worker = gemm::Worker<T, Arch>;
   const auto make = [&](Index share) {
-    return Worker(product, blocking, scratch + share * blocking.block.bytes());
+    return Worker(product, blocking, scratch + share * blocking.block.bytes(), epilogue);
   };
   executor.for_each_with(blocking.workers, make, tasks, [](Worker& worker, Index task) { worker.run(task); });
-  if (product.bias == nullptr || gemm::VectorProduct<T, Arch>::suits(product)) add_addend();
+  if (adds_later) add_addend();
 }
 
 }  // namespace tgraph::detail::cpu

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <tgraph/core/epilogue.hpp>
 #include <tgraph/cpu/gemm_blocking.hpp>
 #include <tgraph/cpu/gemm_pack.hpp>
 #include <tgraph/cpu/gemm_prefetch.hpp>
@@ -18,9 +19,9 @@ class Worker {
 
  public:
   /// `scratch` holds `blocking.block.bytes()`.
-  Worker(const Product<T>& product, const Blocking<T, Arch>& blocking, std::byte* scratch)
+  Worker(const Product<T>& product, const Blocking<T, Arch>& blocking, std::byte* scratch, const Epilogue* epilogue)
       : product_(product),
-        blocking_(blocking),
+        blocking_(blocking), epilogue_(epilogue),
         a_panels_(reinterpret_cast<T*>(scratch)),
         b_panels_(reinterpret_cast<T*>(scratch + blocking.block.a_bytes())),
         a_rows_(reinterpret_cast<Index*>(scratch + blocking.block.a_bytes() + blocking.block.b_bytes())),
@@ -79,6 +80,8 @@ class Worker {
                        {c, c_rows_, c_columns_, rows, across.count, product_.accumulate || k > 0,
                         along.end() == depth.end() ? product_.bias : nullptr},
                        next);
+        if (epilogue_ != nullptr && along.end() == depth.end())
+          epilogue_->finish(c - product_.c, {c_rows_, c_rows_ + rows}, {c_columns_, c_columns_ + across.count});
       }
     }
   }
@@ -108,6 +111,7 @@ class Worker {
 
   const Product<T>& product_;
   const Blocking<T, Arch>& blocking_;
+  const Epilogue* epilogue_;
   T* a_panels_;
   T* b_panels_;
   // The offset of each row and column of the present blocks.

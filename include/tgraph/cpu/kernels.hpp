@@ -34,7 +34,7 @@ void run_op(const Call& call) {
   } else if constexpr (requires { O::reduction; }) {
     reduce<Out, O::reduction, Arch>(nest, executor);
   } else if constexpr (std::same_as<O, Contract>) {
-    contract<Out, Arch>(nest, executor, call.scratch, call.scratch_bytes);
+    contract<Out, Arch>(nest, executor, call.scratch, call.scratch_bytes, call.epilogue);
   } else if constexpr (std::derived_from<O, AttentionOp>) {
     attention<Out, Arch>(attention_of(call), O::results == 1, executor, call.scratch);
   } else if constexpr (std::same_as<O, Dot>) {

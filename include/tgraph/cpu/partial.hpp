@@ -2,6 +2,7 @@
 // element, so that they cannot divide by zero or take a slow path of their own.
 #pragma once
 
+#include <cstring>
 #include <tgraph/core/dtype.hpp>
 #include <tgraph/cpu/simd.hpp>
 
@@ -37,19 +38,17 @@ struct Partial {
     return load_all(items);
   }
 
+  /// In pieces, since a masked store would hold up the load of the next row, which it overlaps.
   template <class Item>
   static void store(Item* to, Vector x, Index count) {
-#ifdef __AVX512F__
-    if constexpr (std::same_as<Item, f32> && sizeof(Vector) == 64)
-      return _mm512_mask_storeu_ps(to, static_cast<__mmask16>((1U << count) - 1), x);
-#endif
-#ifdef __AVX__
-    if constexpr (std::same_as<Item, f32> && sizeof(Vector) == 32) return _mm256_maskstore_ps(to, mask(count), x);
-#endif
     Item items[Vector::size];
     store_all(items, x);
-    for (Index i = 0; i < lanes; ++i) {
-      if (i < count) to[i] = items[i];
+    Index done = 0;
+#pragma GCC unroll 4
+    for (Index piece = lanes / 2; piece > 0; piece /= 2) {
+      if ((count & piece) == 0) continue;
+      std::memcpy(to + done, items + done, static_cast<std::size_t>(piece) * sizeof(Item));
+      done += piece;
     }
   }
 

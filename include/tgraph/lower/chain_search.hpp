@@ -22,13 +22,14 @@ class ChainSearch {
     for (const Id result : graph.results) facts_[result].users += 2;
   }
 
-  /// Those with two members or more.
+  /// Those with two members or more, and epilogues.
   constexpr Table<Chain> run() && {
     for (Id id = 0; id < graph_.size(); ++id) visit(id);
     for (const Id result : graph_.results) facts_[facts_[result].owner].is_stored = true;
     Table<Chain> found;
     for (Chain& chain : chains_) {
-      if (chain.first == chain.last) continue;
+      if (most_ > 1 && !chain.reduces) find_product(chain);
+      if (chain.start() == chain.last) continue;
       for (Stage& stage : chain.stages) describe(stage, chain.shape.back());
       found.add(chain);
     }
@@ -192,6 +193,36 @@ class ChainSearch {
         stage.inputs.push_back(source);
     }
     stage.members.push_back(id);
+  }
+
+  /// The product just before the chain, if it may wait for the chain's turn.
+  constexpr void find_product(Chain& chain) const {
+    Id product = chain.first;
+    const NodeRecord& first = graph_[chain.first];
+    const auto is_passed = [&](const NodeRecord& node) { return is_view(node) || may_overtake(node); };
+    while (product > 0 && graph_[product].scope == first.scope && is_passed(graph_[product])) --product;
+    const NodeRecord& node = graph_[product];
+    if (!is_product(node) || node.scope != first.scope || node.mesh != first.mesh || node.shape != chain.shape)
+      return;
+    Id result = product;
+    bool is_read = false;
+    for (Id id = product + 1; id <= chain.last; ++id) {
+      const NodeRecord& user = graph_[id];
+      for (int i = 0; i < user.in.size() && !is_view(user); ++i) {
+        if (facts_[user.in[i]].owner != result) continue;
+        if (facts_[id].chain == facts_[chain.first].chain && facts_[user.in[i]].source == result) {
+          is_read = true;
+        } else if (is_sum(user) && user.in[i] == product && facts_[product].users == 1 && user.shape == node.shape &&
+                   id < chain.first && is_parameter(graph_[facts_[user.in[1 - i]].owner])) {
+          result = id;
+        } else {
+          return;
+        }
+      }
+    }
+    if (!is_read) return;
+    chain.product = product;
+    chain.result = result;
   }
 
   constexpr void describe(Stage& stage, Id column) const {

@@ -55,7 +55,7 @@ struct StageCode {
 };
 
 struct StageKernel {
-  const StageCode* code = nullptr;
+  const StageCode* code = nullptr;  // null for one that takes any
   StripFunction run = nullptr;
 };
 
@@ -102,6 +102,11 @@ struct Chain {
   Id first = none, last = none;
   bool reduces = false;
   Table<Stage> stages = {};
+  // If it is a product's epilogue: that product, and the node that it reads of it. That is the product itself,
+  // or its sum with a bias.
+  Id product = none, result = none;
+
+  [[nodiscard]] constexpr Id start() const { return product == none ? first : product; }
 };
 
 /// A graph's chains. Each runs when its last member would. Nodes that stand between its members, and need
@@ -117,15 +122,16 @@ class Chains {
         const Stage& stage = chain.stages[s];
         for (int m = 0; m < stage.members.size(); ++m) roles_[stage.members[m]] = {c, s, stage.stores(m)};
       }
-      for (Id id = chain.first; id < chain.last; ++id) {
-        if (is_view(graph[id]) && roles_[graph[id].in[0]].chain == c) roles_[id].chain = c;
+      for (Id id = chain.start(); id < chain.last; ++id) {
+        if (id == chain.product || id == chain.result || (is_view(graph[id]) && roles_[graph[id].in[0]].chain == c))
+          roles_[id].chain = c;
       }
     }
   }
 
   [[nodiscard]] constexpr const Table<Chain>& all() const { return all_; }
 
-  /// The chain that a node is a member of, or a view within; or `none`.
+  /// The chain that a node runs with, as a member, as its product or as a view of those; or `none`.
   [[nodiscard]] constexpr int of(Id id) const { return all_.empty() ? none : roles_[id].chain; }
   /// `none` unless the node is a member.
   [[nodiscard]] constexpr int stage(Id id) const { return all_.empty() ? none : roles_[id].stage; }
@@ -134,7 +140,7 @@ class Chains {
   /// The node at whose place in the order this one runs.
   [[nodiscard]] constexpr Id time(Id id) const { return of(id) == none ? id : all_[of(id)].last; }
   /// The first of the nodes that may run together with it.
-  [[nodiscard]] constexpr Id first(Id id) const { return of(id) == none ? id : all_[of(id)].first; }
+  [[nodiscard]] constexpr Id first(Id id) const { return of(id) == none ? id : all_[of(id)].start(); }
 
  private:
   struct Role {

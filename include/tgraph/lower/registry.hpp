@@ -16,6 +16,7 @@ class StateSource;
 
 namespace detail {
 
+class Epilogue;
 class Executor;
 struct NamedCall;
 struct PointwiseFunctions;
@@ -37,6 +38,7 @@ struct Call {
   std::byte* scratch = nullptr;
   Index scratch_bytes = 0;
   void* state = nullptr;
+  Epilogue* epilogue = nullptr;  // that a product may take
 
   template <class T>
   [[nodiscard]] T constant() const {

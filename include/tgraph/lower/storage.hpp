@@ -99,7 +99,9 @@ class Storage {
       const Id b = buffer_of(operand);
       if (buffer_of(other) == b && (is_copied_out[other] || chains_.stage(other) >= chains_.stage(id))) return true;
       return !is_view(graph[other]) && std::ranges::any_of(graph[other].in, [&](Id read) {
-        const bool is_alike = read == operand || (chains_.has(read) && homes_[read].sink == none);
+        const bool is_alike = !is_product(graph[other]) &&
+                              (read == operand || homes_[read].sink == other ||
+                               (chains_.has(read) && homes_[read].sink == none));
         return buffer_of(read) == b && (!is_alike || chains_.stage(other) > chains_.stage(id));
       });
     };

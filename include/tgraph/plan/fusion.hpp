@@ -3,15 +3,14 @@
 
 #include <optional>
 #include <tgraph/lower/chain_search.hpp>
-#include <tgraph/plan/budget.hpp>
-#include <tgraph/plan/estimate.hpp>
+#include <tgraph/plan/tiles.hpp>
 
 namespace tgraph::detail {
 
 class ChainChoice {
  public:
-  ChainChoice(const Lowered& plan, Index budget)
-      : plan_(plan), graph_(plan.graph()), budget_(budget), excluded_(graph_.size()) {}
+  ChainChoice(const Lowered& plan, Index budget, const TileSizes& sizes)
+      : plan_(plan), graph_(plan.graph()), budget_(budget), sizes_(sizes), excluded_(graph_.size()) {}
 
   /// The plan with its chains; nothing if it has none.
   std::optional<Lowered> run() && {
@@ -40,20 +39,23 @@ class ChainChoice {
 
   /// Gives each stage its kernel, or excludes it and returns false.
   bool equip(Chain& chain) {
-    const bool suits = gains(chain);
+    // A small product's result is still in cache when the chain follows it.
+    if (chain.product != none && plan_.ranges().bytes(graph_[chain.product]) <= sizes_.wanted)
+      chain.product = chain.result = none;
+    const bool suits = chain.start() != chain.last && gains(chain);
     bool is_whole = true;
     for (Stage& stage : chain.stages) {
       if (stage.kind == Stage::Kind::reduction) stage.run = plan_.footprint().kernels(stage.members[0]).strip();
-      const StageKernel* best = nullptr;
+      const unsigned needed = stage.code.stored;
+      unsigned chosen = needed;
       for (const StageKernel& kernel : plan_.target().stages) {
-        if (kernel.code->serves(stage.code) &&
-            (best == nullptr || std::popcount(kernel.code->stored) < std::popcount(best->code->stored)))
-          best = &kernel;
+        if (kernel.code == nullptr ? stage.run != nullptr : !kernel.code->serves(stage.code)) continue;
+        const unsigned stored = kernel.code == nullptr ? needed : kernel.code->stored;
+        if (stage.run != nullptr && std::popcount(stored) >= std::popcount(chosen)) continue;
+        stage.run = kernel.run;
+        chosen = stored;
       }
-      if (best != nullptr) {
-        stage.code = *best->code;
-        stage.run = best->run;
-      }
+      stage.code.stored = chosen;
       if (suits && stage.run != nullptr) continue;
       exclude(stage);
       is_whole = false;
@@ -62,7 +64,7 @@ class ChainChoice {
   }
 
   [[nodiscard]] bool gains(const Chain& chain) const {
-    constexpr Index short_row = 8, long_row = 1 << 15, few = 16;
+    constexpr Index long_row = 1 << 15, few = 16;
     // Without reductions, a row goes on through the dimensions that each input has or lacks as it does the last.
     Index length = 1;
     for (int p = chain.shape.size() - 1; p >= 0; --p) {
@@ -71,7 +73,8 @@ class ChainChoice {
     }
     const Index rows = plan_.ranges().elements(chain.shape) / std::max<Index>(length, 1);
     // Kernels of their own lay short rows end to end, and share a long one among the workers.
-    return rows > few ? length >= short_row : length <= long_row || !chain.reduces;
+    const Index bytes = length * size_of(chain.stages[0].code.dtype);
+    return rows > few ? bytes >= sizes_.row || bytes % alignment == 0 : length <= long_row || !chain.reduces;
   }
 
   [[nodiscard]] bool continues(const Chain& chain, Id dim) const {
@@ -87,6 +90,7 @@ class ChainChoice {
   const Lowered& plan_;
   const Graph& graph_;
   Index budget_;
+  TileSizes sizes_;
   Marks excluded_;
 };
 

@@ -18,6 +18,7 @@ struct TileSizes {
   Index weights = 1 << 20;   // of a product's operand that every pass packs again
   Index least = 16 << 10;    // of a tensor that a search starts from
   Index run = 512;           // of adjacent elements, below which a piece wastes cache lines
+  Index row = 128;           // of a chain's rows, below which their ragged ends cost more than it gains
   Index call = 4 << 10;      // that take as long to move as a kernel to call
 };
 

@@ -1,12 +1,13 @@
 // A chain as one step of a schedule: where its tensors lie, and which of its outputs add.
 #pragma once
 
+#include <tgraph/core/epilogue.hpp>
 #include <tgraph/cpu/chain.hpp>
 #include <tgraph/run/schedule.hpp>
 
 namespace tgraph::detail {
 
-class ChainStep {
+class ChainStep final : Epilogue {
  public:
   /// It runs the chain that is the state of its call.
   static constexpr Kernel kernel{
@@ -36,6 +37,7 @@ class ChainStep {
       const Shape& shape = schedule_.graph[values_[k]].shape;
       cpu::ChainCall::Operand& operand = call.operand(k);
       operand.stored = view.dtype;
+      if (values_[k] == chain_.result) is_dense_ = view.strides == dense_view(nullptr, view.dtype, view.sizes).strides;
       for (int p = 0; p < chain_.shape.size(); ++p) {
         const int position = shape.find(chain_.shape[p]);
         operand.strides[p] = position == none ? 0 : view.strides[position];
@@ -56,13 +58,38 @@ class ChainStep {
     }
   }
 
+  /// Runs a product, with the chain as its epilogue if it takes that.
+  void run_after(const Kernel& product, Call& its_call) {
+    is_taken = false;
+    its_call.epilogue = is_dense_ && call.has_long_rows() ? this : nullptr;
+    product.run(its_call);
+    if (!is_taken) call.run(*its_call.executor);
+  }
+
   cpu::ChainCall call;
 
  private:
+  void finish(Index first, std::span<const Index> rows, std::span<const Index> columns) const override {
+    const auto run_from = [](std::span<const Index> offsets, std::size_t start, Index step) {
+      std::size_t end = start + 1;
+      while (end < offsets.size() && step > 0 && offsets[end] == offsets[end - 1] + step) ++end;
+      return end - start;
+    };
+    for (std::size_t j = 0, width = 0; j < columns.size(); j += width) {
+      width = run_from(columns, j, 1);
+      for (std::size_t i = 0, height = 0; i < rows.size(); i += height) {
+        const Index pitch = i + 1 < rows.size() ? rows[i + 1] - rows[i] : 0;
+        height = run_from(rows, i, pitch);
+        call.run_part(first + rows[i] + columns[j], static_cast<Index>(height), pitch, static_cast<Index>(width));
+      }
+    }
+  }
+
   const Schedule& schedule_;
   const Chain& chain_;
   Table<Id> values_;    // by tensor
   Table<int> varying_;  // the outputs that lie in a total or a gradient
+  bool is_dense_ = false;  // the product's result, so that an offset in it is an element's number
 };
 
 }  // namespace tgraph::detail

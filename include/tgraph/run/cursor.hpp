@@ -103,7 +103,7 @@ class Cursor {
       if (step.chain == none) continue;
       resolved.chain_ = std::make_unique<ChainStep>(schedule, schedule.storage.chains().all()[step.chain]);
       resolved.call_->call.state = &resolved.chain_->call;
-      resolved.pointers_ = Table<Resolved::Pointer>(resolved.chain_->tensors());
+      resolved.pointers_ = Table<Resolved::Pointer>(resolved.pointers_.size() + resolved.chain_->tensors());
     }
   }
 
@@ -211,6 +211,8 @@ class Cursor {
 
   void run_chain(const Step& step, Resolved& resolved) const {
     resolved.chain_->deliver([this](Adding adding) { return adds(adding); }, run_.discards);
+    if (is_product(graph_[step.node]))
+      return resolved.chain_->run_after(choose(step, resolved), resolved.call_->call);
     resolved.kernel_ = &ChainStep::kernel;
     resolved.is_fixed_ = step.scope == top_scope && resolved.chain_->is_fixed();
     resolved.chain_->call.run(engine_.executor());
@@ -255,7 +257,8 @@ class Cursor {
         Call& call = resolved.call_->call;
         resolved.kernel_ = nullptr;
         resolved.places_ = &places;
-        step.chain == none ? resolved.call_->describe(facts.rule, resolved) : resolved.chain_->describe(ranges_, resolved);
+        if (step.chain != none) resolved.chain_->describe(ranges_, resolved);
+        if (step.chain == none || is_product(node)) resolved.call_->describe(facts.rule, resolved);
         if (facts.addend != none) resolved.call_->add_addend(facts.rule, facts.addend, resolved);
         resolved.places_ = nullptr;
         call.scratch_bytes = scratch.bytes;

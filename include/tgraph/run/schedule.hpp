@@ -35,7 +35,7 @@ struct Step {
   bool is_gradient = false;  // whether it writes to a parameter's gradient
   int end = 0;
   double value = 0;  // of a fill
-  int chain = none;  // of a kernel that is a whole one, or of the step that opens a group
+  int chain = none;  // that the kernel is, or has as its epilogue; or that a group opens
 };
 
 class Schedule {
@@ -169,7 +169,7 @@ class Schedule {
       scope_ = scope;
       if (id == commit_ && scope == top_scope) steps.add({commit, id});
       if (graph[id].scope == scope) {
-        storage.chains().has(id) ? add_chain(id) : add_node(id);
+        storage.chains().of(id) != none ? add_chain(id) : add_node(id);
         for (Id made = storage.chains().first(id); made <= id; ++made) {
           if (storage.chains().time(made) != id) continue;
           for (const Id exit : facts[made].exits) add(copy, exit);
@@ -192,10 +192,18 @@ class Schedule {
   constexpr void add_chain(Id id) {
     const Chains& chains = storage.chains();
     if (chains.time(id) != id || !facts[id].here) return;
+    const Chain& chain = chains.all()[chains.of(id)];
+    if (chain.product != none) {
+      const int head = steps.size();
+      add_node(chain.product);
+      if (chain.result != chain.product) add_node(chain.result);
+      // Unless the bias has turned out to need a step of its own.
+      if (steps.size() == head + 1) return static_cast<void>(steps[head].chain = chains.of(id));
+    }
     const bool on_cpu = footprint.machine().device == Device::cpu;
     steps.add({.action = on_cpu ? kernel : group, .node = id, .scope = scope_, .chain = chains.of(id)});
     if (on_cpu) return;
-    for (const Stage& stage : chains.all()[chains.of(id)].stages) add_node(stage.members[0]);
+    for (const Stage& stage : chain.stages) add_node(stage.members[0]);
     steps.add({group, id, scope_});
   }
 
