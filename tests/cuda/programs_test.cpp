@@ -121,10 +121,10 @@ DEVICE_CASE(grouped_layers, "softmax, layer norm and cross entropy run as groups
       CHECK(counts->launches.exchange(0) <= most_launches);
     }
   };
-  // Alone, their ops take 5, 13 and 19 launches. A constant ends a group, and so does reused memory.
-  check(build_graph<softmax>(false), {matrix}, 1, 2);
-  check(build_graph<layer_norm>(false), {matrix, vector, vector}, 3, 9);
-  check(build_graph<cross_entropy>(false), {matrix, dense_view(labels.data(), DType::i64, {rows})}, 2, 12);
+  // Alone, their ops take 5, 13 and 19 launches.
+  check(build_graph<softmax>(false), {matrix}, 1, 1);
+  check(build_graph<layer_norm>(false), {matrix, vector, vector}, 1, 4);
+  check(build_graph<cross_entropy>(false), {matrix, dense_view(labels.data(), DType::i64, {rows})}, 1, 13);
 }
 
 DEVICE_CASE(language_model, "a language model trains as on the CPU, alone, on ranks and under a budget") {

@@ -124,6 +124,7 @@ class Scene {
     const auto queue = device.make_queue();
     queue->set_step(step_key, 1);
     queue->open();
+    queue->group(chain_rank);
     std::vector<std::shared_ptr<void>> scratch;
     for (auto [key, call] : calls_) {
       for (const void*& in : call.nest.in) in = moved(in);
@@ -139,6 +140,7 @@ class Scene {
             scratch.emplace_back(device.allocate(call.scratch_bytes, false, "scratch")).get());
       kernels.choose(call).run(call);
     }
+    queue->group(0);
     queue->close();
     queue->wait();
     fault = queue->fault();
@@ -149,6 +151,7 @@ class Scene {
   }
 
   Random random;
+  int chain_rank = 0;  // if its calls are a chain, the number of its dimensions
   std::optional<tg::detail::Fault> fault;  // of the last run on a device
 
  private:

@@ -38,6 +38,55 @@ std::vector<double> values_of(const RawView& dense) {
   return {data, data + dense.count()};
 }
 
+/// The kernel of each of the library's ops, by its key and types.
+const Kernel& kernel_for(const KernelKey& key) {
+  static const auto kernels = [] {
+    std::map<std::tuple<std::uint64_t, DType, DType>, const Kernel*> all;
+    for (const Kernel& kernel : cpu::all_kernels())
+      all.emplace(std::tuple(kernel.key.op, kernel.key.out, kernel.key.in), &kernel);
+    return all;
+  }();
+  return *kernels.at({key.op, key.out, key.in});
+}
+
+/// Stands in for the code of any stage, since these graphs are not known while compiling. It reads all its
+/// inputs before it writes, a few elements at a time.
+void interpret_stage(const Strip& strip) {
+  constexpr Index most = 8;
+  const StageCode& code = *strip.code;
+  const auto type = [&](int value) { return (code.truths >> value & 1U) != 0 ? DType::boolean : code.dtype; };
+  TeamExecutor executor(1);
+  Call call{.nest = {.loops = {{{}, {1, 1, 1}, 1}}}, .executor = &executor};
+  double values[2 * StageCode::most][most];
+  for (Index row = 0; row < strip.rows; ++row) {
+    for (Index column = 0; column < strip.length; column += most) {
+      const Index count = call.nest.loops[0].range.size = std::min(most, strip.length - column);
+      const auto move = [&](int tensor, int value) {
+        const Index bytes = size_of(type(value)), step = (code.steady >> value & 1U) != 0 ? 0 : 1;
+        for (Index i = 0; i < count; ++i) {
+          std::byte* const home =
+              strip.tensors[tensor].data + (row * strip.tensors[tensor].pitch + (column + i) * step) * bytes;
+          std::byte* const held = reinterpret_cast<std::byte*>(values[value]) + i * bytes;
+          value < code.inputs ? std::copy_n(home, bytes, held) : std::copy_n(held, bytes, home);
+        }
+      };
+      for (int k = 0; k < code.inputs; ++k) move(k, k);
+      for (int m = 0; m < code.count; ++m) {
+        const StageCode::Member& member = code.members[m];
+        for (int k = 0; k < member.arity; ++k) call.nest.in[k] = values[member.in[k]];
+        call.nest.out = values[StageCode::most + m];
+        kernel_for({member.op->key, type(StageCode::most + m), type(member.in[0])}).run(call);
+      }
+      for (int k = 0; k < std::popcount(code.stored); ++k) move(code.inputs + k, code.stored_value(k));
+    }
+  }
+}
+
+GraphKernels with_any_chain() {
+  static constexpr StageKernel any[] = {{.run = interpret_stage}};
+  return {cpu::all_kernels(), any};
+}
+
 }  // namespace
 
 tg::Sizes random_graph_sizes() {
@@ -89,7 +138,7 @@ Trained train(const Graph& graph, const tg::Optimizer& optimizer, tg::Options op
       view.assign(values);
     });
   }
-  Bound bound(graph, cpu::all_kernels(), store, options, &optimizer, tiles);
+  Bound bound(graph, with_any_chain(), store, options, &optimizer, tiles);
   // A loss scale would have f16 skip its first steps.
   bound.updater().resume({.missed = Table<Index>(graph.parameters.size())});
   Trained trained;
@@ -147,7 +196,7 @@ Outputs run(const Graph& graph, tg::Options options, tg::Plan* plan, const TileS
   options.threads = std::max(options.threads, 1);
   const int results = graph.results.size();
   const tg::Optimizer turns_dropout_on = tg::Sgd{};
-  Bound bound(graph, cpu::all_kernels(), std::make_shared<WeightStore>(), options, &turns_dropout_on, tiles);
+  Bound bound(graph, with_any_chain(), std::make_shared<WeightStore>(), options, &turns_dropout_on, tiles);
   // The second run finds the arena dirty.
   bound.run(views);
   bound.run(views);
