@@ -34,7 +34,7 @@ void run_op(const Call& call) {
   } else if constexpr (requires { O::reduction; }) {
     reduce<Out, O::reduction, Arch>(nest, executor);
   } else if constexpr (std::same_as<O, Contract>) {
-    contract<Out, Arch>(nest, executor, call.scratch, call.scratch_bytes);
+    contract<Out, Arch>(nest, executor, call.scratch, call.scratch_bytes, call.epilogue);
   } else if constexpr (std::derived_from<O, AttentionOp>) {
     attention<Out, Arch>(attention_of(call), O::results == 1, executor, call.scratch);
   } else if constexpr (std::same_as<O, Dot>) {
@@ -109,6 +109,9 @@ constexpr InlineVector<Kernel, 2> kernels_of() {
       return attention_scratch<Out, Arch>(attention_of(call), O::results == 1, workers);
     };
   }
+  if constexpr (std::same_as<O, Dot>) kernel.strip = &reduce_strip<Out, Reduction::sum, Arch, true>;
+  if constexpr (requires { O::reduction; } && std::floating_point<Out>)
+    kernel.strip = &reduce_strip<Out, O::reduction, Arch, false>;
   if constexpr (O::is_exact && std::floating_point<Out>) {
     return {kernel,
             {.key = kernel.key,
