@@ -62,14 +62,14 @@ struct Problem {
   // Small whole numbers sum exactly in any order; fractions show the order.
   Problem(const Nest& loops, Random& random, bool whole_numbers) : nest(loops) {
     nest.accumulate = pick(random, 0, 1) == 1;
-    for (int tensor = 0; tensor < 3; ++tensor) {
-      data[tensor].resize(static_cast<std::size_t>(lay_out(tensor, random)));
-      for (T& x : data[tensor]) {
-        x = whole_numbers ? static_cast<T>(pick(random, -4, 4))
-                          : static_cast<T>(pick(random, -999, 999)) / 997;
-      }
-    }
-    if (!nest.accumulate) std::ranges::fill(data[2], std::numeric_limits<T>::quiet_NaN());
+    for (int tensor = 0; tensor < 3; ++tensor) fill(tensor, lay_out(tensor, random), random, whole_numbers);
+  }
+
+  void fill(int tensor, Index count, Random& random, bool whole_numbers) {
+    data[tensor] = std::vector<T>(static_cast<std::size_t>(count));
+    for (T& x : data[tensor])
+      x = whole_numbers ? static_cast<T>(pick(random, -4, 4)) : static_cast<T>(pick(random, -999, 999)) / 997;
+    if (tensor == 2 && !nest.accumulate) std::ranges::fill(data[2], std::numeric_limits<T>::quiet_NaN());
   }
 
   /// The output's whole buffer, gaps and guards included, after `kernel(nest)`.
@@ -168,8 +168,50 @@ const std::vector<Factor> large[] = {
     {{3, rows}, {9, rows}, {2, columns}, {24, columns}, {11, depth}, {29, depth}},
     {{7, batch}, {11, batch}, {13, rows}, {20, columns}, {21, depth}},
     {{3, batch}, {100'000, depth}},
+    {{13, rows}, {70, columns}, {2100, depth}},
+    {{7, rows}, {301, columns}, {263, depth}},
     {{300, rows}, {270, columns}, {260, depth}},
 };
+
+/// Channels last, with either operand as the maps, and at times with groups or an addend. Its sizes leave
+/// tiles, vectors and blocks incomplete.
+Problem<float> convolution(Nest& planned, Random& random) {
+  const int maps = static_cast<int>(pick(random, 0, 1)), filters = 1 - maps;
+  const int across = maps == 0 ? rows : columns;
+  const Index outputs = pick(random, 32, 70), channels = pick(random, 32, 50);
+  const Index width = pick(random, 9, 12), height = pick(random, 7, 12);
+  enum { group, image, y, x, output, tap_y, tap_x, channel };
+  planned = outline({{pick(random, 0, 3) == 0 ? 2 : 1, batch},
+                     {2, across},
+                     {height, across},
+                     {width, across},
+                     {outputs, across ^ depth},
+                     {3, depth},
+                     {3, depth},
+                     {channels, depth}});
+  Problem<float> problem(planned, random, false);
+  auto& loops = problem.nest.loops;
+  const auto lay_out = [&](int tensor, std::initializer_list<int> order) {
+    Index extent = 1;
+    for (const int f : order) {
+      stride(loops[f], tensor) = extent;
+      extent *= loops[f].range.size + (tensor == maps && (f == x || f == y) ? 2 : 0);
+    }
+    problem.origin[tensor] = tensor == 2 ? problem.guard : 0;
+    problem.fill(tensor, extent + 2 * problem.origin[tensor], random, false);
+  };
+  lay_out(maps, {channel, group, x, y, image});
+  lay_out(filters, {output, channel, tap_x, tap_y, group});
+  lay_out(2, {output, group, x, y, image});
+  loops[tap_x].in[maps] = loops[x].in[maps];
+  loops[tap_y].in[maps] = loops[y].in[maps];
+  if (pick(random, 0, 2) > 0) {
+    problem.nest.in[2] = problem.data[filters].data();
+    loops[output].in[2] = 1;
+    loops[x].in[2] = pick(random, 0, 2) == 0 ? outputs : 0;
+  }
+  return problem;
+}
 
 }  // namespace
 
@@ -215,6 +257,24 @@ TEMPLATE_LIST_TEST_CASE("contract multiplies a vector and a matrix in any layout
         outline({{pick(random, 64, 150), side}, {pick(random, 64, 150), depth}, {pick(random, 1, 3), batch}});
     check<TestType>(nest, nest, random);
   }
+}
+
+TEMPLATE_LIST_TEST_CASE("contract multiplies a few lines and a large matrix in any layout", "", Targets) {
+  using T = typename TestType::Element;
+  int dots = 0, sums = 0;
+  for (unsigned seed = 0; seed < 72; ++seed) {
+    CAPTURE(seed);
+    Random random(seed);
+    const int few = seed % 3 == 0 ? columns : rows;
+    const Nest nest = outline(
+        {{pick(random, 256, 300), few ^ depth}, {pick(random, 257, 300), depth}, {1 + seed % 9, few}});
+    const Problem<T> problem(nest, random, true);
+    const cpu::gemm::Product<T> product(problem.nest, few == columns);
+    dots += cpu::gemm::SkinnyDots<T, typename TestType::Arch>::suits(product);
+    sums += cpu::gemm::SkinnySums<T, typename TestType::Arch>::suits(product);
+    REQUIRE(same_values(tuned<TestType>(problem, nest, 2), problem.result(cpu::contract_reference<T>)));
+  }
+  CHECK((dots > 0 && sums > 0));
 }
 
 TEMPLATE_LIST_TEST_CASE("contract adds an addend once, whether or not it is one row", "", Targets) {
@@ -267,6 +327,33 @@ TEMPLATE_LIST_TEST_CASE("contract gives the same bits for any number of workers"
     const Problem<typename TestType::Element> problem(nest, random, false);
     const auto alone = tuned<TestType>(problem, nest, 1);
     for (const int workers : {2, 3, 7}) REQUIRE(same_bits(tuned<TestType>(problem, nest, workers), alone));
+  }
+}
+
+TEMPLATE_LIST_TEST_CASE("a 3 x 3 convolution is near the reference, for any number of workers", "", Targets) {
+  using T = typename TestType::Element;
+  if constexpr (std::same_as<T, float>) {
+    int recognised = 0;
+    for (unsigned seed = 0; seed < 12; ++seed) {
+      CAPTURE(seed);
+      Random random(seed);
+      Nest planned;
+      const Problem<T> problem = convolution(planned, random);
+      recognised += cpu::winograd::Convolution::of(problem.nest).has_value();
+      const auto alone = tuned<TestType>(problem, planned, 1);
+      const auto expected = problem.result([](const Nest& bound) {
+        cpu::contract_reference<T>(bound);
+        if (bound.in[2] != nullptr) cpu::copy_reference<T>(addend_of(bound));
+      });
+      // The largest outputs are above 20. The guards stay as they were, NaN or not.
+      REQUIRE(std::ranges::equal(alone, expected, [&](const T& found, const T& truth) {
+        const Index place = &truth - expected.data();
+        const bool is_guard = place < problem.guard || place >= std::ssize(expected) - problem.guard;
+        return std::abs(found - truth) < 2e-4F || (is_guard && std::isnan(found) && std::isnan(truth));
+      }));
+      for (const int workers : {2, 7}) REQUIRE(same_bits(tuned<TestType>(problem, planned, workers), alone));
+    }
+    CHECK(recognised >= 10);
   }
 }
 

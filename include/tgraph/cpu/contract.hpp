@@ -11,6 +11,7 @@
 #include <tgraph/cpu/gemm_worker.hpp>
 #include <tgraph/cpu/map.hpp>
 #include <tgraph/cpu/simd.hpp>
+#include <tgraph/cpu/winograd.hpp>
 
 namespace tgraph::detail::cpu {
 
@@ -37,8 +38,9 @@ Index contract_scratch(const Nest& nest, int workers) {
   return gemm::Blocking<T, Arch>::scratch_bytes(gemm::sizes_of(nest), workers);
 }
 
-/// The packed, blocked contraction, for float and double. `scratch` is aligned to 64 bytes, and
-/// `scratch_bytes` comes from contract_scratch(). No bit of the result depends on the number of workers.
+/// The packed, blocked contraction, for float and double; a 3 x 3 convolution in float may take Winograd's
+/// algorithm. `scratch` is aligned to 64 bytes, and `scratch_bytes` comes from contract_scratch(). No bit of
+/// the result depends on the number of workers.
 template <class T, class Arch = xsimd::default_arch>
 void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index scratch_bytes) {
   const gemm::Sizes sizes = gemm::sizes_of(nest);
@@ -52,7 +54,18 @@ void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index sc
     return add_addend();
   }
   using Blocking = gemm::Blocking<T, Arch>;
+  if constexpr (std::same_as<T, f32>) {
+    // One worker's scratch decides, so that the number of workers does not.
+    if (const auto found = winograd::Convolution::of(nest);
+        found && winograd::Block::least(*found).bytes() <=
+                     std::min(scratch_bytes, Blocking::scratch_bytes(sizes, 1))) {
+      winograd::convolve<Arch>(*found, executor, scratch, scratch_bytes);
+      return found->bias == nullptr ? add_addend() : void();
+    }
+  }
+  using Skinny = gemm::Skinny<T, Arch>;
   const bool transpose =
+      Skinny::suits_transpose(nest, sizes) ||
       gemm::prefers_transpose(nest, sizes, Blocking::tile_columns / 2, Blocking::max_depth);
   const gemm::Product<T> product(nest, transpose);
   const Blocking blocking(product, executor.workers(), scratch_bytes);
@@ -63,7 +76,7 @@ void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index sc
     return Worker(product, blocking, scratch + share * blocking.block.bytes());
   };
   executor.for_each_with(blocking.workers, make, tasks, [](Worker& worker, Index task) { worker.run(task); });
-  if (product.bias == nullptr || gemm::VectorProduct<T, Arch>::suits(product)) add_addend();
+  if (product.bias == nullptr || Skinny::suits(product)) add_addend();
 }
 
 }  // namespace tgraph::detail::cpu

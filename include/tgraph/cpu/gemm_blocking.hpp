@@ -119,7 +119,8 @@ struct Blocking {
     task_batch = std::max<Index>(worker_multiplies / (sizes.rows * sizes.columns * sizes.depth), 1);
     batch_tasks = ceil_div(sizes.batch, task_batch);
     row_tasks = ceil_div(sizes.rows, block.rows);
-    column_tasks = ceil_div(sizes.columns, max_task_columns);
+    // Few rows leave room for more columns, and so for longer streams of b.
+    column_tasks = ceil_div(sizes.columns, (sizes.rows <= 8 ? 4 : 1) * max_task_columns);
     // Cut further until the last round of tasks leaves little idle time. Each cut packs one operand
     // once more, so it goes across the longer side.
     for (;;) {

@@ -9,6 +9,14 @@
 
 namespace tgraph::detail::cpu::gemm {
 
+/// Fetches `at[ahead]`, which may lie outside the operand. A `Locality` of 3 asks for the first-level cache.
+template <int Locality = 2, class T>
+[[gnu::always_inline]] inline void prefetch(const T* at, Index ahead) {
+  const std::intptr_t address = reinterpret_cast<std::intptr_t>(at) + ahead * Index{sizeof(T)};
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
+                     Locality);  // NOLINT(performance-no-int-to-ptr)
+}
+
 class Prefetcher {
  public:
   /// Fetches nothing.

@@ -69,6 +69,9 @@ class Group {
     return rank_ < 2 ? count : std::min(count, axes_[0].size - position % axes_[0].size);
   }
 
+  /// Whether all of it is one such run, of `least` positions or more.
+  [[nodiscard]] bool is_run(Index least) const { return size_ >= least && rank_ < 2; }
+
   /// The strides from each run of those positions to the next, if all are equally long and equally far apart.
   [[nodiscard]] std::optional<Steps> jump(Index position, Index count) const {
     if (run(position, count) == count) return Steps{};

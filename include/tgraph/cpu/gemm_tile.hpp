@@ -44,9 +44,13 @@ class Tile {
 
   /// Panels of `columns` lines, whatever the width of the output.
   struct Right {
-    const T* data;
+    T* data;
     Index pitch;
     Index depth;
+    // If set, the panels are whole but still empty. The first row of tiles reads element (k, j) at
+    // `source[k * step + j]`, and fills them on its way, which takes no time beside its multiply-adds.
+    const T* source;
+    Index step;
   };
 
   /// A block of any size. `next` advances once for each tile.
@@ -58,6 +62,7 @@ class Tile {
         c.width += columns;
       multiply_panels(a, b, c, next);
       b.data += c.width / columns * b.pitch;
+      if (b.source != nullptr) b.source += c.width;
       c.column += c.width;
     }
   }
@@ -71,10 +76,11 @@ class Tile {
     bool add;
     const T* bias;
   };
+  enum class Reads { any, packed_a, unpacked_b };
   using Kernel = void (*)(const Left& a, const Right& b, const Sums& c, Prefetcher& next);
 
   /// One panel, or several whole ones whose columns are adjacent.
-  static void multiply_panels(Left a, const Right& b, Target c, Prefetcher& next) {
+  static void multiply_panels(Left a, Right b, Target c, Prefetcher& next) {
     const bool half = c.width <= columns / 2;
     const bool direct =
         c.width > columns || (c.width == (half ? columns / 2 : columns) && adjacent(c.column, c.width));
@@ -82,9 +88,10 @@ class Tile {
       // A tile of few rows waits on its own sums, so the last two tiles share their rows.
       const Index whole = c.height / rows - (c.height % rows == 0 || c.height % rows >= 4 ? 0 : 1);
       const Index height = whole > 0 ? rows : c.height > rows ? 4 : c.height;
-      const Index done = direct && whole > 0 ? whole * rows : height;
-      const Kernel kernel = half                       ? kernels<vectors / 2>[height - 1]
-                            : whole > 0 && a.is_packed ? sum_in_registers<rows, vectors, true>
+      const Index done = direct && whole > 0 && b.source == nullptr ? whole * rows : height;
+      const Kernel kernel = b.source != nullptr        ? kernels<vectors, Reads::unpacked_b>[height - 1]
+                            : half                     ? kernels<vectors / 2>[height - 1]
+                            : whole > 0 && a.is_packed ? sum_in_registers<rows, vectors, Reads::packed_a>
                                                        : kernels<vectors>[height - 1];
       if (direct) {
         kernel(a, b,
@@ -94,29 +101,32 @@ class Tile {
       } else {
         multiply_scattered(kernel, a, b, c, height, next);
       }
+      b.source = nullptr;
       a.row += done;
       c.row += done;
       c.height -= done;
     }
   }
 
-  template <std::size_t Rows, std::size_t Vectors, bool Packed = false>
+  template <std::size_t Rows, std::size_t Vectors, Reads How>
   static void sum_in_registers(const Left& a, const Right& b, const Sums& c, Prefetcher& next) {
     for (Index i = 0; i < c.height; i += Index{Rows}) {
-      const T* panel = b.data;
+      T* panel = b.data;
       for (Index j = 0; j < c.width; j += columns, panel += b.pitch) {
         next.advance();
-        sum_tile<Rows, Vectors, Packed>(a, a.row + i, panel, b.depth, c.data + j, c.row + i, c.add,
-                                        c.bias == nullptr ? nullptr : c.bias + j);
+        sum_tile<Rows, Vectors, How>(
+            a, a.row + i, {panel, 0, b.depth, How == Reads::unpacked_b ? b.source + j : nullptr, b.step},
+            c.data + j, c.row + i, c.add, c.bias == nullptr ? nullptr : c.bias + j);
       }
     }
   }
 
   // The loops over registers must unroll at any optimization level, or the sums live in memory. That over the
   // depth unrolls so that it is short enough for its end to be predicted.
-  template <std::size_t Rows, std::size_t Vectors, bool Packed>
-  [[gnu::always_inline]] static void sum_tile(const Left& a, const Index* a_row, const T* b, Index depth,
-                                              T* c, const Index* c_row, bool add, const T* bias) {
+  template <std::size_t Rows, std::size_t Vectors, Reads How>
+  [[gnu::always_inline]] static void sum_tile(const Left& a, const Index* a_row, Right b, T* c,
+                                              const Index* c_row, bool add, const T* bias) {
+    constexpr bool packed = How == Reads::packed_a;
     Vector sum[Rows][Vectors];
     const T* line[Rows];
 #pragma GCC unroll 8
@@ -127,27 +137,18 @@ class Tile {
         if (j * sizeof(Vector) % alignment == 0) __builtin_prefetch(c + c_row[i] + j * lanes, 1);
       }
       __builtin_prefetch(c + c_row[i] + Vectors * lanes - 1, 1);
-      line[i] = a.data + (Packed ? a_row[0] + static_cast<Index>(i) : a_row[i]);
+      line[i] = a.data + (packed ? a_row[0] + static_cast<Index>(i) : a_row[i]);
     }
-    const Index step = Packed ? rows : a.step;
-    const T* const end = b + depth * columns;
+    const Index step = packed ? rows : a.step;
+    const T* const end = b.data + b.depth * columns;
     Index start = 0;
     do {
       Index k = start;
       start += a.jump;
 #pragma GCC unroll 8
-      for (const T* stop = Packed ? end : b + a.run * columns; b != stop; k += step, b += columns) {
-        Vector right[Vectors];
-#pragma GCC unroll 8
-        for (std::size_t j = 0; j < Vectors; ++j) right[j] = Vector::load_aligned(b + j * lanes);
-#pragma GCC unroll 8
-        for (std::size_t i = 0; i < Rows; ++i) {
-          const Vector left(line[i][k]);
-#pragma GCC unroll 8
-          for (std::size_t j = 0; j < Vectors; ++j) sum[i][j] = xsimd::fma(left, right[j], sum[i][j]);
-        }
-      }
-    } while (b != end);
+      for (const T* stop = packed ? end : b.data + a.run * columns; b.data != stop; k += step)
+        add_products<How>(sum, line, k, b);
+    } while (b.data != end);
 #pragma GCC unroll 8
     for (std::size_t i = 0; i < Rows; ++i) {
       T* const to = c + c_row[i];
@@ -160,10 +161,35 @@ class Tile {
     }
   }
 
-  template <std::size_t Vectors>
-  static constexpr Kernel kernels[rows] = {sum_in_registers<1, Vectors>, sum_in_registers<2, Vectors>,
-                                           sum_in_registers<3, Vectors>, sum_in_registers<4, Vectors>,
-                                           sum_in_registers<5, Vectors>, sum_in_registers<6, Vectors>};
+  /// One position of the depth, after which `b` moves on.
+  template <Reads How, std::size_t Rows, std::size_t Vectors>
+  [[gnu::always_inline]] static void add_products(Vector (&sum)[Rows][Vectors], const T* const* line, Index k,
+                                                  Right& b) {
+    Vector right[Vectors];
+#pragma GCC unroll 8
+    for (std::size_t j = 0; j < Vectors; ++j) {
+      if constexpr (How == Reads::unpacked_b) {
+        right[j] = Vector::load_unaligned(b.source + j * lanes);
+        right[j].store_aligned(b.data + j * lanes);
+      } else {
+        right[j] = Vector::load_aligned(b.data + j * lanes);
+      }
+    }
+#pragma GCC unroll 8
+    for (std::size_t i = 0; i < Rows; ++i) {
+      const Vector left(line[i][k]);
+#pragma GCC unroll 8
+      for (std::size_t j = 0; j < Vectors; ++j) sum[i][j] = xsimd::fma(left, right[j], sum[i][j]);
+    }
+    b.data += columns;
+    if constexpr (How == Reads::unpacked_b) b.source += b.step;
+  }
+
+  template <std::size_t Vectors, Reads How = Reads::any>
+  static constexpr Kernel kernels[rows] = {
+      sum_in_registers<1, Vectors, How>, sum_in_registers<2, Vectors, How>,
+      sum_in_registers<3, Vectors, How>, sum_in_registers<4, Vectors, How>,
+      sum_in_registers<5, Vectors, How>, sum_in_registers<6, Vectors, How>};
 
   /// For a tile that is cut short, or whose columns lie apart.
   [[gnu::noinline]] static void multiply_scattered(Kernel kernel, const Left& a, const Right& b,

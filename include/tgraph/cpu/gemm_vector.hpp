@@ -34,14 +34,11 @@ class VectorProduct {
   }
 
  private:
-  static bool one_long_run(const Group& group) {
-    return group.size() >= chains * lanes && group.run(0, group.size()) == group.size();
-  }
   static bool suits_dots(const Product<T>& product) {
-    return one_long_run(product.depth) && product.depth.stride() == Steps{1, 1, 0};
+    return product.depth.is_run(chains * lanes) && product.depth.stride() == Steps{1, 1, 0};
   }
   static bool suits_rows(const Product<T>& product) {
-    return one_long_run(product.columns) && product.columns.stride() == Steps{0, 1, 1};
+    return product.columns.is_run(chains * lanes) && product.columns.stride() == Steps{0, 1, 1};
   }
 
   static T dot(const T* a, const T* b, Index count) {

@@ -1,5 +1,6 @@
 // One worker's part of a matrix product. It takes a block of a, packed or as it lies, then passes b by it in
-// narrow blocks, each packed just before use. Workers share nothing and never wait for one another.
+// narrow blocks, each packed just before its use or during it. Workers share nothing and never wait for one
+// another.
 #pragma once
 
 #include <cstddef>
@@ -7,8 +8,8 @@
 #include <tgraph/cpu/gemm_pack.hpp>
 #include <tgraph/cpu/gemm_prefetch.hpp>
 #include <tgraph/cpu/gemm_product.hpp>
+#include <tgraph/cpu/gemm_skinny.hpp>
 #include <tgraph/cpu/gemm_tile.hpp>
-#include <tgraph/cpu/gemm_vector.hpp>
 
 namespace tgraph::detail::cpu::gemm {
 
@@ -42,11 +43,11 @@ class Worker {
     const Span batch = next_piece(product_.batch, blocking_.batch_tasks, blocking_.task_batch);
     product_.rows.list(&Steps::a, rows.first, rows.count, a_rows_);
     product_.rows.list(&Steps::c, rows.first, rows.count, c_rows_);
-    const bool unpacked = VectorProduct<T, Arch>::suits(product_);
+    const bool is_skinny = Skinny<T, Arch>::suits(product_);
     for (Index entry = batch.first; entry < batch.end(); ++entry) {
       const Steps at = product_.batch.offset(entry);
-      if (unpacked) {
-        VectorProduct<T, Arch>::multiply(product_, at, columns);
+      if (is_skinny) {
+        Skinny<T, Arch>::multiply(product_, at, {a_rows_, c_rows_, rows.count}, columns);
       } else {
         multiply(product_.a + at.a, product_.b + at.b, product_.c + at.c, rows.count, columns);
       }
@@ -64,8 +65,7 @@ class Worker {
         const Span across = columns.from(j, block.columns);
         product_.columns.list(&Steps::b, j, across.count, b_columns_);
         product_.columns.list(&Steps::c, j, across.count, c_columns_);
-        Packer<T, Arch, Tile::columns>::pack(b, b_columns_, across.count, product_.depth, &Steps::b, along,
-                                             b_panels_);
+        const typename Tile::Right right = right_block(b, across.count, along);
 
         // The next block of b lies beside this one, or starts the next depth block.
         const bool wraps = across.end() == columns.end();
@@ -75,7 +75,7 @@ class Worker {
         Prefetcher next;
         if (next_along.count > 0 && is_large_)
           next = {b, &Steps::b, product_.columns, next_across, product_.depth, next_along, tiles};
-        Tile::multiply(left, {b_panels_, panel_pitch(Tile::columns, along.count, sizeof(T)), along.count},
+        Tile::multiply(left, right,
                        {c, c_rows_, c_columns_, rows, across.count, product_.accumulate || k > 0,
                         along.end() == depth.end() ? product_.bias : nullptr},
                        next);
@@ -90,7 +90,7 @@ class Worker {
     const Index bytes = ((rows - 1) * std::abs(product_.rows.stride().a) + along.count * step) * a.bytes();
     return !is_narrow(a.stored) &&
            product_.depth.run(along.first, along.count) >= std::min<Index>(along.count, 16) &&
-           (step == 1 ? columns <= 4 * Tile::columns || bytes <= 256 << 10 : bytes <= 64 << 10);
+           (step == 1 ? columns <= 256 || bytes <= 256 << 10 : bytes <= 64 << 10);
   }
 
   [[nodiscard]] typename Tile::Left left_block(Source<T> a, Index rows, Span along, Index columns) const {
@@ -104,6 +104,20 @@ class Worker {
     const Index pitch = panel_pitch(Tile::rows, along.count, sizeof(T));
     for (Index i = 0; i < rows; ++i) packed_rows_[i] = i / Tile::rows * pitch + i % Tile::rows;
     return {a_panels_, packed_rows_, Tile::rows, along.count, 0, true};
+  }
+
+  /// Whole panels of adjacent columns are left for the tiles to pack.
+  [[nodiscard]] typename Tile::Right right_block(Source<T> b, Index columns, Span along) const {
+    const Group& depth = product_.depth;
+    typename Tile::Right right{b_panels_, panel_pitch(Tile::columns, along.count, sizeof(T)), along.count,
+                               nullptr, depth.stride().b};
+    if (!is_narrow(b.stored) && columns % Tile::columns == 0 && adjacent(b_columns_, columns) &&
+        depth.run(along.first, along.count) == along.count) {
+      right.source = b.values() + b_columns_[0] + depth.offset(along.first).b;
+    } else {
+      Packer<T, Arch, Tile::columns>::pack(b, b_columns_, columns, depth, &Steps::b, along, b_panels_);
+    }
+    return right;
   }
 
   const Product<T>& product_;

@@ -28,30 +28,65 @@ class SmallProduct {
   [[gnu::noinline]] static void multiply(Left a, const T* b, T* c, Index rows, Index columns, Index depth,
                                          bool add) {
     constexpr Index block = 128;  // of b, which then stays in the first-level cache
+    const Index whole = columns / (2 * lanes) * 2 * lanes;
     for (Index k = 0; k == 0 || k < depth; k += block) {
-      const Index length = std::min(block, depth - k);
       for (Index i = 0; i < rows;) {
-        const Index height = rows - i == 8 || rows - i < 6 ? (rows - i < 4 ? 1 : 4) : 6;
-        for (Index j = 0; j < columns; j += 2 * lanes) {
-          auto* tile = tile_of<2>(height);
-          if constexpr (width == lanes) tile = j + lanes == columns ? tile_of<1>(height) : tile;
-          tile({a.data + i * a.row + k * a.depth, a.row, a.depth}, b + k * columns + j, c + i * columns + j,
-               columns, length, add || k > 0);
+        // A tile of few rows waits on its own sums, so tiles of 4 take what those of 6 would leave.
+        const Index left = rows - i, fours = left < 4 ? 0 : (3 - left / 2 % 3) % 3;
+        const Index sixes = (left - 4 * fours) / 6;
+        const Index height = sixes > 0   ? 6
+                             : fours > 0 ? 4
+                                         : 1,
+                    count = sixes > 0 ? 6 * sixes : left / height * height;
+        Strip strip{{a.data + i * a.row + k * a.depth, a.row, a.depth},
+                    b + k * columns,
+                    c + i * columns,
+                    count,
+                    whole,
+                    columns,
+                    std::min(block, depth - k),
+                    add || k > 0};
+        kernel<2>(height)(strip);
+        if constexpr (width == lanes) {
+          strip.b += whole;
+          strip.c += whole;
+          strip.columns = columns - whole;
+          if (whole < columns) kernel<1>(height)(strip);
         }
-        i += height;
+        i += count;
       }
     }
   }
 
  private:
+  /// Whole tiles of one shape.
+  struct Strip {
+    Left a;
+    const T* b;
+    T* c;
+    Index rows, columns, pitch, depth;
+    bool add;
+  };
+
   template <Index Vectors>
-  static constexpr auto* tile_of(Index height) {
-    return height == 6 ? tile<6, Vectors> : height == 4 ? tile<4, Vectors> : tile<1, Vectors>;
+  static constexpr auto* kernel(Index height) {
+    return height == 6 ? tiles<6, Vectors> : height == 4 ? tiles<4, Vectors> : tiles<1, Vectors>;
+  }
+
+  template <Index Rows, Index Vectors>
+  static void tiles(const Strip& given) {
+    const Strip s = given;  // which no store can then alias
+    for (Index i = 0; i < s.rows; i += Rows) {
+      for (Index j = 0; j < s.columns; j += Vectors * lanes) {
+        tile<Rows, Vectors>({s.a.data + i * s.a.row, s.a.row, s.a.depth}, s.b + j, s.c + i * s.pitch + j,
+                            s.pitch, s.depth, s.add);
+      }
+    }
   }
 
   // The loops over registers must unroll at any optimization level, or the sums live in memory.
   template <Index Rows, Index Vectors>
-  static void tile(Left a, const T* b, T* c, Index pitch, Index depth, bool add) {
+  [[gnu::always_inline]] static void tile(Left a, const T* b, T* c, Index pitch, Index depth, bool add) {
     Vector sum[std::size_t{Rows * Vectors}];
 #pragma GCC unroll 12
     for (Index i = 0; i < Rows * Vectors; ++i) sum[i] = Vector(T{0});
@@ -62,11 +97,14 @@ class SmallProduct {
       for (Index i = 0; i < Rows * Vectors; ++i)
         sum[i] = xsimd::fma(Vector(a.data[i / Vectors * a.row]), right[i % Vectors], sum[i]);
     }
+    if (add) {
 #pragma GCC unroll 12
-    for (Index i = 0; i < Rows * Vectors; ++i) {
-      T* const to = c + i / Vectors * pitch + i % Vectors * lanes;
-      (add ? sum[i] + Vector::load_aligned(to) : sum[i]).store_aligned(to);
+      for (Index i = 0; i < Rows * Vectors; ++i)
+        sum[i] += Vector::load_aligned(c + i / Vectors * pitch + i % Vectors * lanes);
     }
+#pragma GCC unroll 12
+    for (Index i = 0; i < Rows * Vectors; ++i)
+      sum[i].store_aligned(c + i / Vectors * pitch + i % Vectors * lanes);
   }
 };
 
