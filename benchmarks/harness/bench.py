@@ -25,8 +25,8 @@ Command = Sequence[object]
 ROOT = Path(__file__).resolve().parents[2]
 PEERS = ROOT / "benchmarks/peers"
 CXX = os.environ.get("CXX", "g++")
-ENVIRONMENTS = {"peers": "peers.yml", "jax": "peers-jax.yml", "llama": "llama.yml"}
-VERSIONED = ("pytorch", "mkl", "transformers", "jaxlib", "libopenblas", "llama.cpp")
+ENVIRONMENTS = {"peers": "peers.yml", "jax": "peers-jax.yml", "onnx": "peers-onnx.yml", "llama": "llama.yml"}
+VERSIONED = ("pytorch", "mkl", "transformers", "jaxlib", "libopenblas", "onnxruntime", "llama.cpp")
 # The wheel's CPU library links to these two of its CUDA libraries, and to no others.
 TORCH_WHEEL, CUDA_WHEELS = "torch==2.13.0", "cuda-toolkit[cudart,cupti]==13.0.3"
 # Otherwise glibc returns large blocks to the system, and a peer faults their pages in again at every step.
@@ -97,10 +97,13 @@ class Bench:
         shell('fill_environment "$1" "$2"', folder, ROOT / "scripts" / ENVIRONMENTS[name])
         packages = (record.stem.rsplit("-", 2) for record in folder.glob("conda-meta/*.json"))
         self.versions |= {package: version for package, version, _ in packages if package in VERSIONED}
+        wheels = (info.stem.rsplit("-", 1) for info in folder.glob("lib/python*/site-packages/*.dist-info"))
+        self.versions |= {package: version for package, version in wheels if package in VERSIONED}
         return folder / "bin"
 
     def peer(self, script: str) -> Command:
-        return [self.environment("peers" if script.startswith("torch") else "jax") / "python", PEERS / script]
+        name = {"torch": "peers", "onnx": "onnx"}.get(script.partition("_")[0], "jax")
+        return [self.environment(name) / "python", PEERS / script]
 
     def libtorch_program(self) -> Path:
         """Built against PyTorch's Linux wheel from PyPI, which takes about 1 GiB."""

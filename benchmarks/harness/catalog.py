@@ -9,7 +9,7 @@ from functools import partial
 from . import budgets, compiling, kernels, models
 from .bench import Bench
 from .measure import Contest
-from .models import GPT2, SMALL, TINY, Gpt
+from .models import GPT2, MEDIUM, SMALL, TINY, Gpt
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class Benchmark:
     by_default: bool = True
 
 
-def versus(work: Gpt, target: float) -> Callable[[Bench], Contest]:
-    return partial(models.against_peers, work=work, target=target)
+def versus(work: Gpt, target: float | None, share: float | None = None) -> Callable[[Bench], Contest]:
+    return partial(models.against_peers, work=work, target=target, share=share)
 
 
 def in_budget(work: Gpt, budget: str, written_out: bool = False) -> Callable[[Bench], Contest]:
@@ -30,9 +30,10 @@ def in_budget(work: Gpt, budget: str, written_out: bool = False) -> Callable[[Be
 
 
 WITH_TARGETS = [
-    Benchmark("gpt_step/tiny", 70, 3, versus(Gpt("tiny GPT", TINY, 4, 32, warm_up=20, steps=200), 4)),
+    Benchmark("gpt_step/tiny", 70, 3, versus(Gpt("tiny GPT", TINY, 4, 32, warm_up=20, steps=200), 5)),
     Benchmark("gpt_step/small", 100, 3, versus(Gpt("small GPT", SMALL, 8, 128, warm_up=3, steps=20), 1.6)),
-    Benchmark("gpt_step/124m-short", 210, 2, versus(Gpt("GPT-2 124M", GPT2, 4, 64, 2, 3), 1.5)),
+    Benchmark("gpt_step/medium", 120, 3, versus(Gpt("medium GPT", MEDIUM, 4, 128, 2, 8), None, 0.8)),
+    Benchmark("gpt_step/124m-short", 210, 2, versus(Gpt("GPT-2 124M", GPT2, 4, 64, 2, 3), 1.5, 0.8)),
     Benchmark("gpt_step/124m-long", 420, 2, models.long_step),
     Benchmark("inference/gpt", 320, 2, versus(Gpt("GPT-2 124M", GPT2, 4, 1024, trains=False), 1.3)),
     Benchmark("inference/minilm", 100, 2, models.minilm),

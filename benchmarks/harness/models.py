@@ -15,9 +15,11 @@ from .measure import Contender, Contest, Failure, Job, Report, Row
 
 TINY = {"n_layer": 2, "n_embd": 48, "n_head": 4, "vocab_size": 131, "n_positions": 32}
 SMALL = {"n_layer": 4, "n_embd": 128, "n_head": 4, "vocab_size": 256, "n_positions": 128}
+MEDIUM = {"n_layer": 5, "n_embd": 360, "n_head": 6, "vocab_size": 5000, "n_positions": 128}
 GPT2 = {"n_layer": 12, "n_embd": 768, "n_head": 12, "vocab_size": 50257, "n_positions": 1024}
 OPTIMIZER = {"lr": 3e-4, "weight_decay": 0.01, "clip": 1}
 ALL_PEERS = ("PyTorch", "torch.compile", "JAX")
+ONNX = "ONNX Runtime"
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,24 @@ class Gpt:
     @property
     def title(self) -> str:
         return f"{self.name} {'step' if self.trains else 'loss'}, {self.batch} x {self.seq}"
+
+    def limit(self, bench: Bench) -> Contender:
+        """The time of the step's matrix work at the ceiling, and of the optimizer's stream."""
+        width, layers = self.config["n_embd"], self.config["n_layer"]
+        matrices = (12 * width * layers + self.config["vocab_size"]) * width
+        # A token's multiply-adds in the forward pass. It attends to half of the tokens, on average.
+        forward = matrices + layers * width * (self.seq + 1)
+        flops = 2 * 3 * forward * self.batch * self.seq
+        weights = matrices + (13 * layers + self.config["n_positions"] + 2) * width
+        program, sample = [bench.program("benchmarks/kernels")], bench.size(10**10, 10**8)
+        multiply = bench.fresh(program, {"kind": "multiply_add", "flops": sample, "steps": 7})
+        stream = bench.fresh(program, {"kind": "stream", "count": weights, "steps": 5, "batch_ms": 10})
+
+        def contend() -> Report:
+            ms = statistics.median(multiply().ms) * flops / sample + statistics.median(stream().ms)
+            return Report([ms] * (self.warm_up + 1))
+
+        return contend
 
     def sized(self, bench: Bench) -> Gpt:
         """One quick size serves most rows, so that the peers compile it once."""
@@ -54,11 +74,15 @@ class Gpt:
         )
 
 
-def against_peers(bench: Bench, work: Gpt, target: float) -> Contest:
+def against_peers(bench: Bench, work: Gpt, target: float | None, share: float | None = None) -> Contest:
+    """`share` is the target for a step's share of its limit."""
     work = work.sized(bench)
     command, job = work.write(bench)
-    contenders = {"tgraph": bench.example(command), **bench.peers(job)}
-    return Contest(contenders, [Row(work.title, ALL_PEERS, target)], work.warm_up)
+    contenders, rows = {"tgraph": bench.example(command)}, [Row(work.title, ALL_PEERS, target)]
+    if work.trains:
+        contenders["ceiling"] = work.limit(bench)
+        rows.append(Row(work.title, ["ceiling"], share))
+    return Contest(contenders | bench.peers(job), rows, work.warm_up)
 
 
 def long_step(bench: Bench) -> Contest:
@@ -70,11 +94,16 @@ def long_step(bench: Bench) -> Contest:
     theirs = measured.facts["activation_bytes"]
     contenders = {
         "tgraph": bench.example(command),
+        "ceiling": work.limit(bench),
         "in a tenth": bench.example([*command, "--budget", f"{theirs // 10240}KiB"]),
         **bench.peers(job),
     }
     tenth = f"{work.title}, in a tenth of PyTorch's {theirs / 2**20:,.0f} MiB"
-    rows = [Row(work.title, ALL_PEERS, 1.35), Row(tenth, ALL_PEERS, 1.0, "in a tenth")]
+    rows = [
+        Row(work.title, ALL_PEERS, 1.35),
+        Row(work.title, ["ceiling"], 0.8),
+        Row(tenth, ALL_PEERS, 1.0, "in a tenth"),
+    ]
     return Contest(contenders, rows, work.warm_up)
 
 
@@ -165,8 +194,13 @@ def minilm(bench: Bench) -> Contest:
     sizes = bench.size(full, {"layers": 2, "width": 32, "heads": 4, "vocabulary": 99, "batch": 3, "seq": 16})
     job = {"kind": "minilm", "file": bench.scratch / "bert.safetensors", "steps": 5, **sizes}
     bench.fresh(bench.peer("inputs.py"), job)()
-    contenders = {"tgraph": bench.fresh([bench.program("benchmarks/models")], job), **bench.peers(job)}
-    return Contest(contenders, [Row(f"MiniLM, {sizes['batch']} x {sizes['seq']}", ALL_PEERS, 1.3)], warm_up=2)
+    contenders = {
+        "tgraph": bench.fresh([bench.program("benchmarks/models")], job),
+        ONNX: bench.fresh(bench.peer("onnx_jobs.py"), job, settings=KEEP_MEMORY),
+        **bench.peers(job),
+    }
+    title = f"MiniLM, {sizes['batch']} x {sizes['seq']}"
+    return Contest(contenders, [Row(title, ALL_PEERS, 1.3), Row(title, [ONNX], 1.5)], warm_up=2)
 
 
 def read_samples(path: Path, name: str) -> list[float]:
@@ -182,7 +216,7 @@ def read_samples(path: Path, name: str) -> list[float]:
 
 
 def resnet(bench: Bench) -> Contest:
-    """With random weights. The target is against PyTorch as it comes, at its best settings."""
+    """With random weights, and each peer at its best settings."""
     batch, side, folder = bench.size(8, 2), bench.size(224, 33), bench.scratch
     job = {"kind": "resnet", "folder": folder, "batch": batch, "side": side, "steps": 14}
     bench.fresh(bench.peer("inputs.py"), job)()
@@ -190,11 +224,13 @@ def resnet(bench: Bench) -> Contest:
     timed = bench.example([bench.program("examples/resnet"), *files, "--repeat", job["steps"]])
     contenders = {
         "tgraph": lambda: replace(timed(), values={"logits": read_samples(folder / "logits", "logits")}),
+        ONNX: bench.fresh(bench.peer("onnx_jobs.py"), job, settings=KEEP_MEMORY),
         **bench.peers(job),
     }
     del contenders["JAX"]
     title = f"ResNet-18, {batch} x {side} x {side}"
-    return Contest(contenders, [Row(title, ["PyTorch"], 1.0), Row(title, ["torch.compile"])], warm_up=4)
+    rows = [Row(title, ["PyTorch"], 1.0), Row(title, ["torch.compile"]), Row(title, [ONNX], 1.2)]
+    return Contest(contenders, rows, warm_up=4)
 
 
 def sensor(bench: Bench) -> Contest:
