@@ -48,7 +48,8 @@ Stage stage_of() {
   return stage;
 }
 
-/// Small whole numbers, whose sums are exact. Its rows and planes may have gaps, and its columns if it is `strided`.
+/// Small whole numbers, whose sums are exact. Its rows and planes may have gaps, and its columns if it is
+/// `strided`.
 template <class T>
 struct Block {
   Block(Random& random, const Extents& sizes, bool has_columns = true, bool strided = false) {
@@ -84,7 +85,9 @@ void check_chain(unsigned seed) {
   for (Index i = 0; i < sizes[0] * sizes[1]; ++i) {
     const Index p = i / sizes[1], r = i % sizes[1];
     const auto is_above = [&](Index c) { return given.at(p, r, c) > level.at(p, r, 0); };
-    const auto chosen = [&](Index c) { return is_above(c) ? given.at(p, r, c) * given.at(p, r, c) : level.at(p, r, 0); };
+    const auto chosen = [&](Index c) {
+      return is_above(c) ? given.at(p, r, c) * given.at(p, r, c) : level.at(p, r, 0);
+    };
     T& sum = totals.at(p, r, 0);
     if (reduces) sum = 0;
     for (Index c = 0; reduces && c < sizes[2]; ++c) sum += chosen(c);
@@ -95,7 +98,10 @@ void check_chain(unsigned seed) {
   Chain chain{.shape = {0, 1, 2}, .reduces = reduces};
   chain.stages.add(stage_of<choosing<T>, Arch>());
   if (reduces) {
-    chain.stages.add({Stage::Kind::reduction, {0}, {0}, {.stored = 1 << made},
+    chain.stages.add({Stage::Kind::reduction,
+                      {0},
+                      {0},
+                      {.stored = 1 << made},
                       cpu::reduce_strip<T, Reduction::sum, Arch, false>});
   }
   chain.stages.add(stage_of<shifting<T>, Arch>());

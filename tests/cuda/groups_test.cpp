@@ -27,7 +27,8 @@ DEVICE_CASE(chains, "random chains of maps and row reductions, in any layouts") 
     };
     const View matrices[] = {matrix(), matrix(), matrix()};
     const View statistic{&scene.add(DType::f32, side), 0, 1, 0}, gain{&scene.add(DType::f32, side), 0, 0, 1};
-    const auto call = [&](KernelKey key, const View& out, const View& a, const View& b, bool has_columns = true) {
+    const auto call = [&](KernelKey key, const View& out, const View& a, const View& b,
+                          bool has_columns = true) {
       Call made{{.loops = {{{side}, {a.row, b.row}, out.row}}}};
       if (has_columns) made.nest.loops.push_back({{side}, {a.column, b.column}, out.column});
       Scene::point(made.nest, 0, *a.array, a.start);
@@ -43,7 +44,8 @@ DEVICE_CASE(chains, "random chains of maps and row reductions, in any layouts") 
         call(one_in(random, 2) ? key_for<MaxOver>() : key_for<MinOver>(), statistic, a, a);
         if (one_in(random, 2)) call(key_for<Neg>(), statistic, statistic, statistic, false);
       } else {
-        call(one_in(random, 2) ? key_for<Add>() : key_for<Sub>(), out, a, one_in(random, 2) ? statistic : gain);
+        call(one_in(random, 2) ? key_for<Add>() : key_for<Sub>(), out, a,
+             one_in(random, 2) ? statistic : gain);
       }
     }
     const int before = device.counts() == nullptr ? 0 : device.counts()->groups.load();

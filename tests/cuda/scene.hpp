@@ -151,7 +151,7 @@ class Scene {
   }
 
   Random random;
-  int chain_rank = 0;  // if its calls are a chain, the number of its dimensions
+  int chain_rank = 0;                      // if its calls are a chain, the number of its dimensions
   std::optional<tg::detail::Fault> fault;  // of the last run on a device
 
  private:

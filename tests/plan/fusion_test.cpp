@@ -34,7 +34,8 @@ constexpr Matrix normalized(Matrix x, Value<f32, Column> gain) {
 }
 
 struct Net {
-  BOOST_HANA_DEFINE_STRUCT(Net, (Value<f32, Depth, Column>, up), (Value<f32, Column>, bias), (Value<f32, Column>, gain));
+  BOOST_HANA_DEFINE_STRUCT(Net, (Value<f32, Depth, Column>, up), (Value<f32, Column>, bias),
+                           (Value<f32, Column>, gain));
 };
 
 constexpr Value<f32> loss(Net w, Value<f32, Row, Depth> x, Value<i64, Row> labels) {
@@ -74,7 +75,8 @@ TEST_CASE("random graphs agree fused and unfused, to the bit on any number of th
   for (unsigned seed = 0; seed < 400 / support::thinning; ++seed) {
     CAPTURE(seed);
     const Graph graph = support::random_graph(seed, {.dropout = true, .regions = seed % 3 == 0});
-    if (std::ranges::any_of(graph.regions, [](auto region) { return region.obstacle != Obstacle::none; })) continue;
+    if (std::ranges::any_of(graph.regions, [](auto region) { return region.obstacle != Obstacle::none; }))
+      continue;
     tg::Plan plain, plan;
     const support::Outputs expected = support::run(graph, {.fuse_kernels = false}, &plain);
     REQUIRE(!has_chains(plain.summary));
@@ -109,7 +111,8 @@ TEST_CASE("a layer norm, a user's op and a softmax are one kernel, with the bits
 
     x(0, columns - 1) = std::numeric_limits<f32>::quiet_NaN();
     const Numbers after = numbers(fused(x, gain));
-    CHECK(std::all_of(after.begin(), after.begin() + columns, [](double value) { return std::isnan(value); }));
+    CHECK(
+        std::all_of(after.begin(), after.begin() + columns, [](double value) { return std::isnan(value); }));
     CHECK(std::equal(after.begin() + columns, after.end(), before.begin() + columns));
   }
 }
@@ -123,7 +126,8 @@ TEST_CASE("a GRU's gates are two kernels") {
   const auto x = sample<f32, Layer, Row, Depth>({3, 2, 5});
   const auto first = sample<f32, Row, Column>({2, 11});
   CHECK_THAT(numbers(fused(x, first)), Near(numbers(plain(x, first)), 0));
-  CHECK_THAT(steps_of(fused, x, first), ContainsSubstring("contract sigmoid add ") && !ContainsSubstring("tanh"));
+  CHECK_THAT(steps_of(fused, x, first),
+             ContainsSubstring("contract sigmoid add ") && !ContainsSubstring("tanh"));
 }
 
 TEST_CASE("the maps after a large product are its epilogue, at any size up to the bound") {
@@ -154,8 +158,10 @@ TEST_CASE("compiled chains train as unfused kernels do, in chunks, on shards and
   Tensor<i64, Row> labels({rows});
   for (i64 place = 0; i64 & label : labels.values()) label = 7 * place++ % columns;
   const tg::Sizes sizes{tg::size<Row>(rows), tg::size<Depth>(depth), tg::size<Column>(columns)};
-  for (const auto& [mesh, percent, dtype] : {std::tuple{"x=1", 0, DType::f32}, {"x=1", 30, DType::f32},
-                                             {"x=4", 0, DType::f32}, {"x=2", 50, DType::bf16}}) {
+  for (const auto& [mesh, percent, dtype] : {std::tuple{"x=1", 0, DType::f32},
+                                             {"x=1", 30, DType::f32},
+                                             {"x=4", 0, DType::f32},
+                                             {"x=2", 50, DType::bf16}}) {
     CAPTURE(mesh, percent, dtype);
     const auto trained = [&, percent = percent, dtype = dtype](bool fuses) {
       return on_ranks(mesh, sizes, [&](tg::Options options, int /*rank*/) {

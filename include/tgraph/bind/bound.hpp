@@ -12,8 +12,12 @@ namespace tgraph::detail {
 inline Target target_for(GlobalSizes sizes, const Topology& topology, GraphKernels kernels, int workers,
                          const Options& options) {
   const auto& accelerator = options.accelerator;
-  return {{.mesh = topology.fullest(), .kernels = accelerator ? accelerator->kernels() : kernels.ops, .workers = workers, .ranks = topology.ranks(),
-           .device = accelerator ? Device::cuda : Device::cpu, .stages = kernels.stages},
+  return {{.mesh = topology.fullest(),
+           .kernels = accelerator ? accelerator->kernels() : kernels.ops,
+           .workers = workers,
+           .ranks = topology.ranks(),
+           .device = accelerator ? Device::cuda : Device::cpu,
+           .stages = kernels.stages},
           std::move(sizes)};
 }
 

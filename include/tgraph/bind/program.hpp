@@ -177,8 +177,7 @@ Plan plan_for(const Options& options) {
 template <auto Loss>
 Plan plan_for(const Optimizer& optimizer, const Options& options) {
   using Source = detail::FrozenModel<Loss, true>;
-  return plan_without_ranks(Source::graph.thaw(), detail::kernels_with_chains<Source>(), options,
-                            &optimizer);
+  return plan_without_ranks(Source::graph.thaw(), detail::kernels_with_chains<Source>(), options, &optimizer);
 }
 
 /// Plans a model for the given sizes, mesh and budget, and takes all the memory that it will use.

@@ -8,7 +8,8 @@ namespace tgraph::detail {
 
 struct StageCode;
 
-/// At least one row, which only for a reduction may be empty. An output is exactly an input, or apart from them all.
+/// At least one row, which only for a reduction may be empty. An output is exactly an input, or apart from
+/// them all.
 struct Strip {
   /// In elements. A stage of maps counts on a step of 1, or of 0 where it was compiled for that.
   struct Tensor {

@@ -25,11 +25,15 @@ class ChainCall {
     for (const Stage& stage : chain.stages) {
       const int first = slots_.size();
       stage.for_each_tensor([&](Id /*value*/, bool is_written) {
-        const bool is_steady =
-            is_written ? stage.kind == Stage::Kind::reduction : (stage.code.steady >> (slots_.size() - first) & 1U) != 0;
+        const bool is_steady = is_written ? stage.kind == Stage::Kind::reduction
+                                          : (stage.code.steady >> (slots_.size() - first) & 1U) != 0;
         slots_.add({{}, stage.kind, is_written, is_steady});
       });
-      passes_.add({.run = stage.run, .code = &stage.code, .kind = stage.kind, .first = first, .count = slots_.size() - first});
+      passes_.add({.run = stage.run,
+                   .code = &stage.code,
+                   .kind = stage.kind,
+                   .first = first,
+                   .count = slots_.size() - first});
     }
     tensors_ = Table<Strip::Tensor>(slots_.size());
   }
@@ -76,12 +80,14 @@ class ChainCall {
 
   [[nodiscard]] bool has_long_rows() const { return columns_ >= 32; }
 
-  /// Of a chain of maps: `count` runs of `length` elements, `pitch` apart from `first` on, in row-major order.
+  /// Of a chain of maps: `count` runs of `length` elements, `pitch` apart from `first` on, in row-major
+  /// order.
   void run_part(Index first, Index count, Index pitch, Index length) const {
     const Move move{pitch / columns_, pitch % columns_};
     for (Index height = 0; count > 0; count -= height, first += height * pitch) {
       height = count;
-      const Index row = first / columns_, column = first % columns_, width = std::min(length, columns_ - column);
+      const Index row = first / columns_, column = first % columns_,
+                  width = std::min(length, columns_ - column);
       if (move.rows > 0) height = std::min(height, (rows_ - 1 - row % rows_) / move.rows + 1);
       if (move.columns > 0) height = std::min(height, (columns_ - column - width) / move.columns + 1);
       run_block(row, height, column, width, move);
@@ -132,7 +138,8 @@ class ChainCall {
   }
 
   static Strip strip_of(const Pass& pass, Index rows, Index columns, const Strip::Tensor* tensors) {
-    return pass.kind == Stage::Kind::statistics ? Strip{1, rows, tensors, pass.code} : Strip{rows, columns, tensors, pass.code};
+    return pass.kind == Stage::Kind::statistics ? Strip{1, rows, tensors, pass.code}
+                                                : Strip{rows, columns, tensors, pass.code};
   }
 
   [[gnu::noinline]] void run_tasks(Executor& executor) const {
@@ -141,7 +148,8 @@ class ChainCall {
     if (rows == 0 || (columns_ == 0 && !chain_.reduces)) return;
     const Index columns = std::max<Index>(columns_, 1);
     const Index size = strided::task_size(rows * columns, executor);
-    const Index width = chain_.reduces ? columns : round_up(ceil_div(columns, ceil_div(columns, size)), alignment);
+    const Index width =
+        chain_.reduces ? columns : round_up(ceil_div(columns, ceil_div(columns, size)), alignment);
     const Index across = ceil_div(columns, width);
     const Index height = std::max<Index>(size / std::min(width, columns), 1);
     const Index block = passes_.size() == 1 ? height : std::max<Index>(block_elements / columns, 1);
@@ -195,12 +203,14 @@ class ChainCall {
     for (Index row = 0; row < strip.rows; row += height) {
       for (Index column = 0; column == 0 || column < strip.length; column += width) {
         Strip::Tensor seen[most_tensors];
-        const Strip tile{std::min(height, strip.rows - row), std::min(width, strip.length - column), seen, pass.code};
+        const Strip tile{std::min(height, strip.rows - row), std::min(width, strip.length - column), seen,
+                         pass.code};
         const auto for_each_staged = [&](const auto& visit) {
           for (int k = 0, buffer = 0; k < pass.count; ++k) {
             const Slot& slot = slots_[pass.first + k];
             Strip::Tensor home = strip.tensors[k];
-            if (home.data != nullptr) home.data += (row * home.pitch + column * home.step) * size_of(slot.stored);
+            if (home.data != nullptr)
+              home.data += (row * home.pitch + column * home.step) * size_of(slot.stored);
             seen[k] = home;
             if (!is_staged(pass.first + k)) continue;
             const Index length = slot.is_steady ? 1 : tile.length;
@@ -216,7 +226,8 @@ class ChainCall {
         pass.run(tile);
         for_each_staged([](const Slot& slot, Strip::Tensor to, Strip::Tensor from, Index rows, Index length) {
           if (!slot.is_written || slot.delivery == Delivery::drops) return;
-          (slot.delivery == Delivery::adds ? mover<true> : mover<false>)(slot.stored, compute_type(slot.stored))(
+          (slot.delivery == Delivery::adds ? mover<true> : mover<false>)(slot.stored,
+                                                                         compute_type(slot.stored))(
               to.data, {to.pitch, to.step}, from.data, {from.pitch, 1}, rows, length);
         });
       }

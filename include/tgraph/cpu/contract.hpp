@@ -42,7 +42,8 @@ Index contract_scratch(const Nest& nest, int workers) {
 /// algorithm. `scratch` is aligned to 64 bytes, and `scratch_bytes` comes from contract_scratch(). No bit of
 /// the result depends on the number of workers.
 template <class T, class Arch = xsimd::default_arch>
-void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index scratch_bytes, Epilogue* epilogue = nullptr) {
+void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index scratch_bytes,
+              Epilogue* epilogue = nullptr) {
   const gemm::Sizes sizes = gemm::sizes_of(nest);
   if (sizes.outputs() == 0) return;
   const auto add_addend = [&] { nest.in[2] == nullptr ? void() : copy<T, Arch>(addend_of(nest), executor); };
@@ -80,7 +81,7 @@ void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index sc
     return Worker(product, blocking, scratch + share * blocking.block.bytes(), epilogue);
   };
   executor.for_each_with(blocking.workers, make, tasks, [](Worker& worker, Index task) { worker.run(task); });
-if (adds_later) add_addend();
+  if (adds_later) add_addend();
 }
 
 }  // namespace tgraph::detail::cpu

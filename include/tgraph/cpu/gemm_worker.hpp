@@ -20,9 +20,11 @@ class Worker {
 
  public:
   /// `scratch` holds `blocking.block.bytes()`.
-  Worker(const Product<T>& product, const Blocking<T, Arch>& blocking, std::byte* scratch, const Epilogue* epilogue)
+  Worker(const Product<T>& product, const Blocking<T, Arch>& blocking, std::byte* scratch,
+         const Epilogue* epilogue)
       : product_(product),
-        blocking_(blocking), epilogue_(epilogue),
+        blocking_(blocking),
+        epilogue_(epilogue),
         a_panels_(reinterpret_cast<T*>(scratch)),
         b_panels_(reinterpret_cast<T*>(scratch + blocking.block.a_bytes())),
         a_rows_(reinterpret_cast<Index*>(scratch + blocking.block.a_bytes() + blocking.block.b_bytes())),
@@ -81,7 +83,8 @@ class Worker {
                         along.end() == depth.end() ? product_.bias : nullptr},
                        next);
         if (epilogue_ != nullptr && along.end() == depth.end())
-          epilogue_->finish(c - product_.c, {c_rows_, c_rows_ + rows}, {c_columns_, c_columns_ + across.count});
+          epilogue_->finish(c - product_.c, {c_rows_, c_rows_ + rows},
+                            {c_columns_, c_columns_ + across.count});
       }
     }
   }

@@ -209,13 +209,15 @@ template <class T, Reduction R, class Arch, bool Product>
 void reduce_strip(const Strip& strip) {
   using Op = strided::Monoid<T, R>;
   constexpr Index most = 64;
-  const Strip::Tensor a = strip.tensors[0], b = strip.tensors[Product ? 1 : 0], out = strip.tensors[Product ? 2 : 1];
+  const Strip::Tensor a = strip.tensors[0], b = strip.tensors[Product ? 1 : 0],
+                      out = strip.tensors[Product ? 2 : 1];
   const auto at = [](const Strip::Tensor& tensor, Index row) {
     return tensor.data == nullptr ? nullptr : reinterpret_cast<T*>(tensor.data) + row * tensor.pitch;
   };
   for (Index row = 0; row < strip.rows; row += most) {
     const Index count = std::min(most, strip.rows - row);
-    const strided::Terms<T> terms{{at(a, row), at(b, row)}, count, strip.length, {a.pitch, b.pitch}, {a.step, b.step}};
+    const strided::Terms<T> terms{
+        {at(a, row), at(b, row)}, count, strip.length, {a.pitch, b.pitch}, {a.step, b.step}};
     typename Op::Total totals[most];
     std::fill_n(totals, count, Op::identity);
     a.step == 1 && b.step == 1 ? strided::Fold<T, R, Arch, Product, true>::rows(terms, totals)

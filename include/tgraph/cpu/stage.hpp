@@ -66,13 +66,16 @@ struct StageLoop<Code, Arch, std::integer_sequence<int, I...>, std::integer_sequ
     const Index length = strip.length;
     Vector x[2 * StageCode::most];
     for (Index rows = strip.rows;;) {
-      ((is_steady<I> ? void(x[I] = Vector(static_cast<T>(*static_cast<const Item<I>*>(in[I])))) : void()), ...);
+      ((is_steady<I> ? void(x[I] = Vector(static_cast<T>(*static_cast<const Item<I>*>(in[I])))) : void()),
+       ...);
       for (Index i = 0; i < length; i += Memory::lanes) {
         const bool is_whole = i + Memory::lanes <= length;
         if (is_whole) [[likely]] {
-          ((is_steady<I> ? void() : void(x[I] = Memory::load_all(static_cast<const Item<I>*>(in[I]) + i))), ...);
+          ((is_steady<I> ? void() : void(x[I] = Memory::load_all(static_cast<const Item<I>*>(in[I]) + i))),
+           ...);
         } else {
-          ((is_steady<I> ? void() : void(x[I] = Memory::load(static_cast<const Item<I>*>(in[I]) + i, length - i))),
+          ((is_steady<I> ? void()
+                         : void(x[I] = Memory::load(static_cast<const Item<I>*>(in[I]) + i, length - i))),
            ...);
         }
         ((x[StageCode::most + M] =

@@ -125,7 +125,8 @@ class RowGrouping {
       group.members[group.count++] = *member;
       longest = std::max(longest, member->inner.size);
     }
-    // A block needs a row that occupies its threads, and the device needs many blocks, unless the work is tiny.
+    // A block needs a row that occupies its threads, and the device needs many blocks, unless the work is
+    // tiny.
     const bool suits = group.rows * longest <= 1 << 14 || (longest >= 128 && group.rows >= 64);
     return suits && group.count >= 2 ? std::optional(group) : std::nullopt;
   }

@@ -65,8 +65,8 @@ class Queue {
 
   /// Between the device's memory and pinned memory, either way.
   virtual void transfer(void* to, const void* from, Index bytes) = 0;
-  /// The maps and reductions up to the next call are a chain with this many dimensions, unless that is 0. Those
-  /// are the first loops of their nests, and none of them touches what another writes for another row.
+  /// The maps and reductions up to the next call are a chain with this many dimensions, unless that is 0.
+  /// Those are the first loops of their nests, and none of them touches what another writes for another row.
   virtual void group(int rank) = 0;
   virtual void copy(const Nest& nest, DType dtype) = 0;
   /// With no value, the loss's weight.

@@ -87,7 +87,8 @@ class ChainSearch {
     if (node.op->elementwise && node.op->has_own_kernels) return false;
     const DType type = type_of(node);
     // Besides that one type, there may be a comparison's result or a choice's condition.
-    if (compute_type(node.dtype) != type && (node.dtype != DType::boolean || node.in.size() != 2)) return false;
+    if (compute_type(node.dtype) != type && (node.dtype != DType::boolean || node.in.size() != 2))
+      return false;
     for (const Id operand : node.in) {
       const bool chooses = node.op->elementwise && node.in.size() == 3 && operand == node.in[0];
       if (compute_type(graph_[operand].dtype) != (chooses ? DType::boolean : type)) return false;
@@ -117,7 +118,8 @@ class ChainSearch {
   }
 
   [[nodiscard]] constexpr Part part_of(const NodeRecord& node) const {
-    if (!has_kernel(node) || is_call(node) || node.op->updates || node.in.empty() || !is_floating(type_of(node)))
+    if (!has_kernel(node) || is_call(node) || node.op->updates || node.in.empty() ||
+        !is_floating(type_of(node)))
       return Part::none;
     return is_map(node) ? Part::map : is_row_reduction(node) ? Part::reduction : Part::none;
   }
@@ -133,9 +135,10 @@ class ChainSearch {
   [[nodiscard]] constexpr bool may_join(int c, Id id) const {
     const NodeRecord& node = graph_[id];
     const Chain& chain = chains_[c];
-    const bool fits = facts_[id].part == Part::reduction
-                          ? graph_[node.in[0]].shape == chain.shape
-                          : node.shape == chain.shape || (chain.reduces && is_rows_of(node.shape, chain.shape));
+    const bool fits =
+        facts_[id].part == Part::reduction
+            ? graph_[node.in[0]].shape == chain.shape
+            : node.shape == chain.shape || (chain.reduces && is_rows_of(node.shape, chain.shape));
     if (!fits || node.mesh != graph_[chain.first].mesh || type_of(node) != type_of(graph_[chain.first]))
       return false;
     bool reads = false;
@@ -202,7 +205,8 @@ class ChainSearch {
     const auto is_passed = [&](const NodeRecord& node) { return is_view(node) || may_overtake(node); };
     while (product > 0 && graph_[product].scope == first.scope && is_passed(graph_[product])) --product;
     const NodeRecord& node = graph_[product];
-    if (!is_product(node) || node.scope != first.scope || node.mesh != first.mesh || node.shape != chain.shape)
+    if (!is_product(node) || node.scope != first.scope || node.mesh != first.mesh ||
+        node.shape != chain.shape)
       return;
     Id result = product;
     bool is_read = false;
@@ -212,8 +216,9 @@ class ChainSearch {
         if (facts_[user.in[i]].owner != result) continue;
         if (facts_[id].chain == facts_[chain.first].chain && facts_[user.in[i]].source == result) {
           is_read = true;
-        } else if (is_sum(user) && user.in[i] == product && facts_[product].users == 1 && user.shape == node.shape &&
-                   id < chain.first && is_parameter(graph_[facts_[user.in[1 - i]].owner])) {
+        } else if (is_sum(user) && user.in[i] == product && facts_[product].users == 1 &&
+                   user.shape == node.shape && id < chain.first &&
+                   is_parameter(graph_[facts_[user.in[1 - i]].owner])) {
           result = id;
         } else {
           return;

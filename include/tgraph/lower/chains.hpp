@@ -102,8 +102,8 @@ struct Chain {
   Id first = none, last = none;
   bool reduces = false;
   Table<Stage> stages = {};
-  // If it is a product's epilogue: that product, and the node that it reads of it. That is the product itself,
-  // or its sum with a bias.
+  // If it is a product's epilogue: that product, and the node that it reads of it. That is the product
+  // itself, or its sum with a bias.
   Id product = none, result = none;
 
   [[nodiscard]] constexpr Id start() const { return product == none ? first : product; }
@@ -123,7 +123,8 @@ class Chains {
         for (int m = 0; m < stage.members.size(); ++m) roles_[stage.members[m]] = {c, s, stage.stores(m)};
       }
       for (Id id = chain.start(); id < chain.last; ++id) {
-        if (id == chain.product || id == chain.result || (is_view(graph[id]) && roles_[graph[id].in[0]].chain == c))
+        if (id == chain.product || id == chain.result ||
+            (is_view(graph[id]) && roles_[graph[id].in[0]].chain == c))
           roles_[id].chain = c;
       }
     }

@@ -24,7 +24,8 @@ struct Machine {
 class Footprint {
  public:
   /// It has no blocks before `measure`.
-  constexpr Footprint(const Graph& graph, const Machine& machine, Reuse reuse = Reuse::all, Chains chains = {})
+  constexpr Footprint(const Graph& graph, const Machine& machine, Reuse reuse = Reuse::all,
+                      Chains chains = {})
       : machine_(machine), storage_(graph, reuse, std::move(chains)), kinds_(graph.size(), none) {
     Table<KernelKey> keys;
     for (Id id = 0; id < graph.size(); ++id) {
@@ -88,7 +89,8 @@ class Footprint {
     if (!kernels(node.id).needs_scratch()) return {node.id, node.id};
     NodeCall described(graph, ranges, node.id);
     described.describe(node.rule, dense);
-    return {node.id, storage_.chains().time(node.id), kernels(node.id).scratch_bytes(described.call, workers)};
+    return {node.id, storage_.chains().time(node.id),
+            kernels(node.id).scratch_bytes(described.call, workers)};
   }
 
   void add_rooms(const Graph& graph, const Ranges& ranges) {

@@ -68,9 +68,9 @@ struct Kernel {
   /// Why it cannot take the call, or nothing. Reads no elements.
   std::string_view (*refuses)(const Call&) = nullptr;
   std::shared_ptr<void> (*make_state)(StateSource&) = nullptr;
-  bool changes_state = false;  // so the state cannot be shared, or dropped and made again
-  bool takes_addend = false;   // a product that can add in[2] to its result
-  bool in_place = false;       // the result may be the very memory of an operand
+  bool changes_state = false;     // so the state cannot be shared, or dropped and made again
+  bool takes_addend = false;      // a product that can add in[2] to its result
+  bool in_place = false;          // the result may be the very memory of an operand
   StripFunction strip = nullptr;  // of a reduction: the same along rows, as a stage of a chain
 };
 

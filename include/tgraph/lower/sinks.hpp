@@ -33,8 +33,14 @@ struct Home {
 
 class SinkPlacement {
  public:
-  constexpr SinkPlacement(const Graph& graph, const ScopeSpans& spans, const InPlace& in_place, const Chains& chains)
-      : graph_(graph), spans_(spans), in_place_(in_place), chains_(chains), facts_(graph.size()), homes_(graph.size()) {
+  constexpr SinkPlacement(const Graph& graph, const ScopeSpans& spans, const InPlace& in_place,
+                          const Chains& chains)
+      : graph_(graph),
+        spans_(spans),
+        in_place_(in_place),
+        chains_(chains),
+        facts_(graph.size()),
+        homes_(graph.size()) {
     for (const NodeRecord& node : graph.nodes) {
       for (const Id operand : node.in) ++facts_[operand].users;
     }
@@ -123,7 +129,8 @@ class SinkPlacement {
     }
     if (placed.size() == 2) {
       // The earlier one has to be complete before the later one begins to add.
-      if (chains_.time(node.in[placed[0]]) > chains_.time(node.in[placed[1]])) std::swap(placed[0], placed[1]);
+      if (chains_.time(node.in[placed[0]]) > chains_.time(node.in[placed[1]]))
+        std::swap(placed[0], placed[1]);
       if (facts_[node.in[placed[1]]].begins <= finish(node.in[placed[0]])) placed.erase(0);
     }
     for (int k = 0; k < placed.size(); ++k) {

@@ -83,8 +83,8 @@ class Storage {
     }
   }
 
-  // An elementwise node writes over an operand of its own layout that it is the last to read. In a chain, that
-  // may be an operand of any member before it.
+  // An elementwise node writes over an operand of its own layout that it is the last to read. In a chain,
+  // that may be an operand of any member before it.
   constexpr void reuse_dying_operands(const Graph& graph) {
     Table<Id> merged(buffers_.size());
     for (Id b = 0; b < merged.size(); ++b) merged[b] = b;
@@ -97,11 +97,11 @@ class Storage {
     }
     const auto is_in_the_way = [&](Id other, Id id, Id operand) {
       const Id b = buffer_of(operand);
-      if (buffer_of(other) == b && (is_copied_out[other] || chains_.stage(other) >= chains_.stage(id))) return true;
+      if (buffer_of(other) == b && (is_copied_out[other] || chains_.stage(other) >= chains_.stage(id)))
+        return true;
       return !is_view(graph[other]) && std::ranges::any_of(graph[other].in, [&](Id read) {
-        const bool is_alike = !is_product(graph[other]) &&
-                              (read == operand || homes_[read].sink == other ||
-                               (chains_.has(read) && homes_[read].sink == none));
+        const bool is_alike = !is_product(graph[other]) && (read == operand || homes_[read].sink == other ||
+                                                            (chains_.has(read) && homes_[read].sink == none));
         return buffer_of(read) == b && (!is_alike || chains_.stage(other) > chains_.stage(id));
       });
     };
@@ -122,7 +122,9 @@ class Storage {
       return true;
     };
     for (Id id = 0; id < graph.size(); ++id) {
-      if (!graph[id].op->elementwise || homes_[id].sink != none || homes_[id].hosts || homes_[id].buffer == none) continue;
+      if (!graph[id].op->elementwise || homes_[id].sink != none || homes_[id].hosts ||
+          homes_[id].buffer == none)
+        continue;
       for (Id reader = id; reader >= chains_.first(id); --reader) {
         if (chains_.time(reader) == chains_.time(id) &&
             std::ranges::any_of(graph[reader].in, [&](Id operand) { return try_to_take(id, operand); }))

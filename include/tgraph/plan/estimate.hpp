@@ -15,7 +15,9 @@ struct Target : Machine {
 class Lowered {
  public:
   constexpr Lowered(Graph graph, const Target& target, Chains chains = {})
-      : graph_(std::move(graph)), target_(&target), footprint_(graph_, target, Reuse::all, std::move(chains)) {
+      : graph_(std::move(graph)),
+        target_(&target),
+        footprint_(graph_, target, Reuse::all, std::move(chains)) {
     measure();
   }
 

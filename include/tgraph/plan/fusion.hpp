@@ -45,7 +45,8 @@ class ChainChoice {
     const bool suits = chain.start() != chain.last && gains(chain);
     bool is_whole = true;
     for (Stage& stage : chain.stages) {
-      if (stage.kind == Stage::Kind::reduction) stage.run = plan_.footprint().kernels(stage.members[0]).strip();
+      if (stage.kind == Stage::Kind::reduction)
+        stage.run = plan_.footprint().kernels(stage.members[0]).strip();
       const unsigned needed = stage.code.stored;
       unsigned chosen = needed;
       for (const StageKernel& kernel : plan_.target().stages) {
@@ -65,7 +66,8 @@ class ChainChoice {
 
   [[nodiscard]] bool gains(const Chain& chain) const {
     constexpr Index long_row = 1 << 15, few = 16;
-    // Without reductions, a row goes on through the dimensions that each input has or lacks as it does the last.
+    // Without reductions, a row goes on through the dimensions that each input has or lacks as it does the
+    // last.
     Index length = 1;
     for (int p = chain.shape.size() - 1; p >= 0; --p) {
       if (p < chain.shape.size() - 1 && (chain.reduces || !continues(chain, chain.shape[p]))) break;
@@ -81,7 +83,8 @@ class ChainChoice {
     for (const Stage& stage : chain.stages) {
       for (const Id input : stage.inputs) {
         const Shape& shape = graph_[input].shape;
-        if (plan_.ranges()[dim].size > 1 && shape.contains(dim) != shape.contains(chain.shape.back())) return false;
+        if (plan_.ranges()[dim].size > 1 && shape.contains(dim) != shape.contains(chain.shape.back()))
+          return false;
       }
     }
     return true;

@@ -1,5 +1,5 @@
-// The kernels that a model's own file compiles, even with tgraph::runtime: one for each distinct stage of maps
-// in its chains.
+// The kernels that a model's own file compiles, even with tgraph::runtime: one for each distinct stage of
+// maps in its chains.
 #pragma once
 
 #include <tgraph/cpu/stage.hpp>

@@ -37,7 +37,8 @@ class ChainStep final : Epilogue {
       const Shape& shape = schedule_.graph[values_[k]].shape;
       cpu::ChainCall::Operand& operand = call.operand(k);
       operand.stored = view.dtype;
-      if (values_[k] == chain_.result) is_dense_ = view.strides == dense_view(nullptr, view.dtype, view.sizes).strides;
+      if (values_[k] == chain_.result)
+        is_dense_ = view.strides == dense_view(nullptr, view.dtype, view.sizes).strides;
       for (int p = 0; p < chain_.shape.size(); ++p) {
         const int position = shape.find(chain_.shape[p]);
         operand.strides[p] = position == none ? 0 : view.strides[position];
@@ -51,9 +52,7 @@ class ChainStep final : Epilogue {
     using enum cpu::ChainCall::Delivery;
     for (const int number : varying_) {
       const Schedule::Facts& facts = schedule_.facts[values_[number]];
-      const auto now = facts.is_gradient && discards ? drops
-                       : is_adding(facts.adds) ? adds
-                                                     : writes;
+      const auto now = facts.is_gradient && discards ? drops : is_adding(facts.adds) ? adds : writes;
       if (std::exchange(call.operand(number).delivery, now) != now) call.settle();
     }
   }
@@ -80,15 +79,16 @@ class ChainStep final : Epilogue {
       for (std::size_t i = 0, height = 0; i < rows.size(); i += height) {
         const Index pitch = i + 1 < rows.size() ? rows[i + 1] - rows[i] : 0;
         height = run_from(rows, i, pitch);
-        call.run_part(first + rows[i] + columns[j], static_cast<Index>(height), pitch, static_cast<Index>(width));
+        call.run_part(first + rows[i] + columns[j], static_cast<Index>(height), pitch,
+                      static_cast<Index>(width));
       }
     }
   }
 
   const Schedule& schedule_;
   const Chain& chain_;
-  Table<Id> values_;    // by tensor
-  Table<int> varying_;  // the outputs that lie in a total or a gradient
+  Table<Id> values_;       // by tensor
+  Table<int> varying_;     // the outputs that lie in a total or a gradient
   bool is_dense_ = false;  // the product's result, so that an offset in it is an element's number
 };
 

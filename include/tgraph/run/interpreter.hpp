@@ -143,7 +143,8 @@ class Interpreter {
         commit(step.node);
         return number;
       case Step::Action::group:
-        engine_.queue()->group(step.chain == none ? 0 : schedule_.storage.chains().all()[step.chain].shape.size());
+        engine_.queue()->group(
+            step.chain == none ? 0 : schedule_.storage.chains().all()[step.chain].shape.size());
         return number;
       default:
         break;
