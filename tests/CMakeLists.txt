@@ -103,6 +103,15 @@ foreach(example IN ITEMS embed evoformer moe optimizer propagate resnet sensor)
   endif()
 endforeach()
 
+find_program(TGRAPH_ARM_COMPILER arm-none-eabi-g++)
+find_program(TGRAPH_QEMU_ARM qemu-system-arm)
+if(TARGET cortex_m_host AND TGRAPH_ARM_COMPILER AND TGRAPH_QEMU_ARM)
+  add_test(NAME cortex_m COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples/cortex_m_test.py
+    $<TARGET_FILE:cortex_m_host> ${TGRAPH_QEMU_ARM} ${CMAKE_COMMAND} -G ${CMAKE_GENERATOR}
+    -DCMAKE_MAKE_PROGRAM=${CMAKE_MAKE_PROGRAM} -DTGRAPH_BOOST_INCLUDE_DIR=${hana_dir} -Dxsimd_DIR=${xsimd_DIR})
+  set_tests_properties(cortex_m PROPERTIES TIMEOUT 600)
+endif()
+
 # Not PASS_REGULAR_EXPRESSION, with which CTest ignores the exit status.
 set(check_output Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_output.py)
 if(TARGET poisson)
@@ -191,6 +200,8 @@ $<$<TARGET_EXISTS:tgraph::mpi>:-DTGRAPH_WITH_MPI -DOMPI_SKIP_MPICXX>
 " CONDITION $<COMPILE_LANGUAGE:CXX>)
 add_test(NAME public_api
   COMMAND ${CMAKE_CXX_COMPILER} @${consumer_flags} -fsyntax-only ${CMAKE_CURRENT_SOURCE_DIR}/api/release_0_1.cpp)
+add_test(NAME embed_weights COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/embed_weights_test.py
+  ${CMAKE_COMMAND} ${CMAKE_CXX_COMPILER} @${consumer_flags})
 add_test(NAME runtime_mismatch COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_mismatch.py
   $<TARGET_FILE:tgraph::runtime> ${CMAKE_CXX_COMPILER} @${consumer_flags})
 set_tests_properties(runtime_mismatch PROPERTIES SKIP_RETURN_CODE 77)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from . import budgets, compiling, kernels, models
+from . import budgets, compiling, kernels, models, small
 from .bench import Bench
 from .measure import Contest
 from .models import GPT2, MEDIUM, SMALL, TINY, Gpt
@@ -40,6 +40,11 @@ WITH_TARGETS = [
     Benchmark("inference/evoformer", 140, 2, models.evoformer),
     Benchmark("inference/resnet", 70, 3, models.resnet),
     Benchmark("inference/sensor", 25, 3, models.sensor),
+    *(
+        Benchmark(f"small/{model}/{width}", 4, 5, partial(small.call, model=model, width=width))
+        for model in small.MODELS
+        for width in small.WIDTHS
+    ),
     Benchmark("attention/forward", 60, 2, partial(kernels.attention, backward=False)),
     Benchmark("attention/backward", 110, 2, partial(kernels.attention, backward=True)),
     *(
@@ -59,6 +64,7 @@ WITH_TARGETS = [
     Benchmark("scaling/layers", 10, 3, partial(models.gpt_growth, grows="layers")),
     Benchmark("scaling/tensors", 10, 3, models.tensor_growth),
     Benchmark("compile/readme", 360, 2, compiling.readme),
+    Benchmark("compile/static", 60, 2, small.compile_static),
     Benchmark("compile/gpt", 90, 1, compiling.gpt),
     Benchmark("compile/growth", 240, 1, compiling.growth),
 ]

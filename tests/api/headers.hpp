@@ -6,11 +6,13 @@
 #include <tgraph/host/erase.hpp>
 #include <tgraph/io/checkpoint.hpp>
 #include <tgraph/io/dlpack.hpp>
+#include <tgraph/io/embedded.hpp>
 #include <tgraph/io/pictures.hpp>
 #include <tgraph/io/safetensors.hpp>
 #include <tgraph/io/trace.hpp>
 #include <tgraph/io/weights.hpp>
 #include <tgraph/optim/rule.hpp>
 #include <tgraph/optimizer.hpp>
+#include <tgraph/static.hpp>
 #include <tgraph/text/tokenizer.hpp>
 #include <tgraph/tgraph.hpp>

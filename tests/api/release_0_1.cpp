@@ -341,3 +341,27 @@ void building(const std::string& name) {
   use(placed.axes_of(x, row), placed.axes_as_read(x, row), placed.partial_status(x), x.dtype(), x.dims());
   use(row.name(), row.size(), tg::size(row, 2), builder.model(results), builder.loss(tg::sum(x), tg::Sgd{}));
 }
+
+struct Gain {
+  BOOST_HANA_DEFINE_STRUCT(Gain, (Vector, gain));
+};
+constexpr Value<f32> gained(Gain w, Vector x) { return tg::sum(w.gain * x); }
+constexpr tg::EmbeddedTensor stored[] = {{"gain", "F16", {4}, "12345678"}};
+
+template <class... Ts>
+void is_program(const tg::StaticProgram<Ts...>& /*program*/) {}
+template <class Source, class Weights, class Parameters, class... Ts>
+void is_trainer(const tg::StaticTrainer<Source, Weights, Parameters, tg::Sgd, Ts...>& /*trainer*/) {}
+
+void static_programs(const std::array<f32, 4>& x) {
+  static constexpr auto flash = tg::embedded_weights<Gain, stored>();
+  tg::StaticWeights<Gain, "gain"> weights(flash);
+  auto program = tg::bind_static<gained, 1024>(flash);
+  auto trainer = tg::bind_static<gained, tg::no_budget>(
+      weights, tg::Sgd{}, tg::StaticOptions{.clip = 1, .no_decay = {"gain"}, .seed = 1});
+  use(program(x)(), program.error(), decltype(program)::arena_bytes, decltype(trainer)::optimizer_bytes);
+  use(trainer.accumulate(x, 2), trainer.step(x).loss, trainer.rule().lr, weights.at<"gain">()[0]);
+  program.reset_state();
+  is_program(program);
+  is_trainer(trainer);
+}

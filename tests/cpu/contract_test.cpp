@@ -9,6 +9,7 @@
 #include <numeric>
 #include <random>
 #include <tgraph/cpu/contract.hpp>
+#include <tgraph/cpu/one_row.hpp>
 #include <tuple>
 #include <vector>
 
@@ -296,6 +297,39 @@ TEMPLATE_LIST_TEST_CASE("contract adds an addend once, whether or not it is one 
       cpu::copy_reference<T>(addend_of(bound));
     })));
   }
+}
+
+TEMPLATE_LIST_TEST_CASE("the kernel for one row is right for every layout that it takes", "", Targets) {
+  using T = typename TestType::Element;
+  using OneRow = cpu::OneRow<T, typename TestType::Arch>;
+  int taken = 0;
+  for (unsigned seed = 0; seed < 3000; ++seed) {
+    CAPTURE(seed);
+    Random random(seed);
+    const int side = seed % 2 == 0 ? rows : columns;
+    const Nest nest = outline({{pick(random, 1, seed % 3 == 0 ? 1 : 3), depth},
+                               {pick(random, 1, 40), depth},
+                               {pick(random, 1, 2), seed % 5 == 0 ? batch : side},
+                               {pick(random, 1, seed % 7 == 0 ? 3 : 90), side}});
+    Problem<T> problem(nest, random, true);
+    const std::vector<T> addend =
+        Problem<T>(outline({{std::ssize(problem.data[2]), depth}}), random, true).data[0];
+    if (seed % 4 < 2) problem.nest.in[2] = addend.data() + problem.origin[2];
+    for (Loop& loop : problem.nest.loops) loop.in[2] = seed % 4 < 2 && pick(random, 0, 7) > 0 ? loop.out : 0;
+    if (!OneRow::suits(problem.nest)) continue;
+    ++taken;
+    const std::vector<T> expected = problem.result([](const Nest& bound) {
+      cpu::contract_reference<T>(bound);
+      if (bound.in[2] != nullptr) cpu::copy_reference<T>(addend_of(bound));
+    });
+    REQUIRE(same_values(problem.result([](const Nest& bound) { OneRow::multiply({bound}); }), expected));
+    REQUIRE(same_values(problem.result([](const Nest& bound) {
+      Call call{bound};
+      OneRow::prepare(call)(call);
+    }),
+                        expected));
+  }
+  CHECK(taken > 200);
 }
 
 TEMPLATE_LIST_TEST_CASE("contract fits planned scratch when sizes shrink or strides vanish", "", Targets) {

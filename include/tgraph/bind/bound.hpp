@@ -28,6 +28,10 @@ struct RandomState {
 };
 
 class Bound final : public Runner, TrainerSteps {
+  [[nodiscard]] auto results() const {
+    return [this](int number) -> const RawView& { return result(number); };
+  }
+
  public:
   /// `graph` is as it was recorded. `optimizer` is null for a program that does not train.
   Bound(const Graph& graph, GraphKernels kernels, std::shared_ptr<const WeightStore> weights,
@@ -68,7 +72,7 @@ class Bound final : public Runner, TrainerSteps {
   [[nodiscard]] const Lowered& lowered() const { return prepared_.lowered(); }
   [[nodiscard]] const Graph& graph() const override { return lowered().graph(); }
   [[nodiscard]] const std::string& explanation() const override { return prepared_.explanation(); }
-  [[nodiscard]] RawView result(int number) const override {
+  [[nodiscard]] const RawView& result(int number) const override {
     return on_device_ ? on_device_->result(number) : interpreter_.result(number);
   }
 
@@ -98,21 +102,21 @@ class Bound final : public Runner, TrainerSteps {
                    StopToken stop = {}) override {
     updater_->begin(weight, is_last);
     execute(inputs, stop);
-    const BatchOutcome outcome = outcome_of(graph(), [this](int number) { return result(number); });
+    const BatchOutcome outcome = outcome_of(graph(), results());
     const StepResult step = updater_->end(outcome);
     if (!updater_->ledger().counts(outcome)) {
       --random_.runs;  // it leaves no trace, even in the next batch's dropout
       return step;
     }
     if (step.skipped || !std::isfinite(step.loss)) return step;
-    carried_.store_state([this](int number) { return result(number); });
-    carried_.store_statistics(*weights_, [this](int number) { return result(number); });
+    carried_.store_state(results());
+    carried_.store_statistics(*weights_, results());
     return step;
   }
 
   void run(std::span<const RawView> inputs, StopToken stop = {}) override {
     execute(inputs, stop);
-    carried_.store_state([this](int number) { return result(number); });
+    carried_.store_state(results());
   }
 
  private:
@@ -123,13 +127,8 @@ class Bound final : public Runner, TrainerSteps {
       fail("tgraph: input ", &input - given.data(),
            " is a result of the same program, which this run overwrites. Copy it to a Tensor.");
     }
-    const std::span<const RawView> inputs = carried_.with_state(given);
-    const GlobalSizes& sizes = sizes_.of(inputs);
-    carried_.size_state(sizes);
-    if (sizes != resolved_for_) {
-      resolved_for_.assign(sizes);
-      interpreter_.resize(sizes);
-    }
+    if (sizes_.is_collective() || !carried_.repeat(given)) take_sizes(given);
+    const std::span<const RawView> inputs = carried_.inputs();
     interpreter_.run.key = random_bits(random_.seed, random_.runs + 1);
     interpreter_.run.adds = updater_ && updater_->ledger().adds();
     interpreter_.run.discards = updater_ && updater_->ledger().discards();
@@ -138,11 +137,21 @@ class Bound final : public Runner, TrainerSteps {
       run_together(ranks_, [&] {
         if (stop.stop_requested()) cancel();
       });
-      on_device_->run(sizes, inputs, updater_ ? &*updater_ : nullptr);
+      on_device_->run(resolved_for_, inputs, updater_ ? &*updater_ : nullptr);
     } else {
       run_on_host(inputs, stop);
     }
     ++random_.runs;
+  }
+
+  [[gnu::noinline]] void take_sizes(std::span<const RawView> given) {
+    carried_.take(given);
+    const GlobalSizes& sizes = sizes_.of(carried_.inputs());
+    if (sizes != resolved_for_) {
+      resolved_for_.assign(sizes);
+      interpreter_.resize(sizes);
+    }
+    carried_.size_state(sizes);
   }
 
   void run_on_host(std::span<const RawView> inputs, StopToken stop) {
@@ -166,6 +175,7 @@ class Bound final : public Runner, TrainerSteps {
   /// Gives the interpreter its memories, and has it work out its calls for the sizes that bind was told.
   void resolve() {
     Memories& memories = interpreter_.memories;
+    memories.moving = graph().inputs.size();
     memories.addresses[memories.arena()] = arena_.data();
     for (int i = 0; i < graph().parameters.size(); ++i) {
       memories.set(memories.parameter(i), {weights_->view(i), weights_->slot(i).offsets, weights_.get()});

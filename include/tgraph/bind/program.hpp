@@ -65,6 +65,15 @@ struct BoundAccess {
   static Runner::Use use(auto& program) { return program.use(); }
 };
 
+/// As `last = raw_view(input)`, which would be a fair part of a small model's call.
+template <class T, class... Ds>
+void show(RawView& last, const TensorView<const T, Ds...>& input) {
+  bool is_alike = last.data != nullptr;
+  for (int p = 0; const Index size : input.sizes()) is_alike = is_alike && last.sizes[p++] == size;
+  if (!is_alike) last = raw_view(input);
+  last.data = reinterpret_cast<std::byte*>(const_cast<T*>(input.values().data()));
+}
+
 template <bool Owns, class V>
 auto results_as(const Runner& runner, std::type_identity<V> /*result*/, int number = 0) {
   using Of = TensorsOf<V>;
@@ -109,10 +118,14 @@ class Program<Model, std::tuple<Inputs...>> : public detail::BoundModel<Model, f
   template <bool Owns>
   auto run(typename detail::TensorsOf<Inputs>::View... inputs, StopToken stop) {
     const auto use = this->use();
-    use->run(this->raw_views(inputs...), stop);
+    [[maybe_unused]] auto* next = inputs_.data();
+    (detail::show(*next++, inputs), ...);
+    use->run(inputs_, stop);
     return detail::results_as<Owns>(use.runner,
                                     std::type_identity<typename detail::Signature<Model>::Result>{});
   }
+
+  std::array<detail::RawView, sizeof...(Inputs)> inputs_ = {};
 };
 
 template <auto Loss, class Inputs = typename detail::Signature<Loss>::Inputs>

@@ -70,7 +70,7 @@ class Runner {
   [[nodiscard]] virtual const std::string& explanation() const = 0;
 
   virtual void run(std::span<const RawView> inputs, StopToken stop) = 0;
-  [[nodiscard]] virtual RawView result(int number) const = 0;
+  [[nodiscard]] virtual const RawView& result(int number) const = 0;
   virtual void reset_state() = 0;
   virtual void start_profile() = 0;
   virtual Profile stop_profile() = 0;

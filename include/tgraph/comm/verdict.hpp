@@ -37,8 +37,12 @@ class Verdict {
   [[nodiscard]] bool has_failed() const { return !message_.empty(); }
 
   /// Throws, on every rank, the error of the first that had one. Collective, the first time after `start`.
-  void reach() {
-    if (ranks_ == nullptr) return;
+  [[gnu::always_inline]] void reach() {
+    if (ranks_ != nullptr) agree();
+  }
+
+ private:
+  void agree() {
     Communicator& ranks = *std::exchange(ranks_, nullptr);
     const Group all{1, ranks.size()};
     i32 first = message_.empty() ? ranks.size() : ranks.rank();
@@ -55,7 +59,6 @@ class Verdict {
     throw Error(letters);
   }
 
- private:
   Communicator* ranks_ = nullptr;
   std::string message_;
   bool is_cancelled_ = false;

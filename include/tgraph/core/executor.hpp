@@ -54,7 +54,7 @@ class Executor {
   }
 
   /// It stays so, whatever the token says later, since work may have been left out.
-  bool is_stopped() {
+  [[gnu::always_inline]] bool is_stopped() {
     if (stop_.stop_requested()) has_stopped_.store(true, std::memory_order_relaxed);
     return has_stopped_.load(std::memory_order_relaxed);
   }

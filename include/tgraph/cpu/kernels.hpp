@@ -7,6 +7,7 @@
 #include <tgraph/cpu/gather.hpp>
 #include <tgraph/cpu/generate.hpp>
 #include <tgraph/cpu/map.hpp>
+#include <tgraph/cpu/one_row.hpp>
 #include <tgraph/cpu/reduce.hpp>
 #include <tgraph/lower/registry.hpp>
 #include <tgraph/ops/all.hpp>
@@ -103,6 +104,15 @@ constexpr InlineVector<Kernel, 2> kernels_of() {
     kernel.scratch = [](const Call& call, int workers) {
       return contract_scratch<Out, Arch>(call.nest, workers);
     };
+    Kernel one_row = kernel;
+    one_row.run = &OneRow<Out, Arch>::multiply;
+    one_row.prepare = &OneRow<Out, Arch>::prepare;
+    one_row.name = "one row";
+    one_row.priority = 1;
+    one_row.refuses = [](const Call& call) -> std::string_view {
+      return OneRow<Out, Arch>::suits(call.nest) ? "" : "it takes one row and a small, dense matrix";
+    };
+    return {kernel, one_row};
   }
   if constexpr (std::derived_from<O, AttentionOp>) {
     kernel.scratch = [](const Call& call, int workers) {

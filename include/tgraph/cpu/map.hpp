@@ -127,6 +127,7 @@ template <class F, class Arch, class Out, class... In>
 void map(const Nest& nest, Executor& executor) {
   static_assert(sizeof...(In) >= 1 && sizeof...(In) <= max_streams);
   using Map = strided::Map<F, Arch, Out, std::index_sequence_for<In...>, In...>;
+  if (strided::MapDriver::run_few(Map::kernel, nest)) return;
   strided::MapDriver::run(strided::for_storage<Arch>(Map::kernel, nest), nest, executor);
 }
 
@@ -141,6 +142,7 @@ void copy_reference(const Nest& nest) {
 /// out (+)= in[0]. For bool, to accumulate is to take "or".
 template <class T, class Arch = xsimd::default_arch>
 void copy(const Nest& nest, Executor& executor) {
+  if (strided::MapDriver::run_few(strided::copy_kernel<T, Arch>, nest)) return;
   strided::MapDriver::run(strided::for_storage<Arch>(strided::copy_kernel<T, Arch>, nest), nest, executor);
 }
 

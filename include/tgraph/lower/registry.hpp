@@ -39,6 +39,7 @@ struct Call {
   Index scratch_bytes = 0;
   void* state = nullptr;
   Epilogue* epilogue = nullptr;  // that a product may take
+  Index notes[6] = {};           // that the kernel's `prepare` has left
 
   template <class T>
   [[nodiscard]] T constant() const {
@@ -58,8 +59,10 @@ struct KernelKey {
 
 /// The optional functions are null if the kernel lacks them.
 struct Kernel {
+  using Run = void (*)(const Call&);
+
   KernelKey key;
-  void (*run)(const Call&) = nullptr;
+  Run run = nullptr;
   /// Reads only sizes and which strides are 0, and is enough for smaller sizes too.
   Index (*scratch)(const Call&, int workers) = nullptr;
   std::string_view name = "strided";
@@ -72,6 +75,8 @@ struct Kernel {
   bool takes_addend = false;      // a product that can add in[2] to its result
   bool in_place = false;          // the result may be the very memory of an operand
   StripFunction strip = nullptr;  // of a reduction: the same along rows, as a stage of a chain
+  /// For a call that will come again with only other addresses: returns what may stand in for `run`.
+  Run (*prepare)(Call&) = nullptr;
 };
 
 /// One input of a custom op.
@@ -120,7 +125,7 @@ class Candidates {
 
   /// `all` has each op's kernels next to each other. Throws if the device and the types rule them all out.
   Candidates(Kernels all, std::string_view op, KernelKey key, Device device)
-      : op_(op), key_(key), device_(device) {
+      : op_(op), key_(key), device_(device), takes_addend_(true) {
     const auto is_ours = [&](const Kernel& kernel) { return kernel.key.op == key.op; };
     const auto first = std::ranges::find_if(all, is_ours);
     kernels_ = {first, std::find_if_not(first, all.end(), is_ours)};
@@ -129,6 +134,7 @@ class Candidates {
     if (count == 0) refuse(nullptr);
     for (const Kernel& kernel : kernels_) {
       if (is_possible(kernel) && count == 1 && kernel.refuses == nullptr) decided_ = &kernel;
+      takes_addend_ = takes_addend_ && (!is_possible(kernel) || kernel.takes_addend);
       needs_scratch_ = needs_scratch_ || (is_possible(kernel) && kernel.scratch != nullptr);
     }
   }
@@ -138,7 +144,7 @@ class Candidates {
       : Candidates(is_listed(table, *graph[id].op) ? table : graph[id].op->kernels(), graph[id].op->name,
                    kernel_key(graph.nodes.begin(), id), device) {}
 
-  [[nodiscard]] constexpr bool takes_addend() const { return decided_ != nullptr && decided_->takes_addend; }
+  [[nodiscard]] constexpr bool takes_addend() const { return takes_addend_; }
   [[nodiscard]] StripFunction strip() const { return decided_ == nullptr ? nullptr : decided_->strip; }
   /// Whether they are in `table`.
   [[nodiscard]] bool are_from(Kernels table) const {
@@ -207,6 +213,7 @@ class Candidates {
   Device device_ = Device::cpu;
   const Kernel* decided_ = nullptr;  // by the device and the types alone
   bool needs_scratch_ = false;
+  bool takes_addend_ = false;  // whichever is chosen
 };
 
 }  // namespace detail

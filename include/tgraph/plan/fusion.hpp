@@ -42,7 +42,10 @@ class ChainChoice {
     // A small product's result is still in cache when the chain follows it.
     if (chain.product != none && plan_.ranges().bytes(graph_[chain.product]) <= sizes_.wanted)
       chain.product = chain.result = none;
-    const bool suits = chain.start() != chain.last && gains(chain);
+    // A stage starts sooner than a map's own kernel does.
+    constexpr Index tiny = 256;
+    const bool suits =
+        (chain.start() != chain.last || plan_.ranges().elements(chain.shape) <= tiny) && gains(chain);
     bool is_whole = true;
     for (Stage& stage : chain.stages) {
       if (stage.kind == Stage::Kind::reduction)

@@ -14,7 +14,10 @@ class Carried {
       : graph_(graph), inputs_(graph.inputs.size()), states_(static_cast<std::size_t>(graph.inputs.size())) {
     for (int i = 0; i < graph.inputs.size(); ++i) {
       const Argument& input = graph.inputs[i];
-      if (input.assigned == none) continue;
+      if (input.assigned == none) {
+        given_.add(i);
+        continue;
+      }
       if (std::ranges::any_of(input.shape, [&](Id dim) { return graph.dims[dim].local_of != none; }))
         fail("tgraph::bind: state cannot have a local dimension.");
       state(i) =
@@ -22,15 +25,25 @@ class Carried {
     }
   }
 
-  /// The graph's inputs: the `given` ones, with the state between them. That has no sizes yet.
-  std::span<const RawView> with_state(std::span<const RawView> given) {
-    check_sound();
-    for (int i = 0; i < inputs_.size(); ++i) {
-      if (graph_.inputs[i].assigned != none) continue;
-      inputs_[i] = given.front();
-      given = given.subspan(1);
+  /// The graph's inputs: the given ones, with the state between them.
+  [[nodiscard]] std::span<const RawView> inputs() const { return {inputs_.begin(), inputs_.end()}; }
+
+  /// Takes inputs that have the sizes of the last ones. Otherwise it returns false.
+  bool repeat(std::span<const RawView> given) {
+    if (!is_sized_) return false;
+    for (std::size_t k = 0; k < given.size(); ++k) {
+      RawView& input = inputs_[given_[static_cast<int>(k)]];
+      if (input.sizes != given[k].sizes) return false;
+      input.data = given[k].data;
     }
-    return {inputs_.begin(), inputs_.end()};
+    return true;
+  }
+
+  /// Takes any inputs. The state has no sizes yet.
+  void take(std::span<const RawView> given) {
+    check_sound();
+    is_sized_ = false;
+    for (int k = 0; k < given_.size(); ++k) inputs_[given_[k]] = given[static_cast<std::size_t>(k)];
   }
 
   /// Gives it those of this run.
@@ -47,13 +60,14 @@ class Carried {
       }
       inputs_[i] = dense_view(state(i).data(), input.dtype, extents);
     }
+    is_sized_ = true;
   }
 
   /// `result(number)` is dense, and on the host.
   void store_state(const auto& result) {
     for (int i = 0; i < inputs_.size(); ++i) {
       if (graph_.inputs[i].assigned == none) continue;
-      const RawView next = result(graph_.inputs[i].assigned);
+      const RawView& next = result(graph_.inputs[i].assigned);
       if (next.data != state(i).data())
         std::copy_n(next.data, next.count() * size_of(next.dtype), state(i).data());
     }
@@ -81,7 +95,7 @@ class Carried {
 
   /// Gives the state of input number `input` the sizes of an earlier run, for the caller to fill.
   RawView restore(int input, const Extents& sizes) {
-    is_fresh_ = false;
+    is_fresh_ = is_sized_ = false;
     return inputs_[input] = dense_view(state(input).data(), graph_.inputs[input].dtype, sizes);
   }
 
@@ -92,7 +106,10 @@ class Carried {
   }
 
   /// For a run that failed after it had begun to update the state in place.
-  void spoil() { is_spoilt_ = true; }
+  void spoil() {
+    is_spoilt_ = true;
+    is_sized_ = false;
+  }
 
  private:
   void check_sound() const {
@@ -106,9 +123,11 @@ class Carried {
 
   const Graph& graph_;
   Table<RawView> inputs_;
+  Table<int> given_;            // those that are not state
   std::vector<Memory> states_;  // by input
   bool is_fresh_ = true;        // all zeros, which suit any sizes
   bool is_spoilt_ = false;
+  bool is_sized_ = false;  // for the inputs that it holds
 };
 
 }  // namespace tgraph::detail

@@ -68,9 +68,12 @@ class Cursor {
     Index pass_ = 0;  // of its scope, when it was resolved
     Table<Pointer> pointers_;
     int pinned_ = 0;         // of them
+    int moving_ = 0;         // the first of those, whose memories may move from run to run
+    Index few_bytes_ = 0;    // of a small copy or a fill with zeros, if they are one run on the host
     bool is_fixed_ = false;  // its call changes only in the addresses of the memories
 
     const Kernel* kernel_ = nullptr;  // is chosen when it first runs
+    Kernel::Run run_ = nullptr;
     std::unique_ptr<NodeCall> call_;
     std::unique_ptr<ChainStep> chain_;
     Id node_ = none;
@@ -115,6 +118,9 @@ class Cursor {
     return ranges_;
   }
 
+  /// It changes whenever they may have.
+  [[nodiscard]] std::uint64_t epoch() const { return epochs_[top_scope]; }
+
   /// Resolves the steps that stay so from run to run: all but those in chunk loops and in nested scans.
   void resolve_all() {
     for (int number = 0; number < schedule_.steps.size(); ++number) {
@@ -156,7 +162,7 @@ class Cursor {
     const Step& step = schedule_.steps[number];
     Resolved& resolved = at(number);
     if (resolved.epoch_ != epochs_[step.scope]) resolve(step, resolved);
-    point(resolved, ranges_.pass(step.scope) - resolved.pass_);
+    point(resolved, ranges_.pass(step.scope) - resolved.pass_, resolved.pinned_);
     return resolved;
   }
 
@@ -166,8 +172,8 @@ class Cursor {
   [[gnu::always_inline]] void run_kernel(int number) {
     const Resolved& resolved = at(number);
     if (!resolved.is_fixed_ || resolved.epoch_ != epochs_[top_scope]) return choose_and_run(number);
-    point(resolved, 0);
-    resolved.kernel_->run(resolved.call_->call);
+    point(resolved, 0, resolved.moving_);
+    resolved.run_(resolved.call_->call);
   }
 
   /// A step that copies or fills.
@@ -175,8 +181,16 @@ class Cursor {
     const Step& step = schedule_.steps[number];
     if (discards(step)) return;
     const Resolved& resolved = ready(number);
-    if (step.action != Step::Action::fill) return engine_.copy(resolved.from, resolved.to, adds(step.adds));
-    if (!adds(step.adds)) engine_.fill(resolved.to, step.value);
+    const bool fills = step.action == Step::Action::fill, accumulate = adds(step.adds);
+    const auto bytes = static_cast<std::size_t>(accumulate ? 0 : resolved.few_bytes_);
+    if (bytes > 0) {
+      fills ? std::memset(resolved.to.data, 0, bytes)
+            : std::memmove(resolved.to.data, resolved.from.data, bytes);
+    } else if (!fills) {
+      engine_.copy(resolved.from, resolved.to, accumulate);
+    } else if (!accumulate) {
+      engine_.fill(resolved.to, step.value);
+    }
   }
 
  private:
@@ -187,10 +201,10 @@ class Cursor {
   }
 
   /// At that many passes after the one that it was resolved in.
-  [[gnu::always_inline]] void point(const Resolved& resolved, Index passes) const {
+  [[gnu::always_inline]] void point(const Resolved& resolved, Index passes, int count) const {
     std::byte* const* const bases = memories_.addresses.begin();
     for (const Resolved::Pointer& pointer :
-         std::span(resolved.pointers_.begin(), static_cast<std::size_t>(resolved.pinned_))) {
+         std::span(resolved.pointers_.begin(), static_cast<std::size_t>(count))) {
       std::byte* const address = offset_from(bases[pointer.memory], pointer.offset + passes * pointer.pace);
       std::memcpy(pointer.field, static_cast<const void*>(&address), sizeof address);
     }
@@ -206,7 +220,7 @@ class Cursor {
     if (call.named != nullptr) return run_named(step.node, kernel, call);
     if (call.stream != none) call.key = random_bits(run_.key, static_cast<std::uint64_t>(call.stream));
     resolved.is_fixed_ = step.scope == top_scope && step.adds.decides == none && call.stream == none;
-    kernel.run(call);
+    resolved.run_(call);
   }
 
   void run_chain(const Step& step, Resolved& resolved) const {
@@ -214,6 +228,7 @@ class Cursor {
     if (is_product(graph_[step.node]))
       return resolved.chain_->run_after(choose(step, resolved), resolved.call_->call);
     resolved.kernel_ = &ChainStep::kernel;
+    resolved.run_ = ChainStep::kernel.run;
     resolved.is_fixed_ = step.scope == top_scope && resolved.chain_->is_fixed();
     resolved.chain_->call.run(engine_.executor());
   }
@@ -224,7 +239,8 @@ class Cursor {
     if (resolved.kernel_ == nullptr || accumulate != call.nest.accumulate) {
       resolved.kernel_ = nullptr;
       call.nest.accumulate = accumulate;
-      resolved.kernel_ = &checked_choice(step.node, call);
+      const Kernel& kernel = *(resolved.kernel_ = &checked_choice(step.node, call));
+      resolved.run_ = kernel.prepare == nullptr ? kernel.run : kernel.prepare(call);
     }
     return *resolved.kernel_;
   }
@@ -278,8 +294,27 @@ class Cursor {
         if (scratch.bytes > 0) resolved.pin(places.of(scratch), static_cast<void*>(&resolved.scratch));
         pin(resolved.to, places.of(id));
     }
+    Resolved::Pointer* const first = resolved.pointers_.begin();
+    const auto moves = [this](const Resolved::Pointer& pointer) { return pointer.memory < memories_.moving; };
+    resolved.moving_ = static_cast<int>(std::partition(first, first + resolved.pinned_, moves) - first);
+    if (step.action != Step::Action::kernel) resolved.few_bytes_ = few_bytes(step, resolved);
     resolved.epoch_ = epochs_[step.scope];
     resolved.pass_ = ranges_.pass(step.scope);
+  }
+
+  [[nodiscard]] Index few_bytes(const Step& step, const Resolved& resolved) const {
+    const RawView& to = resolved.to;
+    const Extents dense = dense_view(nullptr, to.dtype, to.sizes).strides;
+    const auto is_dense = [&](const RawView& view) {
+      for (int p = 0; p < dense.size(); ++p) {
+        if (to.sizes[p] > 1 && view.strides[p] != dense[p]) return false;
+      }
+      return view.dtype == to.dtype;
+    };
+    const bool suits = step.action == Step::Action::fill ? step.value == 0 : is_dense(resolved.from);
+    return suits && is_dense(to) && engine_.queue() == nullptr && to.count() <= cpu::strided::small_work
+               ? to.count() * size_of(to.dtype)
+               : 0;
   }
 
   void run_named(Id id, const Kernel& kernel, Call& call) {

@@ -11,7 +11,10 @@ namespace tgraph::detail {
 class DeviceRun {
  public:
   DeviceRun(const Ranges& bounds, Engine& engine, Interpreter& interpreter)
-      : graph_(interpreter.schedule().graph), engine_(engine), interpreter_(interpreter) {
+      : graph_(interpreter.schedule().graph),
+        engine_(engine),
+        interpreter_(interpreter),
+        on_host_(graph_.results.size()) {
     Accelerator& accelerator = *engine.accelerator();
     const auto bytes = [&](const Shape& shape, DType dtype) {
       return bounds.elements(shape) * size_of(dtype);
@@ -29,11 +32,7 @@ class DeviceRun {
   }
 
   /// In the host's memory.
-  [[nodiscard]] RawView result(int number) const {
-    RawView view = interpreter_.result(number);
-    view.data = static_cast<std::byte*>(results_[static_cast<std::size_t>(number)].get());
-    return view;
-  }
+  [[nodiscard]] const RawView& result(int number) const { return on_host_[number]; }
 
   /// `updater` is null for a program that does not train.
   void run(const GlobalSizes& sizes, std::span<const RawView> inputs, const Updater* updater) {
@@ -50,6 +49,11 @@ class DeviceRun {
     if (updater != nullptr)
       kind_.insert(kind_.end(), {updater->ledger().adds(), updater->ledger().discards(),
                                  updater->ledger().is_last(), updater->generation()});
+
+    for (int i = 0; i < on_host_.size(); ++i) {
+      on_host_[i] = interpreter_.result(i);
+      on_host_[i].data = static_cast<std::byte*>(results_[static_cast<std::size_t>(i)].get());
+    }
 
     queue.set_step(interpreter_.run.key, updater == nullptr ? 1 : updater->ledger().seed());
     interpreter_.start();
@@ -107,6 +111,7 @@ class DeviceRun {
   Interpreter& interpreter_;
   std::vector<std::shared_ptr<void>> pinned_inputs_, device_inputs_, results_;
   std::vector<RawView> views_;
+  Table<RawView> on_host_;  // the results
   bool can_record_;
   std::vector<Index> kind_;  // all that the queued work depends on
   std::deque<Recording> recordings_;

@@ -109,6 +109,9 @@ class InputSizes {
     }
   }
 
+  /// Whether another rank's inputs bear on them.
+  [[nodiscard]] bool is_collective() const { return !locals_.empty(); }
+
   /// What the inputs and the weights leave open is as bind was told, and the rest follows from that.
   /// Collective if an input has a local dimension. Allocates nothing.
   const GlobalSizes& of(std::span<const RawView> inputs) {

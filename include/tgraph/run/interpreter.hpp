@@ -22,7 +22,8 @@ class Interpreter {
         cursor_(schedule_, memories, ranges, run, engine, rank),
         lanes_(schedule_, memories, ranges, run, engine.executor()),
         fullest_(ranges),
-        exchanger_(graph, cursor_.ranges(), topology, engine) {}
+        exchanger_(graph, cursor_.ranges(), topology, engine),
+        results_(graph.results.size()) {}
 
   [[nodiscard]] const Schedule& schedule() const { return schedule_; }
   [[nodiscard]] Cursor& cursor() { return cursor_; }
@@ -87,8 +88,10 @@ class Interpreter {
   [[nodiscard]] bool has_committed() const { return has_committed_; }
 
   /// Of the last run.
-  [[nodiscard]] RawView result(int number) const {
-    Place place = cursor_.place_of(graph_.results[number]);
+  [[nodiscard]] const RawView& result(int number) const {
+    Result& known = results_[number];
+    if (known.epoch != cursor_.epoch()) find_result(number);
+    Place& place = known.place;
     place.view.data = offset_from(memories.addresses[place.memory], place.offset);
     return place.view;
   }
@@ -117,11 +120,23 @@ class Interpreter {
   Run run;
 
  private:
+  struct Result {
+    Place place;
+    std::uint64_t epoch = 0;
+  };
+
+  [[gnu::noinline]] void find_result(int number) const {
+    results_[number] = {cursor_.place_of(graph_.results[number]), cursor_.epoch()};
+  }
+
   [[gnu::always_inline]] void run_steps(int first, int end) {
     const bool is_plain = !stopwatch_.is_on() && !verdict_.is_shared();
     for (int number = first; number < end; ++number) {
-      if (is_plain && schedule_.steps[number].action == Step::Action::kernel) {
+      const Step::Action action = schedule_.steps[number].action;
+      if (is_plain && action == Step::Action::kernel) {
         run_kernel(number);
+      } else if (is_plain && (action == Step::Action::copy || action == Step::Action::fill)) {
+        cursor_.move(number);
       } else {
         number = run_other(number);
       }
@@ -176,7 +191,7 @@ class Interpreter {
   }
 
   /// From here on, the run goes to its end.
-  void stop_watching() {
+  [[gnu::always_inline]] void stop_watching() {
     const bool is_stopped = executor_.is_stopped();
     executor_.watch({});
     if (is_stopped) verdict_.attempt(cancel);
@@ -217,6 +232,7 @@ class Interpreter {
   Lanes lanes_;
   Ranges fullest_;
   Exchanger exchanger_;
+  mutable Table<Result> results_;
   Verdict verdict_;
   bool has_committed_ = false;
 };

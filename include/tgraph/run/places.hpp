@@ -35,6 +35,7 @@ class Memories {
   }
 
   Table<std::byte*> addresses;
+  int moving = std::numeric_limits<int>::max();  // those from this number on keep their addresses
   Table<Layout> layouts;
 
  private:

@@ -177,8 +177,10 @@ struct TensorsOf<Value<T, Ds...>> {
 
   /// `dense` is row-major.
   static View view(const RawView& dense) {
-    return {to_array<sizeof...(Ds)>(dense.sizes),
-            {reinterpret_cast<const T*>(dense.data), static_cast<std::size_t>(dense.count())}};
+    const auto sizes = to_array<sizeof...(Ds)>(dense.sizes);
+    std::size_t count = 1;
+    for (const Index size : sizes) count *= static_cast<std::size_t>(size);
+    return {Unchecked{}, sizes, {reinterpret_cast<const T*>(dense.data), count}};
   }
 };
 
