@@ -262,3 +262,12 @@ void building(const std::vector<tg::Index>& widths, const std::vector<f32>& pixe
 #include "builder/dimensions"
 #include "builder/meshes"
 }
+
+namespace static_programs {
+constexpr tg::EmbeddedTensor stored[] = {{"up", "F16", {4, 16}, {"0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"}},
+                                         {"down", "F16", {16}, "0123456789abcdef0123456789abcdef"}};
+#include "static/static-programs"
+#include "static/weights-in-flash"
+#include "static/a-budget"
+#include "static/training"
+}  // namespace static_programs

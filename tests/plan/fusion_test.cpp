@@ -11,6 +11,7 @@ namespace {
 using namespace typed;
 using namespace tg::detail;
 using support::difference, support::rounding;
+using tg::DType, tg::Obstacle;
 
 /// So that no row of the random graphs counts as short. The second also makes tile loops and epilogues.
 constexpr TileSizes any_row{.row = 0};

@@ -63,7 +63,8 @@ class Interpretation {
   }
 
   void compute(const StaticStep& step) {
-    Call call{.value = step.value,
+    Call call{.nest = {},
+              .value = step.value,
               .integer = step.integer,
               .key = random_bits(random_bits(0, 2), static_cast<std::uint64_t>(step.integer)),
               .executor = &executor_};

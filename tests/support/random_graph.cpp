@@ -5,10 +5,10 @@
 
 namespace support {
 
-std::vector<double> input_values(int input, Index count) {
+std::vector<double> input_values(int input, tg::Index count) {
   std::vector<double> values;
   for (std::uint64_t i = 0; std::cmp_less(i, count); ++i) {
-    values.push_back(2 * double{random_unit(static_cast<std::uint64_t>(input), i)} - 1);
+    values.push_back(2 * double{tg::detail::random_unit(static_cast<std::uint64_t>(input), i)} - 1);
   }
   return values;
 }
