@@ -57,7 +57,7 @@ join_tests(test_cases kernel core cpu)
 join_tests(test_cases graph autodiff flow graph nn ops)
 join_tests(test_cases mesh comm eager examples plan shard)
 join_tests(test_cases training bind builder host io lower optim run tensor train)
-join_tests(test_cases static static)
+join_tests(test_cases static fusion static)
 join_tests(test_cases text text)
 # Optimizing instrumented code takes three times as long, and the planner and the kernels are not in these files.
 foreach(name IN ITEMS mesh training text)

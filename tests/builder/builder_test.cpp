@@ -24,7 +24,8 @@ struct Names {
 template <auto Model>
 void check_same(const auto& build) {
   const auto x = sample<f64, Row, Column>({5, 6});
-  const tg::Options options{.sizes = {tg::size<Row>(5), tg::size<Column>(6)}};
+  // Chains are compiled with this file's flags, which may round otherwise.
+  const tg::Options options{.sizes = {tg::size<Row>(5), tg::size<Column>(6)}, .fuse_kernels = false};
   tg::Builder builder;
   const tg::AnyModel model = builder.model(build(builder.input({Names().row, Names().column}, DType::f64)));
   const std::vector<tg::AnyView> found =

@@ -50,7 +50,8 @@ TEST_CASE("a profile has the calls of all ranks and lanes between its start and 
     return program.stop_profile().events.empty() ? profile : tg::Profile{};
   });
   CHECK(profiles[0].summary == profiles[1].summary);
-  CHECK_THAT(profiles[0].summary, ContainsSubstring("= exp : f32[row/chunk, column/x]  pictures_test.cpp:"));
+  CHECK_THAT(profiles[0].summary,
+             ContainsSubstring("= contract : f32[row/chunk, column/x]  pictures_test.cpp:"));
   std::map<int, int> reductions;
   std::set<std::string> tracks;
   const auto trace = nlohmann::json::parse(tg::trace_json(profiles[1]));

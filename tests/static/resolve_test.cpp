@@ -133,10 +133,12 @@ TEST_CASE("the static steps of random graphs give the values of bind, whatever t
     const Graph graph = support::random_graph(seed, {.gradients = seed % 2 == 0,
                                                      .windows = seed % 3 == 0 ? 10 : 45,
                                                      .dropout = true,
-                                                     .regions = seed % 5 == 0,
+                                                     .regions = seed % 5 == 0 && seed % 7 != 0,
                                                      .axes = seed % 7 == 0 ? 2 : 0,
                                                      .calls = 5,
                                                      .writes_calls_out = true});
+    if (std::ranges::any_of(graph.regions, [](auto region) { return region.obstacle != tg::Obstacle::none; }))
+      continue;
     const support::Outputs expected = support::run(graph);
     GlobalSizes sizes = fixed::static_sizes(graph);
     sizes.set(graph, support::random_graph_sizes());

@@ -8,8 +8,8 @@ namespace tgraph::detail {
 
 class Epilogue {
  public:
-  /// The elements at `first + rows[i] + columns[j]` of the result are final. Any worker may call it.
-  virtual void finish(Index first, std::span<const Index> rows, std::span<const Index> columns) const = 0;
+  /// The `width` elements from each `first + rows[i]` of the result are final. Any worker may call it.
+  virtual void finish(Index first, std::span<const Index> rows, Index width) const = 0;
 
   /// A kernel sets it if it will call `finish` for all its result. Otherwise the caller does the work later.
   bool is_taken = false;

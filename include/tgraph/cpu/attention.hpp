@@ -19,6 +19,7 @@ template <class T, class Arch>
 class AttentionWorker {
   using Vector = xsimd::batch<T, Arch>;
   using Product = SmallProduct<T, Arch>;
+  using Left = typename Product::Left;
   static constexpr Index lanes = Vector::size;
 
  public:
@@ -38,8 +39,8 @@ class AttentionWorker {
       const Index at = std::exchange(used_, used_ + (needed ? count : 0));
       return scratch == nullptr ? nullptr : reinterpret_cast<T*>(scratch) + at;
     };
-    k_ = take(p_.keys * features_);
-    v_ = take(p_.keys * values_);
+    k_copy_ = take(p_.keys * features_);
+    v_copy_ = take(p_.keys * values_);
     weights_ = take(p_.keys * block);
     lanes_ = take(std::max(features_, values_) * block);
     dk_ = take(p_.keys * features_, !is_forward);
@@ -53,9 +54,11 @@ class AttentionWorker {
     for (first_ = first_query; first_ < end_query; first_ += block) {
       weigh();
       if (p_.rate > 0) drop(weights_);
-      Product::multiply({v_ + low_ * values_, 1, values_}, weights_, lanes_, p_.values, block, high_ - low_,
-                        false);
-      store_lanes(p_.results[0], p_.values, inverse_);
+      Product::multiply(transposed(seen_of(v_)), weights_, lanes_, p_.values, block, high_ - low_, false);
+      for (Index i = 0; i < p_.values * block; i += lanes)
+        (Vector::load_aligned(lanes_ + i) * Vector::load_unaligned(inverse_ + i % block))
+            .store_aligned(lanes_ + i);
+      store_lanes(p_.results[0], p_.values);
     }
   }
 
@@ -63,19 +66,16 @@ class AttentionWorker {
     start(item);
     const auto& [dq, dk, dv] = p_.results;
     std::fill(dk_, dv_ + p_.keys * values_, T{0});
-    T scales[block];
-    std::fill_n(scales, block, scale_);
     for (first_ = 0; first_ < p_.queries.size; first_ += block) {
       weigh();
       const Index seen = high_ - low_;
       load_lanes(p_.grad, p_.values);
-      Product::multiply({v_ + low_ * values_, values_, 1}, lanes_, slopes_, seen, block, p_.values, false);
+      Product::multiply(seen_of(v_), lanes_, slopes_, seen, block, p_.values, false);
       if (p_.rate > 0) drop(slopes_);
       through_softmax();
       if (dq.data != nullptr) {
-        Product::multiply({k_ + low_ * features_, 1, features_}, slopes_, lanes_, p_.features, block, seen,
-                          false);
-        store_lanes(dq, p_.features, scales);
+        Product::multiply(transposed(seen_of(k_)), slopes_, lanes_, p_.features, block, seen, false);
+        store_lanes(dq, p_.features);
       }
       if (dk.data != nullptr) {
         load_rows(rows_, features_, p_.q, first_, count(), p_.features);
@@ -86,8 +86,6 @@ class AttentionWorker {
       load_rows(rows_, values_, p_.grad, first_, count(), p_.values);
       Product::multiply({weights_, block, 1}, rows_, dv_ + low_ * values_, seen, values_, count(), true);
     }
-    for (Index i = 0; i < p_.keys * features_; i += lanes)
-      (Vector::load_aligned(dk_ + i) * scale_).store_aligned(dk_ + i);
     if (dk.data != nullptr)
       Mover::tile(at(dk, 0), {dk.row, dk.column}, dk_, {features_, 1}, p_.keys, p_.features);
     if (dv.data != nullptr)
@@ -125,19 +123,27 @@ class AttentionWorker {
     reader(tensor)(lanes_, {block, 1}, at(tensor, first_), {tensor.column, tensor.row}, columns, count());
   }
 
-  void store_lanes(const AttentionTensor& tensor, Index columns, const T* factors) const {
-    for (Index i = 0; i < columns * block; i += lanes)
-      (Vector::load_aligned(lanes_ + i) * Vector::load_unaligned(factors + i % block))
-          .store_aligned(lanes_ + i);
+  void store_lanes(const AttentionTensor& tensor, Index columns) const {
     Mover::tile(at(tensor, first_), {tensor.row, tensor.column}, lanes_, {1, block}, count(), columns);
   }
 
   void start(Index item) {
     if (std::exchange(item_, item) == item) return;
     for (int f = p_.batch_rank - 1; f >= 0; item /= p_.batch[f--].size) place_[f] = item % p_.batch[f].size;
-    load_rows(k_, features_, p_.k, 0, p_.keys, p_.features);
-    load_rows(v_, values_, p_.v, 0, p_.keys, p_.values);
+    k_ = by_key(p_.k, p_.features, k_copy_, features_);
+    v_ = by_key(p_.v, p_.values, v_copy_, values_);
   }
+
+  /// A dense copy pays only if many blocks of queries read it.
+  Left by_key(const AttentionTensor& tensor, Index columns, T* copy, Index pitch) const {
+    if (!is_narrow(tensor.stored) && p_.queries.size <= 2 * block)
+      return {reinterpret_cast<const T*>(at(tensor, 0)), tensor.row, tensor.column};
+    reader(tensor)(copy, {pitch, 1}, at(tensor, 0), {tensor.row, tensor.column}, p_.keys, columns);
+    return {copy, pitch, 1};
+  }
+
+  [[nodiscard]] Left seen_of(Left keys) const { return {keys.data + low_ * keys.row, keys.row, keys.depth}; }
+  static Left transposed(Left matrix) { return {matrix.data, matrix.depth, matrix.row}; }
 
   /// Leaves the exponentials of the block's scores in `weights_`, and one over their sums in `inverse_`, or 0
   /// for a query that sees no key.
@@ -149,8 +155,7 @@ class AttentionWorker {
     load_lanes(p_.q, p_.features);
     for (Index i = 0; i < p_.features * block; i += lanes)
       (Vector::load_aligned(lanes_ + i) * scale_).store_aligned(lanes_ + i);
-    Product::multiply({k_ + low_ * features_, features_, 1}, lanes_, weights_, high_ - low_, block,
-                      p_.features, false);
+    Product::multiply(seen_of(k_), lanes_, weights_, high_ - low_, block, p_.features, false);
     window_.hide(weights_);
     T* const end = weights_ + (high_ - low_) * block;
     Vector top[vectors], total[vectors];
@@ -180,7 +185,7 @@ class AttentionWorker {
     }
   }
 
-  /// Normalizes the weights, and turns their gradient into that of the scores.
+  /// Normalizes the weights, and turns their gradient into that of the scores before their scaling.
   void through_softmax() const {
     constexpr Index vectors = block / lanes;
     const Index end = (high_ - low_) * block;
@@ -201,7 +206,8 @@ class AttentionWorker {
         const Index i = row + j * lanes;
         const Vector weight = Vector::load_aligned(weights_ + i) * inverse[j];
         weight.store_aligned(weights_ + i);
-        (weight * (Vector::load_aligned(slopes_ + i) - mean[j] * inverse[j])).store_aligned(slopes_ + i);
+        (weight * scale_ * (Vector::load_aligned(slopes_ + i) - mean[j] * inverse[j]))
+            .store_aligned(slopes_ + i);
       }
     }
   }
@@ -210,10 +216,11 @@ class AttentionWorker {
   Index features_, values_;  // in whole tiles
   T scale_;
   Index used_ = 0;
-  T *k_, *v_, *dk_, *dv_;       // of the item, dense
-  T *weights_, *slopes_;        // [key - low, query]
-  T *lanes_, *rows_;            // [column, query] and [query, column]
-  Index place_[max_rank] = {};  // of the item, along each batch dimension
+  Left k_{}, v_{};                   // of the item
+  T *k_copy_, *v_copy_, *dk_, *dv_;  // dense
+  T *weights_, *slopes_;             // [key - low, query]
+  T *lanes_, *rows_;                 // [column, query] and [query, column]
+  Index place_[max_rank] = {};       // of the item, along each batch dimension
   Index item_ = -1, first_ = 0, low_ = 0, high_ = 0;
   MaskWindow<T, Arch, block> window_;
   T inverse_[block];

@@ -30,7 +30,7 @@ void contract_reference(const Nest& nest) {
   });
 }
 
-/// Bytes of scratch for contract(): at most about 480 KiB a worker, and 3 MiB for up to 24 of them. It
+/// Bytes of scratch for contract(): at most about 512 KiB a worker, and 3 MiB for up to 24 of them. It
 /// reads only the loops' sizes and which strides are 0, and is enough for the same loops at any smaller
 /// sizes and with any strides.
 template <class T, class Arch = xsimd::default_arch>

@@ -61,6 +61,7 @@ class Worker {
   void multiply(Source<T> a, Source<T> b, T* c, Index rows, Span columns) {
     const auto& block = blocking_.block;
     const Span depth{0, product_.depth.size()};
+    Index finished = columns.first;
     for (Index k = 0; k < depth.end(); k += block.depth) {
       const Span along = depth.from(k, block.depth);
       const typename Tile::Left left = left_block(a, rows, along, columns.count);
@@ -82,10 +83,19 @@ class Worker {
                        {c, c_rows_, c_columns_, rows, across.count, product_.accumulate || k > 0,
                         along.end() == depth.end() ? product_.bias : nullptr},
                        next);
-        if (epilogue_ != nullptr && along.end() == depth.end())
-          epilogue_->finish(c - product_.c, {c_rows_, c_rows_ + rows},
-                            {c_columns_, c_columns_ + across.count});
+        // Narrower stripes would take the epilogue's other tensors a cache line or two at a time.
+        constexpr Index stripe = 256;
+        if (epilogue_ != nullptr && along.end() == depth.end() &&
+            (wraps || across.end() - finished >= stripe))
+          finish(c, rows, std::exchange(finished, across.end()), across.end());
       }
+    }
+  }
+
+  void finish(const T* c, Index rows, Index column, Index end) const {
+    for (Index width = 0; column < end; column += width) {
+      width = product_.columns.run(column, end - column);
+      epilogue_->finish(c - product_.c + product_.columns.offset(column).c, {c_rows_, c_rows_ + rows}, width);
     }
   }
 

@@ -61,6 +61,12 @@ struct StageKernel {
 
 using StageKernels = std::span<const StageKernel>;
 
+constexpr bool has_code(StageKernels kernels, const StageCode& needed) {
+  return std::ranges::any_of(kernels, [&](const StageKernel& kernel) {
+    return kernel.code == nullptr || kernel.code->serves(needed);
+  });
+}
+
 /// What a graph runs on: its ops' kernels, and any that were compiled for its chains.
 struct GraphKernels {
   constexpr GraphKernels(Kernels of_ops, StageKernels of_chains = {})  // NOLINT(google-explicit-constructor)

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <optional>
 #include <tgraph/flow/chunk.hpp>
+#include <tgraph/lower/chain_search.hpp>
 #include <tgraph/plan/budget.hpp>
 #include <tgraph/plan/estimate.hpp>
 
@@ -104,6 +105,30 @@ class Tiler {
     return with_products && (is_batched || smallest <= static_cast<double>(sizes_.weights));
   }
 
+  /// A product that stays outside adds its bias and runs its epilogue at less cost than a loop after it
+  /// could.
+  void leave_to_products(Units& units) const {
+    const auto stays_outside = [&](Id id) {
+      return is_product(graph()[id]) && graph()[id].scope == units.scope() && units.fixed()[units[id]];
+    };
+    for (Id id = units.begin(); id < units.end(); ++id) {
+      const NodeRecord& node = graph()[id];
+      if (is_sum(node) && node.scope == units.scope() && stays_outside(node.in[0]) &&
+          plan_.storage().holds(id, node.in[0]) && is_parameter(graph()[owner_of(graph(), node.in[1])]))
+        units.exclude(id);
+    }
+    const Marks excluded(graph().size());
+    for (const Chain& chain : ChainSearch(graph(), excluded).run()) {
+      if (chain.product == none || !stays_outside(chain.product) ||
+          !std::ranges::all_of(chain.stages,
+                               [&](const Stage& stage) { return has_code(target_.stages, stage.code); }))
+        continue;
+      for (const Stage& stage : chain.stages) {
+        for (const Id member : stage.members) units.exclude(member);
+      }
+    }
+  }
+
   /// Adds the loop of the largest tensor that gains by one. Returns whether there is any.
   bool tile_once(Id scope, bool with_products) {
     if (graph().tile_loop(scope) != none) return false;
@@ -120,6 +145,7 @@ class Tiler {
     for (Id id = units.begin(); id < units.end(); ++id) {
       if (!may_join(flows, id, scope, with_products)) units.exclude(id);
     }
+    leave_to_products(units);
     for (const Id seed : seeds) {
       if (units.fixed()[units[seed]]) continue;
       const Choice choice = best_around(flows, units, seed);

@@ -46,8 +46,13 @@ StageKernels stage_kernels(std::integer_sequence<int, K...> /*all*/) {
 
 template <class Source>
 GraphKernels kernels_with_chains() {
+#if defined(TGRAPH_RUNTIME) && !defined(__OPTIMIZE__)
+  return {KernelTable<Source>::kernels()};  // which are optimized, and far faster than a stage from this file
+                                            // would be
+#else
   return {KernelTable<Source>::kernels(),
           stage_kernels<Source>(std::make_integer_sequence<int, stages_of<Source>.size()>{})};
+#endif
 }
 
 }  // namespace tgraph::detail

@@ -68,20 +68,11 @@ class ChainStep final : Epilogue {
   cpu::ChainCall call;
 
  private:
-  void finish(Index first, std::span<const Index> rows, std::span<const Index> columns) const override {
-    const auto run_from = [](std::span<const Index> offsets, std::size_t start, Index step) {
-      std::size_t end = start + 1;
-      while (end < offsets.size() && step > 0 && offsets[end] == offsets[end - 1] + step) ++end;
-      return end - start;
-    };
-    for (std::size_t j = 0, width = 0; j < columns.size(); j += width) {
-      width = run_from(columns, j, 1);
-      for (std::size_t i = 0, height = 0; i < rows.size(); i += height) {
-        const Index pitch = i + 1 < rows.size() ? rows[i + 1] - rows[i] : 0;
-        height = run_from(rows, i, pitch);
-        call.run_part(first + rows[i] + columns[j], static_cast<Index>(height), pitch,
-                      static_cast<Index>(width));
-      }
+  void finish(Index first, std::span<const Index> rows, Index width) const override {
+    for (std::size_t i = 0, end = 1; i < rows.size(); i = end++) {
+      const Index pitch = end < rows.size() ? std::max<Index>(rows[end] - rows[i], 0) : 0;
+      while (end < rows.size() && pitch > 0 && rows[end] == rows[end - 1] + pitch) ++end;
+      call.run_part(first + rows[i], static_cast<Index>(end - i), pitch, width);
     }
   }
 

@@ -91,6 +91,7 @@ class Cursor {
         ranges_(ranges),
         lane_(lane),
         epochs_(graph_.scopes.size(), clock_),
+        last_passes_(graph_.scopes.size()),
         resolved_(std::make_unique<Resolved[]>(static_cast<std::size_t>(schedule.steps.size()))) {
     for (int number = 0; number < schedule.steps.size(); ++number) {
       const Step& step = schedule.steps[number];
@@ -138,8 +139,15 @@ class Cursor {
   /// The passes of a scan come in order, from 0. They differ only in addresses, which move by equal paces.
   void set_pass(Id loop, Index pass) {
     ranges_.set_pass(graph_, loop, pass);
-    if (pass == 0 || graph_.scopes[loop].chunk != 0)
-      epochs_[loop] = is_outer_scan(loop) ? epochs_[top_scope] : ++clock_;
+    const Id parent = graph_.scopes[loop].parent;
+    if (graph_.scopes[loop].chunk == 0) {
+      const bool keeps_still = parent == top_scope || graph_.scopes[parent].chunk != 0;
+      if (pass == 0) epochs_[loop] = keeps_still ? epochs_[parent] : ++clock_;
+      return;
+    }
+    // A lane often takes the pass that it took in the last run.
+    const std::pair now(epochs_[top_scope], pass);
+    if (std::exchange(last_passes_[loop], now) != now || parent != top_scope) epochs_[loop] = ++clock_;
   }
 
   /// The call of a step that runs a kernel.
@@ -357,7 +365,8 @@ class Cursor {
   std::uint64_t clock_ = 1;
   Table<std::uint64_t>
       epochs_;  // by scope: when its sizes and places last changed, but for its own scan's paces
-  std::unique_ptr<Resolved[]> resolved_;  // by step
+  Table<std::pair<std::uint64_t, Index>> last_passes_;  // by chunk loop, each with the epoch of its run
+  std::unique_ptr<Resolved[]> resolved_;                // by step
 };
 
 }  // namespace tgraph::detail

@@ -113,7 +113,7 @@ class Interpreter {
     stopwatch_.stop(laps);
     lanes_.for_each_stopwatch([&](Stopwatch& watch, int /*lane*/) { watch.stop(laps); });
     if (engine_.has_peers()) laps = laps_of_all(laps, *engine_.ranks());
-    return profile_of(graph_, laps, topology_.ranks());
+    return profile_of(graph_, schedule_.storage.chains(), laps, topology_.ranks());
   }
 
   Memories memories;
@@ -181,7 +181,7 @@ class Interpreter {
     Index pass = 0;
     if (graph_.scopes[loop].tiles) {
       passes = cursor_.ranges().passes(graph_, loop);
-      verdict_.attempt([&] { pass = lanes_.run(head, cursor_.ranges()); });
+      verdict_.attempt([&] { pass = lanes_.run(head, cursor_); });
     }
     for (; pass < passes; ++pass) {
       cursor_.set_pass(loop, pass);

@@ -31,8 +31,10 @@ class Lanes {
 
   /// Runs the first passes, and returns their number. The others are too few to occupy the workers, who do
   /// better to share each of their kernels. Throws the error of the first pass that has one.
-  Index run(int head, const Ranges& ranges) {
+  Index run(int head, const Cursor& outside) {
     const Id loop = schedule_.steps[head].scope;
+    const Ranges& ranges = outside.ranges();
+    const std::uint64_t epoch = graph_.scopes[loop].parent == top_scope ? outside.epoch() : 0;
     const Index all = ranges.passes(graph_, loop);
     const Index rest = all % executor_.workers();
     const bool leaves_rest = rest == 1 || (loops_[loop].is_divisible && 2 * rest <= executor_.workers());
@@ -43,7 +45,7 @@ class Lanes {
     failed_.value = passes;
     executor_.for_each(busy_, [&](Index number, int) {
       Lane& lane = *lanes_[static_cast<std::size_t>(number)];
-      lane.cursor.reopen().follow(ranges);
+      if (std::exchange(lane.followed, epoch) != epoch || epoch == 0) lane.cursor.reopen().follow(ranges);
       run_passes(lane, head);
     });
     for (Index number = 0; failed_.value < passes && number < busy_; ++number) {
@@ -81,6 +83,7 @@ class Lanes {
     Cursor cursor;
     Stopwatch stopwatch;
     Index pass = 0;
+    std::uint64_t followed = 0;  // the epoch whose sizes it has, or 0 if they are those of a pass
     std::exception_ptr error;
   };
 
@@ -117,8 +120,8 @@ class Lanes {
       }
       lane.stopwatch.time(step.node, busy_, [&] {
         if (step.action == Step::Action::kernel) return lane.cursor.run_kernel(number);
-        graph_.scopes[loop].tiles&& sums_passes(graph_[step.node]) ? add_in_turn(lane, number)
-                                                                   : lane.cursor.move(number);
+        const bool takes_turns = graph_.scopes[loop].tiles && sums_passes(graph_[step.node]);
+        takes_turns ? add_in_turn(lane, number) : lane.cursor.move(number);
       });
     }
   }

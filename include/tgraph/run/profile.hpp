@@ -8,7 +8,7 @@ namespace tgraph {
 
 struct Profile {
   struct Kernel {
-    std::string op;      // `contract`
+    std::string op;      // `contract`; for the node that stands for a chain, `sub+exp+sum`
     std::string result;  // `f32[batch/dp, hidden]`
     std::string source;  // `model.hpp:37`, if it is known
   };

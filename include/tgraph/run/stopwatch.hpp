@@ -6,6 +6,7 @@
 #include <sstream>
 #include <tgraph/comm/communicator.hpp>
 #include <tgraph/graph/print.hpp>
+#include <tgraph/lower/chains.hpp>
 #include <tgraph/run/profile.hpp>
 
 namespace tgraph::detail {
@@ -67,10 +68,25 @@ inline std::vector<Stopwatch::Lap> laps_of_all(const std::vector<Stopwatch::Lap>
   return all;
 }
 
-inline Profile profile_of(const Graph& graph, const std::vector<Stopwatch::Lap>& laps, int ranks) {
+/// As `sub+exp+sum`.
+inline std::string ops_text(const Graph& graph, const Chain& chain) {
+  std::string ops;
+  for (const Stage& stage : chain.stages) {
+    for (const Id member : stage.members) ops += text(ops.empty() ? "" : "+", graph[member].op->name);
+  }
+  return ops;
+}
+
+inline Profile profile_of(const Graph& graph, const Chains& chains, const std::vector<Stopwatch::Lap>& laps,
+                          int ranks) {
   Profile profile;
   for (const NodeRecord& node : graph.nodes) {
     profile.kernels.push_back({std::string(node.op->name), result_text(graph, node), site_text(node.site)});
+  }
+  for (const Chain& chain : chains.all()) {
+    profile.kernels[static_cast<std::size_t>(chain.last)].op = ops_text(graph, chain);
+    if (chain.product != none)
+      profile.kernels[static_cast<std::size_t>(chain.product)].op += "+" + ops_text(graph, chain);
   }
   struct Total {
     double seconds = 0;

@@ -54,7 +54,7 @@ constexpr auto recurrent(tg::Gru<Depth, Column> w, Value<f32, Layer, Row, Depth>
   return tg::gru<Layer>(w, x, first).second;
 }
 
-/// The ops of the steps that a call takes, but for constants. A chain counts as its last op, or its product.
+/// The ops of the steps that a call takes, but for constants.
 std::string steps_of(auto& program, const auto&... inputs) {
   program.start_profile();
   program(inputs...);
@@ -104,7 +104,9 @@ TEST_CASE("a layer norm, a user's op and a softmax are one kernel, with the bits
     auto plain = tg::bind<normalized>({.sizes = sizes, .fuse_kernels = false});
     auto x = sample<f32, Row, Column>({rows, columns});
     const auto gain = sample<f32, Column>({columns}, 1);
-    CHECK(steps_of(fused, x, gain) == "div ");
+    const std::string steps = steps_of(fused, x, gain);
+    CHECK(std::ranges::count(steps, ' ') == 1);
+    CHECK_THAT(steps, ContainsSubstring("+hypotenuse+max+"));
     CHECK(support::heap_use_of([&] { fused(x, gain); }).calls == 0);
     const Numbers before = numbers(fused(x, gain));
     // Their own kernels sum short rows in another order.
@@ -127,8 +129,7 @@ TEST_CASE("a GRU's gates are two kernels") {
   const auto x = sample<f32, Layer, Row, Depth>({3, 2, 5});
   const auto first = sample<f32, Row, Column>({2, 11});
   CHECK_THAT(numbers(fused(x, first)), Near(numbers(plain(x, first)), 0));
-  CHECK_THAT(steps_of(fused, x, first),
-             ContainsSubstring("contract sigmoid add ") && !ContainsSubstring("tanh"));
+  CHECK_THAT(steps_of(fused, x, first), ContainsSubstring("contract add+sigmoid mul+add+tanh+sub+mul+add "));
 }
 
 TEST_CASE("the maps after a large product are its epilogue, at any size up to the bound") {
@@ -141,6 +142,7 @@ TEST_CASE("the maps after a large product are its epilogue, at any size up to th
   for (const int threads : {1, 3}) {
     Bound fused(graph, kernels_with_chains<FrozenModel<dense, false>>(), WeightAccess::store(weights),
                 {.sizes = sizes, .threads = threads}, nullptr, {.weights = 0});
+    REQUIRE(fused.lowered().storage().chains().all().size() == 1);
     REQUIRE(fused.lowered().storage().chains().all()[0].product != none);
     for (const Index rows : {70, 1, 9}) {
       CAPTURE(threads, rows);
