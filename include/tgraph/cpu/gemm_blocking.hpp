@@ -18,9 +18,9 @@ struct Blocking {
   static constexpr Index element = sizeof(T);
 
   static constexpr Index max_depth = tile_columns * element <= 128 ? 384 : 256;
-  static constexpr Index max_rows = 396;
+  static constexpr Index max_rows = 384;
   static constexpr Index max_columns = 256;
-  static constexpr Index a_block_bytes = max_rows * 1024;  // is read in order, once for each block of b
+  static constexpr Index a_block_bytes = 387 * 1024;       // is read in order, once for each block of b
   static constexpr Index b_block_bytes = max_depth * 256;  // stays in the second-level cache
   static constexpr Index max_task_columns = 1536;          // the output stays in cache between depth blocks
   static constexpr Index shallow_depth = 32;               // as many streams as a processor follows

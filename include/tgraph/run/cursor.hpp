@@ -185,20 +185,11 @@ class Cursor {
   }
 
   /// A step that copies or fills.
-  void move(int number) {
-    const Step& step = schedule_.steps[number];
-    if (discards(step)) return;
-    const Resolved& resolved = ready(number);
-    const bool fills = step.action == Step::Action::fill, accumulate = adds(step.adds);
-    const auto bytes = static_cast<std::size_t>(accumulate ? 0 : resolved.few_bytes_);
-    if (bytes > 0) {
-      fills ? std::memset(resolved.to.data, 0, bytes)
-            : std::memmove(resolved.to.data, resolved.from.data, bytes);
-    } else if (!fills) {
-      engine_.copy(resolved.from, resolved.to, accumulate);
-    } else if (!accumulate) {
-      engine_.fill(resolved.to, step.value);
-    }
+  [[gnu::always_inline]] void move(int number) {
+    const Resolved& resolved = at(number);
+    if (!resolved.is_fixed_ || resolved.epoch_ != epochs_[top_scope]) return ready_and_move(number);
+    point(resolved, 0, resolved.moving_);
+    move_few(schedule_.steps[number], resolved);
   }
 
  private:
@@ -229,6 +220,25 @@ class Cursor {
     if (call.stream != none) call.key = random_bits(run_.key, static_cast<std::uint64_t>(call.stream));
     resolved.is_fixed_ = step.scope == top_scope && step.adds.decides == none && call.stream == none;
     resolved.run_(call);
+  }
+
+  [[gnu::noinline]] void ready_and_move(int number) {
+    const Step& step = schedule_.steps[number];
+    if (discards(step)) return;
+    Resolved& resolved = ready(number);
+    const bool accumulate = adds(step.adds);
+    if (resolved.few_bytes_ > 0 && !accumulate) {
+      resolved.is_fixed_ = step.scope == top_scope && step.adds.decides == none && !step.is_gradient;
+      return move_few(step, resolved);
+    }
+    if (step.action != Step::Action::fill) return engine_.copy(resolved.from, resolved.to, accumulate);
+    if (!accumulate) engine_.fill(resolved.to, step.value);
+  }
+
+  [[gnu::always_inline]] static void move_few(const Step& step, const Resolved& resolved) {
+    const auto bytes = static_cast<std::size_t>(resolved.few_bytes_);
+    step.action == Step::Action::fill ? std::memset(resolved.to.data, 0, bytes)
+                                      : std::memmove(resolved.to.data, resolved.from.data, bytes);
   }
 
   void run_chain(const Step& step, Resolved& resolved) const {
@@ -305,7 +315,9 @@ class Cursor {
     Resolved::Pointer* const first = resolved.pointers_.begin();
     const auto moves = [this](const Resolved::Pointer& pointer) { return pointer.memory < memories_.moving; };
     resolved.moving_ = static_cast<int>(std::partition(first, first + resolved.pinned_, moves) - first);
-    if (step.action != Step::Action::kernel) resolved.few_bytes_ = few_bytes(step, resolved);
+    if (step.action != Step::Action::kernel && step.action != Step::Action::ranks &&
+        step.action != Step::Action::trainer)
+      resolved.few_bytes_ = few_bytes(step, resolved);
     resolved.epoch_ = epochs_[step.scope];
     resolved.pass_ = ranges_.pass(step.scope);
   }
@@ -319,7 +331,9 @@ class Cursor {
       }
       return view.dtype == to.dtype;
     };
-    const bool suits = step.action == Step::Action::fill ? step.value == 0 : is_dense(resolved.from);
+    const bool suits = step.action == Step::Action::fill
+                           ? step.value == 0
+                           : resolved.from.sizes == to.sizes && is_dense(resolved.from);
     return suits && is_dense(to) && engine_.queue() == nullptr && to.count() <= cpu::strided::small_work
                ? to.count() * size_of(to.dtype)
                : 0;
