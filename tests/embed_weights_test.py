@@ -18,7 +18,8 @@ struct Inner {
   BOOST_HANA_DEFINE_STRUCT(Inner, (tg::Value<tg::f32, Row>, brain), (tg::Value<tg::i32>, count));
 };
 struct Net {
-  BOOST_HANA_DEFINE_STRUCT(Net, (tg::Value<tg::f32, Row>, full), (tg::Value<tg::f32, Row>, half), (Inner, inner));
+  BOOST_HANA_DEFINE_STRUCT(Net, (tg::Value<tg::f32, Row>, full), (tg::Value<tg::f32, Row>, half),
+                           (Inner, inner));
 };
 constexpr auto w = tg::embedded_weights<Net, stored>();
 static_assert(w.at<"full">()[0] == 0.1F && w.at<"full">()[1] == -3);

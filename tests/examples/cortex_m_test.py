@@ -31,9 +31,13 @@ class Firmware(unittest.TestCase):
             weights = Path(folder, "weights.safetensors")
             host = printed(HOST, weights)
             toolchain = ["--toolchain", EXAMPLE / "toolchain.cmake", "-DCMAKE_COMPILE_WARNING_AS_ERROR=ON"]
-            subprocess.run([CMAKE, "-S", EXAMPLE, "-B", folder, *toolchain, f"-DWEIGHTS={weights}", *FLAGS], check=True)
+            subprocess.run(
+                [CMAKE, "-S", EXAMPLE, "-B", folder, *toolchain, f"-DWEIGHTS={weights}", *FLAGS], check=True
+            )
             subprocess.run([CMAKE, "--build", folder], check=True)
-            board = printed(QEMU, "-M", "mps2-an386", "-nographic", "-semihosting", "-kernel", f"{folder}/firmware")
+            board = printed(
+                QEMU, "-M", "mps2-an386", "-nographic", "-semihosting", "-kernel", f"{folder}/firmware"
+            )
         for name, count in (("loss", 40), ("score", 16)):
             self.assertEqual((len(host[name]), len(board[name])), (count, count))
             for ours, theirs in zip(board[name], host[name]):

@@ -13,8 +13,8 @@ namespace tgraph::detail::cpu::gemm {
 template <int Locality = 2, class T>
 [[gnu::always_inline]] inline void prefetch(const T* at, Index ahead) {
   const std::intptr_t address = reinterpret_cast<std::intptr_t>(at) + ahead * Index{sizeof(T)};
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
-                     Locality);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, Locality);
 }
 
 class Prefetcher {

@@ -141,9 +141,11 @@ class Worker {
     for (Index number = 0; number < tiles_.count; ++number) {
       visit(number, group_ + p_.images.offset(image) + down.stride * y + across.stride * x,
             std::min(side, down.size - y), std::min(side, across.size - x));
-      if ((x += side) < across.size) continue;
+      x += side;
+      if (x < across.size) continue;
       x = 0;
-      if ((y += side) < down.size) continue;
+      y += side;
+      if (y < down.size) continue;
       y = 0;
       ++image;
     }

@@ -111,7 +111,7 @@ class Storage {
       if (b == none || buffers_[b].last != time || homes_[operand].sink != none ||
           source.op->does.lies == Lies::in_operand || scope_of(graph, buffers_[b]) != node.scope ||
           source.shape != node.shape || size_of(source.dtype) != size_of(node.dtype) ||
-          holds_result(graph, buffer_of, b))
+          std::ranges::any_of(graph.results, [&](Id result) { return buffer_of(result) == b; }))
         return false;
       for (Id other = chains_.first(id); other <= time; ++other) {
         if (chains_.time(other) == time && is_in_the_way(other, id, operand)) return false;
@@ -132,10 +132,6 @@ class Storage {
       }
     }
     for (Id id = 0; id < graph.size(); ++id) homes_[id].buffer = buffer_of(id);
-  }
-
-  static constexpr bool holds_result(const Graph& graph, const auto& buffer_of, Id buffer) {
-    return std::ranges::any_of(graph.results, [&](Id result) { return buffer_of(result) == buffer; });
   }
 
   Chains chains_;

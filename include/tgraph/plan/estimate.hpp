@@ -118,7 +118,7 @@ class Lowered {
   static constexpr double root(double x) {
     if (!std::is_constant_evaluated()) return std::sqrt(x);
     double above = x;
-    for (double next = (x + 1) / 2; next < above; next = (next + x / next) / 2) above = next;
+    while ((above + x / above) / 2 < above) above = (above + x / above) / 2;
     return above;
   }
 
