@@ -33,7 +33,7 @@ struct Tensors {
     const auto values = [](Offset count, std::uint64_t key) {
       std::vector<T> made;
       while (std::ssize(made) < count)
-        made.push_back(static_cast<T>(random_bits(key, made.size()) % 17) / 8 - 1);
+        made.push_back((static_cast<T>(random_bits(key, made.size()) % 17) - 8) / (std::integral<T> ? 1 : 8));
       return made;
     };
     for (std::size_t k = 0; k < 3; ++k) nest.in[k] = (in[k] = values(last.in[k] + 1, k)).data();
@@ -101,6 +101,8 @@ TEST_CASE("a static product takes any sizes and layouts", "[static]") {
   check_product<f32, matrices({2}, 37, 19, true), Adds::if_told>();
   check_product<f64, matrices({1}, 16, 9, true)>();
   check_product<f32, matrices({5}, 2, 3)>();
+  check_product<tgraph::i32, matrices({3}, 50, 5, true), Adds::if_told>();
+  check_product<tgraph::i64, matrices({1}, 50, 1)>();
   // The result transposed; a convolution with its channels first, and a stride; and one for each channel.
   check_product<f32, axes({{{3}, {{4, 0, 1}, 1}}, {{4}, {{1, 20, 0}, 0}}, {{20}, {{0, 1, 0}, 3}}})>();
   check_product<
@@ -116,6 +118,19 @@ TEST_CASE("a static reduction takes any layout, and hands NaN on", "[static]") {
   check_reduction<f32, Reduction::max, rows>();
   check_reduction<f64, Reduction::min, columns>();
   check_reduction<f32, Reduction::sum, axes({{{100}, {{1}, 0}}})>();
+}
+
+TEST_CASE("a long static sum keeps its precision", "[static]") {
+  const std::vector<f32> terms(1'000'000, 0.1F);
+  f32 sums[5] = {};
+  using enum Reduction;
+  fixed::Reduce<f32, sum, Terms::plain, axes({{{1'000'000}, {{1}, 0}}}), Adds::never>::run(
+      slots, false, sums, terms.data(), nullptr, nullptr);
+  fixed::Reduce<f32, sum, Terms::plain, axes({{{250'000}, {{4}, 0}}, {{4}, {{1}, 1}}}), Adds::never>::run(
+      slots, false, sums + 1, terms.data(), nullptr, nullptr);
+  CHECK(std::abs(sums[0] - 100'000) < 1);
+  CHECK(std::abs(sums[4] - 25'000) < 0.25F);
+  check_product<f32, matrices({2}, 2501, 9), Adds::if_told>();
 }
 
 TEST_CASE("a static map covers rows of any length", "[static]") {

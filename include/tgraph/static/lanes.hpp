@@ -78,7 +78,24 @@ struct Lanes {
   }
   [[gnu::always_inline]] static Vector multiply_add(Vector a, Vector b, Vector sum) { return fma(a, b, sum); }
   /// Lane `i` has the sum of the lanes of `rows[i]`.
-  [[gnu::always_inline]] static Vector totals(const Vector* rows) { return haddp(rows); }
+  [[gnu::always_inline]] static Vector totals(const Vector* rows) {
+    if constexpr (sizeof(Vector) < 64) {
+      return haddp(rows);
+    } else {
+      // By halves, since xsimd 14 puts the sums of 16 lanes in another order.
+      using Half = typename Lanes<T, Width / 2>::Vector;
+      T lanes[Vector::size];
+      Half folded[Vector::size];
+#pragma GCC unroll 16
+      for (Offset i = 0; i < Width; ++i) {
+        rows[i].store_unaligned(lanes);
+        folded[i] = Half::load_unaligned(lanes) + Half::load_unaligned(lanes + Width / 2);
+      }
+      haddp(folded).store_unaligned(lanes);
+      haddp(folded + Width / 2).store_unaligned(lanes + Width / 2);
+      return Vector::load_unaligned(lanes);
+    }
+  }
   /// A maximum and a minimum propagate NaN.
   template <Reduction R>
   [[gnu::always_inline]] static T across(Vector x) {

@@ -81,7 +81,11 @@ class Reduce {
                                     : (Limits::has_infinity ? Limits::infinity() : Limits::max());
   static constexpr Tiling plan{Loops, narrowest<T>, widest<T>};
   /// The registers for sums. Two multiply-adds start in each cycle and take four, so eight keep a core busy.
-  static constexpr Offset registers = !plan.has_vectors ? 8 : widest<f32> == 16 ? 24 : 12;
+  /// Integers take one: a compiler vectorizes their sums itself, and g++ 12 gets several at once wrong.
+  static constexpr Offset registers = !std::floating_point<T> ? 1
+                                      : !plan.has_vectors     ? 8
+                                      : widest<f32> == 16     ? 24
+                                                              : 12;
 
   struct Tensors {
     Slots slots;
@@ -94,8 +98,8 @@ class Reduce {
   template <Offset First>
   [[gnu::always_inline]] static void from_column(const Tensors& tensors, const Strides& at) {
     constexpr Offset left = plan.columns.size.most - First;
-    constexpr Offset width = !plan.has_vectors ? 1 : widest < T,
-                     plan.is_along ? plan.depth.size.most : left > ;
+    constexpr Offset length = plan.is_along ? plan.depth.size.most : left;
+    constexpr Offset width = plan.has_vectors ? widest<T, length> : 1;
     constexpr Offset each = plan.is_along ? 1 : width, all = left / each;
     constexpr Offset room =
         plan.is_along ? width : std::max(registers / plan.rows.size.most, registers / 6 + (registers < 12));
@@ -132,6 +136,13 @@ class Reduce {
     static constexpr Offset parts =
         outputs >= 8 ? 1 : std::clamp<Offset>(std::min(registers / outputs, steps / 2), 1, 4);
     static constexpr Offset end = steps / parts * parts * pace, half = (parts + 1) / 2 * outputs;
+    /// A long sum sets what it has aside after each `block` steps, so that it does not round its terms away.
+    static constexpr Offset block = [] {
+      const Index all = plan.terms.points() * (steps / parts);
+      Index size = 256;
+      while (size * size < all) size *= 2;
+      return R == Reduction::sum && std::floating_point<T> && all > 1024 ? static_cast<Offset>(size) : 0;
+    }();
     static constexpr bool starts_at_addend = Kind == Terms::products_and_addend && !plan.is_along;
 
     [[gnu::always_inline]] static Strides output(const Strides& at, Offset n) {
@@ -159,15 +170,8 @@ class Reduce {
                                    output(at.after(n / outputs * pace, plan.depth.step), n % outputs));
     }
 
-    [[gnu::always_inline]] static void run(const Tensors& tensors, const Strides& first) {
-      Vector sums[std::size_t{parts * outputs}];
-#pragma GCC unroll 32
-      for (Offset n = 0; n < parts * outputs; ++n) {
-        sums[n] = Vector(identity);
-        if constexpr (starts_at_addend) {
-          if (n < outputs) sums[n] = L::template load<lane.in[2]>(tensors.addend + output(first, n).in[2]);
-        }
-      }
+    [[gnu::always_inline]] static void take_terms(Vector* sums, const Tensors& tensors,
+                                                  const Strides& first) {
       for_each_point<plan.terms>(tensors.slots, first, [&](const Strides& at) __attribute__((always_inline)) {
         if constexpr (Width > 1 && steps * outputs <= 32) {
 #pragma GCC unroll 32
@@ -179,6 +183,41 @@ class Reduce {
         }
         if constexpr (steps % parts != 0) step<steps % parts>(sums, tensors, at.after(end, plan.depth.step));
       });
+    }
+
+    [[gnu::always_inline]] static void take_in_blocks(Vector* sums, const Tensors& tensors,
+                                                      const Strides& first) {
+      Vector aside[std::size_t{parts * outputs}];
+      std::ranges::fill(aside, Vector(T{0}));
+      Offset room = block;
+      for_each_point<plan.terms>(tensors.slots, first, [&](const Strides& at) __attribute__((always_inline)) {
+        for (Offset k = 0; k < end; k += parts * pace) {
+          step<parts>(sums, tensors, at.after(k, plan.depth.step));
+          if (--room > 0) continue;
+          room = block;
+#pragma GCC unroll 32
+          for (Offset n = 0; n < parts * outputs; ++n) aside[n] += std::exchange(sums[n], Vector(T{0}));
+        }
+        if constexpr (steps % parts != 0) step<steps % parts>(sums, tensors, at.after(end, plan.depth.step));
+      });
+#pragma GCC unroll 32
+      for (Offset n = 0; n < parts * outputs; ++n) sums[n] += aside[n];
+    }
+
+    [[gnu::always_inline]] static void run(const Tensors& tensors, const Strides& first) {
+      Vector sums[std::size_t{parts * outputs}];
+#pragma GCC unroll 32
+      for (Offset n = 0; n < parts * outputs; ++n) {
+        sums[n] = Vector(identity);
+        if constexpr (starts_at_addend) {
+          if (n < outputs) sums[n] = L::template load<lane.in[2]>(tensors.addend + output(first, n).in[2]);
+        }
+      }
+      if constexpr (block > 0) {
+        take_in_blocks(sums, tensors, first);
+      } else {
+        take_terms(sums, tensors, first);
+      }
       if constexpr (parts > 1) {
 #pragma GCC unroll 32
         for (Offset n = half; n < parts * outputs; ++n)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <span>
 #include <tgraph/cpu/vector_math.hpp>
 #include <tgraph/optim/rule.hpp>
 #include <tgraph/static/lanes.hpp>
@@ -13,12 +14,12 @@ template <class T>
 double square_norm(const T* values, Offset count) {
   constexpr Offset parts = 2 * widest<f64>;
   double sums[parts] = {};
-  Offset i = 0;
-  for (; i + parts <= count; i += parts) {
+  const Offset whole = count / parts * parts;
+  for (Offset i = 0; i < whole; i += parts) {
     for (Offset k = 0; k < parts; ++k) sums[k] += double{values[i + k]} * double{values[i + k]};
   }
   double total = 0;
-  for (; i < count; ++i) total += double{values[i]} * double{values[i]};
+  for (const T value : std::span(values + whole, values + count)) total += double{value} * double{value};
   for (const double sum : sums) total += sum;
   return total;
 }
