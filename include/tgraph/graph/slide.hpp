@@ -37,20 +37,21 @@ struct Slides {
 /// The indices that those from `first` to `last` of another dimension need: all from
 /// (scale * first + low) / divisor to (scale * last + high) / divisor. The default is the same indices.
 struct Reach {
-  Index scale = 1, divisor = 1, low = 0, high = 0;
+  // In this order, since with AVX-512 g++ 12.2 stores the constant {1, 1, 0, 0} as four ones.
+  Index low = 0, high = 0, scale = 1, divisor = 1;
 
   /// What a piece of a node's result needs of its operand.
   static constexpr Reach of(const Sliding& slide, bool folds) {
     const Index low = slide.shift + slide.least(), high = slide.shift + slide.most();
-    return folds ? Reach{1, slide.stride, -high, -low} : Reach{slide.stride, 1, low, high};
+    return folds ? Reach{-high, -low, 1, slide.stride} : Reach{low, high, slide.stride, 1};
   }
 
   /// What `next` needs in turn of the indices that this one reaches.
   [[nodiscard]] constexpr Reach then(const Reach& next) const {
     const Index common = std::gcd(next.scale * scale, next.divisor * divisor);
-    return {next.scale * scale / common, next.divisor * divisor / common,
-            -floor_div(-(next.scale * low + next.low * divisor), common),
-            floor_div(next.scale * high + next.high * divisor, common)};
+    return {-floor_div(-(next.scale * low + next.low * divisor), common),
+            floor_div(next.scale * high + next.high * divisor, common), next.scale * scale / common,
+            next.divisor * divisor / common};
   }
 
   [[nodiscard]] constexpr bool has_pace_of(const Reach& other) const {
@@ -59,7 +60,7 @@ struct Reach {
 
   /// All that either of two with one pace reaches.
   [[nodiscard]] constexpr Reach with(const Reach& other) const {
-    return {scale, divisor, std::min(low, other.low), std::max(high, other.high)};
+    return {std::min(low, other.low), std::max(high, other.high), scale, divisor};
   }
 
   /// The part of `within` that `piece` needs.
