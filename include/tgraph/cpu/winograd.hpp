@@ -20,8 +20,7 @@ namespace tgraph::detail::cpu::winograd {
 template <class Vector>
 struct Transforms {
   using Pair = std::array<Vector, 2>;
-  static constexpr f32 points[] = {0, 0.625F, 1.5F};
-  static constexpr f32 p = points[1], q = points[2];
+  static constexpr f32 p = 0.625F, q = 1.5F;
 
   static Vector add_times(Vector x, f32 factor, Vector y) { return xsimd::fma(Vector(factor), y, x); }
 
@@ -34,7 +33,7 @@ struct Transforms {
         return {add_times(add_times(x(4), -(p * p + q * q), x(2)), p * p * q * q, x(0)),
                 add_times(add_times(x(5), -(p * p + q * q), x(3)), p * p * q * q, x(1))};
       } else {
-        constexpr f32 own = points[Which], other = points[3 - Which];
+        constexpr f32 own = Which == 1 ? p : q, other = Which == 1 ? q : p;
         const Vector even = add_times(x(4), -other * other, x(2)),
                      odd = add_times(x(3), -other * other, x(1));
         return {add_times(even, own, odd), xsimd::fnma(Vector(own), odd, even)};
@@ -49,7 +48,7 @@ struct Transforms {
       if constexpr (Which == 0) {
         return {x(0), x(2)};
       } else {
-        constexpr f32 own = points[Which];
+        constexpr f32 own = Which == 1 ? p : q;
         const Vector even = add_times(x(0), own * own, x(2));
         return {add_times(even, own, x(1)), xsimd::fnma(Vector(own), x(1), even)};
       }
