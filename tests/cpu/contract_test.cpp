@@ -391,6 +391,52 @@ TEMPLATE_LIST_TEST_CASE("a 3 x 3 convolution is near the reference, for any numb
   }
 }
 
+TEST_CASE("an offset in a convolution's inputs costs no more bits than in a direct sum") {
+  constexpr Index side = 30, channels = 64, wide = side + 2;
+  Random random(1);
+  std::normal_distribution<float> normal;
+  std::vector<float> maps(wide * wide * channels), filters(9 * channels * channels),
+      out(side * side * channels);
+  for (float& x : maps) x = 3000 + normal(random);
+  for (float& x : filters) x = std::round(normal(random) * 4096) / 4096;
+  for (std::size_t i = 0, tap = channels * channels; i < tap; ++i) {
+    filters[i] = 0;
+    for (std::size_t k = 1; k < 9; ++k) filters[i] -= filters[k * tap + i];
+  }
+  const Nest nest{.loops = {{{side}, {wide * channels}, side * channels},
+                            {{side}, {channels}, channels},
+                            {{channels}, {0, 1}, 1},
+                            {{3}, {wide * channels, 3 * channels * channels}},
+                            {{3}, {channels, channels * channels}},
+                            {{channels}, {1, channels}}},
+                  .in = {maps.data(), filters.data()},
+                  .out = out.data()};
+  REQUIRE(cpu::winograd::Convolution::of(nest).has_value());
+  const Index bytes = cpu::contract_scratch<float>(nest, 1);
+  std::vector<std::byte, xsimd::aligned_allocator<std::byte, 64>> scratch(static_cast<std::size_t>(bytes));
+  TeamExecutor executor(1);
+  cpu::contract<float>(nest, executor, scratch.data(), bytes);
+
+  const std::vector<double> exact_maps(maps.begin(), maps.end()),
+      exact_filters(filters.begin(), filters.end());
+  std::vector<double> truth(out.size());
+  cpu::contract_reference<double>({nest.loops, {exact_maps.data(), exact_filters.data()}, truth.data()});
+  const auto error = [&] {
+    return std::transform_reduce(out.begin(), out.end(), truth.begin(), 0.0, std::plus<>{},
+                                 [](double x, double y) { return std::abs(x - y); });
+  };
+  const double transformed = error();
+  // One row at a time is too little for Winograd's algorithm.
+  for (Index row = 0; row < side; ++row) {
+    Nest part{nest.loops,
+              {maps.data() + row * wide * channels, filters.data()},
+              out.data() + row * side * channels};
+    part.loops[0].range.size = 1;
+    cpu::contract<float>(part, executor, scratch.data(), bytes);
+  }
+  CHECK(transformed < error() / 2);
+}
+
 TEST_CASE("contraction scratch shrinks with the extents and is bounded") {
   const auto bytes = [](Index size, int workers) {
     return cpu::contract_scratch<float>(outline({{size, rows}, {size, columns}, {size, depth}}), workers);

@@ -42,7 +42,7 @@ class BoundModel {
   using Source = FrozenModel<Model, Trains>;
 
   BoundModel(std::shared_ptr<const WeightStore> weights, const Options& options, const Optimizer* optimizer)
-      : runner_(bind_graph(Source::graph.thaw(), kernels_with_chains<Source>(), std::move(weights), options,
+      : runner_(bind_graph(graph_of<Source>(), kernels_with_chains<Source>(), std::move(weights), options,
                            optimizer)) {}
 
   template <class... Views>
@@ -176,7 +176,7 @@ class Trainer<Loss, std::tuple<Inputs...>> : public detail::BoundModel<Loss, tru
 template <auto Model>
 detail::WeightsOf<Model> weights_for(const Options& options) {
   using namespace detail;
-  return WeightAccess::make<WeightsOf<Model>>(make_weights(FrozenModel<Model, false>::graph.thaw(), options));
+  return WeightAccess::make<WeightsOf<Model>>(make_weights(graph_of<FrozenModel<Model, false>>(), options));
 }
 
 /// The plan that `bind` would make on the options' mesh, however large, with no weights, memory or ranks.
@@ -184,13 +184,15 @@ detail::WeightsOf<Model> weights_for(const Options& options) {
 template <auto Model>
 Plan plan_for(const Options& options) {
   using Source = detail::FrozenModel<Model, false>;
-  return plan_without_ranks(Source::graph.thaw(), detail::kernels_with_chains<Source>(), options, nullptr);
+  return plan_without_ranks(detail::graph_of<Source>(), detail::kernels_with_chains<Source>(), options,
+                            nullptr);
 }
 
 template <auto Loss>
 Plan plan_for(const Optimizer& optimizer, const Options& options) {
   using Source = detail::FrozenModel<Loss, true>;
-  return plan_without_ranks(Source::graph.thaw(), detail::kernels_with_chains<Source>(), options, &optimizer);
+  return plan_without_ranks(detail::graph_of<Source>(), detail::kernels_with_chains<Source>(), options,
+                            &optimizer);
 }
 
 /// Plans a model for the given sizes, mesh and budget, and takes all the memory that it will use.

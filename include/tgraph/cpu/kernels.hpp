@@ -14,16 +14,48 @@
 
 namespace tgraph::detail::cpu {
 
-template <class O, class Arch, class Out, class In>
-void run_elementwise(const Call& call) {
-  using Rest = typename O::template Rest<Out, In>;
-  if constexpr (O::arity == 1) {
-    map<O, Arch, Out, In>(call.nest, *call.executor);
-  } else if constexpr (O::arity == 2) {
-    map<O, Arch, Out, In, Rest>(call.nest, *call.executor);
-  } else {
-    map<O, Arch, Out, In, Rest, Rest>(call.nest, *call.executor);
+template <class O, class Arch, class Out, class... In>
+struct MapOf {
+  static void run(const Call& call) { map<O, Arch, Out, In...>(call.nest, *call.executor); }
+
+  /// With few elements, cutting them into tiles would take longer than the op.
+  static Kernel::Run prepare(Call& call) {
+    call.notes[0] = call.nest.accumulate ? 0 : strided::few_alike(call.nest, O::arity);
+    return call.notes[0] == 0 ? &run : &run_few<std::index_sequence_for<In...>>;
   }
+
+ private:
+  template <class Positions>
+  static void run_few(const Call& call) {
+    [&call]<std::size_t... K>(std::index_sequence<K...>) {
+      using Map = strided::Map<O, Arch, Out, Positions, In...>;
+      const Nest& nest = call.nest;
+      const Index count = call.notes[0];
+      if (count % Map::On::lanes == 0 || (count > Map::On::lanes && ((nest.in[K] != nest.out) && ...)))
+        return Map::rows({1, count, nest.out, 0, {{nest.in[K], 0, -1}...}});
+      if constexpr (O::is_exact) {
+        for (Index i = 0; i < count && count <= 32; ++i)
+          static_cast<Out*>(nest.out)[i] = O::template apply<Out>(static_cast<const In*>(nest.in[K])[i]...);
+        if (count <= 32) return;
+      }
+      run(call);
+    }(Positions{});
+  }
+};
+
+template <class O, class Arch, class Out, class In, class Rest = typename O::template Rest<Out, In>>
+using ElementwiseKernel = std::conditional_t<
+    O::arity == 1, MapOf<O, Arch, Out, In>,
+    std::conditional_t<O::arity == 2, MapOf<O, Arch, Out, In, Rest>, MapOf<O, Arch, Out, In, Rest, Rest>>>;
+
+template <class T, class Arch>
+Kernel::Run prepare_copy(Call& call) {
+  call.notes[0] = strided::few_alike(call.nest, 1);
+  if (call.notes[0] == 0) return [](const Call& any) { copy<T, Arch>(any.nest, *any.executor); };
+  return [](const Call& few) {
+    strided::move_line<T, Arch>(static_cast<T*>(few.nest.out), 1, static_cast<const T*>(few.nest.in[0]), 1,
+                                few.notes[0], few.nest.accumulate);
+  };
 }
 
 template <class O, class Arch, class Out, class In>
@@ -31,7 +63,7 @@ void run_op(const Call& call) {
   const Nest& nest = call.nest;
   Executor& executor = *call.executor;
   if constexpr (O::elementwise) {
-    run_elementwise<O, Arch, Out, In>(call);
+    ElementwiseKernel<O, Arch, Out, In>::run(call);
   } else if constexpr (requires { O::reduction; }) {
     reduce<Out, O::reduction, Arch>(nest, executor);
   } else if constexpr (std::same_as<O, Contract>) {
@@ -63,36 +95,6 @@ void run_op(const Call& call) {
   }
 }
 
-/// Setting up vectors would take longer than this.
-template <class O, class T>
-void run_few(const Call& call) {
-  const auto in = [&](int k) { return static_cast<const T*>(call.nest.in[k]); };
-  T* const out = static_cast<T*>(call.nest.out);
-  Index count = 1;
-  for (const Loop& loop : call.nest.loops) count *= loop.range.size;
-  for (Index i = 0; i < count; ++i) {
-    if constexpr (O::arity == 1) {
-      out[i] = O::template apply<T>(in(0)[i]);
-    } else {
-      out[i] = O::template apply<T>(in(0)[i], in(1)[i]);
-    }
-  }
-}
-
-template <int Arity>
-std::string_view refuses_many(const Call& call) {
-  const Nest& nest = call.nest;
-  Index count = 1;
-  for (int f = nest.loops.size() - 1; f >= 0; count *= nest.loops[f--].range.size) {
-    const Loop& loop = nest.loops[f];
-    if (loop.range.size > 1 && (loop.out != count || loop.in[0] != count || loop.in[Arity - 1] != count))
-      return "its tensors must be dense, and laid out alike";
-  }
-  if (nest.accumulate || std::ranges::any_of(nest.stored, is_narrow))
-    return "it neither accumulates nor converts";
-  return count <= 32 ? "" : "it takes at most 32 elements";
-}
-
 /// The candidates for one op and its element types.
 template <class O, class Out, class In, class Arch = xsimd::default_arch>
 constexpr InlineVector<Kernel, 2> kernels_of() {
@@ -122,15 +124,8 @@ constexpr InlineVector<Kernel, 2> kernels_of() {
   if constexpr (std::same_as<O, Dot>) kernel.strip = &reduce_strip<Out, Reduction::sum, Arch, true>;
   if constexpr (requires { O::reduction; } && std::floating_point<Out>)
     kernel.strip = &reduce_strip<Out, O::reduction, Arch, false>;
-  if constexpr (O::is_exact && std::floating_point<Out>) {
-    return {kernel,
-            {.key = kernel.key,
-             .run = &run_few<O, Out>,
-             .name = "few",
-             .priority = 1,
-             .refuses = &refuses_many<O::arity>,
-             .in_place = true}};
-  }
+  if constexpr (O::elementwise) kernel.prepare = &ElementwiseKernel<O, Arch, Out, In>::prepare;
+  if constexpr (std::same_as<O, Pad> || std::same_as<O, Merge>) kernel.prepare = &prepare_copy<Out, Arch>;
   return {kernel};
 }
 

@@ -101,6 +101,18 @@ inline constexpr MapKernel copy_kernel{nullptr,
                                        {sizeof(T), Mover<T, Arch, false>::tile},
                                        {{sizeof(T), nullptr}}};
 
+/// The number of elements, if they are few and lie alike in all the tensors. Otherwise 0.
+inline Index few_alike(const Nest& nest, int inputs) {
+  Index count = 1;
+  for (int f = nest.loops.size() - 1; f >= 0; count *= nest.loops[f--].range.size) {
+    const Loop& loop = nest.loops[f];
+    const auto differs = [count](Index stride) { return stride != count; };
+    if (loop.range.size > 1 && (differs(loop.out) || std::any_of(loop.in, loop.in + inputs, differs)))
+      return 0;
+  }
+  return count > small_work || std::ranges::any_of(nest.stored, is_narrow) ? 0 : count;
+}
+
 /// The nest with one input, `value`, the same at every point.
 inline Nest with_constant(Nest nest, const void* value) {
   nest.in[0] = value;
@@ -127,7 +139,7 @@ template <class F, class Arch, class Out, class... In>
 void map(const Nest& nest, Executor& executor) {
   static_assert(sizeof...(In) >= 1 && sizeof...(In) <= max_streams);
   using Map = strided::Map<F, Arch, Out, std::index_sequence_for<In...>, In...>;
-  if (strided::MapDriver::run_few(Map::kernel, nest)) return;
+
   strided::MapDriver::run(strided::for_storage<Arch>(Map::kernel, nest), nest, executor);
 }
 
@@ -142,7 +154,6 @@ void copy_reference(const Nest& nest) {
 /// out (+)= in[0]. For bool, to accumulate is to take "or".
 template <class T, class Arch = xsimd::default_arch>
 void copy(const Nest& nest, Executor& executor) {
-  if (strided::MapDriver::run_few(strided::copy_kernel<T, Arch>, nest)) return;
   strided::MapDriver::run(strided::for_storage<Arch>(strided::copy_kernel<T, Arch>, nest), nest, executor);
 }
 

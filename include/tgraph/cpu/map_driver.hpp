@@ -57,35 +57,6 @@ MapKernel for_storage(MapKernel kernel, const Nest& nest) {
 
 class MapDriver {
  public:
-  /// Takes a few elements that lie alike in all the tensors, for which cutting would take longer than the op.
-  /// Otherwise it returns false.
-  [[gnu::noinline]] static bool run_few(const MapKernel& kernel, const Nest& nest) {
-    Index count = 1;
-    for (int f = nest.loops.size() - 1; f >= 0; count *= nest.loops[f--].range.size) {
-      const Loop& loop = nest.loops[f];
-      if (loop.range.size == 1) continue;
-      if (loop.out != count) return false;
-      for (int k = 0; k < kernel.inputs; ++k) {
-        if (loop.in[k] != count) return false;
-      }
-    }
-    if (count == 0 || count > small_work || is_narrow(nest.stored[max_operands])) return false;
-    Rows job{1, count, nest.out, 0, {}};
-    for (int k = 0; k < kernel.inputs; ++k) {
-      if (is_narrow(nest.stored[k]) || (nest.in[k] == nest.out && (count & (kernel.lanes - 1)) != 0))
-        return false;
-      job.in[k] = {nest.in[k], 0, -1};
-    }
-    if (kernel.rows == nullptr) {
-      (nest.accumulate ? kernel.add : kernel.out.copy)(nest.out, {count, 1}, nest.in[0], {count, 1}, 1,
-                                                       count);
-      return true;
-    }
-    if (nest.accumulate || count < kernel.lanes) return false;
-    kernel.rows(job);
-    return true;
-  }
-
   [[gnu::noinline]] static void run(const MapKernel& kernel, const Nest& nest, Executor& executor) {
     Axes axes(nest, any_loop, by_output);
     const Index elements = axes.points();

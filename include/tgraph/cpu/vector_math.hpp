@@ -12,8 +12,26 @@
 
 namespace tgraph::detail {
 
+/// xsimd's functions that take long to compile, and gain nothing from being inlined.
+template <class V>
+struct LongMath : StandardMath<V> {
+  static V sin(V x);
+  static V cos(V x);
+};
+template <class V>
+V LongMath<V>::sin(V x) {
+  return xsimd::sin(x);
+}
+template <class V>
+V LongMath<V>::cos(V x) {
+  return xsimd::cos(x);
+}
+#ifdef TGRAPH_RUNTIME
+extern template struct LongMath<xsimd::batch<f32>>;
+#endif
+
 template <class Arch>
-struct VectorMath<xsimd::batch<f32, Arch>> : StandardMath<xsimd::batch<f32, Arch>> {
+struct VectorMath<xsimd::batch<f32, Arch>> : LongMath<xsimd::batch<f32, Arch>> {
   using V = xsimd::batch<f32, Arch>;
 
 #if XSIMD_WITH_NEON64

@@ -15,12 +15,13 @@
 
 namespace tgraph::detail::cpu::winograd {
 
-/// The transforms along one side. The points come in three pairs: 0 and infinity, ±5/8, and ±3/2. These lose
-/// fewer bits than the usual ±1 and ±2.
+/// The transforms along one side. The points come in three pairs: 0 and infinity, ±1, and ±2. All of the
+/// maps' points but 1 are made of differences, so an offset that the inputs share costs no more bits than in
+/// a direct sum.
 template <class Vector>
 struct Transforms {
   using Pair = std::array<Vector, 2>;
-  static constexpr f32 p = 0.625F, q = 1.5F;
+  static constexpr f32 p = 1, q = 2;
 
   static Vector add_times(Vector x, f32 factor, Vector y) { return xsimd::fma(Vector(factor), y, x); }
 
@@ -30,13 +31,12 @@ struct Transforms {
     template <int Which>
     [[gnu::always_inline]] static Pair pair(const auto& x) {
       if constexpr (Which == 0) {
-        return {add_times(add_times(x(4), -(p * p + q * q), x(2)), p * p * q * q, x(0)),
-                add_times(add_times(x(5), -(p * p + q * q), x(3)), p * p * q * q, x(1))};
+        return {add_times(x(4) - x(2), q * q, x(0) - x(2)), add_times(x(5) - x(3), q * q, x(1) - x(3))};
+      } else if constexpr (Which == 1) {
+        return {add_times(x(4) + x(3), -q * q, x(2) + x(1)), add_times(x(4) - x(3), -q * q, x(2) - x(1))};
       } else {
-        constexpr f32 own = Which == 1 ? p : q, other = Which == 1 ? q : p;
-        const Vector even = add_times(x(4), -other * other, x(2)),
-                     odd = add_times(x(3), -other * other, x(1));
-        return {add_times(even, own, odd), xsimd::fnma(Vector(own), odd, even)};
+        const Vector even = x(4) - x(2), odd = x(3) - x(1);
+        return {add_times(even, q, odd), xsimd::fnma(Vector(q), odd, even)};
       }
     }
   };

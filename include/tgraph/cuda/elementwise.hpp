@@ -4,16 +4,9 @@
 
 #include <tgraph/comm/combine.hpp>
 #include <tgraph/cuda/thread.hpp>
+#include <tgraph/ops/elementwise.hpp>
 
 namespace tgraph::detail::cuda {
-
-struct Identity {
-  static constexpr int arity = 1;
-  template <class Out, class V>
-  static constexpr V apply(V x) {
-    return x;
-  }
-};
 
 inline Walk<> walk_of(const Nest& nest) {
   return Walk<>(Axes(nest, cpu::strided::any_loop, cpu::strided::by_output));

@@ -95,7 +95,7 @@ struct TypedCall<Function<F>, As...> {
                           (Arg<As>::is_distributed || ... || (Source::graph.axes.size() > 0))>;
 
   static std::unique_ptr<PreparedCall> prepare(const Request& request) {
-    return prepare_function(Source::graph.thaw(), KernelTable<Source>::kernels(), request);
+    return prepare_function(graph_of<Source>(), KernelTable<Source>::kernels(), request);
   }
 };
 

@@ -131,7 +131,7 @@ Handle erased(Graph graph, GraphKernels kernels, const std::optional<Optimizer>&
 
 template <class Handle, class Source>
 Handle erased(const std::optional<Optimizer>& optimizer) {
-  return erased<Handle>(Source::graph.thaw(), kernels_with_chains<Source>(), optimizer);
+  return erased<Handle>(graph_of<Source>(), kernels_with_chains<Source>(), optimizer);
 }
 
 }  // namespace detail

@@ -6,7 +6,6 @@
 #include <span>
 #include <tgraph/core/attention.hpp>
 #include <tgraph/core/device.hpp>
-
 #include <tgraph/core/strip.hpp>
 #include <tgraph/graph/op.hpp>
 

@@ -24,12 +24,29 @@
 
 namespace tgraph::detail {
 
-inline constexpr auto computed_ops =
-    boost::hana::tuple_t<Constant, Iota, Key, Mix, Uniform, Add, Sub, Mul, Div, Neg, Contract, Dot, SumOver,
-                         MaxOver, MinOver, Less, LessEqual, Greater, GreaterEqual, Equal, NotEqual, And, Or,
-                         Not, Select, Cast, Exp, Log, Sin, Cos, Tanh, Sigmoid, Erf, Sqrt, Rsqrt, Relu,
-                         Maximum, Minimum, GeluTanh, GeluTanhSlope, Merge, Pad, Fold, Surround, MaxPool, Bid,
-                         Gather, Scatter, Attention, AttentionGradients>;
+// clang-format off
+#define TGRAPH_COMPUTED_OPS(X)                                                                               \
+  X(Constant) X(Iota) X(Key) X(Mix) X(Uniform) X(Add) X(Sub) X(Mul) X(Div) X(Neg) X(Contract) X(Dot)         \
+  X(SumOver) X(MaxOver) X(MinOver) X(Less) X(LessEqual) X(Greater) X(GreaterEqual) X(Equal) X(NotEqual)      \
+  X(And) X(Or) X(Not) X(Select) X(Cast) X(Exp) X(Log) X(Sin) X(Cos) X(Tanh) X(Sigmoid) X(Erf) X(Sqrt)        \
+  X(Rsqrt) X(Relu) X(Maximum) X(Minimum) X(GeluTanh) X(GeluTanhSlope) X(Merge) X(Pad) X(Fold) X(Surround)    \
+  X(MaxPool) X(Bid) X(Gather) X(Scatter) X(Attention) X(AttentionGradients)
+
+/// Those whose rules and gradients tgraph::runtime compiles, so that a model's file does not.
+#define TGRAPH_SHARED_OPS(X)                                                                                 \
+  TGRAPH_COMPUTED_OPS(X) X(Input) X(Parameter) X(Arrange) X(StopGradient) X(Rename) X(Split) X(Slice)        \
+  X(Unfold) X(Choice) X(Own) X(Each) X(Stack) X(Total) X(Carry) X(Next) X(Last) X(Result)
+// clang-format on
+
+#define TGRAPH_LIST_OP(O) boost::hana::type_c<O>,
+inline constexpr auto computed_ops = boost::hana::tuple{TGRAPH_COMPUTED_OPS(TGRAPH_LIST_OP)};
+#undef TGRAPH_LIST_OP
+
+#ifdef TGRAPH_RUNTIME
+#define TGRAPH_DECLARE_OP(O) extern template const OpInfo op_info<O>;
+TGRAPH_SHARED_OPS(TGRAPH_DECLARE_OP)
+#undef TGRAPH_DECLARE_OP
+#endif
 
 template <class... Ops>
 constexpr std::size_t op_number(boost::hana::tuple<Ops...> /*ops*/, std::uint64_t key) {

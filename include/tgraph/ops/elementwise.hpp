@@ -32,6 +32,15 @@ struct OnFloats : Elementwise<Arity> {
   static constexpr bool accepts = std::same_as<Out, In> && std::floating_point<Out>;
 };
 
+/// What a copy makes of an element.
+struct Identity {
+  static constexpr int arity = 1;
+  template <class Out, class V>
+  [[gnu::always_inline]] static constexpr V apply(V x) {
+    return x;
+  }
+};
+
 /// `x`, in a type whose arithmetic wraps around, where that of signed integers is undefined.
 template <class V>
 constexpr auto wrapping(V x) {

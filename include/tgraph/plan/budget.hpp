@@ -6,6 +6,7 @@
 #include <iomanip>
 #include <limits>
 #include <tgraph/core/dtype.hpp>
+#include <tgraph/core/entry.hpp>
 #include <tgraph/core/error.hpp>
 
 namespace tgraph {
@@ -22,23 +23,7 @@ class Budget {
   static Budget percent(double share) { return {share, true}; }
 
   /// From text such as `256MiB`, `1.5 GB`, `4096` (bytes) or `25%`.
-  explicit Budget(const std::string& text) {
-    using Unit = std::pair<std::string_view, double>;
-    constexpr Unit units[] = {{"", 1},         {"B", 1},        {"KiB", 0x1p10}, {"MiB", 0x1p20},
-                              {"GiB", 0x1p30}, {"TiB", 0x1p40}, {"kB", 1e3},     {"KB", 1e3},
-                              {"MB", 1e6},     {"GB", 1e9},     {"TB", 1e12},    {"%", 1}};
-    std::istringstream in(text);
-    in.imbue(std::locale::classic());
-    double number = 0;
-    std::string unit;
-    const bool has_number = static_cast<bool>(in >> number);
-    in >> unit >> std::ws;
-    const Unit* const found = std::ranges::find(units, unit, &Unit::first);
-    if (!has_number || !in.eof() || found == std::end(units)) {
-      detail::fail("tgraph: cannot read the budget '", text, "'. Write it as in 256MiB, 2GB, 4096 or 25%.");
-    }
-    *this = {number * found->second, unit == "%"};
-  }
+  TGRAPH_ENTRY explicit Budget(const std::string& text);
 
   /// In bytes, given the base of a percentage.
   [[nodiscard]] Index limit(Index unchunked_bytes) const {
@@ -56,6 +41,27 @@ class Budget {
   double amount_ = std::numeric_limits<double>::infinity();
   bool is_percent_ = false;
 };
+
+#ifdef TGRAPH_DEFINES_ENTRIES
+// NOLINTNEXTLINE(misc-definitions-in-headers)
+TGRAPH_ENTRY Budget::Budget(const std::string& text) {
+  using Unit = std::pair<std::string_view, double>;
+  constexpr Unit units[] = {{"", 1},         {"B", 1},        {"KiB", 0x1p10}, {"MiB", 0x1p20},
+                            {"GiB", 0x1p30}, {"TiB", 0x1p40}, {"kB", 1e3},     {"KB", 1e3},
+                            {"MB", 1e6},     {"GB", 1e9},     {"TB", 1e12},    {"%", 1}};
+  std::istringstream in(text);
+  in.imbue(std::locale::classic());
+  double number = 0;
+  std::string unit;
+  const bool has_number = static_cast<bool>(in >> number);
+  in >> unit >> std::ws;
+  const Unit* const found = std::ranges::find(units, unit, &Unit::first);
+  if (!has_number || !in.eof() || found == std::end(units)) {
+    detail::fail("tgraph: cannot read the budget '", text, "'. Write it as in 256MiB, 2GB, 4096 or 25%.");
+  }
+  *this = {number * found->second, unit == "%"};
+}
+#endif
 
 namespace detail {
 

@@ -1,6 +1,7 @@
 // A graph in arrays of fixed size. What constant evaluation allocates cannot outlive it; this can.
 #pragma once
 
+#include <tgraph/core/entry.hpp>
 #include <tgraph/record/record.hpp>
 
 namespace tgraph::detail {
@@ -45,26 +46,69 @@ struct FurtherOperand {
   Id node = none, operand = none;
 };
 
+template <class T>
+struct FrozenSpan {
+  const T* items = nullptr;
+  int count = 0;
+
+  [[nodiscard]] constexpr int size() const { return count; }
+  constexpr const T& operator[](Id id) const { return items[id]; }
+};
+
+template <class Nodes, template <class> class Of>
+struct FrozenTables {
+  Nodes nodes;
+  Of<FurtherOperand> further;
+  Of<DimRecord> dims;
+  Of<Relation> relations;
+  Of<Scope> scopes;
+  Of<Argument> inputs;
+  Of<Argument> parameters;
+  Of<SettingRecord> settings;
+  Of<std::string_view> axes;
+  Of<MeshRecord> meshes;
+  Of<Dist> dists;
+  Of<Slides> slides;
+  Of<std::string_view> labels;
+  Of<ForcedRegion> regions;
+  Of<int> attributes;
+  Of<ChoiceSource> choice_sources;
+  Of<Id> results;
+  int label_count = none;
+
+  [[nodiscard]] constexpr Graph thaw() const {
+    Graph graph;
+    const auto copy = [](auto& table, const auto& from) {
+      table = {};
+      for (Id id = 0; id < from.size(); ++id) table.add(from[id]);
+    };
+    copy(graph.nodes, nodes);
+    for (int i = 0; i < further.size(); ++i) graph[further[i].node].in.push_back(further[i].operand);
+    zip_side_tables(graph, *this, copy);
+    graph.label_count = label_count;
+    return graph;
+  }
+};
+
+/// One type for graphs of all sizes, so that a model's file does not compile `thaw`.
+using FrozenView = FrozenTables<FrozenSpan<NodeRecord>, FrozenSpan>;
+
+TGRAPH_ENTRY Graph thawed(const FrozenView& view);
+#ifdef TGRAPH_DEFINES_ENTRIES
+TGRAPH_ENTRY Graph thawed(const FrozenView& view) {
+  return view.thaw();
+}  // NOLINT(misc-definitions-in-headers)
+#endif
+
+template <int Room>
+struct WithRoom {
+  template <class T>
+  using Of = FrozenTable<T, Room>;
+};
+
 template <int Nodes, int Others>
-struct Frozen {
-  FrozenTable<NodeRecord, Nodes> nodes;
-  FrozenTable<FurtherOperand, Others> further;
-  FrozenTable<DimRecord, Others> dims;
-  FrozenTable<Relation, Others> relations;
-  FrozenTable<Scope, Others> scopes;
-  FrozenTable<Argument, Others> inputs;
-  FrozenTable<Argument, Others> parameters;
-  FrozenTable<SettingRecord, Others> settings;
-  FrozenTable<std::string_view, Others> axes;
-  FrozenTable<MeshRecord, Others> meshes;
-  FrozenTable<Dist, Others> dists;
-  FrozenTable<Slides, Others> slides;
-  FrozenTable<std::string_view, Others> labels;
-  FrozenTable<ForcedRegion, Others> regions;
-  FrozenTable<int, Others> attributes;
-  FrozenTable<ChoiceSource, Others> choice_sources;
-  FrozenTable<Id, Others> results;
-  int label_count;
+struct Frozen : FrozenTables<FrozenTable<NodeRecord, Nodes>, WithRoom<Others>::template Of> {
+  using Frozen::FrozenTables::further, Frozen::FrozenTables::nodes;
   ShardingFault fault;
   int longest_other = 0;
 
@@ -85,7 +129,8 @@ struct Frozen {
   }
 
   template <class Source>
-  constexpr explicit Frozen(const Source& source) : label_count(source.label_count), fault(source.fault) {
+  constexpr explicit Frozen(const Source& source) : fault(source.fault) {
+    this->label_count = source.label_count;
     if constexpr (requires { source.further; }) {
       nodes.assign(source.nodes);
       further.assign(source.further);
@@ -114,19 +159,23 @@ struct Frozen {
 
   [[nodiscard]] constexpr bool is_whole() const { return nodes.size() <= Nodes && longest_other <= Others; }
 
-  [[nodiscard]] constexpr Graph thaw() const {
-    Graph graph;
-    const auto copy = [](auto& table, const auto& from) {
-      table = {};
-      for (Id id = 0; id < from.size(); ++id) table.add(from[id]);
-    };
-    copy(graph.nodes, nodes);
-    for (int i = 0; i < further.size(); ++i) graph[further[i].node].in.push_back(further[i].operand);
-    zip_side_tables(graph, *this, copy);
-    graph.label_count = label_count;
-    return graph;
+  [[nodiscard]] constexpr FrozenView view() const {
+    FrozenView view{};
+    const auto point = [](auto& span, const auto& table) { span = {table.items, table.count}; };
+    point(view.nodes, nodes);
+    point(view.further, further);
+    zip_side_tables(view, *this, point);
+    view.label_count = this->label_count;
+    return view;
   }
 };
+
+/// At run time.
+template <class Source>
+Graph graph_of() {
+  static constexpr FrozenView view = Source::graph.view();
+  return thawed(view);
+}
 
 /// What `Maker::make()` returns, as a constant. Sizes are known only after the passes have run, so they run
 /// once into ample room, and again only for a graph that outgrows it.

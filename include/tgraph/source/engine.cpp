@@ -9,3 +9,4 @@
 #include <tgraph/eager/context.hpp>
 #include <tgraph/eager/graph_call.hpp>
 #include <tgraph/eager/law_check.hpp>
+#include <tgraph/record/frozen.hpp>

@@ -1,4 +1,4 @@
-// Half of tgraph::runtime: the CPU's kernels, and the sweeps of the built-in update rules.
+// Half of tgraph::runtime: the built-in ops, their CPU kernels, and the sweeps of the built-in update rules.
 #include <tgraph/cpu/kernels.hpp>
 #include <tgraph/train/optimizer.hpp>
 
@@ -7,5 +7,9 @@ namespace tgraph::detail {
 template Kernels cpu::all_kernels<>();
 template void cpu::strided::convert_run<>(void*, DType, const void*, DType, Index);
 TGRAPH_BUILT_IN_SWEEPS(template);
+template struct LongMath<xsimd::batch<f32>>;
+
+#define TGRAPH_DEFINE_OP(O) template const OpInfo op_info<O>;
+TGRAPH_SHARED_OPS(TGRAPH_DEFINE_OP)
 
 }  // namespace tgraph::detail

@@ -1,16 +1,10 @@
 // Elementwise kernels for a nest of constants. `out` is either exactly an input or apart from them all.
 #pragma once
 
+#include <tgraph/ops/elementwise.hpp>
 #include <tgraph/static/lanes.hpp>
 
 namespace tgraph::detail::fixed {
-
-struct Identity {
-  template <class Out, class V>
-  [[gnu::always_inline]] static V apply(V x) {
-    return x;
-  }
-};
 
 /// How a map takes vectors.
 enum class Widths : std::uint8_t {
