@@ -36,10 +36,10 @@ tgraph_program(propagate SOURCES propagate/main.cpp)
 target_compile_options(propagate PRIVATE -O0)
 
 # These have little to compute.
-foreach(example IN ITEMS 1_tensors 3_sharding 4_llama custom_op)
+foreach(example IN ITEMS 1_tensors 3_sharding 4_llama 6_gnn custom_op)
   target_compile_options(${example} PRIVATE $<$<CONFIG:Release>:-O0>)
 endforeach()
-foreach(example IN ITEMS 2_training moe)
+foreach(example IN ITEMS 2_training 5_unet moe)
   target_compile_options(${example} PRIVATE $<$<CONFIG:Release>:-O1>)
 endforeach()
 

@@ -120,7 +120,7 @@ if(TARGET poisson)
   set_tests_properties(poisson PROPERTIES ENVIRONMENT "${mpi_environment};OMPI_MCA_mpi_yield_when_idle=1" TIMEOUT 300)
 endif()
 
-foreach(example IN ITEMS 3_sharding 4_llama custom_op)
+foreach(example IN ITEMS 3_sharding 4_llama 5_unet 6_gnn custom_op)
   add_test(NAME ${example}_example COMMAND ${example})
 endforeach()
 add_test(NAME 1_tensors_example COMMAND ${check_output} "0\\.25, 0\\.25,  0\\.5" $<TARGET_FILE:1_tensors>)

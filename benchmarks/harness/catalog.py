@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from . import budgets, compiling, kernels, models, small
+from . import budgets, compiling, kernels, models, ops, small
 from .bench import Bench
 from .measure import Contest
 from .models import GPT2, MEDIUM, SMALL, TINY, Gpt
@@ -56,6 +56,11 @@ WITH_TARGETS = [
         )
         for family, products in kernels.PRODUCTS.items()
         for product in products
+    ),
+    *(
+        Benchmark(f"ops/{name}/{times}x", 12, 2, partial(ops.against_pytorch, work=work, times=times))
+        for name, work in ops.WORKS.items()
+        for times in (1, 10)
     ),
     Benchmark("threads", 45, 2, models.two_threads),
     Benchmark("busy", 30, 3, models.busy_machine),

@@ -18,7 +18,5 @@
 #include <tgraph/static/weights.hpp>
 // clang-format on
 
-#include <tgraph/nn/convolution.hpp>
-#include <tgraph/nn/layers.hpp>
-#include <tgraph/nn/recurrent.hpp>
+#include <tgraph/nn/all.hpp>
 #include <tgraph/static/bind.hpp>

@@ -18,6 +18,7 @@
 #include <tgraph/custom/custom_op.hpp>
 // clang-format on
 
+#include <tgraph/bind/initialize.hpp>
 #include <tgraph/bind/program.hpp>
 #include <tgraph/comm/threads.hpp>
 #include <tgraph/custom/pointwise.hpp>
@@ -26,9 +27,7 @@
 #include <tgraph/eager/op_object.hpp>
 #include <tgraph/eager/selection.hpp>
 #include <tgraph/eager/stream.hpp>
-#include <tgraph/nn/convolution.hpp>
-#include <tgraph/nn/layers.hpp>
-#include <tgraph/nn/recurrent.hpp>
+#include <tgraph/nn/all.hpp>
 #include <tgraph/nn/top_k.hpp>
 #include <tgraph/optimizer.hpp>
 #include <tgraph/record/flow.hpp>

@@ -99,12 +99,12 @@ TEST_CASE("a bad index throws before anything is written, even for an empty piec
       const Nest gather{
           {{piece, {2, 0}, 0}, {{2}, {0, 1}, 2}, {{width}, {1, 0}, 1}}, {in.data(), indices}, out.data()};
       CHECK_THROWS_WITH(cpu::gather<f32>(gather, 0, executor),
-                        "tgraph::gather: the index 131 is out of range for a dimension of size 131.");
+                        "tgraph: the index 131 is out of range for a dimension of size 131.");
       indices[1] = -1;
       const Nest scatter{
           {{piece, {0, 0}, 2}, {{2}, {2, 1}, 0}, {{width}, {1, 0}, 1}}, {in.data(), indices}, out.data()};
       CHECK_THROWS_WITH(cpu::scatter<f32>(scatter, 0, executor),
-                        "tgraph::scatter: the index -1 is out of range for a dimension of size 131.");
+                        "tgraph: the index -1 is out of range for a dimension of size 131.");
     }
   }
   CHECK(out == std::vector<f32>(4, 7));

@@ -12,7 +12,7 @@ using namespace tg::detail;
 using nests::drop_loops, nests::one_in, nests::outline, nests::output, nests::pick, nests::random_outline;
 using tg::f32, tg::f64, tg::i64;
 
-enum class Family : std::uint8_t { map, reduction, product, fold, lookup, generator, attention };
+enum class Family : std::uint8_t { map, reduction, product, fold, lookup, line, generator, attention };
 
 /// A row of the table of kernels.
 struct Entry {
@@ -40,6 +40,8 @@ std::vector<Entry> entries(Family wanted) {
       entry.family = Family::product;
     } else if constexpr (std::derived_from<O, Fold>) {
       entry.family = Family::fold;
+    } else if constexpr (std::derived_from<O, AlongLines>) {
+      entry.family = Family::line;
     } else if constexpr (O::work == Work::lookup) {
       entry.family = Family::lookup;
     } else if constexpr (std::derived_from<O, AttentionOp>) {
@@ -81,9 +83,9 @@ DEVICE_CASE(whole_table, "the table has a kernel for each of the CPU's, and the 
 
 DEVICE_CASE(maps, "maps and copies") {
   const auto gpu = device.open();
-  const std::set<std::string_view> approximate = {Exp::name, Log::name,   Tanh::name,     Sigmoid::name,
-                                                  Erf::name, Rsqrt::name, GeluTanh::name, GeluTanhSlope::name,
-                                                  Sin::name, Cos::name};
+  const std::set<std::string_view> approximate = {
+      Exp::name,           Log::name, Tanh::name, Sigmoid::name, Erf::name,   Rsqrt::name, GeluTanh::name,
+      GeluTanhSlope::name, Sin::name, Cos::name,  Pow::name,     Log1p::name, Expm1::name};
   Variety variety;
   unsigned seed = 0;
   for (const Entry& entry : entries(Family::map)) {
@@ -239,6 +241,23 @@ DEVICE_CASE(lookups, "gather and scatter, with repeated indices and pieces of th
     }
   }
   CHECK(variety.is_full());
+}
+
+DEVICE_CASE(lines, "running sums and sorting") {
+  const auto gpu = device.open();
+  unsigned seed = 0;
+  for (const Entry& entry : entries(Family::line)) {
+    for (int round = 0; round < 10; ++round, ++seed) {
+      CAPTURE(entry.name, name_of(entry.key.in), seed);
+      Scene scene(seed);
+      const auto loop = [&](Index most) { return Loop{{pick(scene.random, 0, most)}, {1}, 1}; };
+      Call call{.nest = {.loops = {loop(4), loop(90), loop(20)}}, .indexed = round % 3};
+      scene.attach(call.nest, 0, entry.key.in);
+      scene.attach(call.nest, output, entry.key.out);
+      scene.call(entry.key, call);
+      REQUIRE(scene.difference_on(*gpu) <= (is_floating(entry.key.out) ? 16 * epsilon_of(entry.key.out) : 0));
+    }
+  }
 }
 
 DEVICE_CASE(bad_lookups, "an index outside the table is a fault, even if the table has no rows") {

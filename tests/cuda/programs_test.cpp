@@ -42,6 +42,24 @@ DEVICE_CASE(random_graphs, "random graphs and their gradients, with and without 
   CHECK(chunked > 30);
 }
 
+DEVICE_CASE(everyday_ops, "the composed ops run, but for the gradient of attention's bias") {
+  const auto gpu = device.open();
+  int refused = 0;
+  for (unsigned seed = 0; seed < 100; ++seed) {
+    CAPTURE(seed);
+    const Graph graph = support::random_graph(seed, {.gradients = seed % 3 != 0, .everyday = 50});
+    support::Outputs found;
+    const std::string refusal = error_of([&] { found = support::run(graph, {.accelerator = gpu}); });
+    if (refusal.empty()) {
+      REQUIRE(difference(found, support::run(graph)) < rounding);
+    } else {
+      REQUIRE_THAT(refusal, ContainsSubstring("the gradient of attention's bias has no CUDA kernel"));
+      ++refused;
+    }
+  }
+  CHECK((refused > 0 && refused < 20));
+}
+
 DEVICE_CASE(random_meshes, "random graphs on ranks that share the device") {
   const auto gpu = device.open();
   int sharded = 0;

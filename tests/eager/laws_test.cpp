@@ -48,6 +48,12 @@ TEST_CASE("every op of the library keeps its laws") {
     const tg::Window<tg::Slide<Column, Tap, Flat>> window{.stride = 2, .dilation = 2, .padding = 1};
     return tg::sum<Flat>(tg::max_pool(x, window) * tg::sum<Depth>(tg::avg_pool(w, window)));
   });
+  check([](auto x, auto /*w*/) {
+    const auto index =
+        std::get<1>(tg::sort<Column>(x)) / 2 + std::get<1>(tg::sort<Row>(x, tg::Order::descending));
+    const auto steps = tg::floor(x) + tg::round(x) + tg::cast<f64>(index);
+    return tg::prod<Column>(tg::cumsum<Row>(tg::pow(2 + x, x) + tg::log1p(x / 2) + tg::expm1(x)) + steps);
+  });
   boost::hana::for_each(tg::detail::computed_ops, [&](auto op) {
     const std::string name(decltype(op)::type::name);
     CAPTURE(name);

@@ -1,4 +1,4 @@
-// Convolution, pooling, the GRU and batch norm against PyTorch: values, gradients and second derivatives.
+// The layers against PyTorch: values, gradients and second derivatives.
 #include "nn/pytorch_values.hpp"
 #include "support/ranks.hpp"
 
@@ -97,6 +97,65 @@ TEST_CASE("a GRU agrees with PyTorch") {
         sample<f64, C, GruGate, O>({3, 3, 4}, 2), sample<f64, tg::Previous<O>, GruGate, O>({4, 3, 4}, 3),
         sample<f64, GruGate, O>({3, 4}, 4), sample<f64, GruGate, O>({3, 4}, 5));
   }
+}
+
+TEST_CASE("an LSTM and group norm agree with PyTorch") {
+  using tg::LstmGate;
+  check(
+      "lstm",
+      [](auto x, auto hidden, auto cell, auto... w) {
+        return tg::lstm<H>(tg::Lstm<C, O, f64>{w...}, x, std::tuple(hidden, cell)).second;
+      },
+      sample<f64, H, N, C>({6, 2, 3}), sample<f64, N, O>({2, 4}, 1), sample<f64, N, O>({2, 4}, 2),
+      sample<f64, C, LstmGate, O>({3, 4, 4}, 3), sample<f64, tg::Previous<O>, LstmGate, O>({4, 4, 4}, 4),
+      sample<f64, LstmGate, O>({4, 4}, 5), sample<f64, LstmGate, O>({4, 4}, 6));
+  check(
+      "group norm", [](auto x, auto gain, auto bias) { return tg::group_norm<C, Kd, H, W>(x, gain, bias); },
+      sample<f64, N, C, H, W>({2, 6, 4, 5}), sample<f64, C>({6}, 1), sample<f64, C>({6}, 2));
+}
+
+TEST_CASE("transposed convolutions and resizing agree with PyTorch") {
+  const auto image = sample<f64, N, C, H, W>({2, 3, 4, 5});
+  const auto filters = sample<f64, C, O, Kh, Kw>({3, 4, 3, 2}, 1);
+  for (const bool has_strides : {true, false}) {
+    const auto up = [=](auto x, auto w) {
+      return tg::transpose<N, O, H2, W2>(
+          has_strides ? tg::conv_transpose<C>(
+                            x, w, Window2{.stride = {2, 3}, .dilation = {1, 2}, .padding = {1, 0}}, {1, 2})
+                      : tg::conv_transpose<C>(x, w, Window2{.padding = {2, 1}}));
+    };
+    check(has_strides ? "conv_transpose2d" : "conv_transpose2d by ones", up, image, filters);
+  }
+  check(
+      "grouped conv_transpose2d",
+      [](auto x, auto w) { return tg::conv_transpose(x, w, Window2{.stride = 2}); }, image,
+      sample<f64, C, Kh, Kw>({3, 3, 2}, 1));
+  using enum tg::Interpolation;
+  for (const Index scale : {2, 3}) {
+    check(
+        "bilinear by " + std::to_string(scale),
+        [=](auto x) { return tg::interpolate<H, H2, W, W2>(x, {scale, linear}); }, image);
+  }
+  for (const auto mode : {linear, nearest}) {
+    check(
+        mode == linear ? "bilinear" : "nearest",
+        [=](auto x) { return tg::interpolate<H, Kh, W, Kw>(x, {.mode = mode}); },
+        sample<f64, N, C, H, W>({2, 3, 7, 1}));
+  }
+}
+
+TEST_CASE("attention with a bias, a scale, a window and packed sequences agrees with PyTorch") {
+  struct Key : tg::Alias<H, "key"> {};
+  const auto attend = [](auto q, auto k, auto v, auto bias) {
+    const auto seen = tg::window_mask<H, Key>(q, 30, 2) & tg::segment_mask<H, Key>(tg::iota<H>(q) / 50);
+    const auto mixed = tg::attention<D, Key>(q, k, v, seen, bias, {.scale = 0.3});
+    CHECK(tg::detail::ref_of(mixed).node().op->name == "attention");
+    return mixed;
+  };
+  const auto q = sample<f64, N, C, H, D>({2, 3, 70, 5});
+  const auto k = sample<f64, N, C, Key, D>({2, 3, 70, 5}, 1), v = sample<f64, N, C, Key, D>({2, 3, 70, 5}, 2);
+  check("biased attention", attend, q, k, v, sample<f64, C, H, Key>({3, 70, 70}, 3));
+  check("attention with a bias for each key", attend, q, k, v, sample<f64, N, Key>({2, 70}, 3));
 }
 
 using Norm = tg::BatchNorm<C, f64>;

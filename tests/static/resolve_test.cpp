@@ -86,7 +86,7 @@ class Interpretation {
                              : step.does == fixed::Does::fill ? &op_info<Constant>
                                                               : step.op;
     if (op->name == "iota" || op->name == "uniform") return generate(step, nest);
-    if (op->work == Work::lookup) {
+    if (step.indexed.size.most > 0) {
       for (int i = 0; i < step.outer.count; ++i) add(step.outer[i]);
       Range& rows = nest.loops[call.indexed = add(step.indexed)].range;
       rows = {rows.size, value_of(step.first), step.integer};
@@ -136,7 +136,8 @@ TEST_CASE("the static steps of random graphs give the values of bind, whatever t
                                                      .regions = seed % 5 == 0 && seed % 7 != 0,
                                                      .axes = seed % 7 == 0 ? 2 : 0,
                                                      .calls = 5,
-                                                     .writes_calls_out = true});
+                                                     .writes_calls_out = true,
+                                                     .everyday = seed % 4 == 2 ? 30 : 0});
     if (std::ranges::any_of(graph.regions, [](auto region) { return region.obstacle != tg::Obstacle::none; }))
       continue;
     const support::Outputs expected = support::run(graph);

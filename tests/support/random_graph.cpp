@@ -1,7 +1,7 @@
 // Records random models, and runs them.
 #include "random_graph.hpp"
 
-#include "random_model.hpp"
+#include "everyday_ops.hpp"
 
 namespace support {
 
@@ -89,6 +89,8 @@ GraphKernels with_any_chain() {
 }
 
 }  // namespace
+
+Ref model::everyday(int which, Ref x, Ref y) { return apply_everyday(which, x, y); }
 
 tg::Sizes random_graph_sizes() { return sizes(); }
 

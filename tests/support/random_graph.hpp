@@ -26,6 +26,7 @@ struct Features {
   bool ignores_annotations = false;  // the same model, with no mesh
   int calls = 0;                     // the percentage of ops that have several results, or whose gradient has
   bool writes_calls_out = false;     // the same model, from ops with one result
+  int everyday = 0;                  // the percentage of ops that are composed ones, in f64
 };
 
 /// Each result, dense.

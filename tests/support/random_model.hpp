@@ -32,6 +32,9 @@ constexpr tg::Sizes sizes() {
           size<BTimesC>(12), size<APlusD>(7), size<Layer>(3), size<Inner>(2)};
 }
 
+/// See everyday_ops.hpp.
+Ref everyday(int which, Ref x, Ref y);
+
 /// The numbers of std::mt19937, which cannot run in constant evaluation.
 class Twister {
  public:
@@ -150,13 +153,19 @@ class Builder {
         continue;
       }
       const Ref x = any();
-      Ref made = features_.calls > 0 && below(100) < features_.calls ? called(x, any())
-                 : below(100) < features_.windows                    ? windowed(x, any())
-                 : below(3) == 0                                     ? reshaped(x)
-                                                                     : computed(x, any());
+      Ref made = features_.everyday > 0 && below(100) < features_.everyday ? everyday_of(x)
+                 : features_.calls > 0 && below(100) < features_.calls     ? called(x, any())
+                 : below(100) < features_.windows                          ? windowed(x, any())
+                 : below(3) == 0                                           ? reshaped(x)
+                                                                           : computed(x, any());
       while (made.shape().size() > 4) made = 0.25 * sum_to(made, spliced(made.shape(), below(4), {}));
       pool_.push_back(features_.axes > 0 && below(3) == 0 ? annotated(made) : made);
     }
+  }
+
+  constexpr Ref everyday_of(Ref x) {
+    const Ref y = any();
+    return everyday(below(22), x, y);
   }
 
   constexpr void in_region() {

@@ -193,22 +193,16 @@ constexpr auto check_scalar() {
 }
 
 template <class X>
-concept Differentiable = is_values<X> || is_stacked<X> || ParameterStruct<X>;
+concept Differentiable = is_tree<X>;
 
 /// Replaces the handle of each Value in `x` by `change(handle)`.
 template <class X, class Change>
-constexpr X with_each_value(const X& x, const Change& change) {
-  const auto in_one = [&](auto part) {
-    for_each_leaf(part, []<class V>(V& /*leaf*/, const LeafPlace& /*place*/) {
-      check_element_type<std::floating_point<typename V::element_type>, typename V::element_type>();
-    });
-    return with_leaves(part, change);
-  };
-  if constexpr (is_values<X>) {
-    return transformed(x, in_one);
-  } else {
-    return in_one(x);
-  }
+constexpr X with_each_value(X x, const Change& change) {
+  for_each_leaf(x, [&]<class V>(V& leaf, const LeafPlace& /*place*/) {
+    check_element_type<std::floating_point<typename V::element_type>, typename V::element_type>();
+    leaf = Access::wrap<V>(change(ref_of(leaf)));
+  });
+  return x;
 }
 
 template <class X>

@@ -66,6 +66,7 @@ class Bound final : public Runner, TrainerSteps {
       updater_.emplace(this->graph(), *weights_, std::move(layouts), *rules_, options, engine_);
     });
     resolve();
+    interpreter_.run.checks_nan = options.check_nan;
   }
 
   [[nodiscard]] const Plan& plan() const override { return prepared_.plan(); }
@@ -96,6 +97,14 @@ class Bound final : public Runner, TrainerSteps {
   [[nodiscard]] HeldPiece master(std::string_view name) override {
     return updater_->master(weights_->find(name));
   }
+  [[nodiscard]] HeldPiece gradient(std::string_view name) const override {
+    const int parameter = weights_->find(name);
+    if (graph().parameters[parameter].group == none)
+      fail("tgraph: the parameter ", name,
+           " has no gradient. It is frozen or a statistic, or the loss does not depend on it.");
+    return updater_->state().gradients().piece(parameter);
+  }
+  [[nodiscard]] const StepLedger& ledger() const override { return updater_->ledger(); }
   [[nodiscard]] double loss_scale() const override { return updater_->progress().loss_scale; }
 
   StepResult train(std::span<const RawView> inputs, double weight = 1, bool is_last = true,
@@ -178,7 +187,8 @@ class Bound final : public Runner, TrainerSteps {
     memories.moving = graph().inputs.size();
     memories.addresses[memories.arena()] = arena_.data();
     for (int i = 0; i < graph().parameters.size(); ++i) {
-      memories.set(memories.parameter(i), {weights_->view(i), weights_->slot(i).offsets, weights_.get()});
+      memories.set(memories.parameter(i),
+                   {weights_->view(i), weights_->slot(i).offsets, &weights_->owner(i)});
       if (graph().parameters[i].group != none)
         memories.set(memories.gradient(i), {updater_->state().gradients().view(i)});
     }
@@ -247,11 +257,7 @@ class Bound final : public Runner, TrainerSteps {
 
   [[nodiscard]] GlobalSizes fixed_sizes(const Graph& graph) const {
     GlobalSizes sizes = sizes_of_launch(graph, topology_);
-    for (int i = 0; i < graph.parameters.size(); ++i) {
-      const Shape& shape = graph.parameters[i].shape;
-      for (int p = 0; p < shape.size(); ++p)
-        sizes.set(graph, shape[p], weights_->layout.slots()[i].global[p]);
-    }
+    weights_->tell_sizes(graph, sizes);
     return sizes;
   }
 

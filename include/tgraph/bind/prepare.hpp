@@ -34,14 +34,17 @@ inline void place_for_launch(Graph& graph, GlobalSizes& sizes, const Topology& t
 }
 
 /// Tells each parameter of a training graph its rule, and takes the frozen ones out.
-inline void assign_rules(Graph& graph, const Rules& rules, const Names& frozen_names) {
+inline void assign_rules(Graph& graph, const Rules& rules, const Options& options) {
   const Names names = parameter_names(graph);
   const std::vector<int> assigned = rules.assign(names);
   for (int i = 0; i < graph.parameters.size(); ++i)
     graph.parameters[i].rule = assigned[static_cast<std::size_t>(i)];
-  if (frozen_names.empty()) return;
+  if (options.frozen.empty() && options.trainable.empty()) return;
+  const std::vector<bool> barred = chosen_by(options.frozen, names),
+                          allowed = chosen_by(options.trainable, names);
   Marks frozen;
-  for (const bool chosen : chosen_by(frozen_names, names)) frozen.add(static_cast<char>(chosen));
+  for (std::size_t i = 0; i < names.size(); ++i)
+    frozen.add(static_cast<char>(barred[i] || !(options.trainable.empty() || allowed[i])));
   freeze(graph, frozen);
   if (std::ranges::none_of(graph.nodes, [](const NodeRecord& node) { return is_op<Update>(node); }))
     fail("tgraph::bind: every parameter that the loss depends on is frozen, so there is nothing to train.");
@@ -54,12 +57,14 @@ class Preparation {
               const Rules* rules, const TileSizes& tiles = {})
       : target_(std::move(target)) {
     const bool trains = rules != nullptr;
+    if (options.check_nan && target_.device != Device::cpu)
+      fail("tgraph::bind: check_nan looks at values on the CPU. Leave the accelerator out to use it.");
     apply_settings(graph, options.settings);
     const Contents weights = weight_contents(graph, storage);
     GlobalSizes& sizes = target_.sizes;
     const GlobalSizes fixed = sizes;
     const auto for_ranks = [&](Graph recorded) {
-      if (trains) assign_rules(recorded, *rules, options.frozen);
+      if (trains) assign_rules(recorded, *rules, options);
       sizes = fixed;
       place_for_launch(recorded, sizes, topology, options);
       for (Id dim = 0; dim < recorded.dims.size(); ++dim) sizes.require(recorded, dim);
@@ -84,10 +89,11 @@ class Preparation {
     const Index limit = options.budget.limit(unchunked);
     const Lowered& chosen = lowered_.emplace(Planner(by_hand ? *by_hand : plain).within(limit));
     const double extra_work = plain.seconds() > 0 ? std::max(chosen.seconds() / plain.seconds() - 1, 0.0) : 0;
-    if (options.fuse_kernels && target_.device == Device::cpu) {
+    const bool fuses = options.fuse_kernels && !options.check_nan;
+    if (fuses && target_.device == Device::cpu) {
       if (auto tiled = Tiler(chosen, limit, tiles).run()) *lowered_ = std::move(*tiled);
     }
-    if (options.fuse_kernels) {
+    if (fuses) {
       if (auto chained = ChainChoice(chosen, limit, tiles).run()) *lowered_ = std::move(*chained);
     }
     verify(chosen.graph());

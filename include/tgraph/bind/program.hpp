@@ -1,7 +1,7 @@
 // `bind`, and what it returns: a Program that evaluates a model, or a Trainer that steps an optimizer.
 #pragma once
 
-#include <tgraph/bind/runner.hpp>
+#include <tgraph/bind/results.hpp>
 #include <tgraph/record/compiled.hpp>
 #include <tgraph/record/stage_table.hpp>
 #include <tgraph/tensor/tensor.hpp>
@@ -55,6 +55,12 @@ class BoundModel {
 
   [[nodiscard]] std::shared_ptr<const void> owner() const { return runner_; }
 
+  template <bool Owns>
+  [[nodiscard]] auto last_results() const {
+    int number = 0;
+    return results_as<Owns, typename Signature<Model>::Result>(runner_, number);
+  }
+
  private:
   friend struct BoundAccess;
   std::shared_ptr<Runner> runner_;  // with the views of its masters
@@ -72,19 +78,6 @@ void show(RawView& last, const TensorView<const T, Ds...>& input) {
   for (int p = 0; const Index size : input.sizes()) is_alike = is_alike && last.sizes[p++] == size;
   if (!is_alike) last = raw_view(input);
   last.data = reinterpret_cast<std::byte*>(const_cast<T*>(input.values().data()));
-}
-
-template <bool Owns, class V>
-auto results_as(const Runner& runner, std::type_identity<V> /*result*/, int number = 0) {
-  using Of = TensorsOf<V>;
-  return std::conditional_t<Owns, typename Of::Owner, typename Of::View>(Of::view(runner.result(number)));
-}
-
-template <bool Owns, class... Vs>
-auto results_as(const Runner& runner, std::type_identity<std::tuple<Vs...>> /*results*/) {
-  return [&]<int... I>(std::integer_sequence<int, I...>) {
-    return std::tuple{results_as<Owns>(runner, std::type_identity<Vs>{}, I)...};
-  }(std::make_integer_sequence<int, sizeof...(Vs)>{});
 }
 
 }  // namespace detail
@@ -121,8 +114,7 @@ class Program<Model, std::tuple<Inputs...>> : public detail::BoundModel<Model, f
     [[maybe_unused]] auto* next = inputs_.data();
     (detail::show(*next++, inputs), ...);
     use->run(inputs_, stop);
-    return detail::results_as<Owns>(use.runner,
-                                    std::type_identity<typename detail::Signature<Model>::Result>{});
+    return this->template last_results<Owns>();
   }
 
   std::array<detail::RawView, sizeof...(Inputs)> inputs_ = {};
@@ -133,7 +125,7 @@ class Trainer;
 
 template <auto Loss, class... Inputs>
 class Trainer<Loss, std::tuple<Inputs...>> : public detail::BoundModel<Loss, true> {
-  static_assert(detail::check_scalar<typename detail::Signature<Loss>::Result>() || true);
+  static_assert(detail::check_scalar<detail::LossOf<Loss>>() || true);
 
  public:
   Trainer(detail::WeightsOf<Loss>& weights, const Optimizer& optimizer, const Options& options)
@@ -154,6 +146,21 @@ class Trainer<Loss, std::tuple<Inputs...>> : public detail::BoundModel<Loss, tru
   double accumulate(typename detail::TensorsOf<Inputs>::View... inputs, double weight = 1,
                     StopToken stop = {}) {
     return this->use()->train(this->raw_views(inputs...), weight, false, stop).loss;
+  }
+
+  /// All that the function returned for the last batch, the loss first, as a Program gives it. It is valid
+  /// until the next batch.
+  [[nodiscard]] auto results() & {
+    const auto use = this->use();
+    use->ledger().require_results();
+    return this->template last_results<false>();
+  }
+
+  /// That of the last step, before clipping. It is valid until the next batch.
+  template <Element T = f32>
+  [[nodiscard]] ParameterView<const T> gradient(std::string_view name) {
+    const auto use = this->use();
+    return {use->gradient(name), name, this->owner(), use->ledger().gradient_scale()};
   }
 
   /// The settings of its rules may change between steps, on all ranks alike.

@@ -5,7 +5,7 @@
 #include <tgraph/core/entry.hpp>
 #include <tgraph/core/guards.hpp>
 #include <tgraph/lower/chains.hpp>
-#include <tgraph/optim/step_result.hpp>
+#include <tgraph/optim/ledger.hpp>
 #include <tgraph/run/profile.hpp>
 #include <tgraph/tensor/options.hpp>
 #include <tgraph/tensor/weights.hpp>
@@ -81,6 +81,9 @@ class Runner {
   virtual StepResult train(std::span<const RawView> inputs, double weight, bool is_last, StopToken stop) = 0;
   [[nodiscard]] virtual Rules& rules() = 0;
   [[nodiscard]] virtual HeldPiece master(std::string_view name) = 0;
+  /// As it is stored, which the ledger tells how to scale.
+  [[nodiscard]] virtual HeldPiece gradient(std::string_view name) const = 0;
+  [[nodiscard]] virtual const StepLedger& ledger() const = 0;
   [[nodiscard]] virtual double loss_scale() const = 0;
 
  protected:

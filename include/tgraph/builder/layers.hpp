@@ -2,7 +2,7 @@
 #pragma once
 
 #include <tgraph/builder/ops.hpp>
-#include <tgraph/nn/layers.hpp>
+#include <tgraph/nn/all.hpp>
 
 namespace tgraph {
 namespace detail {

@@ -13,20 +13,23 @@ struct AttentionTensor {
   DType stored = DType::f32;
   Index batch[max_rank] = {};
   Index row = 0;     // along the queries or the keys
-  Index column = 0;  // along the features or the values; of the mask, along the keys
+  Index column = 0;  // along the features or the values; of the mask and the bias, along the keys
 };
 
 struct AttentionProblem {
   int batch_rank = 0;
   Range batch[max_rank], queries;
   Index items = 1, keys = 0, features = 0, values = 0;
-  AttentionTensor q, k, v, mask, grad;
+  AttentionTensor q, k, v, mask, bias, grad;
   AttentionTensor results[3];  // the output; or the gradients of q, k and v
+  AttentionTensor of_bias;     // its gradient, which is summed along the strides that are 0
   const i64* key = nullptr;
   double rate = 0;
 
-  /// `gradients` are those of q, k and v, with their dimensions. The forward pass has none.
-  AttentionProblem(const Nest& nest, std::span<const RawView> gradients, double dropout) : rate(dropout) {
+  /// `gradients` are those of q, k, v and the bias, with their dimensions. The forward pass has none. The
+  /// bias has the loops that have a bit in `biased`.
+  AttentionProblem(const Nest& nest, std::span<const RawView> gradients, double dropout, unsigned biased = 0)
+      : rate(dropout) {
     batch_rank = nest.loops.size() - 4;
     for (int f = 0; f < batch_rank; ++f) items *= (batch[f] = nest.loops[f].range).size;
     enum Along : std::uint8_t { query, key_, feature, value };
@@ -50,8 +53,18 @@ struct AttentionProblem {
     v = read(2, key_, value);
     mask = read(3, query, key_);
     mask.stored = DType::boolean;
+    bias = read(gradients.empty() ? 5 : 6, query, key_);
     key = static_cast<const i64*>(nest.in[4]);
     (gradients.empty() ? results[0] : grad) = read(gradients.empty() ? max_operands : 5, query, value);
+    if (gradients.size() > 3) {
+      const Index* next = gradients[3].strides.begin();
+      const auto stride = [&](int f) { return (biased >> f & 1U) != 0 ? *next++ : 0; };
+      of_bias = {gradients[3].data, gradients[3].dtype};
+      for (int f = 0; f < batch_rank; ++f) of_bias.batch[f] = stride(f);
+      of_bias.row = stride(batch_rank + query);
+      of_bias.column = stride(batch_rank + key_);
+      gradients = gradients.first(3);
+    }
     for (AttentionTensor* result = results; const RawView& view : gradients) {
       *result = {view.data, view.dtype, {}, view.strides[batch_rank], view.strides[batch_rank + 1]};
       std::copy_n(view.strides.begin(), batch_rank, result++->batch);

@@ -38,6 +38,26 @@ struct StandardMath {
     using std::erf;
     return erf(x);
   }
+  static constexpr V pow(V x, V y) {
+    using std::pow;
+    return pow(x, y);
+  }
+  static constexpr V log1p(V x) {
+    using std::log1p;
+    return log1p(x);
+  }
+  static constexpr V expm1(V x) {
+    using std::expm1;
+    return expm1(x);
+  }
+  static constexpr V floor(V x) {
+    using std::floor;
+    return floor(x);
+  }
+  static constexpr V round(V x) {
+    using std::nearbyint;
+    return nearbyint(x);
+  }
 };
 
 /// `cpu/vector_math.hpp` has its own for batches.

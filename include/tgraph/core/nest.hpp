@@ -10,7 +10,7 @@ namespace tgraph::detail {
 inline constexpr int max_rank = 9;
 inline constexpr int max_factors = 12;
 /// Of a kernel that takes a nest. A node may have any number.
-inline constexpr int max_operands = 6;
+inline constexpr int max_operands = 7;
 /// Of an elementwise op, a reduction or a product.
 inline constexpr int max_streams = 3;
 

@@ -73,6 +73,7 @@ class AttentionWorker {
       Product::multiply(seen_of(v_), lanes_, slopes_, seen, block, p_.values, false);
       if (p_.rate > 0) drop(slopes_);
       through_softmax();
+      if (p_.of_bias.data != nullptr) add_to_bias();
       if (dq.data != nullptr) {
         Product::multiply(transposed(seen_of(k_)), slopes_, lanes_, p_.features, block, seen, false);
         store_lanes(dq, p_.features);
@@ -156,6 +157,13 @@ class AttentionWorker {
     for (Index i = 0; i < p_.features * block; i += lanes)
       (Vector::load_aligned(lanes_ + i) * scale_).store_aligned(lanes_ + i);
     Product::multiply(seen_of(k_), lanes_, weights_, high_ - low_, block, p_.features, false);
+    if (p_.bias.data != nullptr) {
+      const strided::MoveTile add = is_narrow(p_.bias.stored)
+                                        ? strided::converter<Arch, true>(DType::f32, p_.bias.stored)
+                                        : strided::Mover<T, Arch, true>::tile;
+      add(weights_, {block, 1}, at(p_.bias, first_) + low_ * p_.bias.column * size_of(p_.bias.stored),
+          {p_.bias.column, p_.bias.row}, high_ - low_, count());
+    }
     window_.hide(weights_);
     T* const end = weights_ + (high_ - low_) * block;
     Vector top[vectors], total[vectors];
@@ -176,6 +184,15 @@ class AttentionWorker {
     }
     for (Index j = 0; j < vectors; ++j)
       xsimd::select(total[j] == T{0}, total[j], T{1} / total[j]).store_unaligned(inverse_ + j * lanes);
+  }
+
+  void add_to_bias() const {
+    const T unscale = 1 / scale_;
+    for (Index i = 0; i < count(); ++i) {
+      T* const row = reinterpret_cast<T*>(at(p_.of_bias, first_ + i));
+      for (Index key = low_; key < high_; ++key)
+        row[key * p_.of_bias.column] += slopes_[(key - low_) * block + i] * unscale;
+    }
   }
 
   void drop(T* scores) const {
@@ -226,6 +243,31 @@ class AttentionWorker {
   T inverse_[block];
 };
 
+/// The items that add to one part of a bias's gradient are one task, which takes them in their order.
+class ItemGroups {
+ public:
+  explicit ItemGroups(const AttentionProblem& problem) : p_(problem) {
+    for (int f = 0; f < p_.batch_rank; ++f) (is_summed(f) ? size : count) *= p_.batch[f].size;
+  }
+
+  [[nodiscard]] Index item(Index group, Index member) const {
+    Index number = 0, stride = 1;
+    for (int f = p_.batch_rank - 1; f >= 0; stride *= p_.batch[f--].size) {
+      Index& rest = is_summed(f) ? member : group;
+      number += rest % p_.batch[f].size * stride;
+      rest /= p_.batch[f].size;
+    }
+    return number;
+  }
+
+  Index count = 1, size = 1;
+
+ private:
+  [[nodiscard]] bool is_summed(int f) const { return p_.of_bias.data != nullptr && p_.of_bias.batch[f] == 0; }
+
+  const AttentionProblem& p_;
+};
+
 /// The forward pass also divides the queries of an item.
 inline Index attention_parts(const AttentionProblem& problem, bool is_forward, Index queries) {
   return is_forward ? ceil_div(problem.queries.size, queries) : 1;
@@ -238,20 +280,23 @@ Index attention_scratch(const AttentionProblem& problem, bool is_forward, int wo
          std::min<Index>(workers, problem.items * attention_parts(problem, is_forward, Worker::task_queries));
 }
 
-/// Overwrites its results. No bit of them depends on the number of workers.
+/// Overwrites its results, but adds to the bias's gradient. No bit of them depends on the number of workers.
 template <class T, class Arch = xsimd::default_arch>
 void attention(const AttentionProblem& problem, bool is_forward, Executor& executor, std::byte* scratch) {
   using Worker = AttentionWorker<T, Arch>;
   constexpr Index least_work = 1 << 17;
   const Index parts = attention_parts(problem, is_forward, Worker::task_queries);
-  const Index tasks = problem.items * parts;
+  const ItemGroups groups(problem);
+  const Index tasks = problem.items == 0 ? 0 : groups.count * parts;
   const Index work =
       problem.items * problem.queries.size * problem.keys * (problem.features + problem.values);
   const Index workers = std::min<Index>(executor.workers(), 1 + work / least_work);
   const Index share = Worker::scratch_bytes(problem, is_forward);
   const auto make = [&](Index number) { return Worker(problem, is_forward, scratch + number * share); };
   executor.for_each_with(workers, make, tasks, [&](Worker& worker, Index task) {
-    if (!is_forward) return worker.backward(task);
+    for (Index member = 0; !is_forward && member < groups.size; ++member)
+      worker.backward(groups.item(task, member));
+    if (!is_forward) return;
     // Under a causal mask the last queries take longest, so they go first.
     const Index first = (parts - 1 - task % parts) * Worker::task_queries;
     worker.forward(task / parts, first, std::min(first + Worker::task_queries, problem.queries.size));

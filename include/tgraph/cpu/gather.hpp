@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <concepts>
-#include <tgraph/core/error.hpp>
+#include <tgraph/core/bad_index.hpp>
 #include <tgraph/cpu/axes.hpp>
 #include <tgraph/cpu/convert.hpp>
 #include <tgraph/cpu/move.hpp>
@@ -19,7 +19,7 @@ namespace strided {
 class Lookup {
  public:
   /// Checks every index, even where this piece of the work is empty, so that all ranks fail alike.
-  Lookup(const char* call, const Nest& nest, int indexed)
+  Lookup(const Nest& nest, int indexed)
       : loop_(nest.loops[indexed]), indices_(static_cast<const i64*>(nest.in[1])) {
     const Axes axes(
         nest, [](const Loop& loop) { return loop.in[1] != 0; },
@@ -29,10 +29,7 @@ class Lookup {
     axes.for_each_run(0, axes.points(), [&](const Offsets& at, Index length) {
       for (Index i = 0; i < length; ++i) {
         const i64 index = indices_[at.in[1] + i * step];
-        if (index < 0 || index >= size) {
-          fail("tgraph::", call, ": the index ", index, " is out of range for a dimension of size ", size,
-               ".");
-        }
+        if (index < 0 || index >= size) refuse_index(index, size);
       }
     });
   }
@@ -86,7 +83,7 @@ void scatter_part(const Nest& nest, const Lookup& lookup, Index pitch, const Axe
     }
     for (Index i = 0; i < length; ++i) {
       const Index row = lookup.row(at.in[1] + i * step.in[1]);
-      if (row >= 0 && owned(row)) table[row * pitch + i * step.out] += values[i * step.in[0]];
+      if (row >= 0 && owned(row)) put(table[row * pitch + i * step.out], values[i * step.in[0]], true);
     }
   });
 }
@@ -95,7 +92,7 @@ void scatter_part(const Nest& nest, const Lookup& lookup, Index pitch, const Axe
 
 template <class T>
 void gather_reference(const Nest& nest, int indexed) {
-  const strided::Lookup lookup("gather", nest, indexed);
+  const strided::Lookup lookup(nest, indexed);
   const auto* table = static_cast<const T*>(nest.in[0]);
   strided::for_each_point(nest, lookup.others(), {}, [&](const strided::Offsets& at) {
     const Index row = lookup.row(at.in[1]);
@@ -107,7 +104,7 @@ void gather_reference(const Nest& nest, int indexed) {
 /// out (+)= in[0][in[1]]. An index outside the whole table throws, before anything is written.
 template <class T, class Arch = xsimd::default_arch>
 void gather(const Nest& nest, int indexed, Executor& executor) {
-  const strided::Lookup lookup("gather", nest, indexed);
+  const strided::Lookup lookup(nest, indexed);
   const strided::Axes axes(nest, lookup.others(), strided::by_output);
   const strided::Offsets step = axes[0].stride;
   const Index pitch = nest.loops[indexed].in[0];
@@ -133,11 +130,12 @@ void gather(const Nest& nest, int indexed, Executor& executor) {
 
 template <class T>
 void scatter_reference(const Nest& nest, int indexed) {
-  const strided::Lookup lookup("scatter", nest, indexed);
+  const strided::Lookup lookup(nest, indexed);
   const auto* values = static_cast<const T*>(nest.in[0]);
   strided::for_each_point(nest, lookup.others(), {}, [&](const strided::Offsets& at) {
     const Index row = lookup.row(at.in[1]);
-    if (row >= 0) static_cast<T*>(nest.out)[at.out + row * nest.loops[indexed].out] += values[at.in[0]];
+    if (row >= 0)
+      strided::put(static_cast<T*>(nest.out)[at.out + row * nest.loops[indexed].out], values[at.in[0]], true);
   });
 }
 
@@ -146,8 +144,7 @@ void scatter_reference(const Nest& nest, int indexed) {
 /// worker would.
 template <class T, class Arch = xsimd::default_arch>
 void scatter(const Nest& nest, int indexed, Executor& executor) {
-  static_assert(std::floating_point<T>);
-  const strided::Lookup lookup("scatter", nest, indexed);
+  const strided::Lookup lookup(nest, indexed);
   if (nest.loops[indexed].range.size == 0) return;
   const strided::Axes axes(nest, lookup.others(), strided::by_output);
   const Index pitch = nest.loops[indexed].out;

@@ -6,6 +6,7 @@
 #include <tgraph/cpu/contract.hpp>
 #include <tgraph/cpu/gather.hpp>
 #include <tgraph/cpu/generate.hpp>
+#include <tgraph/cpu/lines.hpp>
 #include <tgraph/cpu/map.hpp>
 #include <tgraph/cpu/one_row.hpp>
 #include <tgraph/cpu/reduce.hpp>
@@ -13,6 +14,15 @@
 #include <tgraph/ops/all.hpp>
 
 namespace tgraph::detail::cpu {
+
+inline Nest nest_over(const RawView& out, bool accumulate) {
+  Nest nest;
+  for (int p = 0; p < out.sizes.size(); ++p) nest.loops.push_back({{out.sizes[p]}, {}, out.strides[p]});
+  nest.out = out.data;
+  nest.stored[max_operands] = out.dtype;
+  nest.accumulate = accumulate;
+  return nest;
+}
 
 template <class O, class Arch, class Out, class... In>
 struct MapOf {
@@ -69,7 +79,13 @@ void run_op(const Call& call) {
   } else if constexpr (std::same_as<O, Contract>) {
     contract<Out, Arch>(nest, executor, call.scratch, call.scratch_bytes, call.epilogue);
   } else if constexpr (std::derived_from<O, AttentionOp>) {
+    if (call.results.size() > 3 && call.results[3].data != nullptr)
+      fill<Out, Arch>(nest_over(call.results[3], false), Out{0}, executor);
     attention<Out, Arch>(attention_of(call), O::results == 1, executor, call.scratch);
+  } else if constexpr (requires { O::is_reversed; }) {
+    cumsum<Out>(nest, call.indexed, O::is_reversed, executor);
+  } else if constexpr (requires { O::descends; }) {
+    argsort<In>(nest, call.indexed, O::descends, executor, call.scratch);
   } else if constexpr (std::same_as<O, Dot>) {
     dot<Out, Arch>(nest, executor);
   } else if constexpr (std::same_as<O, Gather>) {
@@ -121,6 +137,10 @@ constexpr InlineVector<Kernel, 2> kernels_of() {
       return attention_scratch<Out, Arch>(attention_of(call), O::results == 1, workers);
     };
   }
+  if constexpr (requires { O::descends; })
+    kernel.scratch = [](const Call& call, int workers) {
+      return argsort_scratch<In>(call.nest, call.indexed, workers);
+    };
   if constexpr (std::same_as<O, Dot>) kernel.strip = &reduce_strip<Out, Reduction::sum, Arch, true>;
   if constexpr (requires { O::reduction; } && std::floating_point<Out>)
     kernel.strip = &reduce_strip<Out, O::reduction, Arch, false>;
@@ -145,15 +165,6 @@ Kernels all_kernels() {
     return all;
   }();
   return kernels;
-}
-
-inline Nest nest_over(const RawView& out, bool accumulate) {
-  Nest nest;
-  for (int p = 0; p < out.sizes.size(); ++p) nest.loops.push_back({{out.sizes[p]}, {}, out.strides[p]});
-  nest.out = out.data;
-  nest.stored[max_operands] = out.dtype;
-  nest.accumulate = accumulate;
-  return nest;
 }
 
 inline Nest copy_nest(const RawView& from, const RawView& to, bool accumulate) {

@@ -5,6 +5,7 @@
 #include <concepts>
 #include <cstddef>
 #include <limits>
+#include <tgraph/comm/combine.hpp>
 #include <tgraph/cpu/axes.hpp>
 #include <tgraph/cpu/move.hpp>
 #include <tgraph/cpu/shuffle.hpp>
@@ -23,21 +24,22 @@ struct Monoid {
 
   static constexpr T highest = Limits::has_infinity ? Limits::infinity() : Limits::max();
   static constexpr T lowest = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
-  static constexpr T identity = R == Reduction::sum ? T{0} : R == Reduction::max ? lowest : highest;
+  static constexpr T identity = R == Reduction::sum       ? T{0}
+                                : R == Reduction::product ? T{1}
+                                : R == Reduction::max     ? lowest
+                                                          : highest;
 
   template <class V>
   static V combine(V a, V b) {
-    if constexpr (R == Reduction::sum) {
-      return added(a, b);
-    } else {
-      return (R == Reduction::max ? b > a : b < a) || b != b ? b : a;
-    }
+    return comm::combined<R>(a, b);
   }
 
   template <class Arch>
   static xsimd::batch<T, Arch> combine(xsimd::batch<T, Arch> a, xsimd::batch<T, Arch> b) {
     if constexpr (R == Reduction::sum) {
       return a + b;
+    } else if constexpr (R == Reduction::product) {
+      return a * b;
     } else if constexpr (std::integral<T>) {
       return R == Reduction::max ? xsimd::max(a, b) : xsimd::min(a, b);
     } else {

@@ -12,11 +12,12 @@
 
 namespace tgraph::detail {
 
-/// xsimd's functions that take long to compile, and gain nothing from being inlined.
+/// The functions that take long to compile, and gain nothing from being inlined.
 template <class V>
 struct LongMath : StandardMath<V> {
   static V sin(V x);
   static V cos(V x);
+  static V pow(V x, V y);
 };
 template <class V>
 V LongMath<V>::sin(V x) {
@@ -25,6 +26,15 @@ V LongMath<V>::sin(V x) {
 template <class V>
 V LongMath<V>::cos(V x) {
   return xsimd::cos(x);
+}
+/// xsimd's is e^(y log x), which loses a bit for each one of that exponent, and is wrong at the edges.
+template <class V>
+V LongMath<V>::pow(V x, V y) {
+  typename V::value_type bases[V::size], exponents[V::size];
+  x.store_unaligned(bases);
+  y.store_unaligned(exponents);
+  for (std::size_t i = 0; i < V::size; ++i) bases[i] = std::pow(bases[i], exponents[i]);
+  return V::load_unaligned(bases);
 }
 #ifdef TGRAPH_RUNTIME
 extern template struct LongMath<xsimd::batch<f32>>;
@@ -106,7 +116,7 @@ struct VectorMath<xsimd::batch<f32, Arch>> : LongMath<xsimd::batch<f32, Arch>> {
 };
 
 template <class Arch>
-struct VectorMath<xsimd::batch<f64, Arch>> : StandardMath<xsimd::batch<f64, Arch>> {
+struct VectorMath<xsimd::batch<f64, Arch>> : LongMath<xsimd::batch<f64, Arch>> {
   using V = xsimd::batch<f64, Arch>;
   using Scalar = StandardMath<f64>;
 

@@ -54,6 +54,12 @@ struct AttentionTiles {
  private:
   [[nodiscard]] TGRAPH_HOST_DEVICE T scale() const { return 1 / std::sqrt(static_cast<T>(p.features)); }
 
+  [[nodiscard]] TGRAPH_HOST_DEVICE T score(T product, Index item, Index query, Index key) const {
+    if (p.bias.data == nullptr) return product * scale();
+    return product * scale() + load<T>(p.bias.data, p.bias.stored,
+                                       p.offset(p.bias, item) + query * p.bias.row + key * p.bias.column);
+  }
+
   TGRAPH_HOST_DEVICE void read_rows(int thread, SharedTile<T, Width>& tile, const AttentionTensor& tensor,
                                     Index item, Index first, Index rows, Index columns) const {
     const Index start = p.offset(tensor, item);
@@ -132,7 +138,7 @@ struct AttentionTiles {
       block.each([&](int thread) { read_keys(thread, shared, item, key); });
       block.each([&](int thread) {
         products(thread, shared.q, shared.k, p.features, [&](int i, int j, T sum) {
-          shared.slopes[i][j] = shared.seen[i][j] ? sum * scale() : -infinity;
+          shared.slopes[i][j] = shared.seen[i][j] ? score(sum, item, query + i, key + j) : -infinity;
         });
       });
       block.each([&](int i) {
@@ -183,7 +189,8 @@ struct AttentionTiles {
     const Index first_score = p.first_score(item);
     const QueryStatistics<T>* const of = statistics + item * p.queries.size + query;
     products(thread, shared.q, shared.k, p.features, [&](int i, int j, T sum) {
-      shared.weights[i][j] = shared.seen[i][j] ? std::exp(sum * scale() - of[i].log_total) : 0;
+      shared.weights[i][j] =
+          shared.seen[i][j] ? std::exp(score(sum, item, query + i, key + j) - of[i].log_total) : 0;
     });
     products(thread, shared.grad, shared.v, p.values, [&](int i, int j, T sum) {
       const T factor = kept(first_score, query + i, key + j);

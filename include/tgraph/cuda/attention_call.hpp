@@ -38,6 +38,10 @@ void set_attention(Kernel& kernel) {
       fail("tgraph::bind: a head of attention has ", width, " features, but the CUDA kernel for ",
            name_of(dtype_of<T>), " takes at most ", Index{widest_attention<T>}, ". Use more heads.");
     }
+    if (call.results.size() > 3 && !call.results[3].sizes.empty())
+      fail(
+          "tgraph::bind: the gradient of attention's bias has no CUDA kernel. Freeze the bias, or train on "
+          "the CPU.");
     return IsForward ? 0 : problem.items * problem.queries.size * Index{sizeof(QueryStatistics<T>)};
   };
 }

@@ -131,9 +131,25 @@ struct ScatterRows {
     for (Index term = 0; term < terms.points; ++term) {
       const Offsets at = terms.at(term, start);
       const Index row = lookup.row(tensors, at);
-      if (row >= 0 && (row & (owners - 1)) == owner)
-        static_cast<T*>(tensors.out)[at.out + row * lookup.pitch] += tensors.read<T>(0, at);
+      if (row >= 0 && (row & (owners - 1)) == owner) {
+        T& total = static_cast<T*>(tensors.out)[at.out + row * lookup.pitch];
+        total = added(total, tensors.read<T>(0, at));
+      }
     }
+  }
+};
+
+/// A thread takes a whole line.
+template <class O, class Out, class In>
+struct WholeLines {
+  Walk<> walk;
+  Tensors tensors;
+  cpu::strided::Axis along;
+
+  TGRAPH_HOST_DEVICE void operator()(Index point) const {
+    const Offsets at = walk.at(point);
+    O::template line<In>({static_cast<Out*>(tensors.out) + at.out, along.stride.out},
+                         {static_cast<const In*>(tensors.in[0]) + at.in[0], along.stride.in[0]}, along.size);
   }
 };
 

@@ -109,7 +109,7 @@ struct KernelsFor {
         nest, [&](const Loop& loop) { return &loop != &indexed && (!scatters || loop.out != 0); },
         cpu::strided::by_output));
     if (!scatters) return launcher(call).for_each(kept.points, GatherRows<T>{kept, Tensors(nest), lookup});
-    if constexpr (std::floating_point<T>) {
+    if constexpr (!std::same_as<T, bool>) {
       const Walk<> terms(Axes(
           nest, [&](const Loop& loop) { return &loop != &indexed && loop.out == 0; }, ReducedAxes::by_input));
       constexpr Index enough_threads = 1 << 18;
@@ -132,6 +132,13 @@ struct KernelsFor {
       queue.template reduce<Out, O::reduction, false>(call);
     } else if constexpr (std::same_as<O, Dot>) {
       queue.template reduce<Out, Reduction::sum, true>(call);
+    } else if constexpr (std::derived_from<O, AlongLines>) {
+      const Loop& along = call.nest.loops[call.indexed];
+      const Walk<> lines(
+          Axes(call.nest, [&](const Loop& loop) { return &loop != &along; }, cpu::strided::by_output));
+      queue.for_each(lines.points,
+                     WholeLines<O, Out, In>{
+                         lines, Tensors(call.nest), {along.range.size, cpu::strided::strides_of(along)}});
     } else if constexpr (O::work == Work::lookup) {
       look_up<Out>(call, O::sparse);
     } else if constexpr (std::derived_from<O, detail::Fold>) {

@@ -10,6 +10,7 @@
 // a Block too.
 #pragma once
 
+#include <tgraph/comm/combine.hpp>
 #include <tgraph/core/random.hpp>
 #include <tgraph/cpu/axes.hpp>
 
@@ -145,12 +146,14 @@ struct Fold {
   [[nodiscard]] TGRAPH_HOST_DEVICE T identity() const {
     using Limits = std::numeric_limits<T>;
     if (reduction == Reduction::sum) return T{0};
+    if (reduction == Reduction::product) return T{1};
     if (reduction == Reduction::min) return Limits::has_infinity ? Limits::infinity() : Limits::max();
     return Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
   }
 
   TGRAPH_HOST_DEVICE T operator()(T a, T b) const {
     if (reduction == Reduction::sum) return added(a, b);
+    if (reduction == Reduction::product) return comm::combined<Reduction::product>(a, b);
     return (reduction == Reduction::max ? b > a : b < a) || b != b ? b : a;
   }
 

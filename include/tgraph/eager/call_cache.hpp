@@ -64,7 +64,7 @@ class CallCache {
       *address++ = to.kernel_sizes ? nullptr : allocator.resize(allocator.owner, prepared.outputs[k].sizes);
     }
     *address = scratch_.data();
-    prepared.run(to.kernel_sizes ? to.made[0].allocator : Allocator{});
+    prepared.run(to.kernel_sizes ? to.made[0].allocator : Allocator{}, calls_++);
   }
 
   TGRAPH_ENTRY void reset_state();
@@ -167,7 +167,8 @@ class CallCache {
   EagerSetting setting_;
   SettingValues base_;
   std::atomic<std::thread::id> holder_;  // of the mutex
-  std::mutex mutex_;                     // guards what follows
+  std::mutex mutex_;
+  std::uint64_t calls_ = 0;  // guards what follows
   std::vector<Entry> entries_;
   std::shared_ptr<KernelStates> states_;
   Memory scratch_;

@@ -45,7 +45,9 @@ class EagerContext final : public Evaluator {
   }
 
   [[nodiscard]] std::unique_ptr<Evaluator> successor() const override {
-    return std::make_unique<EagerContext>(kernels_, options_, states_);
+    auto next = std::make_unique<EagerContext>(kernels_, options_, states_);
+    next->resets_ = resets_ + 1;
+    return next;
   }
 
   [[nodiscard]] const EagerSetting& setting() const { return setting_; }
@@ -212,6 +214,8 @@ class EagerContext final : public Evaluator {
       scratch_ = Memory(plan.schedule().arena_bytes, "a kernel's scratch");
     memories.addresses[memories.arena()] = scratch_.data();
     plan.given().place = place;
+    plan.given().key = random_bits(options_.seed, resets_);
+    plan.given().checks_nan = options_.check_nan;
     plan.run();
     for (int k = 0; k < graph.results.size(); ++k) {
       Held& held = held_[first + k] = {plan.result(k), dist_of(graph.dims.begin(), graph[graph.results[k]]),
@@ -235,6 +239,7 @@ class EagerContext final : public Evaluator {
   std::vector<std::shared_ptr<const void>> kept_;
   std::shared_ptr<KernelStates> states_;
   Index custom_calls_ = 0;
+  std::uint64_t resets_ = 0;
   int settled_settings_ = 0;
 };
 

@@ -12,8 +12,8 @@ namespace tgraph {
 /// do nothing.
 class Eager {
  public:
-  /// It reads the options' sizes, mesh, communicator, threads and settings. The sizes are those that no
-  /// tensor or weight will give.
+  /// It reads the options' sizes, mesh, communicator, threads, settings, seed and check_nan. The sizes are
+  /// those that no tensor or weight will give.
   template <class Arch = xsimd::default_arch>
   explicit Eager(const Options& options = {})
       : context_(detail::make_evaluator(detail::cpu::all_kernels<Arch>(), options)) {}
@@ -63,8 +63,9 @@ class Eager {
     for_each_leaf(parameters, [&]<class V>(V& leaf, const LeafPlace& place) {
       const Slot& slot = store->slot(index);
       const Sharding sharding{store->dists[static_cast<std::size_t>(index)], slot.global, slot.offsets};
-      leaf = Access::wrap<V>(context().adopt(store->view(index++), stored_dims(leaf, place),
-                                             slot.is_everywhere ? nullptr : &sharding, store.get()));
+      leaf = Access::wrap<V>(context().adopt(store->view(index), stored_dims(leaf, place),
+                                             slot.is_everywhere ? nullptr : &sharding, &store->owner(index)));
+      ++index;
     });
     return parameters;
   }

@@ -14,7 +14,10 @@ class GraphCall final : public PreparedCall {
   /// The first `count` results of `graph` are the call's outputs, and the others the inputs that it changes.
   GraphCall(Graph graph, int count, Kernels kernels, const Request& request, const EagerSetting& setting,
             bool kernel_sizes = false)
-      : graph_(std::move(graph)), ranks_(setting.ranks), known_(request.options.sizes) {
+      : graph_(std::move(graph)),
+        ranks_(setting.ranks),
+        known_(request.options.sizes),
+        first_key_(random_bits(request.options.seed, 0)) {
     for (const auto& [attribute, value] : request.attributes) {
       if (attribute.empty() || std::ranges::count(graph_.settings, attribute, &SettingRecord::name) == 0)
         fail("tgraph::OpObject: ", name(), " has no attribute '", attribute, "'.");
@@ -35,11 +38,7 @@ class GraphCall final : public PreparedCall {
     for (std::size_t i = 0; i < shapes.size(); ++i) shapes[i] = sharded_shape(graph_, shapes[i], dists[i]);
     known_.cut(ranges_, graph_, topology.position(setting.rank()));
     check_local_reshapes(graph_, ranges_, topology);
-    for (Id scan = 1; scan < graph_.scopes.size(); ++scan) {
-      if (ranges_.passes(graph_, scan) == 0)
-        fail("tgraph::OpObject: a scan needs an index, and ", graph_.dims[graph_.scopes[scan].dim].name,
-             " has none.");
-    }
+    check_scans(graph_, ranges_);
     for (std::size_t i = 0; i < shapes.size(); ++i) {
       if (arguments[i]->sharding != nullptr && topology.holds(dists[i].mesh, setting.rank()))
         check_piece(graph_, ranges_, shapes[i], arguments[i]->extents(), (*arguments[i]->sharding)->offsets);
@@ -51,8 +50,9 @@ class GraphCall final : public PreparedCall {
     if (ranks_ != nullptr) prepare_axes(*ranks_, graph_, *topology_);
   }
 
-  void run(Allocator allocator) override {
+  void run(Allocator allocator, std::uint64_t number) override {
     plan_->given().allocator = allocator;
+    plan_->given().key = first_key_ + number;
     plan_->run();
   }
 
@@ -127,6 +127,7 @@ class GraphCall final : public PreparedCall {
     for (const Passed& input : request.inputs) layouts.push_back({input.layout()});
     EagerPlan& plan = plan_.emplace(graph_, ranges_, *topology_, kernels, setting, layouts, count);
 
+    plan.given().checks_nan = request.options.check_nan;
     addresses = plan.memories().addresses.begin();
     scratch_bytes = plan.schedule().arena_bytes;
     for (int k = 0; k < graph_.results.size(); ++k) {
@@ -153,6 +154,7 @@ class GraphCall final : public PreparedCall {
   Graph graph_;
   Communicator* ranks_;
   EagerSizes known_;
+  std::uint64_t first_key_;
   Ranges ranges_;
   std::optional<Topology> topology_;
   std::optional<EagerPlan> plan_;

@@ -99,11 +99,6 @@ struct TypedCall<Function<F>, As...> {
   }
 };
 
-template <class T>
-inline constexpr bool is_tuple = false;
-template <class... Ts>
-inline constexpr bool is_tuple<std::tuple<Ts...>> = true;
-
 template <class Wanted, class Given, bool Writable>
 constexpr auto check_output() {
   constexpr bool fits = std::same_as<Wanted, Given> && Writable;

@@ -61,7 +61,7 @@ class EagerPlan {
 
   [[gnu::always_inline]] void run() {
     // No call can be stopped, so the ranks have to agree only on an error.
-    const bool agrees = schedule().can_fail && engine_.ranks() != nullptr;
+    const bool agrees = (schedule().can_fail || given().checks_nan) && engine_.ranks() != nullptr;
     if (agrees) interpreter_.start();
     interpreter_.execute_all();
     if (agrees) interpreter_.finish();

@@ -67,8 +67,9 @@ class PreparedCall {
 
   /// Readies the ranks for it. Collective.
   virtual void connect() const = 0;
-  /// The allocator is for a kernel that sizes its output.
-  virtual void run(Allocator allocator) = 0;
+  /// The allocator is for a kernel that sizes its output. `number` counts its owner's calls, for random
+  /// values.
+  virtual void run(Allocator allocator, std::uint64_t number) = 0;
 
   /// What a run reads: the addresses of the inputs, the outputs and the scratch, in that order.
   std::byte** addresses = nullptr;

@@ -17,10 +17,10 @@ class EagerSizes {
     global_.extend(graph);
     const Id extent = graph.dims[dim].extent;
     const auto known = own_.find(extent);
-    if (size > 0 && !is_own && known == own_.end()) return global_.set(graph, dim, size);
-    const Index before = known != own_.end()           ? known->second
-                         : global_.of(graph, dim) != 0 ? global_.of(graph, dim)
-                                                       : size;
+    if (!is_own && known == own_.end()) return global_.set(graph, dim, size);
+    const Index before = known != own_.end()         ? known->second
+                         : global_.knows(graph, dim) ? global_.of(graph, dim)
+                                                     : size;
     if (before != size)
       fail("tgraph: ", graph.dims[dim].name, " has the size ", before, " in one place and ", size,
            " in another.");
@@ -42,7 +42,7 @@ class EagerSizes {
     const auto keep_open = [&](int count) {
       for (int i = 0; i < count; ++i) {
         const Relation& relation = graph.relations[i];
-        const auto is_known = [&](Id dim) { return global_.of(graph, dim) != 0; };
+        const auto is_known = [&](Id dim) { return global_.knows(graph, dim); };
         if (!is_known(relation.whole) || !std::ranges::all_of(relation.parts, is_known)) open.add(relation);
       }
       graph.relations = std::move(open);
@@ -73,7 +73,7 @@ class EagerSizes {
  private:
   Sizes given_;
   GlobalSizes global_;
-  std::map<Id, Index> own_;  // by extent: those that are local, or 0
+  std::map<Id, Index> own_;  // by extent: those that are local
   int sound_relations_ = 0;
 };
 

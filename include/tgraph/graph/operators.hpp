@@ -46,10 +46,19 @@ struct Located {
   Where where;
 };
 
+/// The left side of `+=`.
+template <class V>
+struct Assigned {
+  constexpr Assigned(V& operand, Where line = Where::current()) : value(operand), where(line) {}
+  V& value;
+  Where where;
+};
+
 struct Add;
 struct Sub;
 struct Mul;
 struct Div;
+struct Mod;
 struct Neg;
 struct Less;
 struct LessEqual;
@@ -64,34 +73,69 @@ constexpr auto unary(V x, Where where);
 template <class O, class A, class B>
 constexpr auto binary(A a, B b, Where where);
 
+template <class O, class A, class B>
+constexpr auto composed(A a, B b, Where where);
+template <class V, class Made>
+constexpr V& overwrite(V& target, Made made);
+
+template <class A>
+inline constexpr bool is_mask = false;
+template <class... Ds>
+inline constexpr bool is_mask<Value<bool, Ds...>> = true;
+
+/// Whether `O` is more than one op for `V` and another operand.
+template <class O, class V, class Other>
+inline constexpr bool is_composed =
+    std::same_as<O, Mod> || (std::same_as<O, Mul> && (is_mask<V> || is_mask<Other>)) ||
+    (std::same_as<O, Div> && std::integral<typename V::element_type>);
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define TGRAPH_BINARY_OPERATOR(symbol, O)                    \
   template <Operand B>                                       \
   friend constexpr auto operator symbol(Located<V> a, B b) { \
-    return binary<O>(a.value, b, a.where);                   \
+    if constexpr (is_composed<O, V, B>) {                    \
+      return composed<O>(a.value, b, a.where);               \
+    } else {                                                 \
+      return binary<O>(a.value, b, a.where);                 \
+    }                                                        \
   }                                                          \
   template <Scalar A>                                        \
   friend constexpr auto operator symbol(A a, Located<V> b) { \
-    return binary<O>(a, b.value, b.where);                   \
+    if constexpr (is_composed<O, V, A>) {                    \
+      return composed<O>(a, b.value, b.where);               \
+    } else {                                                 \
+      return binary<O>(a, b.value, b.where);                 \
+    }                                                        \
   }
+
+#define TGRAPH_ASSIGNING_OPERATOR(symbol, O)                          \
+  TGRAPH_BINARY_OPERATOR(symbol, O)                                   \
+  template <Operand B>                                                \
+  friend constexpr V& operator symbol##=(Assigned<V> a, B b) {        \
+    return overwrite(a.value, Located<V>(a.value, a.where) symbol b); \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
 
 // There is no ==: its reversed form would be ambiguous. See `equal`.
 template <class V>
 struct Operators {
-  TGRAPH_BINARY_OPERATOR(+, Add)
-  TGRAPH_BINARY_OPERATOR(-, Sub)
-  TGRAPH_BINARY_OPERATOR(*, Mul)
-  TGRAPH_BINARY_OPERATOR(/, Div)
+  TGRAPH_ASSIGNING_OPERATOR(+, Add)
+  TGRAPH_ASSIGNING_OPERATOR(-, Sub)
+  TGRAPH_ASSIGNING_OPERATOR(*, Mul)
+  TGRAPH_ASSIGNING_OPERATOR(/, Div)
+  TGRAPH_ASSIGNING_OPERATOR(%, Mod)
   TGRAPH_BINARY_OPERATOR(<, Less)
   TGRAPH_BINARY_OPERATOR(<=, LessEqual)
   TGRAPH_BINARY_OPERATOR(>, Greater)
   TGRAPH_BINARY_OPERATOR(>=, GreaterEqual)
-  TGRAPH_BINARY_OPERATOR(&, And)
-  TGRAPH_BINARY_OPERATOR(|, Or)
+  TGRAPH_ASSIGNING_OPERATOR(&, And)
+  TGRAPH_ASSIGNING_OPERATOR(|, Or)
   friend constexpr auto operator-(Located<V> x) { return unary<Neg>(x.value, x.where); }
   // A conversion to Located would tie with that to bool, so this one has no line.
   friend constexpr auto operator!(V x) { return unary<Not>(x, Where{}); }
 };
 
+#undef TGRAPH_ASSIGNING_OPERATOR
 #undef TGRAPH_BINARY_OPERATOR
 
 }  // namespace detail

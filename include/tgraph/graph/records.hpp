@@ -46,13 +46,14 @@ struct DimRecord {
 
 /// What the ops require of sizes. Bind derives the sizes not given, and checks the rest.
 struct Relation {
-  enum class Kind : std::uint8_t { product, sum, within, piece, windows };
+  enum class Kind : std::uint8_t { product, sum, within, piece, windows, steps, spread };
   Kind kind = Kind::product;
   Id whole = none;
   Shape parts;
   Index margin = 0;  // within: margin + the sum of the parts <= whole
   Index pieces = 0;  // piece: the one part is piece number `margin` of this many
   // windows: the one part counts those of `margin` indices, a stride apart, in the whole and its padding
+  // steps: margin + stride * (the one part - 1) <= whole. spread: the two are equal
   Index stride = 0, padding = 0;
   friend constexpr bool operator==(const Relation&, const Relation&) = default;
 };
@@ -154,6 +155,12 @@ struct InGroup {
   unsigned shards = 0;  // of a norm: a bit for each axis that cuts the gradients which it sums
 };
 
+/// Of an op that applies dropout itself.
+struct Dropping {
+  int rate = none;      // a setting
+  unsigned addend = 0;  // a bit for each factor of an operand that is added before that
+};
+
 struct Labelled {
   int label = none;
 };
@@ -195,7 +202,7 @@ struct NodeRecord {
 };
 
 /// A member's name, after those of the structs around it.
-using Path = InlineVector<std::string_view, 6>;
+using Path = InlineVector<std::string_view, 8>;
 
 /// An input or a parameter.
 struct Argument {

@@ -25,7 +25,7 @@ class Rule {
  public:
   InlineVector<Factor, max_factors> factors;  // those that share a position are listed leading first
   Reduction reduction = Reduction::sum;
-  int indexed = none;  // the factor that an index operand selects along
+  int indexed = none;  // the factor that an index operand selects along, or that lines run along
 
   /// Adds a factor, with its positions in the first operands and in the result. Returns its number.
   constexpr int add(Factor factor, std::initializer_list<int> in = {}, int out = none) {

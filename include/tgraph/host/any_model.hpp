@@ -32,6 +32,8 @@ struct ErasedProgram {
   virtual void reset_state() = 0;
   virtual std::span<const AnyView> run(std::span<const AnyView> inputs, StopToken stop) = 0;
   virtual StepResult train(std::span<const AnyView> inputs, double weight, bool is_last, StopToken stop) = 0;
+  virtual std::span<const AnyView> results() = 0;
+  virtual std::vector<f32> gradient(std::string_view name) = 0;
   virtual void scale_rates(double factor) = 0;
   virtual void save_checkpoint(const std::string& folder, const Notes& notes) = 0;
   virtual Notes load_checkpoint(const std::string& folder) = 0;
@@ -150,6 +152,11 @@ class AnyTrainer : public detail::AnyBound {
   double accumulate(std::initializer_list<AnyView> inputs, double weight = 1, StopToken stop = {}) {
     return inside().train(inputs, weight, false, stop).loss;
   }
+  /// All that the function returned for the last batch, which is valid until the next.
+  [[nodiscard]] std::span<const AnyView> results() & { return inside().results(); }
+  /// The values of `Trainer::gradient`, for an f32 parameter.
+  [[nodiscard]] std::vector<f32> gradient(std::string_view name) { return inside().gradient(name); }
+
   /// As `Optimizer::scale_rates`.
   void scale_rates(double factor) { inside().scale_rates(factor); }
 };

@@ -40,9 +40,11 @@ class CheckedProgram final : public ErasedProgram {
       if (input.assigned == none) wanted_.push_back(input);
     }
     inputs_.resize(wanted_.size());
-    const auto states = static_cast<std::size_t>(graph.inputs.size()) - wanted_.size();
-    results_.assign(static_cast<std::size_t>(graph.results.size()) - states,
-                    AnyAccess::make<AnyView>(RawView{}));
+    // The model's own come first. Then come its state, and a trainer's count of labels, statistics and norm.
+    auto count = graph.results.size() - (graph.inputs.size() - std::ssize(wanted_));
+    if (optimizer != nullptr) count -= graph.label_count == none ? 1 : 2;
+    for (const Argument& parameter : graph.parameters) count -= parameter.assigned == none ? 0 : 1;
+    results_.assign(static_cast<std::size_t>(count), AnyAccess::make<AnyView>(RawView{}));
   }
 
   [[nodiscard]] const Plan& plan() const override { return runner_->plan(); }
@@ -52,9 +54,17 @@ class CheckedProgram final : public ErasedProgram {
   std::span<const AnyView> run(std::span<const AnyView> inputs, StopToken stop) override {
     const auto use = runner_->use();
     use->run(checked(inputs), stop);
-    int number = 0;
-    for (AnyView& result : results_) result = AnyAccess::make<AnyView>(use->result(number++));
-    return results_;
+    return shown_results();
+  }
+
+  std::span<const AnyView> results() override {
+    const auto use = runner_->use();
+    use->ledger().require_results();
+    return shown_results();
+  }
+  std::vector<f32> gradient(std::string_view name) override {
+    const auto use = runner_->use();
+    return ParameterView<const f32>(use->gradient(name), name, {}, use->ledger().gradient_scale()).values();
   }
 
   StepResult train(std::span<const AnyView> inputs, double weight, bool is_last, StopToken stop) override {
@@ -71,6 +81,12 @@ class CheckedProgram final : public ErasedProgram {
   }
 
  private:
+  std::span<const AnyView> shown_results() {
+    for (int number = 0; AnyView & result : results_)
+      result = AnyAccess::make<AnyView>(runner_->result(number++));
+    return results_;
+  }
+
   std::span<const RawView> checked(std::span<const AnyView> inputs) {
     if (inputs.size() != wanted_.size())
       fail("tgraph: the model takes ", wanted_.size(), " inputs, but was given ", inputs.size(), ".");
@@ -143,7 +159,7 @@ AnyModel erase() {
 
 template <auto Loss>
 AnyLoss erase(const Optimizer& optimizer) {
-  static_assert(detail::check_scalar<typename detail::Signature<Loss>::Result>() || true);
+  static_assert(detail::check_scalar<detail::LossOf<Loss>>() || true);
   return detail::erased<AnyLoss, detail::FrozenModel<Loss, true>>(optimizer);
 }
 

@@ -57,7 +57,8 @@ constexpr void fold(Graph& graph, bool training) {
   Table<Id> replacement(graph.size(), none);
   for (Id id = 0; id < graph.size(); ++id) {
     NodeRecord& node = graph[id];
-    if (node.attrs.are<Dropping>() && !training) node.attrs = Dropping{};
+    if (node.attrs.are<Dropping>() && !training)
+      node.attrs = Dropping{none, node.attrs.as<Dropping>().addend};
     const Id same = same_value_as(graph, node, training);
     if (same == none) continue;
     if (graph[same].shape == node.shape && graph[same].scope == node.scope) replacement[id] = same;

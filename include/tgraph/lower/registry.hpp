@@ -25,7 +25,7 @@ struct Call {
   Nest nest;
   NamedCall* named = nullptr;             // instead of the nest, for an op that names its tensors
   Attributes attrs = {};                  // of its node
-  int indexed = none;                     // the loop that an index operand selects along
+  int indexed = none;                     // as in its rule
   FoldedLoops folded = {};                // of a fold
   std::span<const RawView> results = {};  // of an op with several; with no data where one is skipped
   double value = 0;                       // of a constant or a fold's border, or the rate of an op that drops
@@ -46,7 +46,9 @@ struct Call {
   }
 };
 
-inline AttentionProblem attention_of(const Call& call) { return {call.nest, call.results, call.value}; }
+inline AttentionProblem attention_of(const Call& call) {
+  return {call.nest, call.results, call.value, call.attrs.as<Dropping>().addend};
+}
 
 /// What the types say of a call. Nodes that agree in it share one instantiation.
 struct KernelKey {

@@ -37,6 +37,35 @@ constexpr auto conv(X x, W weight, const Window<Slides...>& window,
   }
 }
 
+/// The transpose of `conv`: each element of `x` times `weight`, summed over `In`, is added to its window in
+/// the result. A slide goes from a dimension of `x` to one of the result, and the padding is cut off that.
+template <Dimension... In, AnyValue X, AnyValue W, class... Slides>
+constexpr auto conv_transpose(X x, W weight, const Window<Slides...>& window,
+                              detail::PerSlide<sizeof...(Slides)> output_padding = 0,
+                              detail::Where where = detail::Where::current()) {
+  using namespace detail;
+  using T = typename X::element_type;
+  using Taps = Dims<typename Slides::tap...>;
+  using Own = typename X::dims;
+  using Kept = Without<Without<decltype(Own{} + Without<typename W::dims, Own>{}), Dims<In...>>, Taps>;
+  using Result = decltype(slid<Slides...>(Kept{}));
+  const CallSite site(ref_of(x), where);
+  if constexpr (!check_windows<X, Slides...>()) {
+    return stand_in<T, Kept>(ref_of(x));
+  } else if constexpr (!check_distinct<Result>()) {
+    return stand_in<T, Kept>(ref_of(x));
+  } else if constexpr (check_contraction<Dims<In...>, Own, typename W::dims>() && check_operands<X, W>() &&
+                       check_in_operand<Taps, typename W::dims>() &&
+                       check_in_operand<Dims<typename Slides::from...>, Kept>()) {
+    Graph& graph = context_of(ref_of(x), ref_of(weight)).graph;
+    const Shape kept = Kept::shape(graph);
+    return typed<T, Result>(
+        fold_at(ref_of(x), ref_of(weight), kept, specs_of(window, graph, kept), output_padding.of));
+  } else {
+    return stand_in<T, Result>(ref_of(x));
+  }
+}
+
 /// The largest value in each window. Padding does not count, and the gradient goes to the first maximum.
 template <AnyValue V, class... Slides>
 constexpr auto max_pool(V x, const Window<Slides...>& window,

@@ -9,10 +9,13 @@
 #include <tgraph/ops/attention.hpp>
 #include <tgraph/ops/gather.hpp>
 #include <tgraph/ops/leaves.hpp>
+#include <tgraph/ops/lines.hpp>
 #include <tgraph/ops/logic.hpp>
 #include <tgraph/ops/loop.hpp>
 #include <tgraph/ops/math.hpp>
+#include <tgraph/ops/operators.hpp>
 #include <tgraph/ops/pool.hpp>
+#include <tgraph/ops/powers.hpp>
 #include <tgraph/ops/product.hpp>
 #include <tgraph/ops/random.hpp>
 #include <tgraph/ops/reduce.hpp>
@@ -30,7 +33,8 @@ namespace tgraph::detail {
   X(SumOver) X(MaxOver) X(MinOver) X(Less) X(LessEqual) X(Greater) X(GreaterEqual) X(Equal) X(NotEqual)      \
   X(And) X(Or) X(Not) X(Select) X(Cast) X(Exp) X(Log) X(Sin) X(Cos) X(Tanh) X(Sigmoid) X(Erf) X(Sqrt)        \
   X(Rsqrt) X(Relu) X(Maximum) X(Minimum) X(GeluTanh) X(GeluTanhSlope) X(Merge) X(Pad) X(Fold) X(Surround)    \
-  X(MaxPool) X(Bid) X(Gather) X(Scatter) X(Attention) X(AttentionGradients)
+  X(MaxPool) X(Bid) X(Gather) X(Scatter) X(Attention) X(AttentionGradients) X(Pow) X(Log1p) X(Expm1)         \
+  X(Floor) X(Round) X(FloorDiv) X(ProductOver) X(Cumsum) X(CumsumBackward) X(Argsort) X(ArgsortDescending)
 
 /// Those whose rules and gradients tgraph::runtime compiles, so that a model's file does not.
 #define TGRAPH_SHARED_OPS(X)                                                                                 \

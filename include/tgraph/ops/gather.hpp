@@ -35,7 +35,7 @@ struct Scatter : Op {
   static constexpr Work work = Work::lookup;
   static constexpr bool sparse = true;
   template <class Out, class In>
-  static constexpr bool accepts = OnFloats<2>::accepts<Out, In>;
+  static constexpr bool accepts = OnNumbers<2>::accepts<Out, In>;
   static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {
     return indexed_rule(graph, node, the_result);
   }

@@ -107,6 +107,11 @@ constexpr Ref convert(Ref x, DType dtype) {
   return x.dtype() == dtype ? x : x.context->emit<Cast>(dtype, x.shape(), {x.id});
 }
 
+/// The element type of numbers that meet no Value's, as in PyTorch.
+template <class A, class B>
+using NumberType = std::conditional_t<std::same_as<A, bool> && std::same_as<B, bool>, bool,
+                                      std::conditional_t<std::integral<A> && std::integral<B>, i64, f32>>;
+
 }  // namespace detail
 
 template <AnyValue A, Operand B>
@@ -136,6 +141,14 @@ constexpr auto where(Value<bool, Ds...> condition, A yes, B no,
   } else {
     return stand_in<T, Result>(test);
   }
+}
+
+/// For two numbers. Unless `T` is given, it is i64 for integers and f32 for others.
+template <class T = void, Dimension... Ds, Scalar A, Scalar B>
+constexpr auto where(Value<bool, Ds...> condition, A yes, B no,
+                     detail::Where line = detail::Where::current()) {
+  using Chosen = std::conditional_t<std::is_void_v<T>, detail::NumberType<A, B>, T>;
+  return where(condition, full<Chosen>(condition, yes, line), no, line);
 }
 
 /// To an integer, a float is cut toward zero and saturates; NaN gives 0.

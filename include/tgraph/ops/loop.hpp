@@ -1,4 +1,4 @@
-// The nodes at a loop's edges, and `repeat`. A scan and a chunk loop share them; the gradient pass
+// The nodes at a loop's edges. A scan and a chunk loop share them; the gradient pass
 // knows them as edges.
 #pragma once
 
@@ -155,6 +155,14 @@ constexpr Block with_leaves(Block block, const Change& change) {
   return block;
 }
 
+template <class Block>
+constexpr Block layer_of(const Block& stacked, Index index, Where where) {
+  return with_leaves(stacked, [=](Ref leaf) {
+    const CallSite site(leaf, where);
+    return slice_at(leaf, 0, {}, index);
+  });
+}
+
 template <class Given, class Returned>
 constexpr auto check_body_result() {
   constexpr bool fits = std::is_convertible_v<Returned, Given>;
@@ -190,32 +198,5 @@ constexpr State close_carries(const State& carries, const State& next) {
 }
 
 }  // namespace detail
-
-/// Sets `state = body(block, state)` for each layer's block in turn. The state is a Value or a tuple of
-/// them. A graph holds the body once, whatever the number of layers.
-template <class Layer, class Block, class State, class Body>
-  requires detail::is_values<State>
-constexpr auto repeat(const Stacked<Layer, Block>& layers, State state, const Body& body,
-                      detail::Where where = detail::Where::current()) {
-  using namespace detail;
-  const Ref anchor = refs_of(state)[0];
-  mark_site(anchor, where);
-  Context& context = *anchor.context;
-  const Id dim = context.graph.dim(Layer::spec);
-  if (context.eager) {
-    for (Index i = 0; i < context.measure(context, dim); ++i) {
-      const auto layer = [i](Ref leaf) { return slice_at(leaf, 0, {}, i); };
-      state = next_state(state, body(with_leaves(Access::block(layers), layer), std::as_const(state)));
-    }
-    return state;
-  }
-  const Id scan = context.graph.scopes.add({.parent = context.scope, .dim = dim});
-  const InScope inside(context, scan);
-  const State carries = open_carries(state);
-  const auto layer = [scan](Ref leaf) { return each(leaf, scan); };
-  const State next = next_state(carries, body(with_leaves(Access::block(layers), layer), carries));
-  mark_site(anchor, where);
-  return close_carries(carries, next);
-}
 
 }  // namespace tgraph

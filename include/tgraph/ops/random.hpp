@@ -4,6 +4,7 @@
 
 #include <tgraph/core/random.hpp>
 #include <tgraph/ops/loop.hpp>
+#include <tgraph/ops/math.hpp>
 
 namespace tgraph {
 namespace detail {
@@ -30,11 +31,6 @@ struct Uniform : Op {
   static constexpr std::string_view name = "uniform";
   template <class Out, class In>
   static constexpr bool accepts = std::floating_point<Out> && std::same_as<In, i64>;
-};
-
-/// Of an op that applies dropout itself.
-struct Dropping {
-  int rate = none;  // a setting
 };
 
 struct Mode {
@@ -94,6 +90,26 @@ constexpr Ref drop(Ref x, Setting rate) {
 }
 
 }  // namespace detail
+
+/// Uniform values in [0, 1), with 24 random bits. Each run draws new ones, which depend on the seed and on an
+/// element's global index, and not on the mesh or the chunks.
+template <std::floating_point T, Dimension... Ds>
+constexpr Value<T, Ds...> rand(AnyValue auto anchor, detail::Where where = detail::Where::current()) {
+  using namespace detail;
+  const CallSite site(ref_of(anchor), where);
+  Context& context = *ref_of(anchor).context;
+  const Id key = random_key(context).id;
+  return Access::wrap<Value<T, Ds...>>(
+      context.emit<Uniform>(dtype_of<T>, Dims<Ds...>::shape(context.graph), {key}));
+}
+
+/// Standard normal values, likewise.
+template <std::floating_point T, Dimension... Ds>
+constexpr Value<T, Ds...> randn(AnyValue auto anchor, detail::Where where = detail::Where::current()) {
+  const detail::CallSite site(detail::ref_of(anchor), where);
+  const auto radius = tgraph::sqrt(-2 * tgraph::log(1 - rand<T, Ds...>(anchor)));
+  return radius * tgraph::cos(2 * std::numbers::pi * rand<T, Ds...>(anchor));
+}
 
 /// In a trainer, zeroes each element with probability `rate` and scales the others by `1 / (1 - rate)`.
 /// Elsewhere it returns `x`. The rate lies in [0, 1).

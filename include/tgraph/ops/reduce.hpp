@@ -38,6 +38,31 @@ struct MinOver : Extreme<MinOver, Reduction::min> {
   static constexpr std::string_view name = "min";
 };
 
+struct ProductOver : Op {
+  static constexpr std::string_view name = "prod";
+  static constexpr Reduction reduction = Reduction::product;
+  template <class Out, class In>
+  static constexpr bool accepts = OnNumbers<1>::accepts<Out, In>;
+
+  static constexpr Rule rule(const Graph& graph, const NodeRecord& node) {
+    Rule rule = rule_by_name(graph, node);
+    rule.reduction = reduction;
+    return rule;
+  }
+  // The product of the others, with zeros kept apart. A lone other zero stays a factor, for the second
+  // derivative.
+  static constexpr Ref gradient(const Backward& b) {
+    const Ref x = b.in(0), zero = number(x, 0), one = number(x, 1);
+    const Ref is_zero = map<Equal>(x, zero);
+    const Ref factors = choose(is_zero, one, x);
+    const auto of_others = [&](Ref terms) { return sum_to(terms, b.out.shape()) - terms; };
+    const Ref count = of_others(choose(is_zero, one, zero));
+    const Ref lone = choose(map<Equal>(count, one), of_others(choose(is_zero, x, zero)), zero);
+    const Ref rest = emit_from<ProductOver>(factors, b.out.shape()) / factors;
+    return b.grad * rest * choose(map<Equal>(count, zero), one, lone);
+  }
+};
+
 template <class V, class... Ds>
 using ReducedDims = std::conditional_t<sizeof...(Ds) == 0, typename V::dims, Dims<Ds...>>;
 
@@ -58,7 +83,11 @@ constexpr auto reduce(V x, Where where) {
 /// The product of the global sizes of `Ds`.
 template <class T, class... Ds>
 constexpr Value<T> count_of(Dims<Ds...> /*list*/, AnyValue auto anchor) {
-  return (... * extent<Ds, T>(anchor));
+  if constexpr (sizeof...(Ds) == 0) {
+    return full<T>(anchor, 1);
+  } else {
+    return (... * extent<Ds, T>(anchor));
+  }
 }
 
 }  // namespace detail
@@ -76,6 +105,11 @@ constexpr auto max(V x, detail::Where where = detail::Where::current()) {
 template <Dimension... Ds, AnyValue V>
 constexpr auto min(V x, detail::Where where = detail::Where::current()) {
   return detail::reduce<detail::MinOver, detail::ReducedDims<V, Ds...>>(x, where);
+}
+
+template <Dimension... Ds, AnyValue V>
+constexpr auto prod(V x, detail::Where where = detail::Where::current()) {
+  return detail::reduce<detail::ProductOver, detail::ReducedDims<V, Ds...>>(x, where);
 }
 
 /// The sum over the global count, so that shards and chunks of any size give the same mean.

@@ -48,7 +48,8 @@ constexpr V if_learning(AnyValue auto statistic, V training, std::type_identity_
 constexpr Ref mean_over_labels(Ref total, Ref count) {
   Context& context = context_of(total, count);
   if (context.eager) return total / count;
-  const Ref mean = total / by_mode(map<Maximum>(count, number(count, 1)), count);
+  const Ref mean =
+      total / by_mode(choose(map<Equal>(count, number(count, 0)), number(count, 1), count), count);
   context.label_means.add({mean.id, count.id});
   return mean;
 }

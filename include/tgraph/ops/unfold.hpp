@@ -64,8 +64,6 @@ struct Fold : OnWindows {
   static constexpr std::string_view name = "fold";
   static constexpr bool reads_narrow = true;
   static constexpr Linear linear = Linear::first;
-  template <class Out, class In>
-  static constexpr bool accepts = OnFloats<1>::accepts<Out, In>;
   static constexpr Ref gradient(const Backward& b);
 };
 
@@ -76,7 +74,10 @@ struct Border {
 /// The operand, with a `Border` around it.
 struct Surround : Fold {
   static constexpr std::string_view name = "surround";
+  static constexpr Behaviour does = overwriting;
   static constexpr Linear linear = Linear::no;
+  template <class Out, class In>
+  static constexpr bool accepts = OnFloats<1>::accepts<Out, In>;
 };
 
 template <class O>
@@ -96,10 +97,9 @@ constexpr Ref Fold::gradient(const Backward& b) {
 /// The fold of `values` times `filter`, if only the first has the windows and only the second their taps.
 /// That is a convolution again: of the values, spread a stride apart, with the taps reversed. Otherwise
 /// nothing.
-constexpr Ref fold_of_product(const Backward& b, Ref values, Ref filter) {
-  Graph& graph = b.out.context->graph;
-  const Slides slides = slides_of(b);
-  const Shape narrow = b.out.shape(), wide = b.in(0).shape();
+constexpr Ref fold_of_product(Ref values, Ref filter, const Slides& slides, const Shape& narrow,
+                              const Shape& wide) {
+  Graph& graph = values.context->graph;
   Shape spread = values.shape(), unfolded = spread;
   if (spread.size() + slides.along.size() > max_rank) return {};
   Slides apart, reversed;
@@ -133,7 +133,8 @@ constexpr Ref Unfold::gradient(const Backward& b) {
   // Where windows overlap, the product itself would be several times as large as the input.
   const bool is_product = is_op<Contract>(grad) || is_op<Mul>(grad);
   for (int i = 0; is_product && taps > strides && i < 2; ++i) {
-    const Ref folded = fold_of_product(b, {b.out.context, grad.in[i]}, {b.out.context, grad.in[1 - i]});
+    const Ref folded = fold_of_product({b.out.context, grad.in[i]}, {b.out.context, grad.in[1 - i]}, slides,
+                                       b.out.shape(), b.in(0).shape());
     if (folded.id != none) return folded;
   }
   return emit_windows<Fold>(b.grad, b.in(0).shape(), slides);
@@ -146,18 +147,23 @@ struct WindowSpec {
   Index stride = 1, dilation = 1, before = 0, after = 0;
 };
 
+inline constexpr Index most_window = Index{1} << 20;
+
+constexpr void check_window(const WindowSpec& window) {
+  const auto [at, tap, to, stride, dilation, before, after] = window;
+  if (std::min(stride, dilation) < 1 || std::min(before, after) < 0 ||
+      std::max({stride, dilation, before, after}) > most_window)
+    fail("tgraph::Window: a stride or a dilation is at least 1, padding at least 0, and each at most 2^20.");
+}
+
 /// The result has the taps, then the dimensions of `x`.
 constexpr Ref unfold_at(Ref x, const InlineVector<WindowSpec, max_slides>& windows, double around) {
-  constexpr Index most = Index{1} << 20;
   Graph& graph = x.context->graph;
   Shape padded = x.shape(), narrow = x.shape();
   Slides pads, slides;
   for (int k = 0; k < windows.size(); ++k) {
     const auto [at, tap, to, stride, dilation, before, after] = windows[k];
-    if (std::min(stride, dilation) < 1 || std::min(before, after) < 0 ||
-        std::max({stride, dilation, before, after}) > most)
-      fail(
-          "tgraph::Window: a stride or a dilation is at least 1, padding at least 0, and each at most 2^20.");
+    check_window(windows[k]);
     slides.along.push_back({at, at + windows.size(), k, graph.dims[tap].fixed, stride, dilation});
     graph.relations.intern({.kind = Relation::Kind::windows,
                             .whole = padded[at],
@@ -176,6 +182,44 @@ constexpr Ref unfold_at(Ref x, const InlineVector<WindowSpec, max_slides>& windo
   return emit_windows<Unfold>(x, narrow, slides);
 }
 
+/// States that `whole` has `span` indices for the last one of `part`, and `stride` for each before it.
+constexpr void relate_spread(Graph& graph, Id whole, Id part, Index stride, Index span) {
+  graph.relations.intern(
+      {.kind = Relation::Kind::spread, .whole = whole, .parts = {part}, .margin = span, .stride = stride});
+}
+
+/// The transpose of a convolution: each element of `x`, times the `filter` if there is one, is added to all
+/// of its window. `kept` are the product's dimensions but the taps, and the windows' positions count in
+/// those. The result has `more` indices at each end.
+constexpr Ref fold_at(Ref x, Ref filter, const Shape& kept,
+                      const InlineVector<WindowSpec, max_slides>& windows, const Index* more = nullptr) {
+  Graph& graph = x.context->graph;
+  Shape narrow = kept, padded = kept, result = kept;
+  Slides slides, crops;
+  bool has_strides = false;
+  for (int k = 0; k < windows.size(); ++k) {
+    const auto [at, tap, to, stride, dilation, before, after] = windows[k];
+    check_window(windows[k]);
+    const Index extra = more == nullptr ? 0 : more[k], cut = before + std::max<Index>(after - extra, 0);
+    if (extra < 0 || extra >= std::max(stride, dilation))
+      fail("tgraph::conv_transpose: the output padding is ", extra,
+           "; it must be at least 0, and below the stride or the dilation.");
+    slides.along.push_back({at, at + windows.size(), k, graph.dims[tap].fixed, stride, dilation});
+    relate_spread(graph, to, kept[at], stride, slides.along[k].most() + 1 + extra - before - after);
+    narrow.insert(k, tap);
+    result[at] = to;
+    padded[at] = cut == 0 ? to : graph.grown(to, cut, k);
+    if (cut > 0) crops.along.push_back({.wide = at, .narrow = at, .shift = before});
+    has_strides = has_strides || stride > 1;
+  }
+  Ref sums;
+  if (filter.id != none && !has_strides) sums = fold_of_product(x, filter, slides, narrow, padded);
+  if (sums.id == none)
+    sums = emit_windows<Fold>(filter.id == none ? arrange(x, narrow) : product(x, filter, narrow), padded,
+                              slides);
+  return crops.along.empty() ? sums : emit_windows<Unfold>(sums, result, crops);
+}
+
 /// `D`, or what counts the windows along it.
 template <class D, class... Slides>
 struct AfterSliding : std::type_identity<D> {};
@@ -189,6 +233,22 @@ Dims<typename AfterSliding<Ds, Slides...>::type...> slid(Dims<Ds...> /*list*/);
 
 template <class V, class... Slides>
 using Unfolded = decltype(Dims<typename Slides::tap...>{} + slid<Slides...>(typename V::dims{}));
+
+/// For a tensor of that shape.
+template <class... Slides>
+constexpr InlineVector<WindowSpec, max_slides> specs_of(const Window<Slides...>& window, Graph& graph,
+                                                        const Shape& shape) {
+  InlineVector<WindowSpec, max_slides> windows{WindowSpec{shape.find(graph.dim(Slides::from::spec)),
+                                                          graph.dim(Slides::tap::spec),
+                                                          graph.dim(Slides::to::spec)}...};
+  for (int k = 0; k < windows.size(); ++k) {
+    windows[k].stride = window.stride.of[k];
+    windows[k].dilation = window.dilation.of[k];
+    windows[k].before = window.padding.of[k] + window.padding_before.of[k];
+    windows[k].after = window.padding.of[k] + window.padding_after.of[k];
+  }
+  return windows;
+}
 
 template <class V, class... Slides>
 constexpr auto check_windows() {
@@ -216,17 +276,8 @@ constexpr auto unfold(V x, const Window<Slides...>& window, double fill = 0,
   const Ref ref = ref_of(x);
   const CallSite site(ref, where);
   if constexpr (check_windows<V, Slides...>()) {
-    Graph& graph = ref.context->graph;
-    InlineVector<WindowSpec, max_slides> windows{WindowSpec{position_in<typename Slides::from>(ref),
-                                                            graph.dim(Slides::tap::spec),
-                                                            graph.dim(Slides::to::spec)}...};
-    for (int k = 0; k < windows.size(); ++k) {
-      windows[k].stride = window.stride.of[k];
-      windows[k].dilation = window.dilation.of[k];
-      windows[k].before = window.padding.of[k] + window.padding_before.of[k];
-      windows[k].after = window.padding.of[k] + window.padding_after.of[k];
-    }
-    return typed<typename V::element_type, Unfolded<V, Slides...>>(unfold_at(ref, windows, fill));
+    return typed<typename V::element_type, Unfolded<V, Slides...>>(
+        unfold_at(ref, specs_of(window, ref.context->graph, ref.shape()), fill));
   } else {
     return x;
   }

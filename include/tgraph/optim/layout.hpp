@@ -95,6 +95,15 @@ class ParameterLayout {
     }
   }
 
+  /// Takes on the parameters of another, whose offsets stay those in its own buffers.
+  void append(const ParameterLayout& other) {
+    const int first = slots_.size();
+    contents_.storage = other.contents_.storage;
+    for (const int parameter : other.contents_.order) contents_.order.add(first + parameter);
+    for (const Slot& slot : other.slots_) slots_.add(slot);
+    for (const Entry& entry : other.entries_) entries_.add({first + entry.parameter, entry.offset});
+  }
+
   [[nodiscard]] const Contents& contents() const { return contents_; }
   [[nodiscard]] const Table<Slot>& slots() const { return slots_; }
   /// In their order. The list has the same parameters on every rank, and in every layout with this order.

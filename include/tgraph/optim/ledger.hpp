@@ -49,7 +49,20 @@ class StepLedger {
   }
   [[nodiscard]] const StepDecision& decision() const { return run_.decision; }
 
+  void require_results() const {
+    if (!run_.has_ended) fail("tgraph: a trainer has results only after a batch that succeeds.");
+  }
+  /// What turns the stored gradients into those of the last step.
+  [[nodiscard]] double gradient_scale() const {
+    if (!run_.has_gradients)
+      fail(
+          "tgraph: a trainer has gradients only after a step in which a batch counts, and until the next "
+          "batch.");
+    return run_.decision.unscale;
+  }
+
   StepResult end(const BatchOutcome& outcome) {
+    run_.has_ended = true;
     const double loss = outcome.loss.value_or(0);
     Batches all = run_.before;
     if (counts(outcome)) {
@@ -62,6 +75,7 @@ class StepLedger {
     }
     if (!any_counts(outcome)) return {.skipped = true};
     decide(outcome);
+    run_.has_gradients = true;
     return {all.loss, run_.decision.norm, !run_.decision.updates};
   }
 
@@ -78,6 +92,7 @@ class StepLedger {
     double loss_scale = 1;
     bool is_last = true;
     StepDecision decision = {};
+    bool has_ended = false, has_gradients = false;
   };
 
   Batches batches_;

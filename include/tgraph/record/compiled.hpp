@@ -100,8 +100,7 @@ struct Lifted {
 template <auto Model, bool Trains>
 class Inspection {
   using Graph = Lifted<DistributedModel<Model, Trains>>;
-  static_assert(check_scalar<std::conditional_t<Trains, typename Signature<Model>::Result, Value<f32>>>() ||
-                true);
+  static_assert(check_scalar<std::conditional_t<Trains, LossOf<Model>, Value<f32>>>() || true);
 
  public:
   static constexpr int size = Graph::graph.nodes.size();

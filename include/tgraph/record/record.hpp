@@ -19,8 +19,8 @@ template <class A>
 inline constexpr bool is_state = std::is_lvalue_reference_v<A> && is_value<std::remove_reference_t<A>> &&
                                  !std::is_const_v<std::remove_reference_t<A>>;
 
-/// A model takes Values and at most one parameter struct, in any order. A Value that it can change is state,
-/// and the others are its inputs.
+/// A model takes Values and parameter structs, in any order. A Value that it can change is state, and the
+/// others are its inputs. Several structs are one tuple of parameters.
 template <class Returned, class... Arguments>
 struct SignatureOf<Returned (*)(Arguments...)> {
   template <class A>
@@ -31,47 +31,61 @@ struct SignatureOf<Returned (*)(Arguments...)> {
 
   using All = std::tuple<std::remove_cvref_t<Arguments>...>;
   using Inputs = decltype(std::tuple_cat(IfInput<Arguments>{}...));
-  using Structs =
-      decltype(std::tuple_cat(IfParameters<std::remove_cvref_t<Arguments>>{}..., std::tuple<NoParameters>{}));
-  using Parameters = std::tuple_element_t<0, Structs>;
+  using Structs = decltype(std::tuple_cat(IfParameters<std::remove_cvref_t<Arguments>>{}...));
+  static constexpr bool has_several = std::tuple_size_v<Structs> > 1;
+  using Parameters = std::conditional_t<
+      has_several, Structs,
+      std::tuple_element_t<0, decltype(std::tuple_cat(Structs{}, std::tuple<NoParameters>{}))>>;
   using Result = Returned;
   static constexpr std::array<bool, sizeof...(Arguments)> are_state = {is_state<Arguments>...};
 
-  static_assert(std::tuple_size_v<Structs> <= 2,
-                "tgraph: a model takes Values and at most one parameter struct.");
-  static_assert(is_values<Result>, "tgraph: a model returns a Value or a std::tuple of Values.");
+  static_assert(is_tree<Result>,
+                "tgraph: a model returns a Value, a parameter struct, or a std::tuple of those.");
 };
 
 template <auto Model>
 using Signature = SignatureOf<decltype(+Model)>;
 
+/// The loss is what a function returns, or the first of that.
+template <class Result>
+struct LossIn : std::type_identity<Result> {};
+template <class First, class... Rest>
+struct LossIn<std::tuple<First, Rest...>> : std::type_identity<First> {};
+template <auto Loss>
+using LossOf = typename LossIn<typename Signature<Loss>::Result>::type;
+
 /// Adds the leaves of `Parameters` to the graph's table, and has `emit(index)` make the node of each.
 template <class Parameters, class Emit>
-constexpr Parameters declare_parameters(Graph& graph, const Emit& emit) {
+constexpr Parameters declare_parameters(Graph& graph, const Emit& emit, const Path& around = {}) {
   Parameters parameters{};
-  for_each_leaf(parameters, [&]<class V>(V& leaf, const LeafPlace& place) {
-    Shape shape;
-    for (const DimSpec& dim : stored_dims(leaf, place)) shape.push_back(graph.dim(dim));
-    const int index =
-        graph.parameters.add({dtype_of<typename V::element_type>, shape, place.path, place.stacks});
-    graph.parameters[index].is_wide = place.is_statistic;
-    leaf = Access::wrap<V>(emit(index));
-  });
+  for_each_leaf(parameters,
+                [&]<class V>(V& leaf, const LeafPlace& place) {
+                  Shape shape;
+                  for (const DimSpec& dim : stored_dims(leaf, place)) shape.push_back(graph.dim(dim));
+                  const int index = graph.parameters.add(
+                      {dtype_of<typename V::element_type>, shape, place.path, place.stacks});
+                  graph.parameters[index].is_wide = place.is_statistic;
+                  leaf = Access::wrap<V>(emit(index));
+                },
+                {around});
   return parameters;
 }
 
 template <class A>
-constexpr A declare_argument(Context& context) {
+constexpr A declare_argument(Context& context, [[maybe_unused]] const Path& around) {
   Graph& graph = context.graph;
   if constexpr (AnyValue<A>) {
     const Argument input{dtype_of<typename A::element_type>, A::dims::shape(graph)};
     return Access::wrap<A>(
         context.emit<Input>(input.dtype, input.shape, {}, Numbered{graph.inputs.add(input)}));
   } else {
-    return declare_parameters<A>(graph, [&](int index) {
-      const Argument& parameter = graph.parameters[index];
-      return context.emit<Parameter>(parameter.dtype, parameter.shape, {}, Numbered{index});
-    });
+    return declare_parameters<A>(
+        graph,
+        [&](int index) {
+          const Argument& parameter = graph.parameters[index];
+          return context.emit<Parameter>(parameter.dtype, parameter.shape, {}, Numbered{index});
+        },
+        around);
   }
 }
 
@@ -125,12 +139,18 @@ constexpr Id next_state_of(const AnyValue auto& state) {
 template <auto Model, class... As, std::size_t... K>
 constexpr bool record(Context& context, std::type_identity<std::tuple<As...>> /*arguments*/,
                       std::index_sequence<K...> /*all*/) {
-  std::tuple<As...> arguments{declare_argument<As>(context)...};  // braces keep the order
+  [[maybe_unused]] const auto path_of = []<std::size_t At>(std::index_sequence<At> /*argument*/) {
+    constexpr auto& digits = digits_of<(std::size_t{0} + ... + std::size_t{K < At && !is_value<As>})>;
+    return Signature<Model>::has_several ? Path{{digits.begin(), digits.end()}} : Path{};
+  };
+  std::tuple<As...> arguments{
+      declare_argument<As>(context, path_of(std::index_sequence<K>{}))...};  // braces keep the order
   auto* model = +Model;
-  for (const Ref result : refs_of(model(std::get<K>(arguments)...))) {
-    if (result.id == none) fail("tgraph: a model returns a Value that nothing was assigned to.");
-    context.graph.results.add(result.id);
-  }
+  auto results = model(std::get<K>(arguments)...);
+  for_each_leaf(results, [&](const auto& result, const LeafPlace& /*place*/) {
+    if (ref_of(result).id == none) fail("tgraph: a model returns a Value that nothing was assigned to.");
+    context.graph.results.add(ref_of(result).id);
+  });
   Id input = 0;
   [[maybe_unused]] const auto note_state = [&]<class A>(const A& argument, bool is_state) {
     if constexpr (is_value<A>)

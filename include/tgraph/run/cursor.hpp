@@ -36,6 +36,7 @@ struct Run {
   TrainerSteps* trainer = nullptr;
   bool adds = false;      // to the gradients
   bool discards = false;  // leaves them alone
+  bool checks_nan = false;
 };
 
 class Cursor {

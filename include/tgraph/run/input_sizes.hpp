@@ -22,6 +22,15 @@ inline void check_local_reshapes(const Graph& graph, const Ranges& ranges, const
   }
 }
 
+/// With no pass, nothing would write a scan's sums.
+inline void check_scans(const Graph& graph, const Ranges& ranges) {
+  for (Id loop = 1; loop < graph.scopes.size(); ++loop) {
+    const DimRecord& dim = graph.dims[graph.scopes[loop].dim];
+    if (dim.local_of == none && ranges.passes(graph, loop) == 0)
+      fail("tgraph: a scan needs an index, and ", dim.name, " has none.");
+  }
+}
+
 /// Gives each `Along` dimension the size of its axis.
 inline void set_mesh_sizes(GlobalSizes& sizes, const Graph& graph, const Topology& topology) {
   for (Id dim = 0; dim < graph.dims.size(); ++dim) {
@@ -128,7 +137,7 @@ class InputSizes {
     for (const Local& local : locals_) sizes_.set(graph_, local.sizes.shard(), local.sizes.global_size());
     sizes_.solve(graph_);
     for (const Id dim : given_) {
-      if (sizes_.of(graph_, dim) != 0 || bounds_.of(graph_, dim) == 0) continue;
+      if (sizes_.knows(graph_, dim) || !bounds_.knows(graph_, dim)) continue;
       sizes_.set(graph_, dim, bounds_.of(graph_, dim));
       sizes_.solve(graph_);
     }
@@ -140,6 +149,7 @@ class InputSizes {
     ranges_.reset(graph_, sizes_, topology_.fullest());
     for (const Local& local : locals_) local.sizes.check(ranges_);
     check_local_reshapes(graph_, ranges_, topology_);
+    check_scans(graph_, ranges_);
     return sizes_;
   }
 

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <tgraph/comm/verdict.hpp>
+#include <tgraph/core/bad_index.hpp>
 #include <tgraph/run/exchange.hpp>
 #include <tgraph/run/lanes.hpp>
+#include <tgraph/run/nan_check.hpp>
 
 namespace tgraph::detail {
 
@@ -56,7 +58,7 @@ class Interpreter {
   /// A run is these three. With `may_stop`, any rank may have been given a token, whether or not this one
   /// has.
   void start(bool may_stop = false, StopToken stop = {}) {
-    verdict_.start(schedule_.can_fail || may_stop ? engine_.ranks() : nullptr);
+    verdict_.start(schedule_.can_fail || may_stop || run.checks_nan ? engine_.ranks() : nullptr);
     executor_.watch(stop);
     has_committed_ = false;
   }
@@ -75,12 +77,7 @@ class Interpreter {
       verdict_.reach();
       verdict_.start(engine_.ranks());
     }
-    if (fault) {
-      verdict_.attempt([&] {
-        fail("tgraph::gather: the index ", fault->index, " is out of range for a dimension of size ",
-             fault->size, ".");
-      });
-    }
+    if (fault) verdict_.attempt([&] { refuse_index(fault->index, fault->size); });
     finish();
   }
 
@@ -130,7 +127,7 @@ class Interpreter {
   }
 
   [[gnu::always_inline]] void run_steps(int first, int end) {
-    const bool is_plain = !stopwatch_.is_on() && !verdict_.is_shared();
+    const bool is_plain = !stopwatch_.is_on() && !verdict_.is_shared() && !run.checks_nan;
     for (int number = first; number < end; ++number) {
       const Step::Action action = schedule_.steps[number].action;
       if (is_plain && action == Step::Action::kernel) {
@@ -164,6 +161,11 @@ class Interpreter {
       default:
         break;
     }
+    if (run.checks_nan && step.action == Step::Action::ranks) {
+      // Before a rank's NaN reaches the others, which would blame their own ops.
+      verdict_.reach();
+      verdict_.start(engine_.ranks());
+    }
     stopwatch_.time(step.node, 1, [&] {
       if (step.action == Step::Action::kernel) return verdict_.attempt([&] { run_kernel(number); });
       if (step.action == Step::Action::ranks) return communicate(number);
@@ -171,6 +173,7 @@ class Interpreter {
         return run.trainer->run_node(step.node, cursor_.ready(number).to);
       cursor_.move(number);
     });
+    if (run.checks_nan) verdict_.attempt([&] { check_for_nan(schedule_, cursor_, memories, number); });
     return number;
   }
 

@@ -120,7 +120,7 @@ class Schedule {
     own.here = topology == nullptr || topology->holds(node.mesh, rank);
     if (node.op->is_named) own.number = named_calls_++;
     // Only a look-up, on an index out of range, and a user's kernel can fail.
-    can_fail = can_fail || own.rule.indexed != none || node.op->is_named;
+    can_fail = can_fail || node.op->work == Work::lookup || node.op->is_named;
     if (has_kernel(node) && !footprint.machine().is_static)
       has_host_kernels = has_host_kernels || !footprint.kernels(id).are_from(footprint.machine().kernels);
     if (is_sum(node)) find_addend(id);

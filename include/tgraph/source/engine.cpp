@@ -5,6 +5,7 @@
 #define TGRAPH_DEFINES_ENTRIES
 
 #include <tgraph/bind/bound.hpp>
+#include <tgraph/bind/initialize.hpp>
 #include <tgraph/eager/call_cache.hpp>
 #include <tgraph/eager/context.hpp>
 #include <tgraph/eager/graph_call.hpp>

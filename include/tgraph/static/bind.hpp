@@ -104,13 +104,13 @@ auto bind_static(W&& weights, const Rule& rule, const StaticOptions& options = {
   using Signature = detail::Signature<Loss>;
   using Named = Chosen<typename Signature::Parameters, Frozen...>;
   using Source = Checked<Planned<Loss, true, Budget, Free<std::remove_cvref_t<W>, Named>>, Budget, true>;
-  if constexpr (!detail::check_scalar<typename Signature::Result>() || !Named::check() ||
+  if constexpr (!detail::check_scalar<detail::LossOf<Loss>>() || !Named::check() ||
                 !check_weights<W, true>()) {
     return Refused{};
   } else if constexpr (Source::check()) {
     using Reached = Reaching<std::remove_cvref_t<W>, Source>;
-    return MadeFor<Loss, Source, StaticTrainer, Reached, typename Signature::Parameters, Rule>(
-        Reached(weights), rule, options);
+    return MadeFor<Loss, Source, StaticTrainer, Reached, typename Signature::Parameters,
+                   typename Signature::Result, Rule>(Reached(weights), rule, options);
   } else {
     return Refused{};
   }

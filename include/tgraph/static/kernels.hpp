@@ -110,10 +110,16 @@ class StepCode {
     } else if constexpr (std::derived_from<O, Contract>) {
       constexpr Terms terms = own.inputs == 3 ? Terms::products_and_addend : Terms::products;
       apply<Reduce<T, Reduction::sum, terms, own.loops, own.adds>>(input<0>(), input<1>(), input<2>());
+    } else if constexpr (std::derived_from<O, AlongLines>) {
+      for_each_point<own.loops>(slots_, {}, [&](const Strides& at) {
+        constexpr Axis along = own.indexed;
+        O::template line<ElementOf<own.in[0].dtype>>(
+            {out_ + at.out, along.step.out}, {input<0>() + at.in[0], along.step.in[0]}, along.size(slots_));
+      });
     } else if constexpr (O::work == Work::lookup) {
       look_up<O::sparse>(first);
     } else if constexpr (std::derived_from<O, Fold>) {
-      static_assert(value == 0 || own.adds == Adds::never, "only windows read a border, and so no sum does");
+      static_assert(value == 0 || own.adds == Adds::never, "a border is never added to anything");
       start<own.outer>();
       fold<0>(out_, input<0>());
     } else if constexpr (std::same_as<O, Constant>) {

@@ -101,6 +101,8 @@ struct Lanes {
   [[gnu::always_inline]] static T across(Vector x) {
     if constexpr (R == Reduction::sum) {
       return reduce_add(x);
+    } else if constexpr (R == Reduction::product) {
+      return reduce_mul(x);
     } else {
       if (any(isnan(x))) return std::numeric_limits<T>::quiet_NaN();
       return R == Reduction::max ? reduce_max(x) : reduce_min(x);

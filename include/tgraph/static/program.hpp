@@ -63,6 +63,40 @@ struct Room {
 /// For a model with no parameters.
 struct NoWeights {};
 
+}  // namespace detail::fixed
+
+/// The values of a parameter struct that a static program returns. They are valid until its next call.
+template <class Parameters>
+class StaticResults {
+  using Named = detail::fixed::Chosen<Parameters>;
+
+ public:
+  /// For the library.
+  struct Elements {
+    const void* first;
+    std::size_t count;
+  };
+  explicit StaticResults(const std::array<Elements, std::size_t{Named::count}>& all) : all_(all) {}
+
+  /// A std::span of one member's elements, row-major, with the layers first if it is stacked.
+  template <detail::Name Member>
+  [[nodiscard]] auto at() const {
+    constexpr int number = Named::template number_of<Member>();
+    using T = detail::ElementOf<Named::graph.parameters[number].dtype>;
+    return std::span(static_cast<const T*>(std::get<number>(all_).first), std::get<number>(all_).count);
+  }
+
+ private:
+  std::array<Elements, std::size_t{Named::count}> all_;
+};
+
+namespace detail::fixed {
+
+template <class Tuple, std::size_t Part>
+inline constexpr int leaves_before = []<std::size_t... K>(std::index_sequence<K...> /*earlier*/) {
+  return (0 + ... + leaf_count<std::tuple_element_t<K, Tuple>>());
+}(std::make_index_sequence<Part>{});
+
 /// What a program and a trainer share.
 template <class Source, class Weights>
 class Machinery {
@@ -102,13 +136,39 @@ class Machinery {
     run.all(adds);
     if (run.fault.size == 0) [[likely]]
       return true;
-    return refuse("tgraph::gather: an index is out of range", ": ", run.fault.index,
-                  ", for a dimension of size ", run.fault.size, ".");
+    if (run.fault.index == zero_divisor) return refuse(division_by_zero);
+    return refuse("tgraph: an index is out of range", ": ", run.fault.index, ", for a dimension of size ",
+                  run.fault.size, ".");
   }
 
   template <int Number>
   [[gnu::always_inline]] static const auto* result(const Running& run) {
     return run.template tensor<code.results[Number].address>();
+  }
+
+  /// As the type `R` of a model's result, whose first Value has that number.
+  template <bool Owns, class R, int Number = 0>
+  [[gnu::always_inline]] static auto results_as(const Running& run) {
+    if constexpr (AnyValue<R>) {
+      using Of = TensorsOf<R>;
+      constexpr auto sizes =
+          to_array<std::size_t{code.results[Number].sizes.size()}>(code.results[Number].sizes);
+      constexpr auto count = static_cast<std::size_t>(code.results[Number].count());
+      const typename Of::View view(Unchecked{}, sizes, {result<Number>(run), count});
+      return std::conditional_t<Owns, typename Of::Owner, typename Of::View>(view);
+    } else if constexpr (is_tuple<R>) {
+      return [&]<std::size_t... K>(std::index_sequence<K...> /*all*/) {
+        return std::make_tuple(
+            results_as<Owns, std::tuple_element_t<K, R>, Number + leaves_before<R, K>>(run)...);
+      }(std::make_index_sequence<std::tuple_size_v<R>>{});
+    } else {
+      static_assert(!Owns,
+                    "tgraph: a struct of results lies in its static program, so that cannot be a temporary.");
+      return [&]<int... K>(std::integer_sequence<int, K...> /*all*/) {
+        return StaticResults<R>(
+            {{{result<Number + K>(run), static_cast<std::size_t>(code.results[Number + K].count())}...}});
+      }(std::make_integer_sequence<int, leaf_count<R>()>{});
+    }
   }
 
   [[gnu::always_inline]] void store_state(const Running& run) {
@@ -159,6 +219,14 @@ class Machinery {
 template <class Source, class Weights, class Result, class... Inputs>
 class StaticProgram : public detail::fixed::Machinery<Source, Weights> {
   using Base = detail::fixed::Machinery<Source, Weights>;
+  static constexpr bool draws = [] {
+    for (int i = 0; i < Source::code.steps.size(); ++i) {
+      const detail::fixed::StaticStep& step = Source::code.steps[i];
+      if (step.does == detail::fixed::Does::kernel && step.op->key == detail::op_info<detail::Key>.key)
+        return true;
+    }
+    return false;
+  }();
 
  public:
   /// For the library; get one from `bind_static`.
@@ -167,37 +235,32 @@ class StaticProgram : public detail::fixed::Machinery<Source, Weights> {
   /// Returns a TensorView, or a tuple of them, which is valid until the next call.
   auto operator()(Inputs... inputs) & { return run<false>(inputs.data...); }
   /// A program that is about to end returns Tensors.
-  auto operator()(Inputs... inputs) && { return run<true>(inputs.data...); }
+  template <bool Owns = true>
+  auto operator()(Inputs... inputs) && {
+    return run<Owns>(inputs.data...);
+  }
+
+  /// Starts its random values anew, as `Options::seed` would.
+  void seed(std::uint64_t seed) {
+    seed_ = seed;
+    runs_ = 0;
+  }
 
  private:
   template <bool Owns>
   [[gnu::always_inline]] auto run(const auto*... given) {
     compute(given...);
-    return results<Owns>(this->prepared(given...), std::type_identity<Result>{});
+    return Base::template results_as<Owns, Result>(this->prepared(given...));
   }
 
   /// The one copy of the code.
   void compute(const auto*... given) {
     typename Base::Running run = this->prepared(given...);
+    if constexpr (draws) run.key = detail::random_bits(seed_, ++runs_);
     if (this->execute(run, false, given...)) this->store_state(run);
   }
 
-  template <bool Owns, int Number = 0, class T, class... Ds>
-  [[gnu::always_inline]] static auto results(const typename Base::Running& run,
-                                             std::type_identity<Value<T, Ds...>> /*type*/) {
-    constexpr auto sizes = detail::to_array<sizeof...(Ds)>(Source::code.results[Number].sizes);
-    constexpr auto count = static_cast<std::size_t>(Source::code.results[Number].count());
-    const TensorView<const T, Ds...> view(detail::Unchecked{}, sizes,
-                                          {Base::template result<Number>(run), count});
-    return std::conditional_t<Owns, Tensor<T, Ds...>, TensorView<const T, Ds...>>(view);
-  }
-  template <bool Owns, class... Vs>
-  [[gnu::always_inline]] static auto results(const typename Base::Running& run,
-                                             std::type_identity<std::tuple<Vs...>> /*types*/) {
-    return [&]<int... I>(std::integer_sequence<int, I...>) {
-      return std::tuple{results<Owns, I>(run, std::type_identity<Vs>{})...};
-    }(std::make_integer_sequence<int, sizeof...(Vs)>{});
-  }
+  std::uint64_t seed_ = 0, runs_ = 0;
 };
 
 }  // namespace tgraph

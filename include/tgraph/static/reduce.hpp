@@ -57,8 +57,8 @@ struct Tiling {
 /// What the terms are.
 enum class Terms : std::uint8_t { plain, products, products_and_addend };
 
-/// out (+)= the sum, maximum or minimum of in[0], or the sum of in[0] * in[1], over the loops that `out`
-/// lacks. An addend is in[2]. `out` overlaps no input.
+/// out (+)= the sum, product, maximum or minimum of in[0], or the sum of in[0] * in[1], over the loops that
+/// `out` lacks. An addend is in[2]. `out` overlaps no input.
 template <class T, Reduction R, Terms Kind, Axes Loops, Adds Mode>
 class Reduce {
  public:
@@ -73,9 +73,12 @@ class Reduce {
 
  private:
   using Combine =
-      std::conditional_t<R == Reduction::sum, Add, std::conditional_t<R == Reduction::max, Maximum, Minimum>>;
+      std::conditional_t<R == Reduction::sum, Add,
+                         std::conditional_t<R == Reduction::product, Mul,
+                                            std::conditional_t<R == Reduction::max, Maximum, Minimum>>>;
   using Limits = std::numeric_limits<T>;
-  static constexpr T identity = R == Reduction::sum ? T{0}
+  static constexpr T identity = R == Reduction::sum       ? T{0}
+                                : R == Reduction::product ? T{1}
                                 : R == Reduction::max
                                     ? (Limits::has_infinity ? -Limits::infinity() : Limits::lowest())
                                     : (Limits::has_infinity ? Limits::infinity() : Limits::max());

@@ -48,7 +48,7 @@ class Reaching<W, Source> {
     return reinterpret_cast<ElementOf<parameters[Parameter].dtype>*>(std::get<Parameter>(firsts_)) +
            stored<Parameter, 0>(index);
   }
-  void have_changed() const { store_->written->renew(); }
+  void have_changed() const { store_->have_changed(); }
 
  private:
   /// Layers lie apart, by strides that depend on the model which the weights were made for.

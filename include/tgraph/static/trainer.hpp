@@ -16,7 +16,7 @@ struct StaticOptions {
 };
 
 /// It holds all its memory, and one thread at a time may call it.
-template <class Source, class Weights, class Parameters, UpdateRule Rule, class... Inputs>
+template <class Source, class Weights, class Parameters, class Result, UpdateRule Rule, class... Inputs>
 class StaticTrainer : public detail::fixed::Machinery<Source, Weights> {
   using Base = detail::fixed::Machinery<Source, Weights>;
   using Offset = detail::fixed::Offset;
@@ -41,6 +41,25 @@ class StaticTrainer : public detail::fixed::Machinery<Source, Weights> {
 
   /// Adds a micro-batch to the next `step`, as a `Trainer` does. Returns its loss.
   double accumulate(Inputs... inputs, double weight = 1) { return train(weight, false, inputs.data...).loss; }
+
+  /// All that the function returned for the last batch, which is valid until the next.
+  [[nodiscard]] auto results() & {
+    ledger_.require_results();
+    return Base::template results_as<false, Result>(this->prepared());
+  }
+
+  /// A std::array of a parameter's gradient in the last step, before clipping.
+  template <detail::Name Parameter>
+  [[nodiscard]] auto gradient() {
+    constexpr int number = detail::fixed::Chosen<Parameters>::template number_of<Parameter>();
+    constexpr detail::fixed::Kept own = code.parameters[number];
+    static_assert(own.is_trained, "tgraph: this parameter is frozen, or the loss does not depend on it.");
+    using T = detail::ElementOf<own.dtype>;
+    std::array<T, std::size_t{own.count()}> values;
+    std::transform(kept<number>(0), kept<number>(0) + values.size(), values.begin(),
+                   [scale = ledger_.gradient_scale()](T sum) { return static_cast<T>(scale * double{sum}); });
+    return values;
+  }
 
   /// Its settings may change between steps.
   Rule& rule() & { return rule_; }

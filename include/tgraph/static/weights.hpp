@@ -2,20 +2,14 @@
 #pragma once
 
 #include <span>
+#include <tgraph/optim/names.hpp>
 #include <tgraph/static/plan.hpp>
 
 namespace tgraph {
 namespace detail::fixed {
 
-/// Whether `name` is the parameter's own, or with `or_around`, that of a struct around it.
-constexpr bool has_name(const Path& path, std::string_view name, bool or_around) {
-  for (int i = 0; i < path.size() && name.starts_with(path[i]); ++i) {
-    name.remove_prefix(path[i].size());
-    if (name.empty()) return or_around || i + 1 == path.size();
-    if (!name.starts_with('.')) break;
-    name.remove_prefix(1);
-  }
-  return false;
+constexpr bool has_name(const Path& path, std::string_view name, bool loosely) {
+  return is_named({path.begin(), path.end()}, name, loosely);
 }
 
 template <class Parameters>
@@ -40,11 +34,16 @@ struct Chosen {
   static constexpr int count = graph.parameters.size();
 
   /// The first with that name, or `none`.
-  static constexpr int find(std::string_view name, bool or_around) {
+  static constexpr int find(std::string_view name, bool loosely) {
     for (int i = 0; i < count; ++i) {
-      if (has_name(graph.parameters[i].path, name, or_around)) return i;
+      if (has_name(graph.parameters[i].path, name, loosely)) return i;
     }
     return none;
+  }
+  template <Name Parameter>
+  static constexpr int number_of() {
+    constexpr int found = find(Parameter.view(), false);
+    return check_name<found != none, Parameter>() ? found : 0;
   }
   static constexpr bool has([[maybe_unused]] int i) {
     return (has_name(graph.parameters[i].path, Names.view(), true) || ...);
@@ -134,11 +133,11 @@ class StaticWeights {
   /// A std::span of a parameter's elements, row-major, with the layers first if it is stacked.
   template <detail::Name Parameter>
   [[nodiscard]] constexpr auto at() & {
-    return numbered<number_of<Parameter>()>();
+    return numbered<Packing::Named::template number_of<Parameter>()>();
   }
   template <detail::Name Parameter>
   [[nodiscard]] constexpr auto at() const& {
-    return numbered<number_of<Parameter>()>();
+    return numbered<Packing::Named::template number_of<Parameter>()>();
   }
   template <detail::Name Parameter>
   void at() && = delete;
@@ -154,12 +153,6 @@ class StaticWeights {
   }
 
  private:
-  template <detail::Name Parameter>
-  static constexpr int number_of() {
-    constexpr int found = Packing::Named::find(Parameter.view(), false);
-    return detail::fixed::check_name<found != detail::none, Parameter>() ? found : 0;
-  }
-
   template <int I>
   [[gnu::always_inline]] static constexpr auto span_in(auto& self) {
     if constexpr (Packing::holds(I)) {

@@ -53,13 +53,18 @@ struct Options {
   double clip = 0;
   /// Weight decay applies to parameters of two dimensions or more, not counting layers, except these.
   std::vector<std::string> no_decay = {};
-  /// Parameters that get no gradient, state or update. Here and above, a struct's name stands for its
-  /// members.
+  /// Parameters that get no gradient, state or update. In these three lists a struct's name stands for its
+  /// members, and `*` for any letters.
   std::vector<std::string> frozen = {};
+  /// Unless it is empty, all others are frozen.
+  std::vector<std::string> trainable = {};
   /// Without it, each parameter has its own reduction, norm and update. The results are the same.
   bool fuse_optimizer = true;
-  /// Of dropout.
+  /// Of dropout, `rand` and `randn`. Programs and eager calls read it too.
   std::uint64_t seed = 0;
+
+  /// The first op that makes a NaN is an Error that names it and its line. Each op then runs by itself.
+  bool check_nan = false;
 };
 
 }  // namespace tgraph

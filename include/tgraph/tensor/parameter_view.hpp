@@ -26,8 +26,9 @@ class ParameterView {
 
  public:
   /// For the library; get one from `Weights::at`.
-  ParameterView(const detail::HeldPiece& piece, std::string_view name, std::shared_ptr<const void> owner = {})
-      : piece_(piece), name_(name), owner_(std::move(owner)) {
+  ParameterView(const detail::HeldPiece& piece, std::string_view name, std::shared_ptr<const void> owner = {},
+                double scale = 1)
+      : piece_(piece), name_(name), owner_(std::move(owner)), scale_(scale) {
     if (piece.dtype() == dtype_of<Plain>) return;
     detail::fail("tgraph: the parameter ", name, " holds ", detail::name_of(piece.dtype()), ", not ",
                  detail::name_of(dtype_of<Plain>), ".");
@@ -44,7 +45,7 @@ class ParameterView {
     if (shape.empty() || index < 0 || index >= shape[0]) {
       detail::fail("tgraph: the index ", index, " is out of range for the parameter ", name_, ".");
     }
-    ParameterView part(piece_.at(index), name_, owner_);
+    ParameterView part(piece_.at(index), name_, owner_, scale_);
     part.first_ = first_ + index * part.count();
     return part;
   }
@@ -86,18 +87,37 @@ class ParameterView {
   void randomize(std::uint64_t seed, double deviation) const
     requires std::floating_point<T>
   {
-    const std::uint64_t key = detail::random_bits(seed, detail::key_of(name_));
-    load([&](Index first, std::span<T> run) {
-      auto index = static_cast<std::uint64_t>(first_ + first);
-      for (T& element : run) element = static_cast<T>(deviation * detail::random_normal(key, index++));
+    draw(seed, [=](std::uint64_t key, std::uint64_t index) {
+      return deviation * detail::random_normal(key, index);
+    });
+  }
+
+  /// Uniform values from `-bound` to `bound`, likewise.
+  void randomize_uniform(std::uint64_t seed, double bound) const
+    requires std::floating_point<T>
+  {
+    draw(seed, [=](std::uint64_t key, std::uint64_t index) {
+      return bound * (2 * double{detail::random_unit(key, index)} - 1);
     });
   }
 
  private:
+  void draw(std::uint64_t seed, const auto& value) const {
+    const std::uint64_t key = detail::random_bits(seed, detail::key_of(name_));
+    load([&](Index first, std::span<T> run) {
+      auto index = static_cast<std::uint64_t>(first_ + first);
+      for (T& element : run) element = static_cast<T>(value(key, index++));
+    });
+  }
+
   [[nodiscard]] std::vector<Plain> copied(Communicator* ranks) const {
     constexpr bool packs = std::same_as<Plain, bool>;  // as std::vector does
     std::vector<std::conditional_t<packs, char, Plain>> values(static_cast<std::size_t>(count()));
     piece_.copy_to(reinterpret_cast<std::byte*>(values.data()), 0, count(), ranks);
+    if constexpr (std::floating_point<Plain>) {
+      for (std::size_t i = 0; scale_ != 1 && i < values.size(); ++i)
+        values[i] = static_cast<Plain>(scale_ * double{values[i]});
+    }
     if constexpr (packs) {
       return {values.begin(), values.end()};
     } else {
@@ -108,6 +128,7 @@ class ParameterView {
   detail::HeldPiece piece_;
   std::string name_;
   std::shared_ptr<const void> owner_;
+  double scale_;     // of what it reads
   Index first_ = 0;  // the index of its first element, if it is a part of a parameter
 };
 

@@ -41,6 +41,12 @@ class HeldPiece {
         is_first_copy_(slot.is_first_copy),
         is_everywhere_(slot.is_everywhere) {}
 
+  /// All of a tensor in the host's memory, only to be read.
+  explicit HeldPiece(const RawView& dense) : whole_(dense), piece_(dense), offsets_(dense.sizes) {
+    whole_.data = nullptr;
+    std::ranges::fill(offsets_, 0);
+  }
+
   [[nodiscard]] DType dtype() const { return whole_.dtype; }
   [[nodiscard]] std::vector<Index> sizes() const { return {whole_.sizes.begin(), whole_.sizes.end()}; }
   [[nodiscard]] std::vector<Index> local_sizes() const { return {piece_.sizes.begin(), piece_.sizes.end()}; }
@@ -96,12 +102,12 @@ class HeldPiece {
     }
   }
 
-  Stamp* stamp_;
-  Accelerator* accelerator_;
+  Stamp* stamp_ = nullptr;
+  Accelerator* accelerator_ = nullptr;
   RawView whole_;  // has no data
   RawView piece_;
   Extents offsets_;
-  bool held_, is_first_copy_, is_everywhere_;
+  bool held_ = true, is_first_copy_ = true, is_everywhere_ = true;
 };
 
 /// The buffers of a layout, each of them `copies` times over.
@@ -112,18 +118,30 @@ struct Store {
                      std::shared_ptr<Accelerator> on, std::pmr::memory_resource* memory);
 
   [[nodiscard]] const Slot& slot(int parameter) const { return layout.slots()[parameter]; }
-  [[nodiscard]] RawView view(int parameter) const {
-    return slot(parameter).view(buffers[slot(parameter).dtype].data());
+  [[nodiscard]] RawView view(int parameter) const { return slot(parameter).view(buffer_of(parameter)); }
+  /// Itself, unless it joins others.
+  [[nodiscard]] const Store& owner(int parameter) const {
+    return owners.empty() ? *this : *owners[parameter];
+  }
+  [[nodiscard]] std::byte* buffer_of(int parameter) const {
+    return owner(parameter).buffers[slot(parameter).dtype].data();
   }
 
   [[nodiscard]] TGRAPH_ENTRY HeldPiece piece(int parameter, Index copy = 0) const;
 
   [[nodiscard]] std::uint64_t stamp() const { return written->value(); }
+  void have_changed() const {
+    written->renew();
+    for (int i = 0; i < owners.size(); ++i) {
+      if (i == 0 || owners[i] != owners[i - 1]) owners[i]->written->renew();
+    }
+  }
 
   std::shared_ptr<Accelerator> accelerator;  // null for the host
   ParameterLayout layout;
   PerDType<Memory> buffers;
   std::unique_ptr<Stamp> written = std::make_unique<Stamp>();
+  Table<const Store*> owners;  // by parameter, if it has no buffers of its own
 };
 
 #ifdef TGRAPH_DEFINES_ENTRIES
@@ -178,8 +196,8 @@ TGRAPH_ENTRY Store::Store(ParameterLayout of, Index copies, std::string_view pur
 
 TGRAPH_ENTRY HeldPiece Store::piece(int parameter, Index copy) const {
   const DType dtype = slot(parameter).dtype;
-  return {slot(parameter), buffers[dtype].data() + copy * layout.elements(dtype) * size_of(dtype), *written,
-          accelerator.get()};
+  return {slot(parameter), buffer_of(parameter) + copy * layout.elements(dtype) * size_of(dtype),
+          *owner(parameter).written, accelerator.get()};
 }
 // NOLINTEND(misc-definitions-in-headers)
 #endif

@@ -26,9 +26,16 @@ struct WeightStore : Store {
   [[nodiscard]] TGRAPH_ENTRY int find(std::string_view name) const;
   TGRAPH_ENTRY void randomize(std::uint64_t seed, double deviation) const;
 
+  /// Sets those of the parameters' dimensions.
+  TGRAPH_ENTRY void tell_sizes(const Graph& graph, GlobalSizes& sizes) const;
+
   Names names;
   std::vector<PortableDist> dists;
+  Table<std::shared_ptr<const WeightStore>> parts;  // that it joins
 };
+
+TGRAPH_ENTRY std::shared_ptr<WeightStore> joined_weights(
+    std::initializer_list<std::shared_ptr<WeightStore>> parts);
 
 /// For one rank, from a graph that has only its parameters.
 TGRAPH_ENTRY std::shared_ptr<WeightStore> whole_weights(const Graph& graph, const Sizes& sizes,
@@ -46,10 +53,37 @@ TGRAPH_ENTRY WeightStore::WeightStore(const Graph& graph, const GlobalSizes& siz
     dists.push_back(portable(graph, parameter.dist == none ? Dist{} : graph.dists[parameter.dist]));
 }
 
-TGRAPH_ENTRY int WeightStore::find(std::string_view name) const {
-  const auto found = std::ranges::find(names, name);
-  if (found == names.end()) refuse_name(name, names);
-  return static_cast<int>(found - names.begin());
+TGRAPH_ENTRY int WeightStore::find(std::string_view name) const { return number_of(name, names); }
+
+TGRAPH_ENTRY void WeightStore::tell_sizes(const Graph& graph, GlobalSizes& sizes) const {
+  for (int i = 0; i < graph.parameters.size(); ++i) {
+    const Shape& shape = graph.parameters[i].shape;
+    for (int p = 0; p < shape.size(); ++p) sizes.set(graph, shape[p], slot(i).global[p]);
+  }
+}
+
+TGRAPH_ENTRY std::shared_ptr<WeightStore> joined_weights(
+    std::initializer_list<std::shared_ptr<WeightStore>> parts) {
+  auto all = std::make_shared<WeightStore>();
+  const WeightStore& first = **parts.begin();
+  all->accelerator = first.accelerator;
+  for (const auto& part : parts) {
+    if (part->accelerator != first.accelerator ||
+        part->layout.contents().storage != first.layout.contents().storage)
+      fail("tgraph::join: the weights differ in their device or in their dtype.");
+    for (int i = 0; i < std::ssize(part->names); ++i) {
+      if (std::ranges::count(all->owners, &part->owner(i)) > 0)
+        fail("tgraph::join: the same weights are given twice.");
+    }
+    for (int i = 0; const std::string& name : part->names) {
+      all->names.push_back(text(all->parts.size(), ".", name));
+      all->owners.add(&part->owner(i++));
+    }
+    all->dists.insert(all->dists.end(), part->dists.begin(), part->dists.end());
+    all->layout.append(part->layout);
+    all->parts.add(part);
+  }
+  return all;
 }
 
 TGRAPH_ENTRY void WeightStore::randomize(std::uint64_t seed, double deviation) const {
@@ -128,5 +162,15 @@ class Weights {
 
   std::shared_ptr<detail::WeightStore> store_;
 };
+
+/// The weights of a model that takes several structs, in their order. They share the memory of their parts,
+/// and their names begin with the part's number, as in `1.head.bias`.
+template <class... Parameters>
+  requires(sizeof...(Parameters) > 1)
+Weights<std::tuple<Parameters...>> join(Weights<Parameters>&... parts) {
+  using namespace detail;
+  return WeightAccess::make<Weights<std::tuple<Parameters...>>>(
+      joined_weights({WeightAccess::store(parts)...}));
+}
 
 }  // namespace tgraph

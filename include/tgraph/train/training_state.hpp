@@ -83,7 +83,7 @@ class TrainingState {
         Index offset = store.layout.entries()[entry].offset;
         if (is_cut)
           offset += run * slot.count_from(cut) + (piece.offsets[cut] - slot.offsets[cut]) * slot.strides[cut];
-        return store.buffers[slot.dtype].data() + offset * size_of(slot.dtype);
+        return store.buffer_of(parameter) + offset * size_of(slot.dtype);
       };
       like.weights = in(has_master(parameter) ? masters_ : weights_);
       like.stored = has_master(parameter) ? in(weights_) : nullptr;

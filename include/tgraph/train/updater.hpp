@@ -136,7 +136,7 @@ class Updater {
   StepResult end(const BatchOutcome& outcome) {
     const StepResult result = ledger_.end(outcome);
     if (!ledger_.is_last() || !ledger_.any_counts(outcome)) return result;
-    if (has_updated()) state_.weights().written->renew();
+    if (has_updated()) state_.weights().have_changed();
     progress_.updates += has_updated() ? 1 : 0;
     if (scales_loss_) adapt_scale();
     return result;
