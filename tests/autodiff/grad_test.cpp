@@ -114,6 +114,8 @@ const Case cases[] = {
     CASE(tg::prod<Column>(p.m)),
     CASE(tg::prod<Column>(p.m - 0.5)),
     CASE(tg::cumsum<Column>(p.m)),
+    CASE(tg::conv_transpose<Row>(p.m, tg::slice<Column, Two>(p.t),
+                                 tg::Window<tg::Slide<Column, Two, Flat>>{.stride = 2})),
     CASE(tg::attention<Column, OtherRow>(p.m, tg::rename<Row, OtherRow>(p.t),
                                          tg::rename<Row, OtherRow>(p.u) * tg::sum<Column>(p.k),
                                          p.u* tg::rename<Row, OtherRow>(p.u))),

@@ -46,7 +46,9 @@ TEST_CASE("every op of the library keeps its laws") {
   check([](auto x, auto w) {
     struct Tap : tg::Dim<"tap", 2> {};
     const tg::Window<tg::Slide<Column, Tap, Flat>> window{.stride = 2, .dilation = 2, .padding = 1};
-    return tg::sum<Flat>(tg::max_pool(x, window) * tg::sum<Depth>(tg::avg_pool(w, window)));
+    const auto spread = tg::conv_transpose<Depth>(w, tg::slice<Column, Tap>(w),
+                                                  tg::Window<tg::Slide<Column, Tap, Layer>>{.stride = 2});
+    return tg::sum(spread) + tg::sum<Flat>(tg::max_pool(x, window) * tg::sum<Depth>(tg::avg_pool(w, window)));
   });
   check([](auto x, auto /*w*/) {
     const auto index =

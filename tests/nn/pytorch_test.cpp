@@ -144,6 +144,21 @@ TEST_CASE("transposed convolutions and resizing agree with PyTorch") {
   }
 }
 
+TEST_CASE("a large batch of transposed convolutions equals its images' own") {
+  const auto images = sample<f64, N, H, C>({9, 700, 3});
+  const auto up = [&](Index first, Index count) {
+    Eagerly e;
+    const tg::TensorView<const f64, N, H, C> part(
+        {count, 700, 3}, images.values().subspan(static_cast<std::size_t>(first * 2100),
+                                                 static_cast<std::size_t>(count * 2100)));
+    return e.read(tg::conv_transpose<C>(e.eager(part), e.eager(sample<f64, C, Kh, O>({3, 3, 40})),
+                                        Window1{.stride = 2}));
+  };
+  Numbers each;
+  for (Index n = 0; n < 9; ++n) std::ranges::copy(up(n, 1), std::back_inserter(each));
+  CHECK(Near(each).match(up(0, 9)));
+}
+
 TEST_CASE("attention with a bias, a scale, a window and packed sequences agrees with PyTorch") {
   struct Key : tg::Alias<H, "key"> {};
   const auto attend = [](auto q, auto k, auto v, auto bias) {

@@ -107,6 +107,20 @@ constexpr auto messages(Value<f32, Row, Column> x, Value<i64, Flat> from) {
   return std::tuple{received, tg::grad(tg::sum(received), x), std::get<0>(tg::sort<Flat>(sent))};
 }
 
+constexpr auto counted(Value<i64, Flat> indices) { return tg::scatter_add<Row>(indices + 1, indices); }
+
+TEST_CASE("many terms for a short table are all added, and a bad index among them is found") {
+  constexpr Index count = 200'003;
+  Tensor<i64, Flat> indices({count});
+  Numbers expected(7);
+  for (Index i = 0; i < count; ++i)
+    expected.begin()[indices(i) = i * i % 7] += static_cast<double>(i * i % 7 + 1);
+  auto program = tg::bind<counted>({.sizes = {tg::size<Row>(7), tg::size<Flat>(count)}, .threads = 2});
+  CHECK(numbers(program(indices)) == expected);
+  indices(count - 1) = 7;
+  CHECK_THROWS_WITH(program(indices), ContainsSubstring("index 7 is out of range"));
+}
+
 constexpr auto running(Value<f32, Flat> x) {
   return tg::scan<Flat>(x, tg::sum(x), [](auto one, auto sum) { return std::pair(one + sum, sum); }).first;
 }

@@ -68,6 +68,9 @@ inline Ref apply_everyday(int which, Ref first, Ref second) {
       const auto mask = tg::window_mask<A, OtherA>(x, 2, 1) & tg::segment_mask<A, OtherA>(row / 4);
       return ref_of(tg::attention<B, OtherA>(q, k, k, mask, bias, {.scale = 0.7}));
     }
+    case 21:
+      return ref_of(tg::conv_transpose<A>(x, tg::slice<B, ThreeTaps>(tg::tanh(y)),
+                                          tg::Window<tg::Slide<B, ThreeTaps, BTimesC>>{.stride = 3}));
     case 20:
       return ref_of(tg::cross_entropy<B>(x, row % 4, tg::sigmoid(gain), 0.1) + tg::huber_loss(x, y));
     default:

@@ -165,7 +165,7 @@ class Builder {
 
   constexpr Ref everyday_of(Ref x) {
     const Ref y = any();
-    return everyday(below(22), x, y);
+    return everyday(below(23), x, y);
   }
 
   constexpr void in_region() {

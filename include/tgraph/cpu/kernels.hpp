@@ -4,6 +4,7 @@
 #include <tgraph/cpu/all_kernels.hpp>
 #include <tgraph/cpu/attention.hpp>
 #include <tgraph/cpu/contract.hpp>
+#include <tgraph/cpu/fold.hpp>
 #include <tgraph/cpu/gather.hpp>
 #include <tgraph/cpu/generate.hpp>
 #include <tgraph/cpu/lines.hpp>
@@ -91,12 +92,10 @@ void run_op(const Call& call) {
   } else if constexpr (std::same_as<O, Gather>) {
     gather<Out, Arch>(nest, call.indexed, executor);
   } else if constexpr (std::same_as<O, Scatter>) {
-    scatter<Out, Arch>(nest, call.indexed, executor);
+    scatter<Out, Arch>(nest, call.indexed, executor,
+                       {call.scratch, static_cast<std::size_t>(call.scratch_bytes)});
   } else if constexpr (std::derived_from<O, Fold>) {
-    Folding(nest, call.folded, call.value)
-        .run(
-            [&](const Nest& part, double value) { fill<Out, Arch>(part, static_cast<Out>(value), executor); },
-            [&](const Nest& part) { copy<Out, Arch>(part, executor); });
+    fold_windows<Out, Arch>(nest, call.folded, call.value, executor);
   } else if constexpr (std::same_as<O, Constant>) {
     fill<Out, Arch>(nest, call.constant<Out>(), executor);
   } else if constexpr (std::same_as<O, Key>) {
@@ -137,6 +136,10 @@ constexpr InlineVector<Kernel, 2> kernels_of() {
       return attention_scratch<Out, Arch>(attention_of(call), O::results == 1, workers);
     };
   }
+  if constexpr (std::same_as<O, Scatter>)
+    kernel.scratch = [](const Call& call, int /*workers*/) {
+      return scatter_scratch<Out>(call.nest, call.indexed);
+    };
   if constexpr (requires { O::descends; })
     kernel.scratch = [](const Call& call, int workers) {
       return argsort_scratch<In>(call.nest, call.indexed, workers);

@@ -89,7 +89,18 @@ class SinkPlacement {
     if (is_carry(node)) return source.scope == graph_.scopes[node.scope].parent;
     if (stores_carry(node))
       return !in_place_.is_taken(node.in[0]) && facts_[node.in[0]].last_read < facts_[operand].begins;
-    return source.scope == node.scope && source.shape.size() == node.shape.size();
+    if (source.scope != node.scope) return false;
+    return node.at.slides == none ? source.shape.size() == node.shape.size()
+                                  : has_whole_windows(node, source);
+  }
+
+  /// Those of a piece may reach past the piece of the result.
+  [[nodiscard]] constexpr bool has_whole_windows(const NodeRecord& node, const NodeRecord& source) const {
+    const auto is_whole = [this](Id dim) { return graph_.dims[dim].parent == none; };
+    return std::ranges::all_of(graph_.slides[node.at.slides].along, [&](const Sliding& slide) {
+      return is_whole(node.shape[slide.wide]) && is_whole(source.shape[slide.narrow]) &&
+             is_whole(source.shape[slide.tap]);
+    });
   }
 
   constexpr void study(Id id) {

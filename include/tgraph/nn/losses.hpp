@@ -127,7 +127,7 @@ constexpr auto binary_cross_entropy_with_logits(V logits, Operand auto targets,
   if constexpr (std::same_as<Weight, detail::Unweighted>) {
     return detail::reduced<R>((1 - truth) * logits - positive);
   } else {
-    return detail::reduced<R>((1 - truth) * logits - (1 - truth + truth * pos_weight) * positive);
+    return detail::reduced<R>((truth - 1) * log_sigmoid(-logits) - truth * pos_weight * positive);
   }
 }
 

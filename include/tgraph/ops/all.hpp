@@ -34,7 +34,8 @@ namespace tgraph::detail {
   X(And) X(Or) X(Not) X(Select) X(Cast) X(Exp) X(Log) X(Sin) X(Cos) X(Tanh) X(Sigmoid) X(Erf) X(Sqrt)        \
   X(Rsqrt) X(Relu) X(Maximum) X(Minimum) X(GeluTanh) X(GeluTanhSlope) X(Merge) X(Pad) X(Fold) X(Surround)    \
   X(MaxPool) X(Bid) X(Gather) X(Scatter) X(Attention) X(AttentionGradients) X(Pow) X(Log1p) X(Expm1)         \
-  X(Floor) X(Round) X(FloorDiv) X(ProductOver) X(Cumsum) X(CumsumBackward) X(Argsort) X(ArgsortDescending)
+  X(Floor) X(Round) X(FloorDiv) X(ProductOver) X(Cumsum) X(CumsumBackward) X(Argsort) X(ArgsortDescending) \
+  X(Interleave)
 
 /// Those whose rules and gradients tgraph::runtime compiles, so that a model's file does not.
 #define TGRAPH_SHARED_OPS(X)                                                                                 \

@@ -67,6 +67,15 @@ struct Fold : OnWindows {
   static constexpr Ref gradient(const Backward& b);
 };
 
+/// A fold whose windows cover each index once. Its operand can be made where the result lies.
+struct Interleave : Fold {
+  static constexpr std::string_view name = "interleave";
+  static constexpr Behaviour does{
+      .made_by = MadeBy::kernel, .freedom = Freedom::repeats, .accumulates = true, .hosts = true};
+  template <class Out, class In>
+  static constexpr bool accepts = OnFloats<1>::accepts<Out, In>;
+};
+
 struct Border {
   double value = 0;
 };
@@ -196,7 +205,7 @@ constexpr Ref fold_at(Ref x, Ref filter, const Shape& kept,
   Graph& graph = x.context->graph;
   Shape narrow = kept, padded = kept, result = kept;
   Slides slides, crops;
-  bool has_strides = false;
+  bool has_strides = false, covers_once = filter.id != none;
   for (int k = 0; k < windows.size(); ++k) {
     const auto [at, tap, to, stride, dilation, before, after] = windows[k];
     check_window(windows[k]);
@@ -211,9 +220,12 @@ constexpr Ref fold_at(Ref x, Ref filter, const Shape& kept,
     padded[at] = cut == 0 ? to : graph.grown(to, cut, k);
     if (cut > 0) crops.along.push_back({.wide = at, .narrow = at, .shift = before});
     has_strides = has_strides || stride > 1;
+    covers_once = covers_once && stride == slides.along[k].taps && dilation == 1 && extra == 0;
   }
   Ref sums;
   if (filter.id != none && !has_strides) sums = fold_of_product(x, filter, slides, narrow, padded);
+  if (sums.id == none && covers_once)
+    sums = emit_windows<Interleave>(product(x, filter, narrow), padded, slides);
   if (sums.id == none)
     sums = emit_windows<Fold>(filter.id == none ? arrange(x, narrow) : product(x, filter, narrow), padded,
                               slides);

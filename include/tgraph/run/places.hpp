@@ -98,7 +98,9 @@ class Places {
 
   /// The part of the memory of `id` that an operand of it fills, with that operand's dimensions.
   [[nodiscard]] constexpr Place in(Id id, int operand) const {
-    return through(id, at_window(of(id), id), the_result, operand);
+    const NodeRecord& node = graph_[id];
+    return slid(through(id, at_window(of(id), id), the_result, operand), node, node.shape,
+                graph_[node.in[operand]].shape);
   }
 
   /// From the start of `place` to that of the node's window, if it has one.
@@ -161,13 +163,18 @@ class Places {
 
   [[nodiscard]] constexpr Place viewed(Id id) const {
     const NodeRecord& node = graph_[id];
-    Place place = through(id, at_window(of(node.in[0]), id), 0, the_result);
+    return slid(through(id, at_window(of(node.in[0]), id), 0, the_result), node, graph_[node.in[0]].shape,
+                node.shape);
+  }
+
+  /// Gives a place in the wide tensor of a node the strides of its windows, if it has any.
+  [[nodiscard]] constexpr Place slid(Place place, const NodeRecord& node, const Shape& wide,
+                                     const Shape& narrow) const {
     RawView& view = place.view;
     if (node.at.slides == none || view.count() == 0) return place;
     for (const Sliding& slide : graph_.slides[node.at.slides].along) {
       const Index step = view.strides[slide.narrow];
-      place.offset +=
-          step * local_shift(slide, graph_[node.in[0]].shape, node.shape, ranges_) * size_of(view.dtype);
+      place.offset += step * local_shift(slide, wide, narrow, ranges_) * size_of(view.dtype);
       view.strides[slide.narrow] = step * slide.stride;
       if (slide.tap != none) view.strides[slide.tap] = step * slide.dilation;
     }

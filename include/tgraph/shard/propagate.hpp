@@ -266,7 +266,13 @@ constexpr ShardingFault propagate(Graph& graph, unsigned idle = 0) {
 
 /// Gives every rank the whole of each result, dense and in memory of its own.
 constexpr void deliver_results(Graph& graph) {
-  for (Id& result : graph.results) result = append_after<Own>(graph, resharded(graph, result, {0}));
+  for (Id& result : graph.results) {
+    result = resharded(graph, result, {0});
+    // Such a kernel cannot write into other memory, and its own is dense already.
+    const NodeRecord& made = graph[result];
+    const bool has_own = has_kernel(made) && !made.op->does.accumulates && !made.op->updates;
+    if (!has_own) result = append_after<Own>(graph, result);
+  }
   for (NodeRecord& node : graph.nodes) node.mesh = std::max(node.mesh, 0);
 }
 
