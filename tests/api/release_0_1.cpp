@@ -365,3 +365,55 @@ void static_programs(const std::array<f32, 4>& x) {
   is_program(program);
   is_trainer(trainer);
 }
+
+struct Wide : tg::Dim<"wide", 8> {};
+struct Pair : tg::Dim<"pair", 2> {};
+
+void everyday_ops(Matrix x, Vector v, Value<i64, Row> ids, const tg::Lstm<Column, Pair>& cell,
+                  Value<f32, Tap> taps) {
+  use(tg::pow(x, v), tg::pow(2, x), tg::clamp(x, 0, v), tg::softplus(x, 2, 20), tg::log_sigmoid(x),
+      tg::leaky_relu(x, 0.1));
+  use(tg::log1p(x), tg::expm1(x), tg::floor(x), tg::ceil(x), tg::round(x), tg::sign(x), tg::is_nan(x));
+  use(ids / 2, ids % ids, x += v, x * (x > 0), tg::where(x > 0, 1, 0), tg::where<f64>(x > 0, 1, 0));
+  use(tg::log_softmax<Row>(x), tg::logsumexp(x), tg::variance<Row>(x, 0), tg::prod(x), tg::any(x),
+      tg::all<Row>(x));
+  use(tg::argmax<Row>(x), tg::argmin<Row>(x), tg::cumsum<Row>(x), tg::sort<Row>(x, tg::Order::descending));
+  use(tg::one_hot<Column, f32>(ids), tg::scatter_add<Flat>(x, ids), tg::flip<Row>(x),
+      tg::slice<Column, Pair>(x, 0, 2));
+  use(tg::pad<Row, Flat>(x, 1, 2, 0.5), tg::pad<Row, Flat>(x, 1, 2, tg::Padding::reflect));
+  use(tg::slice_scatter<Column, Pair>(x, 0, 1, 2), tg::select_scatter<Row>(x, v, 0), tg::rand<f32, Row>(x),
+      tg::randn<f64>(x));
+  use(tg::conv_transpose(x, taps, tg::Window<tg::Slide<Row, Tap, Flat>>{.stride = 2}, 1));
+  use(tg::interpolate<Column, Wide>(x, tg::InterpolateOptions{2, tg::Interpolation::linear, true}));
+  use(tg::group_norm<Column, Pair, Row>(x, v, v, 1e-5), tg::take<tg::LstmGate>(cell.bias_ih, 0));
+  use(tg::lstm<Row>(cell, x, std::tuple(tg::full<f32, Pair>(x, 0), tg::full<f32, Pair>(x, 0))));
+  const auto keys = tg::rename<Row, Key>(x);
+  const auto seen = tg::window_mask<Row, Key>(x, 2, 1) & tg::segment_mask<Row, Key>(ids);
+  use(tg::attention<Column, Key>(x, keys, keys, seen, tg::cast<f32>(seen),
+                                 tg::AttentionOptions{.scale = 1, .dropout = 0.1}));
+  use(tg::attention<Column, Key>(x, keys, keys, tg::cast<f32>(seen)),
+      tg::attention<Column, Key>(x, keys, keys, {.scale = 1}));
+  use(tg::attention<Column, Key>(x, keys, keys, seen, {.scale = 1}),
+      tg::cross_entropy<Column, tg::Reduction::none>(x, ids, v, 0.1));
+  use(tg::binary_cross_entropy_with_logits(x, x, v), tg::mse_loss(x, 0), tg::huber_loss(x, x, 2),
+      tg::kl_div(x, x, true));
+}
+
+constexpr auto with_gradient(Gain w, Vector x) { return std::tuple{gained(w, x), tg::grad(gained(w, x), w)}; }
+constexpr auto two_gains(Gain a, Gain b, Vector x) { return std::tuple{gained(a, x) * gained(b, x), x}; }
+
+void everyday_training(const Tensor<f32, Column>& x, tg::Weights<Gain>& a, tg::Weights<Gain>& b) {
+  tg::initialize<gained>(
+      a, 1, tg::InitOptions{.scheme = tg::Init::xavier_normal, .gain = 1, .embedding = 1, .sizes = {}});
+  b.at("gain").randomize_uniform(1, 0.5);
+  const tg::NamedResults<Gain> gradient = std::get<1>(tg::bind<with_gradient>(a)(x));
+  auto fixed = tg::bind_static<with_gradient>(a);
+  fixed.seed(1);
+  const tg::StaticResults<Gain> fixed_gradient = std::get<1>(fixed(x));
+  auto both = tg::join(a, b);
+  auto trainer = tg::bind<two_gains>(both, tg::Sgd{}, {.trainable = {"1.*"}, .check_nan = true});
+  auto fixed_trainer = tg::bind_static<two_gains>(both, tg::Sgd{});
+  use(gradient.at("gain").values(), gradient.names(), fixed_gradient.at<"gain">(), trainer.results(),
+      trainer.gradient("1.gain"));
+  use(fixed_trainer.results(), fixed_trainer.gradient<"0.gain">());
+}

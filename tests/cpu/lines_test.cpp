@@ -47,8 +47,9 @@ TEMPLATE_TEST_CASE("running sums of whole numbers are exact, in both directions"
     for (const bool is_reversed : {false, true}) {
       std::vector<T> found(values.size()), expected = values;
       for_each_line(nest, [&](Index first, Index step, Index count) {
-        const Line<T> line{expected.data() + first + (is_reversed && count > 0 ? (count - 1) * step : 0),
-                           is_reversed ? -step : step};
+        const StridedLine<T> line{
+            expected.data() + first + (is_reversed && count > 0 ? (count - 1) * step : 0),
+            is_reversed ? -step : step};
         for (Index i = 1; i < count; ++i) line[i] += line[i - 1];
       });
       nest.out = found.data();
@@ -73,7 +74,7 @@ TEMPLATE_TEST_CASE("the radix sort and the heap sort are stable, with NaN as the
     for (const bool descends : {false, true}) {
       std::vector<i64> found(values.size()), by_heap = found, expected = found;
       for_each_line(nest, [&](Index first, Index step, Index count) {
-        const Line<const T> line{values.data() + first, step};
+        const StridedLine<const T> line{values.data() + first, step};
         std::vector<i64> order(static_cast<std::size_t>(count));
         std::iota(order.begin(), order.end(), 0);
         const auto key = [&](i64 i) {

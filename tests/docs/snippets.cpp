@@ -53,15 +53,29 @@ static_assert(std::same_as<decltype(keys), const Value<f32, Batch, Key, Head, Fe
 return y + rows;
 }
 static_assert(tg::Compiled<attend>::size > 0);
+constexpr auto layered(Net w, Stream first, Value<f32, Layer> scales) {
+#include "models/more-from-repeat"
+return std::tuple{last, sizes};
+}
+static_assert(tg::Compiled<layered>::size > 0);
+#include "models/several-structs"
+constexpr auto packed(Value<f32, Batch, Head, Seq, Feature> q, Value<i64, Batch, Seq> documents, Value<f32, Head, Seq, Key> bias) {
+const auto k = tg::rename<Seq, Key>(q), v = k;
+#include "models/attention"
+return mixed;
+}
+static_assert(tg::Compiled<packed>::count("attention") == 1);
 #include "models/settings"
 void run(std::span<const f32> values, std::span<const f32> span) {
 #include "models/weights-and-tensors"
+#include "models/starting-values"
 #include "models/bind-and-run"
 #include "models/looking-at-a-graph"
 }
 }  // namespace models
 
 namespace training {
+#include "training/further-results-and-gradients"
 #include "training/a-rule-of-your-own"
 static_assert(tg::UpdateRule<Signum>);
 std::shared_ptr<tg::Accelerator> open_gpu();
@@ -155,6 +169,8 @@ struct Net {
 using Block = Value<f32, Batch, Time, In>;
 void windows(Net w, Value<f32, Batch, Height, Width, In> x) {
 #include "layers/windows.2"
+using Out = Unit;
+#include "layers/upsampling"
 }
 void scans(Net w, Block x, Value<f32, Batch, In> first) {
 #include "layers/scans"

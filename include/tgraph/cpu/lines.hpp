@@ -33,7 +33,7 @@ class Lines {
 
 /// Only one addition in four waits for the total.
 template <class T>
-void sum_along(Line<T> out, Line<const T> in, Index count) {
+void sum_along(StridedLine<T> out, StridedLine<const T> in, Index count) {
   using Total = RunningTotal<T>;
   Total total = 0;
   Index i = 0;
@@ -54,7 +54,7 @@ void sum_along(Line<T> out, Line<const T> in, Index count) {
 
 /// Adds one element of each of `count` lines to their totals.
 template <class T>
-void sum_across(RunningTotal<T>* totals, Line<T> out, Line<const T> in, Index count) {
+void sum_across(RunningTotal<T>* totals, StridedLine<T> out, StridedLine<const T> in, Index count) {
   constexpr Index group = 16;
   Index i = 0;
   // A fixed trip count and local copies, which cannot alias, let compilers vectorize this at -O2.
@@ -120,7 +120,8 @@ struct RadixSort {
   }
 
   template <class T>
-  static void line(Line<i64> out, Line<const T> in, Index count, bool descends, std::byte* scratch) {
+  static void line(StridedLine<i64> out, StridedLine<const T> in, Index count, bool descends,
+                   std::byte* scratch) {
     auto* const entries = reinterpret_cast<Entry*>(scratch);
     const Key flips = descends ? ~Key{0} : 0;
     for (Index i = 0; i < count; ++i) entries[i] = {key_of(in[i]) ^ flips, static_cast<Key>(i)};

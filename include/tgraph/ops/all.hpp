@@ -43,8 +43,10 @@ namespace tgraph::detail {
   X(Unfold) X(Choice) X(Own) X(Each) X(Stack) X(Total) X(Carry) X(Next) X(Last) X(Result)
 // clang-format on
 
-#define TGRAPH_LIST_OP(O) boost::hana::type_c<O>,
-inline constexpr auto computed_ops = boost::hana::tuple{TGRAPH_COMPUTED_OPS(TGRAPH_LIST_OP)};
+template <class First, class... Ops>
+inline constexpr auto ops_after = boost::hana::tuple_t<Ops...>;
+#define TGRAPH_LIST_OP(O) , O
+inline constexpr auto computed_ops = ops_after<void TGRAPH_COMPUTED_OPS(TGRAPH_LIST_OP)>;
 #undef TGRAPH_LIST_OP
 
 #ifdef TGRAPH_RUNTIME

@@ -22,7 +22,7 @@ struct AlongLines : Op {
 };
 
 template <class T>
-struct Line {
+struct StridedLine {
   T* first;
   Index step;
 
@@ -42,7 +42,7 @@ struct RunningSum : AlongLines {
   static constexpr bool accepts = OnNumbers<1>::accepts<Out, In>;
 
   template <class T>
-  static constexpr void line(Line<T> out, Line<const T> in, Index count) {
+  static constexpr void line(StridedLine<T> out, StridedLine<const T> in, Index count) {
     RunningTotal<T> total = 0;
     for (Index k = 0; k < count; ++k) {
       const Index i = Reversed ? count - 1 - k : k;
@@ -67,7 +67,7 @@ struct SortedOrder : AlongLines {
 
   /// A heap sort, which needs no memory.
   template <class T>
-  static constexpr void line(Line<i64> out, Line<const T> in, Index count) {
+  static constexpr void line(StridedLine<i64> out, StridedLine<const T> in, Index count) {
     const auto is_less = [](T a, T b) {
       return a < b || (a == a && b != b);
     };  // NOLINT(misc-redundant-expression)

@@ -72,7 +72,7 @@ constexpr Parameters declare_parameters(Graph& graph, const Emit& emit, const Pa
 }
 
 template <class A>
-constexpr A declare_argument(Context& context, [[maybe_unused]] const Path& around) {
+constexpr A declare_argument(Context& context, [[maybe_unused]] const Path& around = {}) {
   Graph& graph = context.graph;
   if constexpr (AnyValue<A>) {
     const Argument input{dtype_of<typename A::element_type>, A::dims::shape(graph)};

@@ -109,8 +109,8 @@ auto bind_static(W&& weights, const Rule& rule, const StaticOptions& options = {
     return Refused{};
   } else if constexpr (Source::check()) {
     using Reached = Reaching<std::remove_cvref_t<W>, Source>;
-    return MadeFor<Loss, Source, StaticTrainer, Reached, typename Signature::Parameters,
-                   typename Signature::Result, Rule>(Reached(weights), rule, options);
+    return MadeFor<Loss, Source, StaticTrainer, Reached, typename Signature::Parameters, Rule,
+                   typename Signature::Result>(Reached(weights), rule, options);
   } else {
     return Refused{};
   }

@@ -16,7 +16,7 @@ struct StaticOptions {
 };
 
 /// It holds all its memory, and one thread at a time may call it.
-template <class Source, class Weights, class Parameters, class Result, UpdateRule Rule, class... Inputs>
+template <class Source, class Weights, class Parameters, UpdateRule Rule, class Result, class... Inputs>
 class StaticTrainer : public detail::fixed::Machinery<Source, Weights> {
   using Base = detail::fixed::Machinery<Source, Weights>;
   using Offset = detail::fixed::Offset;
