@@ -151,6 +151,9 @@ DEVICE_CASE(reductions, "reductions and dot products") {
         drop_loops(call.nest, k, scene.random, k < entry.operands ? 8 : 1);
         if (k >= entry.operands) continue;
         Array& in = scene.attach(call.nest, k, stored_as(entry.key.in, seed, scene.random));
+        // So that a product is exact in any order.
+        for (Index i = 0; entry.name == ProductOver::name && i < in.count(); ++i)
+          in.set(i, in.get(i) < 0 ? -1 : 1);
         if (is_floating(entry.key.in) && one_in(scene.random, 5))
           in.set(pick(scene.random, 0, in.count() - 1), std::numeric_limits<f32>::quiet_NaN());
       }

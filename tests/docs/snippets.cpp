@@ -59,7 +59,7 @@ return std::tuple{last, sizes};
 }
 static_assert(tg::Compiled<layered>::size > 0);
 #include "models/several-structs"
-constexpr auto packed(Value<f32, Batch, Head, Seq, Feature> q, Value<i64, Batch, Seq> documents, Value<f32, Head, Seq, Key> bias) {
+constexpr auto packed(Value<f32, Batch, Head, Seq, Feature> q, Value<tg::i64, Batch, Seq> documents, Value<f32, Head, Seq, Key> bias) {
 const auto k = tg::rename<Seq, Key>(q), v = k;
 #include "models/attention"
 return mixed;

@@ -25,11 +25,8 @@ TEST_CASE("padding that accumulates keeps what its result held") {
   using namespace tg::detail;
   const f64 x[] = {1, 2};
   Numbers sums = {10, 20, 30, 40};
-  const Nest nest{.loops = {{{4, 0, 4}, {1}, 1}},
-                  .in = {x},
-                  .out = sums.data(),
-                  .stored = {tg::DType::f64, {}, {}, {}, {}, {}, tg::DType::f64},
-                  .accumulate = true};
+  Nest nest{.loops = {{{4, 0, 4}, {1}, 1}}, .in = {x}, .out = sums.data(), .accumulate = true};
+  std::ranges::fill(nest.stored, tg::DType::f64);
   Folding(nest, {{.size = 2, .shift = 1}}, 0).run(cpu::fill_reference<f64>, cpu::copy_reference<f64>);
   CHECK(sums == Numbers{10, 21, 32, 40});
 }

@@ -76,7 +76,7 @@ constexpr auto binary(A a, B b, Where where);
 template <class O, class A, class B>
 constexpr auto composed(A a, B b, Where where);
 template <class V, class Made>
-constexpr V& overwrite(V& target, Made made);
+constexpr auto& overwrite(V& target, Made made);
 
 template <class A>
 inline constexpr bool is_mask = false;
@@ -111,7 +111,7 @@ inline constexpr bool is_composed =
 #define TGRAPH_ASSIGNING_OPERATOR(symbol, O)                          \
   TGRAPH_BINARY_OPERATOR(symbol, O)                                   \
   template <Operand B>                                                \
-  friend constexpr V& operator symbol##=(Assigned<V> a, B b) {        \
+  friend constexpr auto& operator symbol##=(Assigned<V> a, B b) {     \
     return overwrite(a.value, Located<V>(a.value, a.where) symbol b); \
   }
 // NOLINTEND(bugprone-macro-parentheses)

@@ -73,7 +73,7 @@ constexpr auto check_keeps_type() {
 }
 
 template <class V, class Made>
-constexpr V& overwrite(V& target, Made made) {
+constexpr auto& overwrite(V& target, Made made) {
   if constexpr (check_keeps_type<V, Made>()) target = made;
   return target;
 }

@@ -165,8 +165,9 @@ class Machinery {
       static_assert(!Owns,
                     "tgraph: a struct of results lies in its static program, so that cannot be a temporary.");
       return [&]<int... K>(std::integer_sequence<int, K...> /*all*/) {
-        return StaticResults<R>(
-            {{{result<Number + K>(run), static_cast<std::size_t>(code.results[Number + K].count())}...}});
+        using Elements = typename StaticResults<R>::Elements;
+        return StaticResults<R>(std::array{Elements{
+            result<Number + K>(run), static_cast<std::size_t>(code.results[Number + K].count())}...});
       }(std::make_integer_sequence<int, leaf_count<R>()>{});
     }
   }
