@@ -43,7 +43,9 @@ def conv_transpose(job: Job) -> Report:
     weight = torch.from_numpy(pattern((job["in"], taps, taps, job["out"]), 2)).permute(0, 3, 1, 2)
     if job["way"] == "channels first":
         x, weight = x.contiguous(), weight.contiguous()
-    return timed(job, lambda: functional.conv_transpose2d(x, weight, None, 2, taps // 2 - 1).permute(0, 2, 3, 1))
+    return timed(
+        job, lambda: functional.conv_transpose2d(x, weight, None, 2, taps // 2 - 1).permute(0, 2, 3, 1)
+    )
 
 
 if __name__ == "__main__":

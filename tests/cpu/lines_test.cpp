@@ -80,8 +80,10 @@ TEMPLATE_TEST_CASE("the radix sort and the heap sort are stable, with NaN as the
         const auto key = [&](i64 i) {
           return std::isnan(line[i]) ? std::pair(1, T{0}) : std::pair(0, line[i]);
         };
-        std::ranges::stable_sort(order,
-                                 [&](i64 i, i64 j) { return descends ? key(j) < key(i) : key(i) < key(j); });
+        std::ranges::sort(order, [&](i64 i, i64 j) {
+          return descends ? std::pair(key(j), i) < std::pair(key(i), j)
+                          : std::pair(key(i), i) < std::pair(key(j), j);
+        });
         for (Index i = 0; i < count; ++i) expected.begin()[first + i * step] = order.begin()[i];
         (descends ? ArgsortDescending::line<T> : Argsort::line<T>)({by_heap.data() + first, step}, line,
                                                                    count);

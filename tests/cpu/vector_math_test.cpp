@@ -6,6 +6,7 @@
 #include <random>
 #include <tgraph/cpu/vector_math.hpp>
 #include <tgraph/ops/math.hpp>
+#include <tgraph/ops/powers.hpp>
 #include <tgraph/optim/rule.hpp>
 #include <vector>
 
@@ -93,6 +94,8 @@ TEMPLATE_TEST_CASE("each function keeps its bound over subnormals, huge values, 
   const std::vector<T> x = edges<T>();
   check_op<Exp>(x, 1.5, [](auto a) { return std::exp(a); });
   check_op<Log>(x, 1.5, [](auto a) { return std::log(a); });
+  check_op<Log1p>(x, 2, [](auto a) { return std::log1p(a); });
+  check_op<Expm1>(x, 2, [](auto a) { return std::expm1(a); });
   check_op<Sin>(x, 2.5, [](auto a) { return std::sin(a); });
   check_op<Cos>(x, 2.5, [](auto a) { return std::cos(a); });
   check_op<Tanh>(x, 2, [](auto a) { return std::tanh(a); });

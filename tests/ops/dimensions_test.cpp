@@ -91,7 +91,7 @@ TEST_CASE_METHOD(WithMatrix, "slice and take give windows") {
 TEST_CASE_METHOD(WithMatrix, "sizes that do not fit are refused, and the context stays usable") {
   CHECK_THROWS_WITH((tg::slice<Column, Two>(m, 2)),
                     ContainsSubstring("2 + two (2) does not fit in column (3)"));
-  CHECK_THROWS_WITH(tg::take<Row>(m, 2), ContainsSubstring("does not fit in row (2)"));
+  CHECK_THROWS_WITH(tg::take<Row>(m, 2), ContainsSubstring("the index 2 does not fit in row (2)"));
   CHECK_THROWS_WITH(tg::take<Row>(m, -1), ContainsSubstring("cannot start before index 0"));
   CHECK_THROWS_WITH(tg::take<Row>(m, std::numeric_limits<Index>::max()), ContainsSubstring("past any"));
   CHECK_THROWS_WITH((tg::split<Column, Two, Depth>(m)), ContainsSubstring("cannot equal column (3)"));

@@ -72,13 +72,14 @@ constexpr auto mixed(Mixed w, Value<i64, Row> ids) {
   return tg::layer_norm<Depth>(tg::batch_norm(maps, w.norm), w.gain, w.bias);
 }
 
+double root_mean_square(const Numbers& values) {
+  return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0) /
+                   static_cast<double>(values.size()));
+}
+
 TEST_CASE("initialize tells filters, tables, gains and biases apart, and has PyTorch's fans") {
   tg::Weights<Mixed> weights({tg::size<Flat>(100), tg::size<Column>(40), tg::size<Depth>(60)});
-  const auto deviation = [&](const char* name) {
-    const Numbers values = numbers(weights.at(name));
-    return std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0) /
-                     static_cast<double>(values.size()));
-  };
+  const auto deviation = [&](const char* name) { return root_mean_square(numbers(weights.at(name))); };
   for (const std::string& name : weights.names()) weights.at(name).fill(7);
   tg::initialize<mixed>(weights, 1, {.gain = 2, .embedding = 0.5});
   CHECK_THAT((Numbers{deviation("filter") / (2 * std::sqrt(2.0 / (120 + 180))), deviation("table") / 0.5}),
@@ -91,6 +92,45 @@ TEST_CASE("initialize tells filters, tables, gains and biases apart, and has PyT
   tg::initialize<mixed>(weights, 1, {.scheme = tg::Init::kaiming_normal});
   CHECK_THAT(Numbers{deviation("filter") / std::sqrt(2.0 / 120)}, Near({1}, 0.02));
   CHECK(std::ranges::max(weights.at("filter").values()) > 3 * std::sqrt(2.0 / 120));
+}
+
+struct In : tg::Dim<"in", 32> {};
+struct Out : tg::Dim<"out", 64> {};
+struct More : tg::Dim<"more", 64> {};
+struct Both : tg::Dim<"both", 128> {};
+using Matrix = Value<f32, In, Out>;
+using Filter = Value<f32, Tap, In, Out>;
+struct Derived {
+  BOOST_HANA_DEFINE_STRUCT(Derived, (Matrix, joined), (Value<f32, In, More>, appended), (Matrix, halved),
+                           (Matrix, centered), (Matrix, dropped), (Matrix, normed), (Matrix, summed),
+                           (Filter, experts), (Filter, masked), (Filter, flipped), (Value<f32, Out>, length),
+                           (Value<f32, In>, excess), (Value<f32, In>, decayed));
+};
+
+constexpr auto derived(Derived w, Value<f32, Row, In> x, Value<i64, Row> ids) {
+  const auto times = [&](auto matrix) { return tg::sum(tg::contract<In>(x, matrix)); };
+  const auto slid = [&](Filter filter) {
+    return tg::sum(tg::conv<In>(x, filter, tg::Window<tg::Slide<Row, Tap>>{.padding = 1}));
+  };
+  return times(tg::concat<Both, Out, More>(w.joined, w.appended)) + times(w.halved / 2) +
+         times(w.centered - tg::mean<In>(w.centered)) + times(tg::dropout(w.dropped, 0.1)) +
+         times(w.normed / tg::sqrt(tg::sum<In>(w.normed * w.normed)) * w.length) +
+         tg::sum(tg::tanh(tg::sum<In>(x * w.summed))) + times(tg::gather<Tap>(w.experts, ids)) +
+         slid(w.masked * (tg::iota<Tap>(x) < 2)) + slid(tg::flip<Tap>(w.flipped)) +
+         tg::sum(x * (1 + w.excess) + w.decayed) + tg::sum(w.decayed * w.decayed);
+}
+
+TEST_CASE("initialize follows a parameter through the ops that make a weight of it") {
+  tg::Weights<Derived> weights(tg::Sizes{});
+  tg::initialize<derived>(weights, 1, {.scheme = tg::Init::kaiming_normal});
+  for (const std::string name : {"joined", "appended", "halved", "centered", "dropped", "normed", "summed",
+                                 "experts", "masked", "flipped"}) {
+    CAPTURE(name);
+    const double fan_in = name == "masked" || name == "flipped" ? 3 * 32 : 32;
+    CHECK_THAT(Numbers{root_mean_square(numbers(weights.at(name))) / std::sqrt(2 / fan_in)}, Near({1}, 0.05));
+  }
+  CHECK(numbers(weights.at("length")) == Numbers(64, 1));
+  for (const char* name : {"excess", "decayed"}) CHECK(numbers(weights.at(name)) == Numbers(32, 0));
 }
 
 struct Scale {

@@ -37,62 +37,102 @@ class ParameterUses {
   };
 
   ParameterUses(const Graph& graph, const GlobalSizes& sizes)
-      : graph_(graph), sizes_(sizes), uses_(graph.parameters.size()), is_tap_(graph.dims.size()) {
-    for (const NodeRecord& node : graph.nodes) {
+      : graph_(graph),
+        sizes_(sizes),
+        is_tap_(graph.dims.size()),
+        is_data_(graph.size()),
+        only_reader_(graph.size(), none) {
+    for (Id id = 0; id < graph.size(); ++id) {
+      const NodeRecord& node = graph[id];
+      is_data_[id] = static_cast<char>(is_input(node));
+      for (const Id operand : node.in) {
+        if (is_data_[operand]) is_data_[id] = true;
+        only_reader_[operand] = only_reader_[operand] == none ? id : operand;
+      }
       if (node.at.slides == none) continue;
       const Slides& slides = graph.slides[node.at.slides];
       for (const Sliding& slide : slides.along) {
         if (slide.tap != none) is_tap_[(slides.folds ? graph[node.in[0]] : node).shape[slide.tap]] = true;
       }
     }
-    Table<int> shown(graph.size(), none);
-    for (Id id = 0; id < graph.size(); ++id) {
-      const NodeRecord& node = graph[id];
-      if (is_parameter(node)) shown[id] = node.index();
+  }
+
+  Use operator[](int parameter) const {
+    Use found;
+    Table<Form> forms(graph_.size(), Form::absent);
+    for (Id id = 0; id < graph_.size(); ++id) {
+      const NodeRecord& node = graph_[id];
+      if (is_parameter(node) && node.index() == parameter) forms[id] = Form::plain;
       for (int i = 0; i < node.in.size(); ++i) {
-        const int parameter = shown[node.in[i]];
-        if (parameter == none) continue;
-        if (passes_on(node, i)) {
-          shown[id] = parameter;
-        } else if (const Use use = use_by(node, i); use.kind > uses_[parameter].kind) {
-          uses_[parameter] = use;
-        }
+        const Form form = forms[node.in[i]];
+        if (form == Form::absent) continue;
+        forms[id] = std::max(forms[id], std::min(form, passed_on(node, i)));
+        const Use use = use_by(id, i);
+        // The `w` of `x * (1 + w)` is no gain.
+        if (use.kind > found.kind && (use.kind != Use::Kind::gain || form == Form::plain)) found = use;
       }
     }
+    return found;
   }
-
-  const Use& operator[](int parameter) const { return uses_[parameter]; }
 
  private:
-  /// Whether the node is still that operand, but for its layout, its type or one factor.
-  [[nodiscard]] bool passes_on(const NodeRecord& node, int operand) const {
-    if (is_op<Mul>(node) && graph_[node.in[1 - operand]].shape.empty()) return !node.shape.empty();
-    return is_view(node) || is_op<Merge>(node) || is_op<Cast>(node) || is_op<Choice>(node);
+  /// How much of a parameter a node is. A plain one differs by its layout, its type or one factor. A derived
+  /// one is a weight that is computed from it, such as a normalized, masked or joined one.
+  enum class Form : std::uint8_t { absent, derived, plain };
+
+  [[nodiscard]] Form passed_on(const NodeRecord& node, int operand) const {
+    if (is_view(node) || is_op<Merge>(node) || is_op<Cast>(node) || is_op<Choice>(node) || is_op<Pad>(node))
+      return Form::plain;
+    const Shape& own = graph_[node.in[operand]].shape;
+    const bool keeps_shape = !own.empty() && is_subset(node.shape, own);
+    if (is_op<Gather>(node))
+      return operand == 0 && (keeps_shape || own.size() > 2) ? Form::derived : Form::absent;
+    const auto is_activation = [&](Id other) {
+      return other != node.in[operand] && is_data_[other] && graph_[other].shape.size() == own.size();
+    };
+    if (!keeps_shape || !(node.op->elementwise || is_op<Mul>(node)) ||
+        std::ranges::any_of(node.in, is_activation))
+      return Form::absent;
+    return is_op<Mul>(node) && graph_[node.in[1 - operand]].shape.empty() ? Form::plain : Form::derived;
   }
 
-  [[nodiscard]] Use use_by(const NodeRecord& node, int operand) const {
+  [[nodiscard]] Use use_by(Id id, int operand) const {
     using enum Use::Kind;
+    const NodeRecord& node = graph_[id];
     const Shape& own = graph_[node.in[operand]].shape;
     if (node.op->work == Work::lookup || node.op->is_composite)
       return {operand == 0 || (node.op->is_composite && operand < 3) ? table : other};
     const bool multiplies = is_op<Mul>(node) || is_op<Contract>(node) || is_op<Dot>(node);
     if (!multiplies && !(node.op->is_named && own.size() >= 2)) return {};
     const Shape beside = multiplies ? graph_[node.in[1 - operand]].shape : Shape{};
-    if (is_op<Mul>(node) && is_subset(own, beside)) return {gain};
+    Shape result = node.shape;
+    if (is_op<Mul>(node)) {
+      // `sum<D>(x * w)` is a product too.
+      const Id reader = only_reader_[id];
+      if (is_data_[id] && reader != none && is_op<SumOver>(graph_[reader]) && !graph_[reader].shape.empty())
+        result = graph_[reader].shape;
+      if (node.in[0] == node.in[1]) return {};
+      if (is_subset(own, result) && is_subset(own, beside)) return {gain};
+      if (is_subset(own, result) && passed_on(node, operand) != Form::absent) return {};
+    }
     Use use{matrix};
     for (const Id dim : own) {
+      const bool is_in = is_tap_[dim] || !result.contains(dim);
+      const bool is_out = is_tap_[dim] || (result.contains(dim) && !beside.contains(dim));
+      if (!is_in && !is_out) continue;
       sizes_.require(graph_, dim);
       const auto size = static_cast<double>(sizes_.of(graph_, dim));
-      if (is_tap_[dim] || !node.shape.contains(dim)) use.fan_in *= size;
-      if (is_tap_[dim] || (node.shape.contains(dim) && !beside.contains(dim))) use.fan_out *= size;
+      if (is_in) use.fan_in *= size;
+      if (is_out) use.fan_out *= size;
     }
     return use;
   }
 
   const Graph& graph_;
   const GlobalSizes& sizes_;
-  Table<Use> uses_;
   Marks is_tap_;
+  Marks is_data_;          // it depends on an input
+  Table<Id> only_reader_;  // the node itself if it has several
 };
 
 template <class T>

@@ -18,6 +18,8 @@ struct LongMath : StandardMath<V> {
   static V sin(V x);
   static V cos(V x);
   static V pow(V x, V y);
+  static V log1p(V x);
+  static V expm1(V x);
 };
 template <class V>
 V LongMath<V>::sin(V x) {
@@ -35,6 +37,15 @@ V LongMath<V>::pow(V x, V y) {
   y.store_unaligned(exponents);
   for (std::size_t i = 0; i < V::size; ++i) bases[i] = std::pow(bases[i], exponents[i]);
   return V::load_unaligned(bases);
+}
+template <class V>
+V LongMath<V>::log1p(V x) {
+  return xsimd::copysign(xsimd::log1p(x), x);
+}
+/// xsimd's overflows too soon. Both drop the sign of a zero.
+template <class V>
+V LongMath<V>::expm1(V x) {
+  return xsimd::select(x > V(40), VectorMath<V>::exp(x), xsimd::copysign(xsimd::expm1(x), x));
 }
 #ifdef TGRAPH_RUNTIME
 extern template struct LongMath<xsimd::batch<f32>>;

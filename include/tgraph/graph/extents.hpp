@@ -187,6 +187,8 @@ class GlobalSizes {
 
   [[noreturn]] void broken(const Graph& graph, const Relation& relation) const {
     const bool within = relation.kind == Relation::Kind::within;
+    if (within && relation.parts.empty())
+      fail("tgraph: the index ", relation.margin - 1, " does not fit in ", sized(graph, relation.whole), ".");
     std::string parts = relation.margin == 0 ? "" : text(relation.margin);
     for (const Id part : relation.parts) {
       parts += text(parts.empty()                              ? ""

@@ -56,9 +56,15 @@ template <AnyValue V, Scalar Beta = double, Scalar Threshold = double>
 constexpr auto softplus(V x, Beta beta = 1, Threshold threshold = 20,
                         detail::Where where = detail::Where::current()) {
   const detail::CallSite site(detail::ref_of(x), where);
-  const auto scaled = x * beta;
-  const auto is_linear = scaled > threshold;
-  return tgraph::where(is_linear, x, tgraph::log1p(tgraph::exp(tgraph::where(is_linear, 0, scaled))) / beta);
+  using T = typename V::element_type;
+  if constexpr (detail::check_element_type<std::floating_point<T>, T>()) {
+    const auto scaled = x * beta;
+    const auto is_linear = scaled > threshold;
+    return tgraph::where(is_linear, x,
+                         tgraph::log1p(tgraph::exp(tgraph::where(is_linear, 0, scaled))) / beta);
+  } else {
+    return x;
+  }
 }
 
 template <AnyValue V>

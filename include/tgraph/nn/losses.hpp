@@ -13,6 +13,14 @@ constexpr auto check_labels() {
   return same;
 }
 
+template <class Weight, class Wanted>
+constexpr auto check_class_weights() {
+  constexpr bool fits = !AnyValue<Weight> || std::same_as<Weight, Wanted>;
+  static_assert(fits,
+                "tgraph::cross_entropy: the weight needs the logits' element type, and the classes alone.");
+  return fits;
+}
+
 template <Reduction R>
 constexpr auto reduced(AnyValue auto losses) {
   static_assert(R == Reduction::mean || R == Reduction::sum || R == Reduction::none,
@@ -87,7 +95,8 @@ constexpr auto checked_classification(Logits logits, Labels labels, Weight weigh
   const CallSite site(ref_of(logits), where);
   if constexpr (!check_in_operand<Dims<Class>, typename Logits::dims>()) {
     return stand_in<typename Logits::element_type, Shown>(ref_of(logits));
-  } else if constexpr (check_labels<Rows, typename Labels::dims>()) {
+  } else if constexpr (check_labels<Rows, typename Labels::dims>() &&
+                       check_class_weights<Weight, Value<typename Logits::element_type, Class>>()) {
     return classification_loss<Class, R>(logits, labels, weight, smoothing);
   } else {
     return stand_in<typename Logits::element_type, Shown>(ref_of(logits));
@@ -109,7 +118,7 @@ constexpr auto cross_entropy(Logits logits, Labels labels, Smoothing label_smoot
 /// With a weight for each class. The mean then divides by the sum of the labels' weights.
 template <Dimension Class, Reduction R = Reduction::mean, AnyValue Logits, AnyValue Labels,
           Scalar Smoothing = double>
-constexpr auto cross_entropy(Logits logits, Labels labels, Value<typename Logits::element_type, Class> weight,
+constexpr auto cross_entropy(Logits logits, Labels labels, AnyValue auto weight,
                              Smoothing label_smoothing = 0, detail::Where where = detail::Where::current()) {
   return detail::checked_classification<Class, R>(logits, labels, weight, detail::as_setting(label_smoothing),
                                                   where);

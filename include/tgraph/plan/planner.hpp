@@ -7,6 +7,7 @@
 #include <tgraph/graph/print.hpp>
 #include <tgraph/plan/budget.hpp>
 #include <tgraph/plan/moves.hpp>
+#include <tgraph/plan/phases.hpp>
 
 namespace tgraph::detail {
 
@@ -170,7 +171,15 @@ class Planner {
     if (shrink(plan, budget, careful)) return plan;
     Lowered other(unkept(plain_.graph(), kept_values(plain_.graph())), plain_.target());
     shrink(other, budget, bold);
-    if (other.arena_bytes() < plan.arena_bytes()) return other;
+    if (other.arena_bytes() < plan.arena_bytes()) plan = std::move(other);
+    if (plan.arena_bytes() <= budget) return plan;
+    // No single move parts the phases around a norm, since each but the last gains nothing.
+    if (std::optional<Graph> parted = Phases(plain_.graph()).apart();
+        parted && unsure_searches(*parted) <= unsure_searches(plain_.graph())) {
+      Lowered last(std::move(*parted), plain_.target());
+      shrink(last, budget, bold);
+      if (last.arena_bytes() < plan.arena_bytes()) return last;
+    }
     return plan;
   }
 

@@ -95,9 +95,8 @@ using FrozenView = FrozenTables<FrozenSpan<NodeRecord>, FrozenSpan>;
 
 TGRAPH_ENTRY Graph thawed(const FrozenView& view);
 #ifdef TGRAPH_DEFINES_ENTRIES
-TGRAPH_ENTRY Graph thawed(const FrozenView& view) {
-  return view.thaw();
-}  // NOLINT(misc-definitions-in-headers)
+// NOLINTNEXTLINE(misc-definitions-in-headers)
+TGRAPH_ENTRY Graph thawed(const FrozenView& view) { return view.thaw(); }
 #endif
 
 template <int Room>
