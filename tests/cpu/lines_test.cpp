@@ -34,6 +34,7 @@ void for_each_layout(const auto& check) {
 }
 
 void for_each_line(const Nest& nest, const auto& visit) {
+  if (nest.loops[1].range.size == 0) return;
   for (Index i = 0; i < nest.loops[0].range.size; ++i) {
     for (Index j = 0; j < nest.loops[2].range.size; ++j)
       visit(i * nest.loops[0].out + j, nest.loops[1].out, nest.loops[1].range.size);
@@ -47,9 +48,8 @@ TEMPLATE_TEST_CASE("running sums of whole numbers are exact, in both directions"
     for (const bool is_reversed : {false, true}) {
       std::vector<T> found(values.size()), expected = values;
       for_each_line(nest, [&](Index first, Index step, Index count) {
-        const StridedLine<T> line{
-            expected.data() + first + (is_reversed && count > 0 ? (count - 1) * step : 0),
-            is_reversed ? -step : step};
+        const StridedLine<T> line{expected.data() + first + (is_reversed ? (count - 1) * step : 0),
+                                  is_reversed ? -step : step};
         for (Index i = 1; i < count; ++i) line[i] += line[i - 1];
       });
       nest.out = found.data();

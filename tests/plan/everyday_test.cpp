@@ -40,7 +40,8 @@ TEST_CASE("random models of the everyday ops keep their values in chunks, tiles 
     });
     REQUIRE(std::ranges::max(differences) < rounding);
   }
-  CHECK(chunked > 120 / thinning);
+  // Half of all have something to chunk. The share of a thinned sample varies more.
+  CHECK(chunked > (thinning == 1 ? 120 : 80 / thinning));
 }
 
 }  // namespace
