@@ -26,7 +26,16 @@ ROOT = Path(__file__).resolve().parents[2]
 PEERS = ROOT / "benchmarks/peers"
 CXX = os.environ.get("CXX", "g++")
 ENVIRONMENTS = {"peers": "peers.yml", "jax": "peers-jax.yml", "onnx": "peers-onnx.yml", "llama": "llama.yml"}
-VERSIONED = ("pytorch", "mkl", "transformers", "jaxlib", "libopenblas", "onnxruntime", "llama.cpp")
+VERSIONED = (
+    "pytorch",
+    "mkl",
+    "transformers",
+    "tokenizers",
+    "jaxlib",
+    "libopenblas",
+    "onnxruntime",
+    "llama.cpp",
+)
 # The wheel's CPU library links to these two of its CUDA libraries, and to no others.
 TORCH_WHEEL, CUDA_WHEELS = "torch==2.13.0", "cuda-toolkit[cudart,cupti]==13.0.3"
 # Otherwise glibc returns large blocks to the system, and a peer faults their pages in again at every step.
@@ -102,7 +111,7 @@ class Bench:
         return folder / "bin"
 
     def peer(self, script: str) -> Command:
-        name = {"torch": "peers", "onnx": "onnx"}.get(script.partition("_")[0], "jax")
+        name = {"torch": "peers", "hf": "peers", "onnx": "onnx"}.get(script.partition("_")[0], "jax")
         return [self.environment(name) / "python", PEERS / script]
 
     def libtorch_program(self) -> Path:

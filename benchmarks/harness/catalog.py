@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from . import budgets, compiling, kernels, models, ops, small
+from . import budgets, compiling, kernels, models, ops, small, tokenizing
 from .bench import Bench
 from .measure import Contest
 from .models import GPT2, MEDIUM, SMALL, TINY, Gpt
@@ -61,6 +61,11 @@ WITH_TARGETS = [
         Benchmark(f"ops/{name}/{times}x", 12, 2, partial(ops.against_pytorch, work=work, times=times))
         for name, work in ops.WORKS.items()
         for times in (1, 10)
+    ),
+    *(
+        Benchmark(f"tokenize/{kind}/{cut}", 30, 2, partial(tokenizing.against_tokenizers, kind=kind, cut=cut))
+        for kind in tokenizing.KINDS
+        for cut in tokenizing.CUTS
     ),
     Benchmark("threads", 45, 2, models.two_threads),
     Benchmark("busy", 30, 3, models.busy_machine),

@@ -14,11 +14,15 @@ enum class Family {
   as_written,  // all of tokenizer.json counts
   gpt2,
   roberta,
+  qwen,
+  llama,
   bert,
   mpnet
 };
 
-inline bool is_bpe(Family family) { return family == Family::gpt2 || family == Family::roberta; }
+inline bool is_bpe(Family family) {
+  return family != Family::as_written && family != Family::bert && family != Family::mpnet;
+}
 
 struct TokenizerClass {
   Family family;
@@ -29,7 +33,15 @@ struct TokenizerClass {
 
 inline const std::vector<TokenizerClass>& tokenizer_classes() {
   static const std::vector<TokenizerClass> classes = {
-      {Family::as_written, {"TokenizersBackend", "PreTrainedTokenizer"}, {"llama"}, {}},
+      {Family::as_written, {"TokenizersBackend", "PreTrainedTokenizer"}, {"llama", "mistral"}, {}},
+      {Family::llama,
+       {"LlamaTokenizer"},
+       {},
+       {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}}},
+      {Family::qwen,
+       {"Qwen2Tokenizer"},
+       {"qwen2", "qwen3"},
+       {{"eos_token", "<|endoftext|>"}, {"unk_token", "<|endoftext|>"}, {"pad_token", "<|endoftext|>"}}},
       {Family::gpt2,
        {"GPT2Tokenizer"},
        {"gpt2", "gpt_neo", "gptj", "opt", "phi", "starcoder2"},
@@ -90,12 +102,13 @@ inline const TokenizerClass& named_class(const Entry& entry) {
 inline void refuse_other_stages(const Settings& settings, Family family, const Entry& model_type) {
   const Entry normalizer = settings.tokenizer["normalizer"]["type"];
   const Entry pre_tokenizer = settings.tokenizer["pre_tokenizer"]["type"];
-  if (normalizer.string("") != (is_bpe(family) ? "" : "BertNormalizer") ||
+  if (family == Family::llama || family == Family::qwen ||
+      normalizer.string("") != (is_bpe(family) ? "" : "BertNormalizer") ||
       pre_tokenizer.string("") != (is_bpe(family) ? "ByteLevel" : "BertPreTokenizer")) {
     model_type.refuse(
         "is ", model_type.json(),
         ", for which it is not known whether tokenizer_class or tokenizer.json counts, and they "
-        "differ. To follow tokenizer.json, set tokenizer_class to TokenizersBackend");
+        "may differ. To follow tokenizer.json, set tokenizer_class to TokenizersBackend");
   }
 }
 
@@ -103,9 +116,15 @@ inline void refuse_other_stages(const Settings& settings, Family family, const E
 inline const TokenizerClass& class_of(const Settings& settings) {
   const Entry model_type = settings.model["model_type"];
   const TokenizerClass* usual = find_class(&TokenizerClass::model_types, model_type.string(""));
+  // Many folders of these types name a wrong class, so transformers does not look.
+  if (model_type.json() == "qwen2" || model_type.json() == "mistral") return *usual;
   for (const Entry& name : {settings.config["tokenizer_class"], settings.model["tokenizer_class"]}) {
     if (!name) continue;
     const TokenizerClass& named = named_class(name);
+    // Llama 3's stages under Llama 2's name.
+    if (named.family == Family::llama && settings.tokenizer &&
+        !settings.tokenizer["model"]["byte_fallback"].flag(false))
+      return *find_class(&TokenizerClass::names, "TokenizersBackend");
     if (model_type && usual == nullptr && settings.tokenizer && named.family != Family::as_written) {
       refuse_other_stages(settings, named.family, model_type);
     }

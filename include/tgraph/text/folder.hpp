@@ -24,7 +24,8 @@ inline void refuse_missing_vocabulary(const std::filesystem::path& folder) {
   for (const std::string_view name : foreign_files) {
     if (!has_file(folder, name)) continue;
     fail((folder / name).string(),
-         " is of a kind of tokenizer that is not supported: only byte-level BPE and WordPiece are.");
+         " is of a kind of tokenizer that is not supported. A BPE or a WordPiece can be saved as "
+         "tokenizer.json.");
   }
   if (!has_file(folder, "vocab.json") && !has_file(folder, "merges.txt") && !has_file(folder, "vocab.txt")) {
     fail(folder.string(),
@@ -54,7 +55,7 @@ inline Pipeline read_separate_files(const std::filesystem::path& folder, const T
                                                          : "vocab.txt";
     fail(folder.string(), " has ", other, " but no ", name, ", which its ", kind.names.front(), " needs.");
   };
-  if (kind.family == Family::as_written) need("tokenizer.json");
+  if (kind.family == Family::as_written || kind.family == Family::llama) need("tokenizer.json");
   Pipeline pipeline;
   if (is_bpe(kind.family)) {
     const std::filesystem::path ids = need("vocab.json"), merges = need("merges.txt");
@@ -81,9 +82,24 @@ inline void impose_class(const Settings& settings, const TokenizerClass& kind, P
     model["type"].refuse("is \"", model_type_of(model), "\", which does not fit the folder's ",
                          kind.names.front());
   }
-  if (is_bpe(kind.family)) {
+  if (kind.family == Family::llama) {
+    using enum Metaspace::Prepend;
+    const bool adds = settings["add_prefix_space"].flag(true);
     pipeline.normalizers = {};
-    pipeline.pre_tokenizers = byte_level_pre_tokenizers(settings["add_prefix_space"].flag(false), true);
+    pipeline.pre_tokenizers = {.steps = {},
+                               .metaspace = Metaspace{!adds                            ? never
+                                                      : settings["legacy"].flag(false) ? always
+                                                                                       : first}};
+    std::get<Bpe>(pipeline.model).settings = {};
+    pipeline.decoder = {.kind = DecoderSettings::Kind::byte_fallback, .strips_space = adds};
+  } else if (is_bpe(kind.family)) {
+    if (std::get<Bpe>(pipeline.model).falls_back())
+      settings.tokenizer["model"]["byte_fallback"].refuse("is true, which does not fit the folder's ",
+                                                          kind.names.front());
+    const bool adds = settings["add_prefix_space"].flag(false), is_qwen = kind.family == Family::qwen;
+    pipeline.normalizers = {};
+    if (is_qwen) pipeline.normalizers.push_back(normal_form(false, true));
+    pipeline.pre_tokenizers = is_qwen ? qwen_pre_tokenizers(adds) : byte_level_pre_tokenizers(adds, true);
     std::get<Bpe>(pipeline.model).settings = {};
     pipeline.decoder = {.kind = DecoderSettings::Kind::byte_level};
   } else {
@@ -123,7 +139,7 @@ inline void add_tokens(std::vector<AddedToken> declared, bool split_special, Pip
 
 inline Frame frame_of(const Settings& settings, const TokenizerClass& kind, const Pipeline& pipeline) {
   const auto id_of = [&](const char* role) { return *pipeline.id_of(needed_token(settings, kind, role)); };
-  if (kind.family != Family::as_written && kind.family != Family::gpt2)
+  if (kind.family == Family::roberta || kind.family == Family::bert || kind.family == Family::mpnet)
     return {{id_of("cls_token")}, {id_of("sep_token")}};
   if (!settings.tokenizer) {
     const auto ids_of = [&](const char* key, const char* role) {
@@ -163,7 +179,7 @@ inline Pipeline read_folder(const std::filesystem::path& folder) {
   pipeline.cut_left = cuts_left(settings);
   pipeline.decoder.tidy_text =
       settings["clean_up_tokenization_spaces"].flag(false) &&
-      (!pipeline.pre_tokenizers.byte_level ||
+      (pipeline.has_word_pieces() ||
        settings["clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"].flag(false));
   return pipeline;
 }

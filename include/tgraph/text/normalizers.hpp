@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 #include <tgraph/text/entry.hpp>
+#include <tgraph/text/pattern.hpp>
 #include <tgraph/text/unicode.hpp>
 #include <vector>
 
@@ -11,9 +12,16 @@ namespace tgraph::detail::tokenizing {
 
 using Normalizer = std::function<std::string(std::string_view)>;
 
+/// Replacements in a row could otherwise double a text again and again.
+inline constexpr std::size_t most_growth = 64;
+
 inline std::string normalized(const std::vector<Normalizer>& steps, std::string_view text) {
   std::string result(text);
-  for (const Normalizer& step : steps) result = step(result);
+  for (const Normalizer& step : steps) {
+    result = step(result);
+    if (result.size() > most_growth * (text.size() + 1))
+      fail("the tokenizer's normalizers make the text over ", most_growth, " times as long.");
+  }
   return result;
 }
 
@@ -71,6 +79,24 @@ inline void space_ideographs(Code code, std::string& out) {
   if (ideograph) out += ' ';
 }
 
+inline std::string read_insertion(const Entry& entry) {
+  std::string inserted = entry.string();
+  if (inserted.size() > most_growth) entry.refuse("is longer than ", most_growth, " bytes");
+  return inserted;
+}
+
+inline Normalizer replacing(const Pattern& pattern, const std::string& content) {
+  return [=](std::string_view text) {
+    std::string out;
+    std::size_t done = 0;
+    pattern.for_each_match(text, [&](std::size_t begin, std::size_t end) {
+      out.append(text.substr(done, begin - done)).append(content);
+      done = end;
+    });
+    return out.append(text.substr(done));
+  };
+}
+
 inline std::vector<Normalizer> bert_normalizers(bool clean, const Entry& ideographs,
                                                 const Entry& strip_accents, const Entry& lower) {
   std::vector<Normalizer> steps;
@@ -96,8 +122,15 @@ inline std::vector<Normalizer> read_normalizers(const Entry& entry) {
   }
   if (type == "Lowercase") return {by_character(lower_case)};
   if (type == "StripAccents") return {by_character(drop_marks)};
+  if (type == "Replace") return {replacing(read_pattern(entry["pattern"]), read_insertion(entry["content"]))};
+  if (type == "Prepend") {
+    return {[start = read_insertion(entry["prepend"])](std::string_view text) {
+      return text.empty() ? "" : start + std::string(text);
+    }};
+  }
   if (type != "Sequence") {
-    entry["type"].unsupported("BertNormalizer, NFC, NFD, NFKC, NFKD, Lowercase, StripAccents, Sequence");
+    entry["type"].unsupported(
+        "BertNormalizer, NFC, NFD, NFKC, NFKD, Lowercase, StripAccents, Replace, Prepend, Sequence");
   }
   std::vector<Normalizer> steps;
   for (const Entry& item : entry["normalizers"].items()) {

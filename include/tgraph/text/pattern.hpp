@@ -5,6 +5,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #endif
 #include <pcre2.h>
+#include <tgraph/text/entry.hpp>
 
 #include <array>
 #include <cstdint>
@@ -87,6 +88,17 @@ inline Pattern oniguruma_pattern(std::string_view source) {
     translated += piece == "\\s" ? "\\p{White_Space}" : piece == "\\S" ? "\\P{White_Space}" : piece;
   });
   return Pattern(translated);
+}
+
+inline Pattern read_pattern(const Entry& entry) {
+  const bool literal = entry["String"].is_stated();
+  const Entry source = entry[literal ? "String" : "Regex"];
+  const std::string written = source.string();
+  try {
+    return literal ? Pattern(written, PCRE2_LITERAL) : oniguruma_pattern(written);
+  } catch (const Error& error) {
+    source.refuse("is not supported: ", error.what());
+  }
 }
 
 }  // namespace tgraph::detail::tokenizing

@@ -29,11 +29,17 @@ struct Pipeline {
       std::visit([&](const auto& each) { each.encode(word, vocabulary, ids); }, model);
     };
     raw_tokens.split(text, ids, [&](std::string_view raw) {
-      normalized_tokens.split(normalized(normalizers, raw), ids, [&](std::string_view plain) {
-        for_each_word(pre_tokenizers.steps, plain, encode_word);
+      const std::string normal = normalized(normalizers, raw);
+      normalized_tokens.split(normal, ids, [&](std::string_view plain) {
+        if (!pre_tokenizers.metaspace) return for_each_word(pre_tokenizers.steps, plain, encode_word);
+        const bool starts_text = raw.data() == text.data() && plain.data() == normal.data();
+        for_each_word(pre_tokenizers.steps, pre_tokenizers.metaspace->marked(plain, starts_text),
+                      encode_word);
       });
     });
   }
+
+  [[nodiscard]] bool has_word_pieces() const { return std::holds_alternative<WordPiece>(model); }
 
   [[nodiscard]] std::optional<i64> id_of(std::string_view token) const {
     const std::optional<i64> id = added_ids.id_of(token);
@@ -79,10 +85,11 @@ inline std::string model_type_of(const Entry& model) {
 
 inline void read_bpe(const Entry& model, Pipeline& pipeline) {
   model["dropout"].require({0});
-  model["byte_fallback"].require({false});
+
   model["continuing_subword_prefix"].require({""});
   model["end_of_word_suffix"].require({""});
-  Bpe bpe(pipeline.vocabulary, read_merges(model["merges"]), pipeline.source);
+  Bpe bpe(pipeline.vocabulary, read_merges(model["merges"]), pipeline.source,
+          !pipeline.pre_tokenizers.byte_level);
   bpe.settings = {.whole_words_first = model["ignore_merges"].flag(false),
                   .unknown = pipeline.vocabulary.id_of(model["unk_token"].string("")),
                   .fuse_unknown = model["fuse_unk"].flag(false)};
@@ -107,12 +114,19 @@ inline Pipeline read_tokenizer_json(const JsonFile& file, const std::filesystem:
   Pipeline pipeline;
   pipeline.normalizers = read_normalizers(root["normalizer"]);
   pipeline.pre_tokenizers = read_pre_tokenizers(root["pre_tokenizer"]);
-  if (bpe != pipeline.pre_tokenizers.byte_level) {
-    file.refuse("model/type is ", bpe ? "BPE, which is only" : "WordPiece, which is not",
-                " supported with a ByteLevel pre_tokenizer");
+  const bool falls_back = bpe && model["byte_fallback"].flag(false);
+  if (pipeline.pre_tokenizers.byte_level && (!bpe || falls_back)) {
+    file.refuse(bpe ? "model/byte_fallback is true" : "model/type is WordPiece",
+                ", which is not supported with a ByteLevel pre_tokenizer");
   }
+  if (bpe && !falls_back && !pipeline.pre_tokenizers.byte_level)
+    file.refuse("model/type is BPE, which is only supported with byte_fallback or a ByteLevel pre_tokenizer");
+  // Hugging Face finds the start by offsets, which a normalizer can move.
+  if (const auto& marks = pipeline.pre_tokenizers.metaspace;
+      marks && marks->prepend == Metaspace::Prepend::first && !pipeline.normalizers.empty())
+    root["normalizer"].refuse("is not supported with the prepend_scheme \"first\"");
   pipeline.frame = read_post_processor(root["post_processor"]);
-  pipeline.decoder = read_decoder(root["decoder"], bpe);
+  pipeline.decoder = falls_back ? read_fallback_decoder(root["decoder"]) : read_decoder(root["decoder"], bpe);
   pipeline.set_vocabulary(read_ids(file, model["vocab"].json()), path);
   bpe ? read_bpe(model, pipeline) : read_word_pieces(model, pipeline);
   return pipeline;

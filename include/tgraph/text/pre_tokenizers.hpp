@@ -3,9 +3,11 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <tgraph/text/entry.hpp>
+#include <tgraph/text/metaspace.hpp>
 #include <tgraph/text/pattern.hpp>
 #include <tgraph/text/unicode.hpp>
 #include <vector>
@@ -21,7 +23,8 @@ struct PreTokenizers {
   static constexpr std::size_t most_steps = 64;
 
   std::vector<PreTokenizer> steps;
-  bool byte_level = false;  // the model's tokens spell bytes
+  bool byte_level = false;                            // the model's tokens spell bytes
+  std::optional<Metaspace> metaspace = std::nullopt;  // before the steps
 };
 
 inline void for_each_word(std::span<const PreTokenizer> steps, std::string_view text, const TakeWord& take) {
@@ -97,20 +100,17 @@ inline PreTokenizers byte_level_pre_tokenizers(bool prefix_space, bool gpt2_word
   return result;
 }
 
+inline PreTokenizers qwen_pre_tokenizers(bool prefix_space) {
+  PreTokenizers result = byte_level_pre_tokenizers(prefix_space, false);
+  const Pattern words = oniguruma_pattern(R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N})"
+                                          R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)");
+  result.steps.insert(result.steps.begin(), split_at(words, Delimiter::isolated));
+  return result;
+}
+
 inline PreTokenizers bert_pre_tokenizers() {
   return {{split_at(CharacterClass{is_space}, Delimiter::removed),
            split_at(CharacterClass{is_punctuation}, Delimiter::isolated)}};
-}
-
-inline Pattern read_pattern(const Entry& entry) {
-  const bool literal = entry["String"].is_stated();
-  const Entry source = entry[literal ? "String" : "Regex"];
-  const std::string written = source.string();
-  try {
-    return literal ? Pattern(written, PCRE2_LITERAL) : oniguruma_pattern(written);
-  } catch (const Error& error) {
-    source.refuse("is not supported: ", error.what());
-  }
 }
 
 inline PreTokenizers read_pre_tokenizers(const Entry& entry) {
@@ -118,6 +118,12 @@ inline PreTokenizers read_pre_tokenizers(const Entry& entry) {
   const std::string type = entry["type"].string();
   if (type == "ByteLevel") {
     return byte_level_pre_tokenizers(entry["add_prefix_space"].flag(true), entry["use_regex"].flag(true));
+  }
+  if (type == "Metaspace") {
+    PreTokenizers result{.steps = {}, .metaspace = read_metaspace(entry)};
+    if (entry["split"].flag(true))
+      result.steps.push_back(split_at(Pattern(space_mark, PCRE2_LITERAL), Delimiter::joins_next));
+    return result;
   }
   if (type == "BertPreTokenizer") return bert_pre_tokenizers();
   if (type == "WhitespaceSplit") return {{split_at(CharacterClass{is_space}, Delimiter::removed)}};
@@ -140,12 +146,18 @@ inline PreTokenizers read_pre_tokenizers(const Entry& entry) {
   }
   if (type != "Sequence") {
     entry["type"].unsupported(
-        "ByteLevel, BertPreTokenizer, Whitespace, WhitespaceSplit, Punctuation, Digits, Split, Sequence");
+        "ByteLevel, Metaspace, BertPreTokenizer, Whitespace, WhitespaceSplit, Punctuation, Digits, Split, "
+        "Sequence");
   }
   PreTokenizers all;
   for (const Entry& item : entry["pretokenizers"].items()) {
     if (all.byte_level) item.refuse("comes after ByteLevel, which is only supported as the last");
     const PreTokenizers part = read_pre_tokenizers(item);
+    if (part.metaspace) {
+      if (all.metaspace || !all.steps.empty())
+        item.refuse("has Metaspace, which is only supported as the first");
+      all.metaspace = part.metaspace;
+    }
     all.steps.insert(all.steps.end(), part.steps.begin(), part.steps.end());
     all.byte_level = part.byte_level;
     if (all.steps.size() > PreTokenizers::most_steps) {

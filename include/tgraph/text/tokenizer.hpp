@@ -1,4 +1,4 @@
-// Text to token ids and back, as the tokenizer of a Hugging Face folder does it: byte-level BPE or WordPiece.
+// Text to token ids and back, as the tokenizer of a Hugging Face folder does it: BPE or WordPiece.
 #pragma once
 
 #include <algorithm>
@@ -57,8 +57,8 @@ class Tokenizer {
         file_names, [&](std::string_view name) { return detail::tokenizing::has_file(folder, name); });
   }
 
-  /// Byte-level BPE or bytes, as against WordPiece.
-  [[nodiscard]] bool is_byte_level() const { return pipeline_->pre_tokenizers.byte_level; }
+  /// BPE or bytes, as against WordPiece.
+  [[nodiscard]] bool is_byte_level() const { return !pipeline_->has_word_pieces(); }
 
   /// `text` must be UTF-8, unless the tokens are bytes.
   [[nodiscard]] std::vector<i64> encode(std::string_view text, const EncodeOptions& options = {}) const {
