@@ -25,5 +25,5 @@ def against_tokenizers(bench: Bench, kind: str, cut: str) -> Contest:
             "tgraph": bench.fresh([bench.program("benchmarks/tokenize")], job, 1),
             "tokenizers": bench.fresh(peer, job, 1, {**KEEP_MEMORY, "TOKENIZERS_PARALLELISM": "false"}),
         },
-        [Row(f"{kind} BPE, {length:,} characters in {len(texts):,} texts", ["tokenizers"], 1)],
+        [Row(f"{kind} BPE, {length:,} characters, {cut}", ["tokenizers"], 1)],
     )
