@@ -1,6 +1,7 @@
 // Starting values for weights. The model's graph tells a matrix from a gain, and its inputs from its outputs.
 #pragma once
 
+#include <tgraph/ops/gather.hpp>
 #include <tgraph/record/frozen.hpp>
 #include <tgraph/tensor/weights.hpp>
 

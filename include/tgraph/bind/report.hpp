@@ -1,6 +1,7 @@
 // A plan in figures and in words.
 #pragma once
 
+#include <map>
 #include <set>
 #include <tgraph/bind/plan.hpp>
 #include <tgraph/plan/planner.hpp>

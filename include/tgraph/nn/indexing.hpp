@@ -1,6 +1,7 @@
 // Moving elements along one dimension: by indices, in reverse, with padding or in steps.
 #pragma once
 
+#include <tgraph/graph/extents.hpp>
 #include <tgraph/nn/activations.hpp>
 
 namespace tgraph {
