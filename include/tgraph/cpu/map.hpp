@@ -139,7 +139,6 @@ template <class F, class Arch, class Out, class... In>
 void map(const Nest& nest, Executor& executor) {
   static_assert(sizeof...(In) >= 1 && sizeof...(In) <= max_streams);
   using Map = strided::Map<F, Arch, Out, std::index_sequence_for<In...>, In...>;
-
   strided::MapDriver::run(strided::for_storage<Arch>(Map::kernel, nest), nest, executor);
 }
 

@@ -167,8 +167,8 @@ class CallCache {
   EagerSetting setting_;
   SettingValues base_;
   std::atomic<std::thread::id> holder_;  // of the mutex
-  std::mutex mutex_;
-  std::uint64_t calls_ = 0;  // guards what follows
+  std::mutex mutex_;                     // guards what follows
+  std::uint64_t calls_ = 0;
   std::vector<Entry> entries_;
   std::shared_ptr<KernelStates> states_;
   Memory scratch_;
