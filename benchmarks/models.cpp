@@ -1,9 +1,11 @@
 // The work that no example times by itself: binding GPT-2, MiniLM's forward pass, attention alone, and a
 // block of the sensor model.
 #include <embed/model.hpp>
-#include <gpt/weights.hpp>
 #include <sensor/network.hpp>
+#include <tgraph/io/safetensors.hpp>
 #include <tgraph/io/weights.hpp>
+#include <tgraph/lm/config.hpp>
+#include <tgraph/lm/gpt2.hpp>
 
 #include "job.hpp"
 
@@ -15,28 +17,31 @@ using tg::f32, tg::i64, tg::Index, tg::size, tg::Value;
 /// Planning, layout and allocation of a trainer, and with `trains` its first step too.
 json bind_gpt(const json& job) {
   const json& sizes = job.at("config");
-  gpt::Config config;
+  tg::lm::Config config;
   config.vocab = sizes.at("vocab_size");
   config.positions = sizes.at("n_positions");
   config.embed = sizes.at("n_embd");
   config.heads = sizes.at("n_head");
   config.layers = sizes.at("n_layer");
+  config.features = config.embed / config.heads;
   config.hidden = 4 * config.embed;
   const Index batch = job.at("batch"), seq = job.at("seq");
   const std::string budget = job.value("budget", "");
   const bool trains = job.at("trains");
-  const tg::Options options{.sizes = gpt::sizes_for(config, batch, seq),
+  const tg::Options options{.sizes = config.options(batch, seq).sizes,
                             .budget = budget.empty() ? tg::Budget() : tg::Budget(budget),
                             .clip = 1};
-  gpt::Weights weights(options.sizes);
-  if (trains) gpt::randomize(weights, config, 0);
-  tg::Tensor<i64, gpt::model::Batch, gpt::model::Seq> tokens({batch, seq});
+  tg::Weights<tg::lm::Gpt2> weights(options.sizes);
+  if (trains) weights.randomize(0, config.initializer_range);
+  for (const char* gain : {"h.ln_1.weight", "h.ln_2.weight", "ln_f.weight"}) weights.at(gain).fill(1);
+  tg::Tensor<i64, tg::lm::Batch, tg::lm::Seq> tokens({batch, seq}), positions({batch, seq});
+  for (i64 place = 0; i64 & position : positions.values()) position = place++ % seq;
   for (i64 place = 0; i64 & token : tokens.values()) token = 7919 * place++ % config.vocab;
   json report;
   report["ms"] = time_steps(job, [&] {
-    auto trainer = tg::bind<gpt::model::loss>(weights, tg::AdamW{}, options);
+    auto trainer = tg::bind<tg::lm::loss<tg::lm::Gpt2>>(weights, tg::AdamW{}, options);
     report["facts"]["activation_bytes"] = trainer.plan().activation_bytes;
-    if (trains) trainer.step(tokens, tokens);
+    if (trains) trainer.step(tokens, tokens, positions);
   });
   return report;
 }
@@ -64,7 +69,7 @@ json minilm(const json& job) {
   return report;
 }
 
-using gpt::model::Feature, gpt::model::Head, gpt::model::Key, gpt::model::Seq;
+using tg::lm::Feature, tg::lm::Head, tg::lm::Key, tg::lm::Seq;
 using Heads = Value<f32, Head, Seq, Feature>;
 
 struct Operands {

@@ -36,9 +36,10 @@ LAYERS = [
     "host",
     "builder",
     "text",
+    "lm",
 ]
 # The libraries that the core must not need, and the folders that may include them.
-OPTIONAL = {"nlohmann/": ["io", "text"], "pcre2": ["text"], "utf8proc": ["text"], "xxhash": ["io"]}
+OPTIONAL = {"nlohmann/": ["io", "text", "lm"], "pcre2": ["text"], "utf8proc": ["text"], "xxhash": ["io"]}
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
 
 

@@ -34,7 +34,8 @@ VERSIONED = (
     "jaxlib",
     "libopenblas",
     "onnxruntime",
-    "llama.cpp",
+    "peft",
+    "llama_cpp_python",
 )
 # The wheel's CPU library links to these two of its CUDA libraries, and to no others.
 TORCH_WHEEL, CUDA_WHEELS = "torch==2.13.0", "cuda-toolkit[cudart,cupti]==13.0.3"
@@ -111,7 +112,9 @@ class Bench:
         return folder / "bin"
 
     def peer(self, script: str) -> Command:
-        name = {"torch": "peers", "hf": "peers", "onnx": "onnx"}.get(script.partition("_")[0], "jax")
+        name = {"torch": "peers", "hf": "peers", "onnx": "onnx", "llama": "llama"}.get(
+            script.partition("_")[0], "jax"
+        )
         return [self.environment(name) / "python", PEERS / script]
 
     def libtorch_program(self) -> Path:

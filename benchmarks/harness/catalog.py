@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from . import budgets, compiling, kernels, models, ops, small, tokenizing
+from . import budgets, compiling, kernels, language, models, ops, small, tokenizing
 from .bench import Bench
 from .measure import Contest
 from .models import GPT2, MEDIUM, SMALL, TINY, Gpt
@@ -35,6 +35,10 @@ WITH_TARGETS = [
     Benchmark("gpt_step/medium", 120, 3, versus(Gpt("medium GPT", MEDIUM, 4, 128, 2, 8), None, 0.8)),
     Benchmark("gpt_step/124m-short", 210, 2, versus(Gpt("GPT-2 124M", GPT2, 4, 64, 2, 3), 1.5, 0.8)),
     Benchmark("gpt_step/124m-long", 420, 2, models.long_step),
+    Benchmark("llama/train", 400, 2, partial(language.train, lora=0)),
+    Benchmark("llama/lora", 400, 2, partial(language.train, lora=8)),
+    Benchmark("llama/decode", 45, 3, language.decode_llama),
+    Benchmark("llama/prompt", 40, 5, language.prompt),
     Benchmark("inference/gpt", 320, 2, versus(Gpt("GPT-2 124M", GPT2, 4, 1024, trains=False), 1.3)),
     Benchmark("inference/minilm", 100, 2, models.minilm),
     Benchmark("inference/evoformer", 140, 2, models.evoformer),
@@ -95,7 +99,7 @@ OTHERS: list[tuple[str, float, int, Callable[[Bench], Contest]]] = [
     ("eager_call/new", 5, 5, partial(kernels.eager_call, distributed=False, into=False)),
     ("eager_call/distributed-into", 20, 5, partial(kernels.eager_call, distributed=True, into=True)),
     ("eager_call/distributed-new", 20, 5, partial(kernels.eager_call, distributed=True, into=False)),
-    ("decode", 60, 3, models.decode),
+    ("decode", 60, 3, language.decode_gpt2),
 ]
 
 BENCHMARKS = [*WITH_TARGETS, *(Benchmark(*fields, by_default=False) for fields in OTHERS)]

@@ -10,7 +10,7 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .bench import KEEP_MEMORY, PEERS, Bench, Command, available_cores
+from .bench import KEEP_MEMORY, Bench, Command, available_cores
 from .measure import Contender, Contest, Failure, Job, Report, Row
 
 TINY = {"n_layer": 2, "n_embd": 48, "n_head": 4, "vocab_size": 131, "n_positions": 32}
@@ -20,6 +20,19 @@ GPT2 = {"n_layer": 12, "n_embd": 768, "n_head": 12, "vocab_size": 50257, "n_posi
 OPTIMIZER = {"lr": 3e-4, "weight_decay": 0.01, "clip": 1}
 ALL_PEERS = ("PyTorch", "torch.compile", "JAX")
 ONNX = "ONNX Runtime"
+
+
+def step_limit(bench: Bench, flops: int, trained: int, count: int) -> Contender:
+    """The time of a step's matrix work at the ceiling, and of the optimizer's stream, `count` times."""
+    program, sample = [bench.program("benchmarks/kernels")], bench.size(10**10, 10**8)
+    multiply = bench.fresh(program, {"kind": "multiply_add", "flops": sample, "steps": 7})
+    stream = bench.fresh(program, {"kind": "stream", "count": trained, "steps": 5, "batch_ms": 10})
+
+    def contend() -> Report:
+        ms = statistics.median(multiply().ms) * flops / sample + statistics.median(stream().ms)
+        return Report([ms] * count)
+
+    return contend
 
 
 @dataclass(frozen=True)
@@ -39,22 +52,13 @@ class Gpt:
         return f"{self.name} {'step' if self.trains else 'loss'}, {self.batch} x {self.seq}"
 
     def limit(self, bench: Bench) -> Contender:
-        """The time of the step's matrix work at the ceiling, and of the optimizer's stream."""
         width, layers = self.config["n_embd"], self.config["n_layer"]
         matrices = (12 * width * layers + self.config["vocab_size"]) * width
         # A token's multiply-adds in the forward pass. It attends to half of the tokens, on average.
         forward = matrices + layers * width * (self.seq + 1)
         flops = 2 * 3 * forward * self.batch * self.seq
         weights = matrices + (13 * layers + self.config["n_positions"] + 2) * width
-        program, sample = [bench.program("benchmarks/kernels")], bench.size(10**10, 10**8)
-        multiply = bench.fresh(program, {"kind": "multiply_add", "flops": sample, "steps": 7})
-        stream = bench.fresh(program, {"kind": "stream", "count": weights, "steps": 5, "batch_ms": 10})
-
-        def contend() -> Report:
-            ms = statistics.median(multiply().ms) * flops / sample + statistics.median(stream().ms)
-            return Report([ms] * (self.warm_up + 1))
-
-        return contend
+        return step_limit(bench, flops, weights, self.warm_up + 1)
 
     def sized(self, bench: Bench) -> Gpt:
         """One quick size serves most rows, so that the peers compile it once."""
@@ -263,47 +267,6 @@ def evoformer(bench: Bench) -> Contest:
     ours, job = evoformer_example(bench, residues, steps=4)
     row = Row(f"evoformer, {residues} residues", ALL_PEERS, 1.3)
     return Contest({"tgraph": ours, **bench.peers(job)}, [row], warm_up=1)
-
-
-def decode(bench: Bench) -> Contest:
-    """A token's mean time, which is all that llama-bench tells. The ceiling reads its weights once.
-
-    llama-bench has weights of its own, picks no tokens, and keeps its cache in f16, since it offers no f32.
-    """
-    config, tokens, prompt, warm_up = bench.size(GPT2, SMALL), bench.size(128, 8), "Once upon a time", 4
-    folder, llama, gguf = bench.scratch, bench.environment("llama"), bench.scratch / "model.gguf"
-    Gpt("", config, 1, 1).write(bench)
-    bench.run([llama / "python", PEERS / "write_gguf.py", folder / "config.json", gguf])
-
-    def mean_of(contender: Contender) -> Contender:
-        def contend() -> Report:
-            report = contender()
-            if len(report.ms) != warm_up + tokens:
-                raise Failure(f"a contender made {len(report.ms)} tokens, not {warm_up + tokens}")
-            return replace(report, ms=[statistics.mean(report.ms[warm_up:])])
-
-        return contend
-
-    def llama_bench() -> Report:
-        sizes = ("-p", 0, "-d", len(prompt) + warm_up - 1, "-n", tokens, "-r", 1)
-        done = bench.run(
-            [llama / "llama-bench", "-m", gguf, *sizes, "-t", bench.threads, "-ngl", 0, "-o", "json"]
-        )
-        return Report([json.loads(done.output)[0]["avg_ns"] / 1e6 / tokens])
-
-    flags = ("--model", folder, "--prompt", prompt, "--tokens", warm_up + tokens, "--temperature", 0)
-    job = {"kind": "generate", "folder": folder, "prompt": prompt, "steps": warm_up + tokens}
-    width = config["n_embd"]
-    weights = (config["n_layer"] * (12 * width + 13) + config["vocab_size"] + 3) * width  # and one position
-    read = {"kind": "read", "count": weights, "steps": 9}
-    contenders = {
-        "tgraph": mean_of(bench.example([bench.program("examples/gpt"), "generate", *flags])),
-        "transformers": mean_of(bench.fresh(bench.peer("torch_jobs.py"), job, settings=KEEP_MEMORY)),
-        "llama.cpp": llama_bench,
-        "ceiling": bench.fresh([bench.program("benchmarks/kernels")], read),
-    }
-    title = f"{bench.size('GPT-2 124M', 'small GPT')}, a greedy token"
-    return Contest(contenders, [Row(title, ["transformers", "llama.cpp"]), Row(title, ["ceiling"])])
 
 
 def tenfold(title: str, small: Contender, large: Contender) -> Contest:

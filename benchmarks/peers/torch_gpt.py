@@ -90,7 +90,7 @@ def adamw(job: Job, *kinds: list[torch.Tensor]) -> torch.optim.AdamW:
 
 
 def training_step(model: torch.nn.Module, job: Job) -> Step:
-    parameters = list(model.parameters())
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = adamw(job, parameters)
 
     def step(tokens: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, ...]:

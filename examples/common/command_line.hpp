@@ -7,7 +7,9 @@
 #include <cstdlib>
 #include <iostream>
 #include <limits>
-#include <tgraph/core/error.hpp>
+#include <string>
+
+#include "error.hpp"
 
 namespace common {
 
@@ -18,7 +20,7 @@ inline CLI::Validator integer_from(std::uint64_t least,
     std::uint64_t value = 0;
     const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
     if (error != std::errc() || end != word.data() + word.size() || value < least || value > most) {
-      return tgraph::detail::text("'", word, "' is not an integer from ", least, " to ", most, ".");
+      return text("'", word, "' is not an integer from ", least, " to ", most, ".");
     }
     word = std::to_string(value);
     return std::string();

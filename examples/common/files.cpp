@@ -12,7 +12,6 @@ namespace common {
 namespace {
 
 namespace fs = std::filesystem;
-using tgraph::detail::fail;
 
 /// Either may be yet to be made. A device or a pipe loses nothing by being written to twice.
 bool same_file(const fs::path& a, const fs::path& b) {
@@ -36,9 +35,7 @@ void write_file(const std::string& path, const std::string& content) {
     std::ofstream file(path);
     return check_written(file << content, path);
   }
-  tgraph::detail::StagedFiles files;
-  files.write(path, [&](tgraph::detail::File& file) { file.write(content); });
-  files.commit();
+  tgraph::write_file(path, content);
 }
 
 void flush_output() {

@@ -9,9 +9,9 @@
 #include <tgraph/io/read_file.hpp>
 #include <vector>
 
-namespace common {
+#include "error.hpp"
 
-using tgraph::detail::most_table_bytes, tgraph::detail::read_file;
+namespace common {
 
 /// A failure leaves a file that was there whole.
 void write_file(const std::string& path, const std::string& content);

@@ -39,7 +39,10 @@ extern "C" void gpt_open_gpu(const gpt::GpuRequest* request, gpt::Gpu* opened) {
   int ordinal = 0;
 #ifdef TGRAPH_WITH_MPI
   if (request->under_mpi) {
-    tgraph::detail::comm::OwnedComm machine;
+    struct Machine {
+      MPI_Comm handle = MPI_COMM_NULL;
+      ~Machine() { MPI_Comm_free(&handle); }
+    } machine;
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine.handle);
     MPI_Comm_rank(machine.handle, &ordinal);
     int count = 0;

@@ -1,18 +1,18 @@
 // Reads and checks a folder's list of modules, their settings and the weights.
 #include "folder.hpp"
+#include <common/error.hpp>
 
 #include <cmath>
-#include <common/known_keys.hpp>
-#include <tgraph/io/safetensors.hpp>
+#include <common/files.hpp>
+#include <tgraph/io/json_file.hpp>
 #include <tuple>
 
 namespace embed {
 namespace {
 
 namespace fs = std::filesystem;
-using common::JsonFile, common::refuse_other_keys;
-using tgraph::detail::fail;
-using tgraph::detail::shape_text;
+using common::fail;
+using tgraph::JsonFile;
 using Json = JsonFile::Json;
 
 // Far above any BERT, and low enough that no product of sizes overflows.
@@ -31,14 +31,9 @@ std::string read_word(const JsonFile& file, const std::string& key) {
 }
 
 /// Null if it is missing or null.
-const Json* stated(const JsonFile& file, const std::string& key) {
-  const Json* value = file.find(key);
-  return value == nullptr || value->is_null() ? nullptr : value;
-}
-
 bool read_flag(const JsonFile& file, const std::string& key, bool fallback) {
   file.require(key, {true, false, nullptr});
-  const Json* value = stated(file, key);
+  const Json* value = file.stated(key);
   return value == nullptr ? fallback : value->get<bool>();
 }
 
@@ -59,7 +54,7 @@ std::vector<fs::path> read_modules(const fs::path& folder) {
     if (i >= std::size(kinds) || !type.starts_with("sentence_transformers.") || !type.ends_with(kinds[i])) {
       file.refuse("module ", i, " is ", type, supported, ", in that order");
     }
-    refuse_other_keys(file, std::to_string(i), {"idx", "kwargs", "name", "path", "type"});
+    file.refuse_other_keys(std::to_string(i), {"idx", "kwargs", "name", "path", "type"});
     folders.push_back(folder / read_word(file, std::to_string(i) + "/path"));
   }
   if (folders.size() < 2) file.refuse("there is no Pooling module");
@@ -107,7 +102,7 @@ void read_pooling(const JsonFile& file, Config& config) {
       {Pooling::lasttoken, "lasttoken", "pooling_mode_lasttoken"}};
   std::vector<std::string_view> known = {"embedding_dimension", "include_prompt", "pooling_mode",
                                          "word_embedding_dimension"};
-  const Json* named = stated(file, "pooling_mode");
+  const Json* named = file.stated("pooling_mode");
   const char* chosen = nullptr;
   for (const auto& [mode, name, key] : modes) {
     known.emplace_back(key);
@@ -121,7 +116,7 @@ void read_pooling(const JsonFile& file, Config& config) {
   if (named != nullptr && chosen == nullptr)
     file.refuse("pooling_mode is ", JsonFile::describe(*named),
                 ", but must be one mode, such as \"mean\" or \"cls\"");
-  refuse_other_keys(file, "", known);
+  file.refuse_other_keys("", known);
   config.pools_prompt = read_flag(file, "include_prompt", true);
   for (const char* key : {"word_embedding_dimension", "embedding_dimension"}) {
     const Index width = read_size(file, key, config.embed);
@@ -132,7 +127,7 @@ void read_pooling(const JsonFile& file, Config& config) {
 void check_normalization(const JsonFile& file) {
   for (const char* key : {"module_input_name", "module_output_name"})
     file.require(key, {"sentence_embedding", nullptr});
-  refuse_other_keys(file, "", {"module_input_name", "module_output_name"});
+  file.refuse_other_keys("", {"module_input_name", "module_output_name"});
 }
 
 void check_transformer(const JsonFile& file) {
@@ -140,28 +135,25 @@ void check_transformer(const JsonFile& file) {
   file.require("module_output_name", {"token_embeddings"});
   file.require("modality_config/text/method", {"forward"});
   file.require("modality_config/text/method_output_name", {"last_hidden_state"});
-  refuse_other_keys(
-      file, "",
-      {"do_lower_case", "max_seq_length", "modality_config", "module_output_name", "processing_kwargs",
-       "processor_kwargs", "tokenizer_args", "transformer_task", "model_args", "model_kwargs",
-       // For speed, or for `encode_query` and `encode_document` alone.
-       "backend", "unpad_inputs", "document_length", "query_expansion", "query_length"});
-  refuse_other_keys(file, "modality_config", {"text"});
-  refuse_other_keys(file, "processing_kwargs",
-                    {"common", "text", "audio", "chat_template", "image", "video"});
+  file.refuse_other_keys(
+      "", {"do_lower_case", "max_seq_length", "modality_config", "module_output_name", "processing_kwargs",
+           "processor_kwargs", "tokenizer_args", "transformer_task", "model_args", "model_kwargs",
+           // For speed, or for `encode_query` and `encode_document` alone.
+           "backend", "unpad_inputs", "document_length", "query_expansion", "query_length"});
+  file.refuse_other_keys("modality_config", {"text"});
+  file.refuse_other_keys("processing_kwargs", {"common", "text", "audio", "chat_template", "image", "video"});
   for (const std::string place : {"processing_kwargs/common", "processing_kwargs/text"}) {
     file.require(place + "/truncation", {true, "longest_first", "only_first"});
     for (const char* key : {"/add_special_tokens", "/return_attention_mask"})
       file.require(place + key, {true});
     file.require(place + "/padding_side", {"right", nullptr});
-    refuse_other_keys(file, place,
-                      {"add_special_tokens", "max_length", "pad_to_multiple_of", "padding", "padding_side",
-                       "return_attention_mask", "return_tensors", "truncation"});
+    file.refuse_other_keys(place, {"add_special_tokens", "max_length", "pad_to_multiple_of", "padding",
+                                   "padding_side", "return_attention_mask", "return_tensors", "truncation"});
   }
   // These override the other files, so that even false is a change.
   for (const char* place :
        {"config_args", "config_kwargs", "model_args", "model_kwargs", "processor_kwargs", "tokenizer_args"}) {
-    const Json* arguments = stated(file, place);
+    const Json* arguments = file.stated(place);
     if (arguments == nullptr) continue;
     for (const auto& [key, value] : arguments->items()) {
       if (key != "model_max_length" && key != "trust_remote_code")
@@ -178,18 +170,18 @@ void read_transformer(const JsonFile& file, Config& config) {
   read_optional(config.bert / "tokenizer_config.json", [&](const JsonFile& tokenizer) {
     // Padding on the left moves the positions, so that an embedding depends on its batch.
     tokenizer.require("padding_side", {"right", nullptr});
-    const Json* inputs = stated(tokenizer, "model_input_names");
+    const Json* inputs = tokenizer.stated("model_input_names");
     if (inputs != nullptr && std::find(inputs->begin(), inputs->end(), "attention_mask") == inputs->end())
       tokenizer.refuse("model_input_names lacks attention_mask, so that padding would count");
     const char* key = tokenizer.root().contains("model_max_length") ? "model_max_length" : "max_len";
-    if (const Json* value = stated(tokenizer, key);
+    if (const Json* value = tokenizer.stated(key);
         value != nullptr && !(value->is_number() && *value >= config.positions))
       config.max_tokens = tokenizer.integer(*value, key, 2, config.positions);
   });
   for (const char* key :
        {"processing_kwargs/common/max_length", "processing_kwargs/text/max_length",
         "tokenizer_args/model_max_length", "processor_kwargs/model_max_length", "max_seq_length"}) {
-    if (const Json* value = stated(file, key)) {
+    if (const Json* value = file.stated(key)) {
       config.max_tokens = file.integer(*value, key, 2, config.positions);
       break;
     }
@@ -198,12 +190,11 @@ void read_transformer(const JsonFile& file, Config& config) {
 
 void read_whole(const JsonFile& file, Config& config) {
   file.require("model_type", {"SentenceTransformer"});
-  refuse_other_keys(file, "",
-                    {"default_prompt_name", "model_type", "prompts", "truncate_dim", "__version__",
-                     "requirements", "similarity_fn_name"});
-  if (const Json* width = stated(file, "truncate_dim"))
+  file.refuse_other_keys("", {"default_prompt_name", "model_type", "prompts", "truncate_dim", "__version__",
+                              "requirements", "similarity_fn_name"});
+  if (const Json* width = file.stated("truncate_dim"))
     config.width = std::min(config.embed, file.integer(*width, "truncate_dim", 1, max_extent));
-  if (stated(file, "default_prompt_name") == nullptr) return;
+  if (file.stated("default_prompt_name") == nullptr) return;
   const std::string name = read_word(file, "default_prompt_name");
   const Json* prompts = file.find("prompts");
   if (prompts == nullptr || !prompts->contains(name))
@@ -230,37 +221,6 @@ Config read_config(const fs::path& folder) {
   read_optional(folder / "config_sentence_transformers.json",
                 [&](const JsonFile& file) { read_whole(file, config); });
   return config;
-}
-
-Checkpoint::Checkpoint(const Config& config)
-    : path_(tgraph::SafetensorsFile::path_in(config.bert).string()),
-      file_(std::make_unique<tgraph::SafetensorsFile>(path_)) {
-  for (const std::string& name : file_->names()) unread_.insert(name);
-}
-
-Checkpoint::~Checkpoint() = default;
-
-std::vector<float> Checkpoint::read(const std::string& name, const std::vector<Index>& shape) {
-  if (file_->shape(name) != shape) {
-    fail(path_, ": ", name, " has shape ", shape_text(file_->shape(name)), ", but config.json implies ",
-         shape_text(shape), ".");
-  }
-  std::size_t count = 1;
-  for (const Index size : shape) count *= static_cast<std::size_t>(size);
-  std::vector<float> values(count);
-  file_->read<float>(name, values);
-  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); })) {
-    fail(path_, ": ", name, " has values that are not finite.");
-  }
-  unread_.erase(name);
-  return values;
-}
-
-void Checkpoint::check_all_read() const {
-  for (const std::string& name : unread_) {
-    if (name.starts_with("pooler.") || name == "embeddings.position_ids") continue;
-    fail(path_, ": the model that config.json describes has no place for ", name, ".");
-  }
 }
 
 }  // namespace embed

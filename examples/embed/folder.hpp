@@ -1,18 +1,12 @@
-// A sentence-transformers folder: its settings and its file of weights.
+// A sentence-transformers folder: its settings.
 #pragma once
 
 #include <filesystem>
-#include <memory>
-#include <set>
 #include <string>
 #include <tgraph/core/dtype.hpp>
 #include <vector>
 
 #include "pooling.hpp"
-
-namespace tgraph {
-class SafetensorsFile;
-}  // namespace tgraph
 
 namespace embed {
 
@@ -40,23 +34,5 @@ struct Config {
 /// What `SentenceTransformer(folder).encode` does. Refuses, by name, anything but BERT, then one mode of
 /// pooling, then perhaps normalization.
 Config read_config(const std::filesystem::path& folder);
-
-/// BERT's model.safetensors.
-class Checkpoint {
- public:
-  explicit Checkpoint(const Config& config);
-  ~Checkpoint();
-
-  /// Refuses a tensor of another shape, or with values that are not finite.
-  std::vector<float> read(const std::string& name, const std::vector<Index>& shape);
-
-  /// Refuses a tensor that was not read, unless it has no part in an embedding.
-  void check_all_read() const;
-
- private:
-  std::string path_;
-  std::unique_ptr<tgraph::SafetensorsFile> file_;
-  std::set<std::string> unread_;
-};
 
 }  // namespace embed

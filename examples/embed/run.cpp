@@ -1,9 +1,11 @@
 // Loads the weights, binds the model once for the largest batch, and runs every batch through it.
 #include "run.hpp"
+#include <common/error.hpp>
 
 #include <common/files.hpp>
 #include <iostream>
 #include <numeric>
+#include <tgraph/io/tensor_map.hpp>
 
 #include "folder.hpp"
 #include "model.hpp"
@@ -20,26 +22,21 @@ template <class T>
 using Rows = std::vector<std::vector<T>>;
 
 tg::Weights<Bert> read_weights(const Config& config) {
-  Checkpoint file(config);
   tg::Weights<Bert> weights({size<Vocab>(config.vocab), size<Position>(config.positions),
                              size<TokenType>(config.token_types), size<Embed>(config.embed),
                              size<Head>(config.heads), size<Feature>(config.embed / config.heads),
                              size<Hidden>(config.hidden), size<Layer>(config.layers)});
   // A file has each layer apart, and heads not factored out.
-  const auto load = [&](const std::string& name, const auto& view) {
-    std::vector<Index> shape = view.sizes();
-    if (name.ends_with("bias")) shape = {view.count()};
-    if (shape.size() > 2) shape = {config.embed, config.embed};
-    view.assign(file.read(name, shape));
-  };
+  tg::TensorMap map{.ignored = {"pooler", "embeddings.position_ids"}};
   const std::string stack = "encoder.layer.";
-  for (const std::string& name : weights.names()) {
-    if (!name.starts_with(stack)) load(name, weights.at(name));
-    for (Index layer = 0; name.starts_with(stack) && layer < config.layers; ++layer) {
-      load(stack + std::to_string(layer) + "." + name.substr(stack.size()), weights.at(name)[layer]);
-    }
+  for (std::string name : weights.names()) {
+    std::vector<int> dims;
+    if (name.find(".self.") != std::string::npos)
+      dims = name.ends_with("bias") ? std::vector{2} : std::vector{2, 1};
+    if (name.ends_with("attention.output.dense.weight")) dims = {1, 2};
+    map.tensors.push_back({name.starts_with(stack) ? name.insert(stack.size(), "{}.") : name, dims});
   }
-  file.check_all_read();
+  tg::load_weights(weights, tg::SafetensorsFile::path_in(config.bert), map);
   return weights;
 }
 
@@ -84,7 +81,7 @@ Rows<f32> embed_all(const Flags& flags, const Config& config, const Sentences& t
     }
     const auto result = program(tokens, lengths);
     if (!std::ranges::all_of(result.values(), [](f32 value) { return std::isfinite(value); })) {
-      tg::detail::fail("an embedding is not finite: the model's weights overflow.");
+      common::fail("an embedding is not finite: the model's weights overflow.");
     }
     for (Index row = 0; row < rows; ++row) {
       embeddings[batch[row]].assign(&result(row, 0), &result(row, 0) + config.width);

@@ -1,14 +1,15 @@
 // Puts the prompt before each line, tokenizes it, and cuts it at the model's limit.
 #include "sentences.hpp"
+#include <common/error.hpp>
 
-#include <common/lines.hpp>
+#include <common/files.hpp>
 #include <tgraph/text/tokenizer.hpp>
 
 namespace embed {
 namespace {
 
+using common::fail;
 using tgraph::Tokenizer;
-using tgraph::detail::fail;
 
 bool lowercases(const Tokenizer& tokenizer) {
   std::string upper, lower;
@@ -23,7 +24,7 @@ bool lowercases(const Tokenizer& tokenizer) {
 void check_vocabulary(const Tokenizer& tokenizer, const std::filesystem::path& folder) {
   if (exists(folder / "tokenizer.json") || exists(folder / "added_tokens.json") || tokenizer.is_byte_level())
     return;
-  const Index listed = std::ssize(common::read_lines(folder / "vocab.txt"));
+  const Index listed = std::ssize(tgraph::read_lines(folder / "vocab.txt"));
   if (std::ranges::any_of(tokenizer.encode(""), [&](tgraph::i64 id) { return id >= listed; }))
     fail((folder / "vocab.txt").string(), " lacks the tokens that start and end a sentence.");
 }
@@ -48,7 +49,7 @@ Sentences read_sentences(const std::filesystem::path& path, const Config& config
   }
   Sentences sentences;
   sentences.prompt_tokens = count_prompt(tokenizer, config);
-  for (const std::string& line : common::read_lines(path)) {
+  for (const std::string& line : tgraph::read_lines(path)) {
     auto& ids = sentences.ids.emplace_back();
     try {
       ids = tokenizer.encode(config.prompt + line);

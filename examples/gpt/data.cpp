@@ -1,30 +1,22 @@
 // Checks token ids against the model and cuts them into batches.
 #include "data.hpp"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include <algorithm>
 #include <numeric>
 #include <random>
-#include <tgraph/io/block_hashes.hpp>
 #include <tgraph/io/safetensors.hpp>
+#include <tgraph/lm/config.hpp>
 #include <utility>
 
 namespace gpt {
 namespace {
 
-using tgraph::detail::ceil_div;
-using tgraph::detail::fail;
-using tgraph::detail::shape_text;
+using common::shape_text, tg::ignored_label;
 
 constexpr Index max_batch_tokens = Index{1} << 30;
-
-}  // namespace
-
-void check_length(Index length, const Config& config, const std::string& context) {
-  if (length > config.positions) {
-    fail(context, "a sequence of ", length, " tokens is past the model's limit of ", config.positions,
-         " positions (n_positions).");
-  }
-}
 
 void check_ids(const std::vector<i64>& ids, const Config& config, const std::string& where, bool are_labels) {
   const auto bad = std::ranges::find_if(
@@ -33,6 +25,38 @@ void check_ids(const std::vector<i64>& ids, const Config& config, const std::str
     fail("token id ", *bad, " at position ", bad - ids.begin(), " of ", where,
          " is out of range: the model's vocabulary has ids 0 to ", config.vocab - 1,
          are_labels ? ", and -100 is ignored." : ".");
+  }
+}
+
+void check_size(Index rows, Index length, const Config& config) {
+  if (rows < 1 || length < 1) {
+    fail("the batch size and the sequence length must be positive, but are ", rows, " and ", length, ".");
+  }
+  check_length(length, config, "");
+  if (rows > max_batch_tokens / length) {
+    fail("a batch of ", rows, " x ", length, " tokens is past the limit of ", max_batch_tokens, ".");
+  }
+}
+
+/// The first from `stride` on that has no divisor in common with `count`, and so visits all.
+Index coprime_from(Index stride, Index count) {
+  while (std::gcd(stride, count) != 1) ++stride;
+  return stride;
+}
+
+/// The standard fixes what seed_seq and the engine give, but not what its distributions do.
+std::mt19937_64 engine_for(std::uint64_t seed, Index number) {
+  const auto counter = static_cast<std::uint64_t>(number);
+  std::seed_seq words{seed, seed >> 32U, counter, counter >> 32U};
+  return std::mt19937_64(words);
+}
+
+}  // namespace
+
+void check_length(Index length, const Config& config, const std::string& context) {
+  if (length > config.positions) {
+    fail(context, "a sequence of ", length, " tokens is past the model's limit of ", config.positions,
+         " positions (", config.is_gpt2() ? "n_positions" : "max_position_embeddings", ").");
   }
 }
 
@@ -63,13 +87,7 @@ Batches Batches::from_file(const std::filesystem::path& path, const Config& conf
 }
 
 Batches Batches::from_tokens(std::vector<i64> tokens, Index rows, Index length, const Config& config) {
-  if (rows < 1 || length < 1) {
-    fail("the batch size and the sequence length must be positive, but are ", rows, " and ", length, ".");
-  }
-  check_length(length, config, "");
-  if (rows > max_batch_tokens / length) {
-    fail("a batch of ", rows, " x ", length, " tokens is past the limit of ", max_batch_tokens, ".");
-  }
+  check_size(rows, length, config);
   if (tokens.empty()) fail("empty text: there are no tokens to predict.");
   if (tokens.size() == 1) fail("the text is too short: it has 1 token, and a prediction needs 2.");
   check_ids(tokens, config, "the text", false);
@@ -77,60 +95,90 @@ Batches Batches::from_tokens(std::vector<i64> tokens, Index rows, Index length, 
   return {rows, length, std::move(tokens), {}};
 }
 
-Index Batches::count() const { return ceil_div(positions(), rows_ * length_); }
+Batches Batches::from_examples(std::span<const tg::Example> examples, Index rows, Index length,
+                               const Config& config, std::string& notice) {
+  check_size(rows, length, config);
+  for (const tg::Example& example : examples)
+    check_ids(example.tokens, config, text("conversation ", &example - examples.data() + 1), false);
+  const lm::Packing packing = lm::pack(examples, 1, length);
+  if (packing.batches.empty())
+    fail("no answer begins within the ", length, " tokens of a row. Give a larger --seq.");
+  Batches all(std::min(rows, std::ssize(packing.batches)), length, {}, {});
+  for (const TokenBatch& row : packing.batches) {
+    std::ranges::copy(row.tokens.values(), std::back_inserter(all.inputs_));
+    std::ranges::copy(row.labels.values(), std::back_inserter(all.labels_));
+    std::ranges::copy(row.positions.values(), std::back_inserter(all.positions_));
+  }
+  notice = text(examples.size(), " conversations in ", packing.batches.size(), " rows of ", length,
+                " tokens; ", packing.cut, " were cut");
+  if (packing.left_out > 0) notice += text(", and ", packing.left_out, " of those kept no answer");
+  return all;
+}
+
+Index Batches::count() const { return (places() + rows_ * length_ - 1) / (rows_ * length_); }
 
 std::string Batches::fingerprint() const {
-  const auto hash = [](std::span<const i64> ids) { return tgraph::detail::hash_of(std::as_bytes(ids)); };
+  const auto hash = [](std::span<const i64> ids) {
+    return static_cast<i64>(XXH3_64bits(ids.data(), ids.size_bytes()));
+  };
   const std::array parts = {hash(inputs_), hash(labels_), is_text() ? 0 : rows_, is_text() ? 0 : length_};
-  return tgraph::detail::text(&std::hex, hash(parts));
+  return text(std::hex, hash(parts));
 }
 
-void Batches::append_window(Batch& batch, Index first) const {
-  const Index size = std::min(length_, positions() - first);
-  const auto inputs = inputs_.begin() + first;
-  const auto labels = is_text() ? inputs + 1 : labels_.begin() + first;
-  batch.inputs.insert(batch.inputs.end(), inputs, inputs + size);
-  batch.labels.insert(batch.labels.end(), labels, labels + size);
-  ++batch.rows;
-  // Attention is causal, so padding at the end changes no prediction before it.
-  batch.inputs.resize(static_cast<std::size_t>(batch.rows * length_), 0);
-  batch.labels.resize(batch.inputs.size(), ignored_label);
-}
-
-Batch Batches::operator[](Index step) const {
+std::vector<Index> Batches::rows_of(Index step) const {
   if (step < 0) fail("there is no batch ", step, ": they count from 0.");
-  Batch batch{0, length_, {}, {}};
-  for (Index first = (step % count()) * rows_ * length_; batch.rows < rows_ && first < positions();
-       first += length_) {
-    append_window(batch, first);
+  std::vector<Index> firsts;
+  for (Index first = step % count() * rows_ * length_; std::ssize(firsts) < rows_ && first < places();
+       first += length_)
+    firsts.push_back(first);
+  return firsts;
+}
+
+TokenBatch Batches::windows_at(const std::vector<Index>& firsts) const {
+  // Attention is causal, so padding at the end changes no prediction before it.
+  TokenBatch batch(std::ssize(firsts), length_);
+  for (Index row = 0; const Index first : firsts) {
+    const Index size = std::min(length_, places() - first);
+    std::copy_n(inputs_.begin() + first, size, &batch.tokens(row, 0));
+    std::copy_n(is_text() ? inputs_.begin() + first + 1 : labels_.begin() + first, size,
+                &batch.labels(row, 0));
+    i64* const positions = &batch.positions(row++, 0);
+    positions_.empty() ? std::iota(positions, positions + length_, 0)
+                       : void(std::copy_n(positions_.begin() + first, size, positions));
   }
   return batch;
 }
 
-Batch Batches::sample(Index step, std::uint64_t seed) const {
-  if (!is_text()) return (*this)[step];
-  // The standard fixes what seed_seq and the engine give, but not what its distributions do.
-  const auto counter = static_cast<std::uint64_t>(step);
-  std::seed_seq words{seed, seed >> 32U, counter, counter >> 32U};
-  std::mt19937_64 random(words);
-  const auto offsets = static_cast<std::uint64_t>(positions() - length_ + 1);
-  Batch batch{0, length_, {}, {}};
-  while (batch.rows < rows_) append_window(batch, static_cast<Index>(random() % offsets));
-  return batch;
+TokenBatch Batches::operator[](Index step) const { return windows_at(rows_of(step)); }
+
+TokenBatch Batches::sample(Index step, std::uint64_t seed) const {
+  std::vector<Index> firsts = rows_of(step);
+  if (is_text()) {
+    std::mt19937_64 random = engine_for(seed, step);
+    firsts.resize(static_cast<std::size_t>(rows_));
+    for (Index& first : firsts)
+      first = static_cast<Index>(random() % static_cast<std::uint64_t>(places() - length_ + 1));
+  } else if (!positions_.empty()) {
+    std::mt19937_64 random = engine_for(seed, step / count());
+    const Index rows = places() / length_;
+    const auto draw = [&] { return static_cast<Index>(random() % static_cast<std::uint64_t>(rows)); };
+    // Not so short a stride that a batch has neighbours.
+    const Index start = draw(), stride = coprime_from(rows / 4 + draw() / 2 + 1, rows);
+    for (Index& first : firsts) first = (start + first / length_ * stride) % rows * length_;
+  }
+  return windows_at(firsts);
 }
 
-std::vector<Batch> Batches::trial() const {
+std::vector<TokenBatch> Batches::trial() const {
   constexpr Index enough_labels = 256, most_batches = 32;
   constexpr std::uint64_t seed = 0x747269616c;  // not one that a run is likely to have
   const Index total = is_text() ? most_batches : count();
-  // A stride with no common divisor visits all of them, and not neighbours first.
-  Index stride = total * 5 / 8 + 1;
-  while (std::gcd(stride, total) != 1) ++stride;
-  std::vector<Batch> batches;
+  const Index stride = coprime_from(total * 5 / 8 + 1, total);  // not neighbours first
+  std::vector<TokenBatch> batches;
   for (Index i = 0, at = total / 2, labels = 0;
        i < total && labels < enough_labels && std::ssize(batches) < most_batches;
        ++i, at = (at + stride) % total) {
-    Batch batch = sample(at, seed);
+    TokenBatch batch = sample(at, seed);
     labels += batch.counted();
     if (batch.counted() > 0) batches.push_back(std::move(batch));
   }

@@ -1,35 +1,18 @@
-// Batches of token ids for training and evaluation, from a text's tokens or from a prepared file.
+// Batches of token ids for training and evaluation: from a text's tokens, conversations or a prepared file.
 #pragma once
 
-#include <algorithm>
-#include <common/files.hpp>
 #include <cstdint>
 #include <filesystem>
+#include <span>
 #include <string>
-#include <tgraph/core/dtype.hpp>
+#include <tgraph/lm/batches.hpp>
 #include <vector>
 
-#include "config.hpp"
+#include "base.hpp"
 
 namespace gpt {
 
-using common::read_file;
-using tgraph::i64;
-
-/// The label of a position that does not count towards the loss.
-inline constexpr i64 ignored_label = -100;
-
-struct Batch {
-  Index rows = 0;
-  Index length = 0;
-  std::vector<i64> inputs;  // [rows, length]
-  std::vector<i64> labels;  // [rows, length]: the token after each input, or `ignored_label`
-
-  /// How many labels are not ignored.
-  [[nodiscard]] Index counted() const {
-    return std::ssize(labels) - std::ranges::count(labels, ignored_label);
-  }
-};
+using lm::TokenBatch;
 
 class Batches {
  public:
@@ -40,6 +23,10 @@ class Batches {
   /// fewer rows, and its last row ignored labels. A text shorter than `length` is one shorter window.
   static Batches from_tokens(std::vector<i64> tokens, Index rows, Index length, const Config& config);
 
+  /// Packed into rows. `notice` gets a line on how that went.
+  static Batches from_examples(std::span<const tg::Example> examples, Index rows, Index length,
+                               const Config& config, std::string& notice);
+
   [[nodiscard]] Index count() const;
   /// No batch has more rows than this, and each has this length.
   [[nodiscard]] Index rows() const { return rows_; }
@@ -49,33 +36,34 @@ class Batches {
   [[nodiscard]] std::string fingerprint() const;
 
   /// Counts from 0 and wraps around.
-  Batch operator[](Index step) const;
+  TokenBatch operator[](Index step) const;
 
-  /// For a text, `rows()` whole windows at random offsets that depend on the arguments alone.
-  /// For a prepared file, the same as `operator[]`.
-  [[nodiscard]] Batch sample(Index step, std::uint64_t seed) const;
+  /// It depends on the arguments alone. For a text, it has `rows()` whole windows at random offsets.
+  /// Conversations' rows come in another order in each pass over them. For a prepared file, it is the same as
+  /// `operator[]`.
+  [[nodiscard]] TokenBatch sample(Index step, std::uint64_t seed) const;
 
   /// A few with labels, from all over the data, on which to compare weights. They are always the same.
-  [[nodiscard]] std::vector<Batch> trial() const;
+  [[nodiscard]] std::vector<TokenBatch> trial() const;
 
  private:
   Batches(Index rows, Index length, std::vector<i64> inputs, std::vector<i64> labels);
 
   [[nodiscard]] bool is_text() const { return labels_.empty(); }
   /// The number of inputs that have a label.
-  [[nodiscard]] Index positions() const { return std::ssize(inputs_) - (is_text() ? 1 : 0); }
-  void append_window(Batch& batch, Index first) const;
+  [[nodiscard]] Index places() const { return std::ssize(inputs_) - (is_text() ? 1 : 0); }
+  /// The place of each row's first input.
+  [[nodiscard]] std::vector<Index> rows_of(Index step) const;
+  [[nodiscard]] TokenBatch windows_at(const std::vector<Index>& firsts) const;
 
   Index rows_;
   Index length_;
   std::vector<i64> inputs_;
-  std::vector<i64> labels_;  // empty for a text, whose labels are its inputs shifted by one
+  std::vector<i64> labels_;     // empty for a text, whose labels are its inputs shifted by one
+  std::vector<i64> positions_;  // empty unless rows are packed
 };
 
 /// Refuses a sequence that is longer than the model's positions. The message begins with `context`.
 void check_length(Index length, const Config& config, const std::string& context);
-
-/// Refuses ids that the vocabulary lacks, and says that they are in `where`.
-void check_ids(const std::vector<i64>& ids, const Config& config, const std::string& where, bool are_labels);
 
 }  // namespace gpt

@@ -6,7 +6,6 @@
 #include <common/command_line.hpp>
 #include <limits>
 #include <set>
-#include <tgraph/core/error.hpp>
 
 #include "saved_run.hpp"
 
@@ -15,33 +14,39 @@ namespace {
 
 using common::add_word;
 using common::integer_from;
-using tgraph::detail::fail;
-using tgraph::detail::text;
 
 CLI::Validator number_below(double limit = std::numeric_limits<double>::infinity()) {
   const auto check = [=](const std::string& word) {
-    double value = 0;
-    if (CLI::detail::lexical_cast(word, value) && value >= 0 && value < limit) return std::string();
+    char* end = nullptr;
+    const double value = std::strtod(word.c_str(), &end);
+    if (!word.empty() && *end == 0 && value >= 0 && value < limit) return std::string();
     return text("'", word, "' is not a finite number of at least 0",
                 std::isinf(limit) ? "" : text(" and below ", limit), ".");
   };
   return {check, ""};
 }
 
+void add_chat(CLI::App& command, const char* flag, std::optional<std::string>& file) {
+  add_word(command, flag, file, "FILE", "Conversations: lines of JSON with messages of role and content");
+}
+
 void add_data_flags(CLI::App& command, Flags& flags) {
   auto* source = command.add_option_group("Data");
   add_word(*source, "--text", flags.text, "FILE", "A text");
+  add_chat(*source, "--chat", flags.chat);
   auto* batches = add_word(*source, "--batches", flags.batches, "FILE",
                            "Safetensors with input_ids and labels of [steps, batch, seq]");
   source->require_option(0, 1);
   const CLI::Validator positive = integer_from(1);
   command.add_option("--batch", flags.batch, "Sequences in a step")->transform(positive)->excludes(batches);
-  command.add_option("--seq", flags.seq, "Tokens in a sequence; 64, or the model's limit if less")
+  command
+      .add_option("--seq", flags.seq,
+                  "Tokens in a row: 64 of a text, or the longest conversation's up to 1024")
       ->transform(positive)
       ->excludes(batches);
   command.add_option("--steps", flags.steps, "By default, as many as cover the data once")
       ->transform(positive);
-  add_word(command, "--mesh", flags.mesh, "AXIS=SIZE", "As dp=2,tp=2. Ranks are threads, or those of mpirun");
+
   command.add_flag("--sequence-parallel", flags.sequence_parallel, "Split the residual stream over tp too");
   command.add_option("--device", flags.device, "Under mpirun, cuda gives each rank a GPU")
       ->check(CLI::IsMember({"cpu", "cuda"}));
@@ -72,8 +77,7 @@ void add_training_flags(CLI::App& command, Flags& flags) {
       ->check(number_below());
   command.add_option("--clip", flags.clip, "The most that the gradient norm may be; 0 is off")
       ->check(number_below());
-  command.add_option("--dropout", flags.dropout, "In place of the config's three rates")
-      ->check(number_below(1));
+  command.add_option("--dropout", flags.dropout, "In place of the config's rates")->check(number_below(1));
   command.add_option("--warmup", flags.warmup, "Steps over which the rate rises to --lr")
       ->transform(integer_from(0));
   command.add_option("--schedule", flags.schedule, "What the rate does after that, until --steps")
@@ -82,8 +86,7 @@ void add_training_flags(CLI::App& command, Flags& flags) {
   auto* freeze =
       command.add_option("--freeze", flags.freeze, "Parameters to leave alone, as wte,h.attn, or none")
           ->delimiter(',');
-  command
-      .add_option("--lora", flags.lora, "Train and save only adapters of this rank, on attention's c_attn")
+  command.add_option("--lora", flags.lora, "Train and save only adapters of this rank")
       ->type_name("RANK")
       ->transform(integer_from(1, 1U << 16U))
       ->excludes(freeze);
@@ -91,6 +94,15 @@ void add_training_flags(CLI::App& command, Flags& flags) {
       .add_option("--lora-alpha", flags.lora_alpha,
                   "The adapters count this over their rank; by default, the rank")
       ->check(number_below());
+  add_word(command, "--lora-targets", flags.lora_targets, "NAMES",
+           "Layers to adapt, as q_proj,v_proj or all-linear; c_attn for GPT-2, and otherwise all-linear")
+      ->delimiter(',');
+  auto* held_out = command.add_option_group("Held-out data");
+  add_word(*held_out, "--eval-text", flags.eval_text, "FILE", "A text whose loss is reported on the way");
+  add_chat(*held_out, "--eval-chat", flags.eval_chat);
+  held_out->require_option(0, 1);
+  command.add_option("--eval-every", flags.eval_every, "Steps between those reports")
+      ->transform(integer_from(1));
   command
       .add_option("--zero", flags.zero,
                   "Shard over dp: 1 the optimizer's state, 2 gradients too, 3 weights too")
@@ -103,6 +115,30 @@ void add_training_flags(CLI::App& command, Flags& flags) {
   add_overwrite(command, flags)->needs(save);
 }
 
+void add_sampling_flags(CLI::App& command, Flags& flags) {
+  command
+      .add_option("--tokens", flags.tokens,
+                  "The most to add; 64, or 512 in a chat, unless the folder says. Past the model's limit, it "
+                  "sees only the latest")
+      ->transform(integer_from(0));
+  command.add_option("--temperature", flags.temperature, "0 takes the likeliest token")
+      ->check(number_below());
+  command.add_option("--top-k", flags.top_k, "Sample among this many of the likeliest; 0 is all")
+      ->transform(integer_from(0));
+  const CLI::Validator share = number_below() & CLI::Range(0.0, 1.0);
+  command.add_option("--top-p", flags.top_p, "Then among the fewest that have this share of the probability")
+      ->check(share);
+  command
+      .add_option("--min-p", flags.min_p,
+                  "Then among those that are at least this share as likely as the likeliest")
+      ->check(share);
+  command
+      .add_option("--repetition-penalty", flags.repetition_penalty,
+                  "Above 1, makes the tokens so far less likely")
+      ->check(number_below() & CLI::Range(1e-6, 1e6));
+  add_word(command, "--log", flags.log, "FILE", "Gets a line of JSON a token");
+}
+
 struct Parsed {
   Flags flags;
   std::set<std::string> given;
@@ -110,19 +146,20 @@ struct Parsed {
 
 std::optional<Parsed> parse(const std::vector<std::string>& words, bool speaks) {
   Flags flags;
-  CLI::App app("Trains and runs GPT-2 with tgraph.");
+  CLI::App app("Trains and runs GPT-2, Llama, Mistral and Qwen models with tgraph.");
   app.require_subcommand(1);
   app.option_defaults()->always_capture_default();
-  auto* train = app.add_subcommand("train", "Train on a text or on prepared batches");
-  auto* eval = app.add_subcommand("eval", "Measure the loss on a text or on prepared batches");
-  auto* generate = app.add_subcommand("generate", "Continue a prompt");
+  auto* train = app.add_subcommand("train", "Train on a text, conversations or prepared batches");
+  auto* eval = app.add_subcommand("eval", "Measure the loss on such data");
+  auto* generate = app.add_subcommand("generate", "Continue prompts");
+  auto* chat = app.add_subcommand("chat", "Talk with a model, a line of input a turn");
   auto* merge = app.add_subcommand("merge", "Save a model with an adapter added into its weights");
-  auto* tokenize = app.add_subcommand("tokenize", "Print the token ids of a text");
+  auto* tokenize = app.add_subcommand("tokenize", "Print the token ids of a text, or of each conversation");
 
-  const char* const model_help = "A Hugging Face GPT-2 folder; config.json alone gives random weights";
-  for (auto* command : {eval, generate, merge, tokenize})
+  const char* const model_help = "A Hugging Face folder; config.json alone gives random weights";
+  for (auto* command : {eval, generate, chat, merge, tokenize})
     add_word(*command, "--model", flags.model, "DIR", model_help)->required();
-  for (auto* command : {eval, generate, merge})
+  for (auto* command : {eval, generate, chat, merge})
     add_word(*command, "--adapter", flags.adapter, "DIR", "LoRA adapters, from --lora or from peft");
   add_word(*merge, "--save", flags.save, "DIR", "Gets the model")->required();
   add_overwrite(*merge, flags);
@@ -133,7 +170,15 @@ std::optional<Parsed> parse(const std::vector<std::string>& words, bool speaks) 
   start->require_option(1);
   for (auto* command : {train, eval}) add_data_flags(*command, flags);
   add_training_flags(*train, flags);
-  for (auto* command : {train, eval, generate}) {
+  for (auto* command : {train, eval, chat, tokenize}) {
+    command
+        ->add_option("--chat-format", flags.chat_format,
+                     "For a folder whose chat template is missing or not recognized")
+        ->check(CLI::IsMember({"chatml", "llama3", "mistral"}));
+  }
+  for (auto* command : {train, eval, generate, chat}) {
+    add_word(*command, "--mesh", flags.mesh, "AXIS=SIZE",
+             "As dp=2,tp=2. Ranks are threads, or those of mpirun");
     command->add_option("--seed", flags.seed, "Of random weights, batches, dropout and sampling")
         ->transform(integer_from(0, std::numeric_limits<std::uint64_t>::max()));
     add_word(*command, "--budget", flags.budget, "SIZE", "A rank's memory for activations, as 256MiB or 25%");
@@ -141,23 +186,18 @@ std::optional<Parsed> parse(const std::vector<std::string>& words, bool speaks) 
         ->check(CLI::IsMember({"f32", "bf16", "f16"}));
     add_word(*command, "--plan", flags.plan, "FILE", "Gets the plan, as JSON");
   }
-  generate->add_option("--prompt", flags.prompt, "The text to continue");
   generate
-      ->add_option(
-          "--tokens", flags.tokens,
-          "The most to add; 64, unless the folder says. Past the model's limit, it sees only the latest")
-      ->transform(integer_from(0));
-  generate->add_option("--temperature", flags.temperature, "0 takes the likeliest token")
-      ->check(number_below());
-  generate->add_option("--top-k", flags.top_k, "Sample among this many of the likeliest; 0 is all")
-      ->transform(integer_from(0));
-  generate
-      ->add_option("--top-p", flags.top_p, "Then among the fewest that have this share of the probability")
-      ->check(number_below() & CLI::Range(0.0, 1.0));
-  add_word(*generate, "--log", flags.log, "FILE", "Gets a line of JSON a token");
+      ->add_option_function<std::string>(
+          "--prompt", [&](const std::string& prompt) { flags.prompts.push_back(prompt); },
+          "The text to continue. Several run as a batch")
+      ->trigger_on_parse();
+  chat->add_option("--system", flags.system, "In place of the template's system message");
+  for (auto* command : {generate, chat}) add_sampling_flags(*command, flags);
   auto* source = tokenize->add_option_group("Data");
   add_word(*source, "--text", flags.text, "FILE", "A text");
-  source->add_option("--prompt", flags.prompt, "The text itself");
+  add_chat(*source, "--chat", flags.chat);
+  source->add_option_function<std::string>(
+      "--prompt", [&](const std::string& prompt) { flags.prompts = {prompt}; }, "The text itself");
   source->require_option(1);
 
   try {
@@ -168,12 +208,13 @@ std::optional<Parsed> parse(const std::vector<std::string>& words, bool speaks) 
   } catch (const CLI::ParseError&) {
     if (!app.get_subcommands().empty()) throw;
     fail(!words.empty() ? text("'", words[0], "' is not a command") : "no command was given",
-         ". The commands are train, eval, generate, merge and tokenize; see --help.");
+         ". The commands are train, eval, generate, chat, merge and tokenize; see --help.");
   }
   flags.resume = resume->count() > 0;
   const CLI::App& command = *app.get_subcommands().front();
   flags.command = command.get_name();
   std::erase(flags.freeze, "none");
+  if (flags.prompts.empty()) flags.prompts = {""};
   Parsed parsed{flags, {}};
   for (const CLI::Option* option : command.get_options()) {
     if (option->count() > 0) parsed.given.insert(option->get_name());
@@ -190,7 +231,8 @@ Settings defaults_from(Settings saved, const Parsed& line, bool has_same_process
       if (condition) saved.erase(name);
     }
   };
-  drop(flags.text || flags.batches, {"--text", "--batches"});
+  drop(flags.text || flags.batches || flags.chat, {"--text", "--batches", "--chat"});
+  drop(flags.eval_text || flags.eval_chat, {"--eval-text", "--eval-chat"});
   drop(flags.batches.has_value(), {"--batch", "--seq"});
   drop(!flags.save, {"--save-every"});
   drop(!has_same_processes, {"--mesh"});
@@ -202,7 +244,8 @@ std::string changes(const Settings& saved, const Settings& now) {
   for (const auto& [flag, value] : now) {
     const auto before = saved.find(flag);
     // Other data shows by its tokens, wherever it lies.
-    if (flag == "--text" || flag == "--batches" || (before != saved.end() && before->second == value))
+    if (flag == "--text" || flag == "--batches" || flag == "--chat" ||
+        (before != saved.end() && before->second == value))
       continue;
     lines += text("changed: ", flag, " is ", value, ", and was ",
                   before == saved.end() ? "not given" : before->second, " in the saved run\n");
@@ -240,8 +283,13 @@ std::optional<Flags> parse_flags(int argc, char** argv, bool speaks, int process
   Flags flags = line->flags.resume ? resumed(words, *line, processes) : line->flags;
   flags.processes = processes;
   if (flags.lora_alpha && flags.lora == 0) fail("--lora-alpha requires --lora.");
-  if ((flags.command == "train" || flags.command == "eval") && !flags.text && !flags.batches)
-    fail("one of --text and --batches is required.");
+  if (!flags.lora_targets.empty() && flags.lora == 0) fail("--lora-targets requires --lora.");
+  if (line->given.contains("--eval-every") && !flags.eval_text && !flags.eval_chat)
+    fail("--eval-every requires --eval-text or --eval-chat.");
+  if (line->given.contains("--chat-format") && flags.command != "chat" && !flags.chat && !flags.eval_chat)
+    fail("--chat-format requires --chat or --eval-chat.");
+  if ((flags.command == "train" || flags.command == "eval") && !flags.text && !flags.batches && !flags.chat)
+    fail("one of --text, --chat and --batches is required.");
   return flags;
 }
 

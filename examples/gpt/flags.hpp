@@ -4,39 +4,41 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <tgraph/core/dtype.hpp>
 #include <vector>
 
-#include "sampling.hpp"
+#include "base.hpp"
 
 namespace gpt {
 
 struct Flags {
   std::string command;
   std::string model;
-  std::optional<std::string> text, batches;
-  tgraph::Index batch = 4;
-  std::optional<tgraph::Index> seq, steps;
+  std::optional<std::string> text, batches, chat, eval_text, eval_chat;
+  std::string chat_format;
+  Index eval_every = 100;
+  Index batch = 4;
+  std::optional<Index> seq, steps;
   std::uint64_t seed = 0;
 
   std::string optimizer = "adamw";
   double lr = 3e-4;
   std::optional<double> weight_decay;
   double clip = 0;
-  tgraph::Index warmup = 0;
+  Index warmup = 0;
   std::string schedule = "constant";
-  tgraph::Index accumulate = 1;
+  Index accumulate = 1;
   std::vector<std::string> freeze;
-  tgraph::Index lora = 0;  // the adapters' rank
+  Index lora = 0;  // the adapters' rank
   std::optional<double> lora_alpha;
+  std::vector<std::string> lora_targets;
   std::optional<std::string> adapter;
   std::string dtype = "f32";
   std::string device = "cpu";
   bool tf32 = false;
-  tgraph::Index timeout = 600;
+  Index timeout = 600;
   int zero = 0;
   bool resume = false;  // `model` is the folder of --resume
-  tgraph::Index save_every = 0;
+  Index save_every = 0;
   bool overwrite = false;
   std::optional<double> dropout;
 
@@ -46,14 +48,22 @@ struct Flags {
   bool profile = false;
   std::optional<std::string> budget, log, plan, save, dot, memory, trace;
 
-  std::string prompt;
-  std::optional<tgraph::Index> tokens, top_k;
-  std::optional<double> temperature, top_p;
+  std::vector<std::string> prompts;
+  std::optional<std::string> system;
+  std::optional<Index> tokens, top_k;
+  std::optional<double> temperature, top_p, min_p, repetition_penalty;
 
   int processes = 1;  // that mpirun started
   /// Lines for the user, on what differs from what they asked for or from the saved run.
   std::string notices;
 
+  [[nodiscard]] std::vector<std::pair<const char*, std::optional<std::string>>> data_files() const {
+    return {{"--text", text},
+            {"--batches", batches},
+            {"--chat", chat},
+            {"--eval-text", eval_text},
+            {"--eval-chat", eval_chat}};
+  }
   [[nodiscard]] double alpha() const { return lora_alpha.value_or(static_cast<double>(lora)); }
 };
 

@@ -8,15 +8,13 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <tgraph/io/trace.hpp>
-
-#include "folder.hpp"
+#include <tgraph/lm/folder.hpp>
 
 namespace gpt {
 namespace {
 
 namespace fs = std::filesystem;
 using common::check_written;
-using tgraph::detail::fail;
 
 double seconds(std::chrono::steady_clock::duration time) {
   return std::chrono::duration<double>(time).count();
@@ -33,9 +31,11 @@ void rewind_log(const fs::path& path, Index done) {
     read += line.size() + 1;
     const auto json = nlohmann::json::parse(line, nullptr, false);
     const auto step = json.find("step");
-    drops = log.eof()
-                ? line.starts_with("{\"grad_norm\"") || std::string_view("{\"grad_norm\"").starts_with(line)
-                : step != json.end() && step->is_number() && *step > done;
+    const auto may_be_ours = [&](std::string_view start) {
+      return line.starts_with(start) || start.starts_with(line);
+    };
+    drops = log.eof() ? may_be_ours("{\"grad_norm\"") || may_be_ours("{\"eval_loss\"")
+                      : step != json.end() && step->is_number() && *step > done;
     if (!drops) kept = read;
   }
   if (drops) fs::resize_file(path, kept);
@@ -45,15 +45,16 @@ void rewind_log(const fs::path& path, Index done) {
 
 void check_outputs(const Flags& flags) {
   common::Claims claims;
-  if (flags.text) claims.keep("--text", *flags.text);
-  if (flags.batches) claims.keep("--batches", *flags.batches);
-  for (const fs::path& file : model_files(flags.model)) claims.keep("--model", file);
+  for (const auto& [flag, file] : flags.data_files()) {
+    if (file) claims.keep(flag, *file);
+  }
+  for (const fs::path& file : lm::model_files(flags.model)) claims.keep("--model", file);
   if (flags.adapter) {
-    for (const fs::path& file : model_files(*flags.adapter)) claims.keep("--adapter", file);
+    for (const fs::path& file : lm::model_files(*flags.adapter)) claims.keep("--adapter", file);
   }
   if (flags.save) {
     claims.keep("--save", *flags.save);
-    for (const fs::path& file : model_files(*flags.save)) claims.keep("--save", file);
+    for (const fs::path& file : lm::model_files(*flags.save)) claims.keep("--save", file);
   }
   if (flags.plan) claims.overwrite("--plan", *flags.plan);
   if (flags.log) claims.overwrite("--log", *flags.log);
@@ -68,9 +69,8 @@ void write_profile(const Flags& flags, const tgraph::Profile& profile) {
 }
 
 std::string random_weights_notice(const Flags& flags) {
-  if (flags.resume || find_weights(flags.model)) return "";
-  return tgraph::detail::text("weights: random, from seed ", flags.seed, " (", flags.model,
-                              " has no model.safetensors)\n");
+  if (flags.resume || lm::find_weights(flags.model)) return "";
+  return text("weights: random, from seed ", flags.seed, " (", flags.model, " has no model.safetensors)\n");
 }
 
 void write_plan(const Flags& flags, const tgraph::Plan& plan) {
@@ -83,11 +83,12 @@ TokenLog::TokenLog(const Flags& flags) : path_(flags.log) {
   check_written(file_, *path_);
 }
 
-void TokenLog::add(i64 token) {
+void TokenLog::add(i64 token, const std::map<std::string, Index>& more) {
   const auto before = std::exchange(last_, std::chrono::steady_clock::now());
-  if (path_)
-    check_written(file_ << nlohmann::json{{"token", token}, {"ms", 1000 * seconds(last_ - before)}} << '\n',
-                  *path_);
+  if (!path_) return;
+  nlohmann::json line = more;
+  line.update({{"token", token}, {"ms", 1000 * seconds(last_ - before)}});
+  check_written(file_ << line << '\n', *path_);
 }
 
 Report::Report(const Flags& flags, const tgraph::Plan& plan, Index steps, Index done)
@@ -102,9 +103,11 @@ Report::Report(const Flags& flags, const tgraph::Plan& plan, Index steps, Index 
   start_ = last_step_ = last_print_ = Clock::now();
 }
 
-void Report::step(std::span<const Batch> batches, double loss, std::optional<Update> update) {
+void Report::step(std::span<const TokenBatch> batches, double loss, const std::optional<Update>& update) {
+  const Clock::time_point now = Clock::now();
+  const auto held_out = update && update->held_out ? std::optional(update->held_out()) : std::nullopt;
   try {
-    write(batches, loss, update);
+    write(batches, loss, update, now, held_out);
     common::flush_output();
   } catch (const tgraph::Error& error) {
     if (!saves_) throw;
@@ -112,14 +115,14 @@ void Report::step(std::span<const Batch> batches, double loss, std::optional<Upd
   }
 }
 
-void Report::write(std::span<const Batch> batches, double loss, std::optional<Update> update) {
-  const bool has_labels = std::ranges::any_of(batches, &Batch::counted);
+void Report::write(std::span<const TokenBatch> batches, double loss, const std::optional<Update>& update,
+                   Clock::time_point now, std::optional<double> held_out) {
+  const bool has_labels = std::ranges::any_of(batches, &TokenBatch::counted);
   if (!has_labels) loss = std::numeric_limits<double>::quiet_NaN();
-  const Clock::time_point now = Clock::now();
   ++step_;
-  for (const Batch& batch : batches) {
+  for (const TokenBatch& batch : batches) {
     const auto labels = static_cast<double>(batch.counted());
-    tokens_ += static_cast<double>(batch.inputs.size());
+    tokens_ += static_cast<double>(batch.tokens.values().size());
     labels_ += labels;
     if (labels > 0) total_loss_ += loss * labels;
   }
@@ -131,6 +134,7 @@ void Report::write(std::span<const Batch> batches, double loss, std::optional<Up
     nlohmann::json line = {{"step", step_}, {"loss", loss}, {"ms", 1000 * seconds(now - last_step_)}};
     if (update)
       line.update({{"grad_norm", update->grad_norm}, {"lr", update->lr}, {"skipped", update->skipped}});
+    if (held_out) line["eval_loss"] = *held_out;
     check_written(log_ << line << '\n', *log_path_);
   }
   if (step_ == first_ || step_ == steps_ || seconds(now - last_print_) >= 2) {
@@ -142,11 +146,19 @@ void Report::write(std::span<const Batch> batches, double loss, std::optional<Up
               << std::flush;
     last_print_ = now;
   }
+  if (held_out) print_held_out(*held_out);
+  last_step_ = Clock::now();
+}
+
+void Report::print_held_out(double loss) {
+  std::cout << std::fixed << "step " << step_ << "/" << steps_ << "  held-out loss " << std::setprecision(4)
+            << loss << '\n'
+            << std::flush;
   last_step_ = Clock::now();
 }
 
 void Report::print_mean() const {
-  if (labels_ == 0) fail("there is no loss to report: every label is ", ignored_label, ".");
+  if (labels_ == 0) fail("there is no loss to report: every label is ", tg::ignored_label, ".");
   const double loss = total_loss_ / labels_;
   if (!std::isfinite(loss)) fail("the loss is not finite: the model's weights overflow.");
   std::cout << std::fixed << std::setprecision(4) << "mean loss " << loss << ", perplexity "

@@ -3,6 +3,8 @@
 
 #include <chrono>
 #include <fstream>
+#include <functional>
+#include <map>
 #include <optional>
 #include <span>
 #include <tgraph/bind/plan.hpp>
@@ -29,7 +31,8 @@ void write_profile(const Flags& flags, const tgraph::Profile& profile);
 class TokenLog {
  public:
   explicit TokenLog(const Flags& flags);
-  void add(i64 token);
+  /// `more` has further numbers for its line.
+  void add(i64 token, const std::map<std::string, Index>& more);
 
  private:
   std::optional<std::string> path_;
@@ -47,6 +50,8 @@ class Report {
     double grad_norm = 0;
     double lr = 0;
     bool skipped = false;
+    /// Measures the loss on held-out data, if that is due. Its time is not the step's.
+    std::function<double()> held_out = {};
   };
 
   /// Why the log or the standard output could not be written, if so. Only a run with --save hears of it here,
@@ -54,7 +59,10 @@ class Report {
   [[nodiscard]] const std::string& failure() const { return failure_; }
 
   /// Call it after each step. `update` is for training.
-  void step(std::span<const Batch> batches, double loss, std::optional<Update> update = {});
+  void step(std::span<const TokenBatch> batches, double loss, const std::optional<Update>& update = {});
+
+  /// Of the weights after the steps so far.
+  void print_held_out(double loss);
 
   /// Prints the mean loss over all labels so far.
   void print_mean() const;
@@ -62,7 +70,8 @@ class Report {
  private:
   using Clock = std::chrono::steady_clock;
 
-  void write(std::span<const Batch> batches, double loss, std::optional<Update> update);
+  void write(std::span<const TokenBatch> batches, double loss, const std::optional<Update>& update,
+             Clock::time_point now, std::optional<double> held_out);
 
   bool saves_;
   std::string failure_;

@@ -1,20 +1,14 @@
-// Writes and reads the notes of a run, and compares a checkpoint with the weights beside it.
+// Writes and reads the notes of a run.
 #include "saved_run.hpp"
 
 #include <charconv>
-#include <common/json_file.hpp>
-#include <tgraph/io/checkpoint_file.hpp>
-
-#include "adapter.hpp"
-#include "folder.hpp"
+#include <tgraph/io/json_file.hpp>
+#include <tgraph/lm/folder.hpp>
 
 namespace gpt {
 namespace {
 
 namespace fs = std::filesystem;
-using tgraph::SafetensorsFile;
-using tgraph::detail::checkpoint_name;
-using tgraph::detail::fail;
 
 /// The shortest text that reads back as the same number.
 std::string exact(auto number) {
@@ -32,38 +26,15 @@ std::optional<std::string> lasting_path(const std::string& path) {
   return whole.get<std::string>();
 }
 
-/// Whether the checkpoint has this tensor of a model's or an adapter's file, bit for bit.
-bool holds(const SafetensorsFile& checkpoint, const SafetensorsFile& weights, const std::string& stored) {
-  const std::size_t body = stored.find("transformer.");
-  std::string name = body == std::string::npos ? stored : stored.substr(stored.find('.', body) + 1);
-  Index layer = 0;
-  if (name.starts_with("h.")) {
-    const char* const rest = std::from_chars(name.data() + 2, name.data() + name.size(), layer).ptr;
-    name = "h" + std::string(rest);
-  }
-  if (name.find(".lora_") != std::string::npos) name.erase(name.rfind('.'));
-  name.insert(0, "weight/");
-  const Index count = tgraph::detail::element_count(weights.shape(stored)).value_or(0);
-  if (!checkpoint.contains(name) || layer < 0 ||
-      layer >= tgraph::detail::element_count(checkpoint.shape(name)).value_or(0) / std::max<Index>(count, 1))
-    return false;
-  constexpr Index block = 1 << 16;
-  std::vector<float> ours, theirs;
-  for (Index first = 0; first < count; first += block) {
-    ours.resize(static_cast<std::size_t>(std::min(block, count - first)));
-    theirs.resize(ours.size());
-    checkpoint.read<float>(name, ours, layer * count + first);
-    weights.read<float>(stored, theirs, first);
-    if (ours != theirs) return false;
-  }
-  return true;
+std::string joined(const std::vector<std::string>& names) {
+  std::string all;
+  for (const std::string& name : names) all += (all.empty() ? "" : ",") + name;
+  return all;
 }
 
 }  // namespace
 
 Settings settings_of(const Flags& flags) {
-  std::string frozen;
-  for (const std::string& name : flags.freeze) frozen += (frozen.empty() ? "" : ",") + name;
   Settings settings = {{"--optimizer", flags.optimizer},
                        {"--lr", exact(flags.lr)},
                        {"--clip", exact(flags.clip)},
@@ -82,12 +53,16 @@ Settings settings_of(const Flags& flags) {
   if (flags.lora > 0) {
     settings.insert({{"--lora", exact(flags.lora)}, {"--lora-alpha", exact(flags.alpha())}});
   } else {
-    settings["--freeze"] = frozen.empty() ? "none" : frozen;
+    settings["--freeze"] = flags.freeze.empty() ? "none" : joined(flags.freeze);
   }
-  if (flags.text) settings["--batch"] = exact(flags.batch);
-  if (flags.text && flags.seq) settings["--seq"] = exact(*flags.seq);
-  if (const auto path = lasting_path(flags.text.value_or(flags.batches.value_or(""))))
-    settings[flags.text ? "--text" : "--batches"] = *path;
+  if (!flags.lora_targets.empty()) settings["--lora-targets"] = joined(flags.lora_targets);
+  if (!flags.chat_format.empty()) settings["--chat-format"] = flags.chat_format;
+  if (flags.eval_text || flags.eval_chat) settings["--eval-every"] = exact(flags.eval_every);
+  if (!flags.batches) settings["--batch"] = exact(flags.batch);
+  if (!flags.batches && flags.seq) settings["--seq"] = exact(*flags.seq);
+  for (const auto& [flag, file] : flags.data_files()) {
+    if (const auto path = lasting_path(file.value_or(""))) settings[flag] = *path;
+  }
   return settings;
 }
 
@@ -123,44 +98,17 @@ tgraph::Notes SavedRun::notes() const {
 }
 
 bool is_run_without_settings(const fs::path& folder) {
-  return is_there(folder / checkpoint_name) && SavedRun::in(folder).settings.empty();
+  return lm::has_file(folder, lm::files::checkpoint) && SavedRun::in(folder).settings.empty();
 }
 
 Settings implied_settings(const fs::path& folder) {
   Settings settings = {{"--dropout", "0"}};  // whatever the config says, the run did not follow it
-  if (!is_there(folder / adapter_config)) return settings;
-  const common::JsonFile config(folder / adapter_config);
+  if (!lm::has_file(folder, lm::files::adapter_config)) return settings;
+  const tgraph::JsonFile config(folder / lm::files::adapter_config);
   for (const auto& [flag, key] : {std::pair("--lora", "r"), std::pair("--lora-alpha", "lora_alpha")}) {
     if (const nlohmann::json* value = config.find(key)) settings[flag] = value->dump();
   }
   return settings;
-}
-
-void check_checkpoint_is_current(const Flags& flags) {
-  const fs::path folder = flags.model;
-  const fs::path path = has_adapter(folder) ? folder / adapter_weights : SafetensorsFile::path_in(folder);
-  if (flags.overwrite || !fs::exists(path)) return;
-  // A kill could leave the weights of release 0.1.0 one save behind its checkpoint, and the new ones unnamed.
-  const auto is_temporary = [](const fs::path& file) {
-    return tgraph::detail::StagedFiles::is_temporary(file);
-  };
-  if (is_run_without_settings(folder) && std::any_of(fs::directory_iterator(folder), {}, is_temporary))
-    return;
-  const tgraph::detail::CheckpointFile checkpoint(folder);
-  std::optional<SafetensorsFile> weights;
-  try {
-    weights.emplace(path);
-  } catch (const tgraph::Error&) {
-    return;  // a damaged file is no loss, and the next save mends it
-  }
-  for (const std::string& name : weights->names()) {
-    if (holds(checkpoint.tensors(), *weights, name)) continue;
-    checkpoint.check_sums();
-    if (tgraph::checkpoint_notes(folder) != checkpoint.notes()) return;  // another run has just saved there
-    fail(path.string(),
-         " has changed since the checkpoint beside it was saved, and resuming would lose that. ",
-         "Train on from it by --model, or from the checkpoint by --resume with --save and --overwrite.");
-  }
 }
 
 }  // namespace gpt

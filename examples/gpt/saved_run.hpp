@@ -37,8 +37,4 @@ bool is_run_without_settings(const std::filesystem::path& folder);
 /// What the other files of such a folder tell.
 Settings implied_settings(const std::filesystem::path& folder);
 
-/// Refuses a folder whose weights have been replaced since its checkpoint was saved: resuming would lose
-/// them.
-void check_checkpoint_is_current(const Flags& flags);
-
 }  // namespace gpt

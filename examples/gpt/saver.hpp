@@ -4,30 +4,26 @@
 
 #include <cmath>
 #include <iostream>
-#include <tgraph/io/checkpoint.hpp>
+#include <tgraph/lm/model.hpp>
+#include <tgraph/lm/save.hpp>
 
 #include "data.hpp"
 #include "saved_run.hpp"
-#include "weights.hpp"
 
 namespace gpt {
 
-using Tokens = tgraph::TensorView<const i64, model::Batch, model::Seq>;
-
-inline Tokens inputs_of(const Batch& batch) { return {{batch.rows, batch.length}, batch.inputs}; }
-inline Tokens labels_of(const Batch& batch) { return {{batch.rows, batch.length}, batch.labels}; }
-
 /// Every rank has one, and its calls are collective. Only the first has a destination.
-template <auto Loss>
+template <class Model>
 class Saver {
  public:
   /// The trainer has the weights that the run starts from.
-  Saver(const Flags& flags, const Config& config, const Batches& batches, tgraph::Trainer<Loss>& trainer,
-        const Parameters& masters, Destination* destination, tgraph::Communicator& ranks)
+  Saver(const Flags& flags, const Config& config, const Batches& batches,
+        tg::Trainer<lm::loss<Model>>& trainer, tg::Weights<Model>& weights, lm::Destination* destination,
+        tgraph::Communicator& ranks)
       : flags_(flags),
         config_(config),
         trainer_(trainer),
-        masters_(masters),
+        weights_(weights),
         destination_(destination),
         ranks_(ranks),
         trial_(batches.trial()),
@@ -36,7 +32,6 @@ class Saver {
 
   /// A diverged model on the way is passed over, since the run may recover. The last one is an Error.
   void save(const SavedRun& run, bool is_last) {
-    using tgraph::detail::text;
     const double loss = trial_loss();
     if (loss <= best_loss_ + margin) {
       write(run);
@@ -51,7 +46,7 @@ class Saver {
       return write(run);
     }
     const std::string message = text(cause, ", so nothing was saved to ", folder(), ". Try a lower --lr.");
-    if (is_last) tgraph::detail::fail(message, std::isfinite(loss) ? set_aside(run) : "");
+    if (is_last) fail(message, std::isfinite(loss) ? set_aside(run) : "");
     if (destination_ != nullptr) std::cout << message << '\n';
   }
 
@@ -62,9 +57,9 @@ class Saver {
   /// A batch of weight 0 leaves no trace in the trainer.
   double trial_loss() {
     double total = 0, labels = 0;
-    for (const Batch& batch : trial_) {
+    for (const TokenBatch& batch : trial_) {
       const auto count = static_cast<double>(batch.counted());
-      total += count * trainer_.accumulate(inputs_of(batch), labels_of(batch), 0);
+      total += count * trainer_.accumulate(batch.tokens, batch.labels, batch.positions, 0);
       labels += count;
     }
     return total / std::max(labels, 1.0);
@@ -75,13 +70,7 @@ class Saver {
   }
 
   void write(const SavedRun& run) {
-    using namespace tgraph::detail;
-    for (bool is_saved = false; !is_saved; is_saved = ranks_.any(is_saved)) {
-      StagedFiles files;
-      stage_weights(files, masters_, config_, destination_, ranks_);
-      CheckpointWriter(state_of(as_bound(BoundAccess::of(trainer_)))).stage(files, folder(), run.notes());
-      run_together(&ranks_, [&] { is_saved = destination_ != nullptr && destination_->commit(files); });
-    }
+    lm::save(weights_, trainer_, config_, destination_, run.notes());
     if (destination_ != nullptr)
       std::cout << "saved to " << folder() << " at step " << run.step << '\n' << std::flush;
   }
@@ -89,23 +78,23 @@ class Saver {
   /// The judgement may be wrong, so the work is kept, in a new folder. Returns a sentence on that.
   std::string set_aside(const SavedRun& run) {
     try {
-      tgraph::detail::run_together(&ranks_, [&] {
+      tg::run_together(&ranks_, [&] {
         if (destination_ != nullptr) destination_->move_aside("-diverged");
       });
       write(run);
     } catch (const tgraph::Error& error) {
-      return tgraph::detail::text(" The new weights could not be kept elsewhere: ", error.what());
+      return text(" The new weights could not be kept elsewhere: ", error.what());
     }
-    return tgraph::detail::text(" The new weights are in ", folder(), ".");
+    return text(" The new weights are in ", folder(), ".");
   }
 
   const Flags& flags_;
   const Config& config_;
-  tgraph::Trainer<Loss>& trainer_;
-  const Parameters& masters_;
-  Destination* destination_;
+  tg::Trainer<lm::loss<Model>>& trainer_;
+  tg::Weights<Model>& weights_;
+  lm::Destination* destination_;
   tgraph::Communicator& ranks_;
-  std::vector<Batch> trial_;
+  std::vector<TokenBatch> trial_;
   double best_loss_;
   bool guards_;  // the folder has weights that are not known to have diverged
 };

@@ -1,12 +1,11 @@
 # The parts of the gpt example that need no graph. Tests and benchmarks include them as <gpt/...>.
-add_library(gpt_support STATIC gpt/adapter.cpp gpt/config.cpp gpt/data.cpp gpt/destination.cpp gpt/folder.cpp
-  gpt/generation.cpp gpt/report.cpp gpt/sampling.cpp gpt/saved_run.cpp gpt/tokenizer.cpp)
+add_library(gpt_support STATIC gpt/data.cpp gpt/report.cpp gpt/saved_run.cpp gpt/sources.cpp gpt/tokenizer.cpp)
 target_link_libraries(gpt_support PUBLIC examples_common PRIVATE tgraph_own tgraph::text)
 set_target_properties(gpt_support PROPERTIES UNITY_BUILD ${TGRAPH_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(gpt_support PRIVATE $<$<CONFIG:Release>:-O2>)
 
 tgraph_program(gpt SOURCES gpt/commands.cpp gpt/flags.cpp gpt/gpu.cpp gpt/main.cpp
-  LINK gpt_support CLI11::CLI11 ${CMAKE_DL_LIBS} $<TARGET_NAME_IF_EXISTS:tgraph::mpi>)
+  LINK gpt_support tgraph::text CLI11::CLI11 ${CMAKE_DL_LIBS} $<TARGET_NAME_IF_EXISTS:tgraph::mpi>)
 set_target_properties(gpt PROPERTIES BUILD_RPATH $ORIGIN)
 target_compile_options(gpt PRIVATE $<$<CONFIG:Release>:-O2>)
 

@@ -1,23 +1,31 @@
 // Chooses between a folder's tokenizer and bytes.
 #include "tokenizer.hpp"
 
-#include <tgraph/text/tokenizer.hpp>
+#include <tgraph/lm/folder.hpp>
+#include <tgraph/text/chat.hpp>
 
-#include "folder.hpp"
 #include "saved_run.hpp"
 
 namespace gpt {
 namespace {
 
-namespace tg = tgraph;
+/// A vocabulary up to this size is taken for bytes if the folder has no tokenizer. Past it, the key says so.
+constexpr Index most_byte_tokens = 512;
+constexpr const char* tokens_key = "tgraph_tokens";
 
-tg::Tokenizer bytes_for(const std::filesystem::path& folder, const Config& config) {
-  if (config.vocab > most_byte_tokens && !config.tokens_are_bytes && has_weights(folder) &&
+tg::Tokenizer tokenizer_for(const Config& config) {
+  const auto& folder = config.folder;
+  const auto marked = nlohmann::json::parse(config.json).value(tokens_key, nlohmann::json());
+  if (!marked.is_null() && marked != "bytes")
+    fail((folder / lm::files::config).string(), ": ", tokens_key, " is ", marked,
+         R"(, but only "bytes" is supported.)");
+  if (tg::Tokenizer::is_in(folder)) return tg::Tokenizer(folder);
+  if (config.vocab > most_byte_tokens && marked.is_null() &&
+      (lm::has_model(folder) || lm::has_file(folder, lm::files::checkpoint)) &&
       !is_run_without_settings(folder)) {
-    tg::detail::fail(
-        folder.string(), " has no tokenizer.json or vocab.json, and its ", config.vocab,
-        " tokens are not bytes. Copy the model's tokenizer there, or, if bytes trained it, add \"",
-        tokens_key, R"(": "bytes" to config.json.)");
+    fail(folder.string(), " has no tokenizer.json or vocab.json, and its ", config.vocab,
+         " tokens are not bytes. Copy the model's tokenizer there, or, if bytes trained it, add \"",
+         tokens_key, R"(": "bytes" to config.json.)");
   }
   return tg::Tokenizer::bytes();
 }
@@ -25,26 +33,48 @@ tg::Tokenizer bytes_for(const std::filesystem::path& folder, const Config& confi
 }  // namespace
 
 struct Tokenizer::Inside {
-  explicit Inside(const tg::Tokenizer& of) : tokenizer(of), stream(of) {}
+  explicit Inside(const Config& config)
+      : folder(config.folder), tokenizer(tokenizer_for(config)), stream(tokenizer) {}
 
+  std::filesystem::path folder;
   tg::Tokenizer tokenizer;
   tg::TextStream stream;
+  std::unique_ptr<tg::Chat> chat;
 };
 
-std::span<const std::string_view> tokenizer_files() { return tg::Tokenizer::file_names; }
-
-Tokenizer::Tokenizer(const std::filesystem::path& folder, const Config& config)
-    : is_bytes_(!tg::Tokenizer::is_in(folder)),
-      inside_(std::make_shared<Inside>(is_bytes_ ? bytes_for(folder, config) : tg::Tokenizer(folder))) {
+Tokenizer::Tokenizer(const Config& config) : inside_(std::make_shared<Inside>(config)) {
   // transformers takes a GPT-2's tokenizer for a BPE, unless one of these says otherwise.
-  if (!inside_->tokenizer.is_byte_level() && !is_there(folder / "tokenizer.json") &&
-      !is_there(folder / "tokenizer_config.json"))
-    tg::detail::fail(folder.string(), " has vocab.txt, but no tokenizer_config.json to say how it is used.");
+  if (!inside_->tokenizer.is_byte_level() && !lm::has_file(config.folder, "tokenizer.json") &&
+      !lm::has_file(config.folder, "tokenizer_config.json"))
+    fail(config.folder.string(), " has vocab.txt, but no tokenizer_config.json to say how it is used.");
+}
+
+void Tokenizer::mark(Config& config) const {
+  if (tg::Tokenizer::is_in(inside_->folder) || config.vocab <= most_byte_tokens) return;
+  auto json = nlohmann::json::parse(config.json);
+  json[tokens_key] = "bytes";
+  config.json = json.dump();
 }
 
 Index Tokenizer::size() const { return inside_->tokenizer.size(); }
-std::vector<i64> Tokenizer::encode(std::string_view text) const { return inside_->tokenizer.encode(text); }
+std::vector<i64> Tokenizer::encode(std::string_view words) const { return inside_->tokenizer.encode(words); }
 std::string Tokenizer::add(i64 id) { return inside_->stream.add(id); }
 std::string Tokenizer::finish() { return inside_->stream.finish(); }
+
+void Tokenizer::start_chat(const std::string& format) {
+  try {
+    inside_->chat = std::make_unique<tg::Chat>(inside_->tokenizer, inside_->folder, format);
+  } catch (const tg::Chat::UnknownFormat& error) {
+    fail(error.what(), " Name the format with --chat-format chatml, llama3 or mistral.");
+  }
+}
+
+i64 Tokenizer::end_of_turn() const { return inside_->chat->end_of_turn(); }
+std::vector<i64> Tokenizer::prompt(const tg::Conversation& messages) const {
+  return inside_->chat->prompt(messages);
+}
+std::vector<tg::Example> Tokenizer::examples(const std::string& file) const {
+  return inside_->chat->examples(file);
+}
 
 }  // namespace gpt

@@ -1,42 +1,42 @@
-// The tokenizer that goes with a model. It keeps the library's, which is slow to compile, to one source file.
+// The tokenizer and the chat format that go with a model. It keeps the library's, which are slow to compile,
+// to one source file.
 #pragma once
 
-#include <filesystem>
 #include <memory>
-#include <span>
 #include <string>
 #include <string_view>
+#include <tgraph/text/message.hpp>
 #include <vector>
 
-#include "config.hpp"
+#include "base.hpp"
 
 namespace gpt {
 
-using tgraph::i64;
-
-/// What a tokenizer may consist of.
-std::span<const std::string_view> tokenizer_files();
-
 class Tokenizer {
  public:
-  /// With no tokenizer in the folder, tokens are bytes. That is refused for weights that other tokens may
-  /// have trained.
-  Tokenizer(const std::filesystem::path& folder, const Config& config);
+  /// With no tokenizer in the config's folder, tokens are bytes. That is refused for weights that other
+  /// tokens may have trained.
+  explicit Tokenizer(const Config& config);
 
-  [[nodiscard]] bool is_bytes() const { return is_bytes_; }
+  /// If tokens are bytes and the vocabulary's size does not tell so, says it in the config, to be saved.
+  void mark(Config& config) const;
   [[nodiscard]] Index size() const;
 
   /// The text must be UTF-8, unless tokens are bytes.
-  [[nodiscard]] std::vector<i64> encode(std::string_view text) const;
+  [[nodiscard]] std::vector<i64> encode(std::string_view words) const;
 
   /// Decodes a text as it grows, and returns whole characters only.
   std::string add(i64 id);
   std::string finish();
 
+  /// The three below need this first. An empty `format` is that of the folder's template.
+  void start_chat(const std::string& format);
+  [[nodiscard]] i64 end_of_turn() const;
+  [[nodiscard]] std::vector<i64> prompt(const tg::Conversation& messages) const;
+  [[nodiscard]] std::vector<tg::Example> examples(const std::string& file) const;
+
  private:
   struct Inside;
-
-  bool is_bytes_;
   std::shared_ptr<Inside> inside_;
 };
 

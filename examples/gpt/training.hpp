@@ -6,20 +6,14 @@
 #include "interrupt.hpp"
 #include "pictures.hpp"
 #include "saver.hpp"
+#include "setup.hpp"
+#include "sources.hpp"
 
 namespace gpt {
 
-inline void initialize(const Parameters& parameters, const Flags& flags, const Config& config,
-                       tgraph::Communicator* ranks) {
-  const auto file = find_weights(flags.model);
-  file ? read_weights(parameters, *file, config) : randomize(parameters, config, flags.seed);
-  randomize_adapters(parameters, config, flags.seed);
-  if (flags.adapter) merge_adapter(parameters, *flags.adapter, config, ranks);
-}
-
-template <auto Loss = model::loss>
-auto load_weights(const Flags& flags, const Config& config, const tgraph::Options& options) {
-  auto weights = tgraph::weights_for<Loss>(options);
+template <class Model>
+tg::Weights<Model> load_weights(const Flags& flags, const Config& config, const tg::Options& options) {
+  auto weights = tg::weights_for<lm::loss<Model>>(options);
   if (!flags.resume) initialize(weights, flags, config, options.communicator);
   return weights;
 }
@@ -43,27 +37,35 @@ inline tgraph::Optimizer optimizer_for(const Flags& flags) {
   return with_flags(tgraph::AdamW{});
 }
 
-template <auto Loss>
+template <class Model>
 class Training {
+  static constexpr auto loss = lm::loss<Model>;
+
  public:
   /// `flags.steps` is set. Only the first rank has a `destination`, and only with --save.
-  Training(const Flags& flags, const Config& config, const Batches& batches, const tgraph::Options& options,
-           Destination* destination)
+  Training(const Flags& flags, const Config& config, const Data& data, const tgraph::Options& options,
+           lm::Destination* destination)
       : flags_(flags),
-        batches_(batches),
+        batches_(data.batches),
+        held_out_(data.held_out),
         ranks_(*options.communicator),
-        weights_(load_weights<Loss>(flags, config, options)),
-        trainer_(tgraph::bind<Loss>(weights_, optimizer_for(flags), options)),
-        masters_(weights_),
+        weights_(load_weights<Model>(flags, config, options)),
+        trainer_(tgraph::bind<loss>(weights_, optimizer_for(flags), options)),
         steps_(flags.steps.value_or(0)),
-        run_{0, 0, flags.seed, flags.processes, batches.fingerprint(), settings_of(flags)} {
-    masters_.at = [this](const std::string& name) { return trainer_.master(name); };
+        run_{0, 0, flags.seed, flags.processes, batches_.fingerprint(), settings_of(flags)} {
     if (flags.resume) {
       resume();
     } else if (options.dtype != tgraph::DType::f32) {
-      initialize(masters_, flags, config, &ranks_);  // with the bits that the weights have lost
+      initialize({weights_, trainer_}, flags, config, &ranks_);  // with the bits that the weights have lost
     }
-    if (flags.save) saver_.emplace(flags, config, batches, trainer_, masters_, destination, ranks_);
+    if (flags.save) saver_.emplace(flags, config, batches_, trainer_, weights_, destination, ranks_);
+    if (!held_out_) return;
+    tg::Options own = options;
+    own.sizes = config.options(held_out_->rows(), held_out_->length()).sizes;
+    own.budget = flags.budget
+                     ? tg::Budget::bytes(options.budget.limit(trainer_.plan().unchunked_activation_bytes))
+                     : tg::Budget();
+    evaluator_.emplace(weights_, own);
   }
 
   void run() {
@@ -71,6 +73,10 @@ class Training {
     if (saver_) catch_interrupts();
     start_pictures(flags_, trainer_, speaks);
     if (speaks) report_.emplace(flags_, trainer_.plan(), steps_, run_.step);
+    if (held_out_) {
+      const double first = held_out_loss();
+      if (report_) report_->print_held_out(first);
+    }
     while (run_.step < steps_) {
       step();
       if (!saver_) continue;
@@ -81,7 +87,7 @@ class Training {
     const tgraph::Profile profile = stop_pictures(flags_, trainer_);
     if (saver_) saver_->save(run_, true);
     if (!speaks) return;
-    if (!report_->failure().empty() && caught_signal == 0) tgraph::detail::fail(report_->failure());
+    if (!report_->failure().empty() && caught_signal == 0) fail(report_->failure());
     write_profile(flags_, profile);
   }
 
@@ -95,9 +101,8 @@ class Training {
     } catch (const tgraph::Error& error) {
       const Settings saved = SavedRun::in(flags_.model).settings;
       if (!saved.contains("--optimizer") || saved.at("--optimizer") == flags_.optimizer) throw;
-      tgraph::detail::fail("--optimizer is ", flags_.optimizer, ", but the saved run has the state of ",
-                           saved.at("--optimizer"), ". To change it, start anew with --model (", error.what(),
-                           ")");
+      fail("--optimizer is ", flags_.optimizer, ", but the saved run has the state of ",
+           saved.at("--optimizer"), ". To change it, start anew with --model (", error.what(), ")");
     }
   }
 
@@ -106,15 +111,29 @@ class Training {
     run_.step = saved.step;
     run_.batches = saved.batches;
     if (run_.step > steps_) {
-      tgraph::detail::fail("the checkpoint in ", flags_.model, " is at step ", run_.step, ", past --steps ",
-                           steps_, ", which counts from the start of the first run.");
+      fail("the checkpoint in ", flags_.model, " is at step ", run_.step, ", past --steps ", steps_,
+           ", which counts from the start of the first run.");
     }
     if (ranks_.rank() != 0) return;
     if (!saved.data.empty() && saved.data != run_.data)
-      std::cout << "changed: the data of " << (flags_.text ? "--text" : "--batches")
+      std::cout << "changed: the data of "
+                << (flags_.text   ? "--text"
+                    : flags_.chat ? "--chat"
+                                  : "--batches")
                 << " is not that of the saved run\n";
     if (run_.step == steps_)
       std::cout << "the saved run has taken all its " << steps_ << " steps: give a larger --steps to go on\n";
+  }
+
+  double held_out_loss() {
+    double total = 0, labels = 0;
+    for (Index i = 0; held_out_ && evaluator_ && i < held_out_->count(); ++i) {
+      const TokenBatch batch = (*held_out_)[i];
+      const auto count = static_cast<double>(batch.counted());
+      total += count * (*evaluator_)(batch.tokens, batch.labels, batch.positions)();
+      labels += count;
+    }
+    return total / labels;
   }
 
   void step() {
@@ -122,39 +141,46 @@ class Training {
                               ? tgraph::cosine_schedule(run_.step + 1, flags_.warmup, steps_)
                               : tgraph::warmup_schedule(run_.step + 1, flags_.warmup);
     trainer_.optimizer().scale_rates(factor);
-    std::vector<Batch> batches;
+    std::vector<TokenBatch> batches;
     batches.reserve(static_cast<std::size_t>(flags_.accumulate));
     for (Index i = 0; i < flags_.accumulate; ++i)
       batches.push_back(batches_.sample(run_.batches++, run_.seed));
     // Weighting by labels gives the loss and the gradient of all the batches as one.
-    const auto weight = [](const Batch& batch) { return static_cast<double>(batch.counted()); };
-    for (const Batch& batch : std::span(batches).first(batches.size() - 1))
-      trainer_.accumulate(inputs_of(batch), labels_of(batch), weight(batch));
-    const Batch& last = batches.back();
-    const tgraph::StepResult result = trainer_.step(inputs_of(last), labels_of(last), weight(last));
+    const auto weight = [](const TokenBatch& batch) { return static_cast<double>(batch.counted()); };
+    for (const TokenBatch& batch : std::span(batches).first(batches.size() - 1))
+      trainer_.accumulate(batch.tokens, batch.labels, batch.positions, weight(batch));
+    const TokenBatch& last = batches.back();
+    const tgraph::StepResult result = trainer_.step(last.tokens, last.labels, last.positions, weight(last));
     ++run_.step;
 
-    if (std::ranges::any_of(batches, &Batch::counted)) {
+    if (std::ranges::any_of(batches, &TokenBatch::counted)) {
       if (skips_ == 0) first_skip_ = run_.step;
       skips_ = result.skipped ? skips_ + 1 : 0;
     }
-    if (report_)
-      report_->step(batches, result.loss, {{result.grad_norm, factor * flags_.lr, result.skipped}});
+    Report::Update update{result.grad_norm, factor * flags_.lr, result.skipped};
+    if (held_out_ && (run_.step % flags_.eval_every == 0 || run_.step == steps_))
+      update.held_out = [this] { return held_out_loss(); };
+    if (report_) {
+      report_->step(batches, result.loss, update);
+    } else if (update.held_out) {
+      update.held_out();  // which is collective
+    }
     if (skips_ == most_skips) {
-      tgraph::detail::fail("training diverged: the gradient has not been finite since step ", first_skip_,
-                           ". Try a lower --lr.");
+      fail("training diverged: the gradient has not been finite since step ", first_skip_,
+           ". Try a lower --lr.");
     }
   }
 
   const Flags& flags_;
   const Batches& batches_;
+  const std::optional<Batches>& held_out_;
   tgraph::Communicator& ranks_;
-  decltype(tgraph::weights_for<Loss>({})) weights_;
-  tgraph::Trainer<Loss> trainer_;
-  Parameters masters_;
+  tg::Weights<Model> weights_;
+  tgraph::Trainer<loss> trainer_;
+  std::optional<tg::Program<loss>> evaluator_;  // with no dropout
   Index steps_;
   SavedRun run_;
-  std::optional<Saver<Loss>> saver_;
+  std::optional<Saver<Model>> saver_;
   std::optional<Report> report_;
   Index skips_ = 0, first_skip_ = 0;
 };

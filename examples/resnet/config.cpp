@@ -1,15 +1,16 @@
 // Reads timm's config, in which each key is obeyed, has no effect on the logits, or is refused.
 #include "config.hpp"
+#include <common/error.hpp>
 
 #include <cctype>
-#include <common/known_keys.hpp>
-#include <common/lines.hpp>
+#include <common/files.hpp>
+#include <tgraph/io/json_file.hpp>
 
 namespace resnet {
 namespace {
 
 namespace fs = std::filesystem;
-using common::JsonFile;
+using tgraph::JsonFile;
 using Json = JsonFile::Json;
 
 /// timm's first configs have the keys of `pretrained_cfg` at their root.
@@ -20,7 +21,7 @@ std::string pretrained_prefix(const JsonFile& file) {
 /// Null if it is missing or off, for which timm takes its default.
 const Json* stated(const JsonFile& file, const std::string& key) {
   const Json* value = file.find(key);
-  return value == nullptr || common::is_off(*value) ? nullptr : value;
+  return value == nullptr || JsonFile::is_off(*value) ? nullptr : value;
 }
 
 void check_network(const JsonFile& file) {
@@ -47,7 +48,7 @@ void check_network(const JsonFile& file) {
     arguments.emplace_back(entry.key());
   }
   file.require("model_args/norm_layer", {"batchnorm", "batchnorm2d"});
-  common::refuse_other_keys(file, "model_args", arguments);
+  file.refuse_other_keys("model_args", arguments);
 }
 
 void check_keys(const JsonFile& file) {
@@ -66,8 +67,8 @@ void check_keys(const JsonFile& file) {
       "_name_or_path", "architectures", "do_pooling", "dtype", "id2label", "initializer_range", "label2id",
       "model_type", "problem_type", "torch_dtype", "transformers_version"};
   if (pretrained_prefix(file).empty()) root.insert(root.end(), pretrained.begin(), pretrained.end());
-  common::refuse_other_keys(file, "", root);
-  common::refuse_other_keys(file, "pretrained_cfg", pretrained);
+  file.refuse_other_keys("", root);
+  file.refuse_other_keys("pretrained_cfg", pretrained);
 }
 
 Preprocessing read_preprocessing(const JsonFile& file) {
@@ -167,7 +168,7 @@ std::vector<std::string> read_labels(const fs::path& path, Index classes) {
   const auto lower = [](unsigned char letter) { return std::tolower(letter); };
   const bool is_json = std::ranges::equal(path.extension().string(), std::string_view(".json"), {}, lower);
   std::vector<std::string> labels =
-      is_json ? labels_in_config(path, classes) : common::read_lines(path, common::most_table_bytes);
+      is_json ? labels_in_config(path, classes) : tgraph::read_lines(path, std::size_t{1} << 28U);
   const auto is_blank = [](const std::string& line) {
     return line.find_first_not_of(" \t") == std::string::npos;
   };
@@ -175,8 +176,7 @@ std::vector<std::string> read_labels(const fs::path& path, Index classes) {
   while (std::ssize(labels) > classes && is_blank(labels.back())) labels.pop_back();
   if (std::ssize(labels) != classes) std::erase_if(labels, is_blank);
   if (std::ssize(labels) != classes)
-    tgraph::detail::fail(path.string(), " names ", labels.size(), " classes, but the model has ", classes,
-                         ".");
+    common::fail(path.string(), " names ", labels.size(), " classes, but the model has ", classes, ".");
   return labels;
 }
 

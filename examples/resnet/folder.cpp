@@ -1,7 +1,9 @@
 // Reads timm's weights, and folds each batch norm into its convolution.
 #include "folder.hpp"
+#include <common/error.hpp>
 
 #include <cmath>
+#include <numeric>
 #include <set>
 #include <tgraph/io/safetensors.hpp>
 
@@ -9,12 +11,13 @@ namespace resnet {
 namespace {
 
 namespace fs = std::filesystem;
-using tgraph::detail::fail;
-using tgraph::detail::shape_text;
+using common::fail;
+using common::shape_text;
 
 Stored read_finite(const tgraph::SafetensorsFile& file, const fs::path& path, const std::string& name) {
   Stored tensor{file.shape(name), {}};
-  tensor.values.resize(static_cast<std::size_t>(*tgraph::detail::element_count(tensor.shape)));
+  tensor.values.resize(std::accumulate(tensor.shape.begin(), tensor.shape.end(), std::size_t{1},
+                                       std::multiplies<std::size_t>()));
   file.read<float>(name, tensor.values);
   if (tensor.values.empty() || !std::all_of(tensor.values.begin(), tensor.values.end(),
                                             [](float value) { return std::isfinite(value); }))

@@ -1,5 +1,6 @@
 // Scales, crops and normalizes an image. Each byte is the one that timm gets from Pillow.
 #include "image.hpp"
+#include <common/error.hpp>
 
 #include <algorithm>
 #include <cmath>
@@ -14,7 +15,7 @@
 namespace resnet {
 namespace {
 
-using tgraph::detail::fail;
+using common::fail;
 using Fit = Preprocessing::Fit;
 using Filter = Preprocessing::Filter;
 using Color = std::array<unsigned char, 3>;
@@ -137,7 +138,7 @@ bool is_image(const std::filesystem::path& path) {
 }
 
 void read_image(const std::filesystem::path& path, const Preprocessing& how, std::span<float> out) {
-  const std::string file = common::read_file(path, std::size_t{1} << 31U);
+  const std::string file = tgraph::read_file(path, std::size_t{1} << 31U);
   try {
     const bool is_jpeg = file.starts_with(jpeg_signature);
     if (!is_jpeg && !file.starts_with(png_signature)) fail("it is neither a JPEG nor a PNG.");

@@ -1,5 +1,6 @@
 // Decodes a JPEG with libjpeg-turbo.
 #include <algorithm>
+#include <common/error.hpp>
 #include <csetjmp>
 #include <cstdio>
 
@@ -46,7 +47,7 @@ struct JpegDecoder : jpeg_decompress_struct {
   /// An error jumps out of `calls`, so they may hold nothing that has a destructor.
   template <class Calls>
   void attempt(const Calls& calls) {
-    if (setjmp(way_out) != 0) tgraph::detail::fail("the JPEG is damaged or unsupported: ", +message, ".");
+    if (setjmp(way_out) != 0) common::fail("the JPEG is damaged or unsupported: ", +message, ".");
     calls();
   }
 
@@ -83,7 +84,7 @@ Picture decode_jpeg(std::string_view file, Remarks& remarks) {
     jpeg_read_header(&jpeg, TRUE);
   });
   const int channels = jpeg.num_components;
-  if (channels == 2 || channels > 4) tgraph::detail::fail("the JPEG has ", channels, " channels.");
+  if (channels == 2 || channels > 4) common::fail("the JPEG has ", channels, " channels.");
   read_markers(jpeg.marker_list, remarks);
   Picture picture(jpeg.image_height, jpeg.image_width);
   std::vector<unsigned char> line(static_cast<std::size_t>(channels * picture.width()));

@@ -1,6 +1,7 @@
 // The pixels of an image file, as a viewer shows them.
 #pragma once
 
+#include <common/error.hpp>
 #include <string>
 #include <string_view>
 #include <tgraph/core/dtype.hpp>
@@ -19,7 +20,7 @@ class Picture {
   /// Row by row.
   Picture(Index height, Index width) : height_(height), width_(width), row_step_(4 * width) {
     if (height < 1 || width < 1 || height * width > most_pixels)
-      tgraph::detail::fail("it has ", width, " x ", height, " pixels, and the limit is ", most_pixels, ".");
+      common::fail("it has ", width, " x ", height, " pixels, and the limit is ", most_pixels, ".");
     bytes_.resize(static_cast<std::size_t>(4 * height * width));
   }
 

@@ -1,5 +1,6 @@
 // Decodes a PNG with libpng.
 #include <png.h>
+#include <common/error.hpp>
 
 #include <algorithm>
 #include <array>
@@ -48,7 +49,7 @@ struct PngDecoder {
 
   template <class Calls>
   void insist(const Calls& calls) {
-    if (!attempt(calls)) tgraph::detail::fail("the PNG is damaged: ", +message, ".");
+    if (!attempt(calls)) common::fail("the PNG is damaged: ", +message, ".");
   }
 
   std::string_view rest;

@@ -1,5 +1,6 @@
 // Gathers the inputs, runs the network on each rank, and prints the likeliest classes.
 #include "run.hpp"
+#include <common/error.hpp>
 
 #include <chrono>
 #include <common/files.hpp>
@@ -14,8 +15,8 @@ namespace resnet {
 namespace {
 
 using namespace model;
+using common::fail;
 using tg::size;
-using tg::detail::fail;
 
 /// Image files go through the network this many at a time.
 constexpr Index most_images = 16;

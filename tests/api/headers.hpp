@@ -9,8 +9,10 @@
 #include <tgraph/io/embedded.hpp>
 #include <tgraph/io/pictures.hpp>
 #include <tgraph/io/safetensors.hpp>
+#include <tgraph/io/tensor_saver.hpp>
 #include <tgraph/io/trace.hpp>
 #include <tgraph/io/weights.hpp>
+#include <tgraph/lm/lm.hpp>
 #include <tgraph/optim/rule.hpp>
 #include <tgraph/optimizer.hpp>
 #include <tgraph/static.hpp>

@@ -417,3 +417,25 @@ void everyday_training(const Tensor<f32, Column>& x, tg::Weights<Gain>& a, tg::W
       trainer.gradient("1.gain"));
   use(fixed_trainer.results(), fixed_trainer.gradient<"0.gain">());
 }
+
+void language_models(Matrix x, tg::Weights<Gain>& weights, const tg::Chat& chat,
+                     const tg::OverBudget& refusal, tg::Communicator& ranks,
+                     Value<f32, Row, Flat, Pair, Column> k, Value<i64, Row, Flat> positions) {
+  use(tg::if_set({"on", 1}, x, x), tg::Options{.lora = tg::Lora{.rank = 1, .alpha = 2, .targets = {"*"}}},
+      refusal.least);
+  use(tg::rotary<Column, Tap>(
+      positions, tg::RotaryOptions{.base = 1, .factor = 1, .context = 0, .low = 1, .high = 4})(k));
+  use(tg::cached_attention<Column>(k, k, k, positions, 2), tg::penalize_repeats(x, x > 0, 2));
+  use(tg::sample<Column>(x, tg::rand<f32, Row>(x),
+                         tg::SampleOptions{.temperature = 1, .top_k = 1, .top_p = 1, .min_p = 0}));
+  const tg::TensorMap map{
+      .prefix = "", .tensors = {tg::StoredTensor{.name = "gain", .dims = {1}}}, .tied = {}, .ignored = {}};
+  tg::load_weights(tg::ParameterViews(weights), "path", map);
+  tg::save_weights(weights, "path", map, tg::StorageOptions{.dtype = tg::DType::bf16, .shard_bytes = 1},
+                   &ranks);
+  tg::run_together(&ranks, [] { tg::write_file("path", tg::read_file("path") + tg::read_lines("path")[0]); });
+  const tg::Conversation talk = {tg::Message{.role = "user", .content = tg::JsonFile("path").text()}};
+  const tg::Example example = chat.example(talk);
+  use(chat.prompt(talk), chat.end_of_turn(), example.tokens, example.counts,
+      tg::lm::read_config("folder").options(1, 1));
+}

@@ -10,6 +10,28 @@ namespace readme {
 #include "README/tgraph"
 }  // namespace readme
 
+namespace language {
+namespace tg = tgraph;
+namespace lm = tgraph::lm;
+using lm::Batch, lm::Feature, lm::Pair, lm::Vocab, tg::f32;
+void application() {
+#include "README/fine-tuning-a-language-model"
+}
+void steps() {
+#include "language-models/loading"
+#include "language-models/training"
+#include "language-models/generating"
+#include "language-models/saving"
+}
+using Heads = tg::Value<f32, Batch, lm::Seq, lm::Head, Feature>;
+void pieces(Heads q, Heads k, Heads v, lm::Tokens positions, tg::Value<f32, Batch, Vocab> logits, tg::Value<bool, Batch, Vocab> seen) {
+#include "language-models/rotary-embedding"
+#include "language-models/the-key-value-cache"
+#include "language-models/sampling"
+#include "text/conversations"
+}
+}  // namespace language
+
 namespace tutorial {
 #include "tutorial/tensors"
 #include "tutorial/parameters"
@@ -66,6 +88,7 @@ return mixed;
 }
 static_assert(tg::Compiled<packed>::count("attention") == 1);
 #include "models/settings"
+#include "models/settings-2"
 void run(std::span<const f32> values, std::span<const f32> span) {
 #include "models/weights-and-tensors"
 #include "models/starting-values"
@@ -94,6 +117,9 @@ void run(int step, int drawn, double counted1, double counted2, tg::Communicator
 }
 {
 #include "training/the-optimizers-alone"
+}
+{
+#include "training/lora"
 }
 {
 #include "training/mixed-precision"
@@ -261,6 +287,7 @@ void run(tg::Program<sums>& program, const std::vector<f32>& values, DLManagedTe
 #include "interop/your-own-memory"
 #include "interop/dlpack"
 #include "interop/safetensors"
+#include "interop/files-with-their-own-names"
 }
 }  // namespace interop
 

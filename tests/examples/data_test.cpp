@@ -3,6 +3,7 @@
 #include <numeric>
 #include <set>
 #include <tgraph/io/safetensors.hpp>
+#include <tgraph/lm/config.hpp>
 #include "support/files.hpp"
 
 using namespace gpt;
@@ -11,6 +12,8 @@ namespace {
 
 using Ids = std::vector<i64>;
 using tgraph::test::ScratchFolder;
+
+Ids all(const auto& tensor) { return {tensor.values().begin(), tensor.values().end()}; }
 
 Config small_model() {
   Config config;
@@ -38,12 +41,12 @@ Batches prepared(const Ids& shape, const std::vector<T>& inputs, const Ids& labe
 TEST_CASE("batches: a text is cut into consecutive windows", "[gpt]") {
   const Batches batches = counting(9, 2, 3);
   REQUIRE(batches.count() == 2);
-  CHECK(batches[0].inputs == Ids{1, 2, 3, 4, 5, 6});
-  CHECK(batches[0].labels == Ids{2, 3, 4, 5, 6, 7});
-  CHECK(batches[1].rows == 1);
-  CHECK(batches[1].inputs == Ids{7, 8, 0});
-  CHECK(batches[1].labels == Ids{8, 9, -100});
-  CHECK(batches[2].inputs == batches[0].inputs);
+  CHECK(all(batches[0].tokens) == Ids{1, 2, 3, 4, 5, 6});
+  CHECK(all(batches[0].labels) == Ids{2, 3, 4, 5, 6, 7});
+  CHECK(batches[1].tokens.sizes()[0] == 1);
+  CHECK(all(batches[1].tokens) == Ids{7, 8, 0});
+  CHECK(all(batches[1].labels) == Ids{8, 9, -100});
+  CHECK(all(batches[2].tokens) == all(batches[0].tokens));
   CHECK(counting(7, 2, 3).count() == 1);
 }
 
@@ -51,26 +54,42 @@ TEST_CASE("batches: a short text is one shorter window", "[gpt]") {
   const Batches batches = counting(3, 2, 4);
   CHECK(batches.count() == 1);
   CHECK(batches.length() == 2);
-  CHECK(batches[0].labels == Ids{2, 3});
-  CHECK(batches.sample(5, 1).labels == Ids{2, 3, 2, 3});
+  CHECK(all(batches[0].labels) == Ids{2, 3});
+  CHECK(all(batches.sample(5, 1).labels) == Ids{2, 3, 2, 3});
 }
 
 TEST_CASE("batches: samples are whole windows, from every offset, fixed by step and seed", "[gpt]") {
   const Batches batches = counting(10, 8, 2);
   std::set<i64> firsts;
   for (Index step = 0; step < 20; ++step) {
-    const Batch batch = batches.sample(step, 7);
-    REQUIRE(batch.rows == 8);
+    const TokenBatch batch = batches.sample(step, 7);
+    REQUIRE(batch.tokens.sizes()[0] == 8);
     for (std::size_t i = 0; i < 16; i += 2) {
-      firsts.insert(batch.inputs[i]);
-      CHECK(Ids{batch.inputs[i + 1], batch.labels[i], batch.labels[i + 1] - 1} ==
-            Ids(3, batch.inputs[i] + 1));
+      firsts.insert(batch.tokens.values()[i]);
+      CHECK(Ids{batch.tokens.values()[i + 1], batch.labels.values()[i], batch.labels.values()[i + 1] - 1} ==
+            Ids(3, batch.tokens.values()[i] + 1));
     }
   }
   CHECK(firsts == std::set<i64>{1, 2, 3, 4, 5, 6, 7, 8});
-  CHECK(batches.sample(3, 7).inputs == batches.sample(3, 7).inputs);
-  CHECK(batches.sample(3, 7).inputs != batches.sample(4, 7).inputs);
-  CHECK(batches.sample(3, 7).inputs != batches.sample(3, 7 + (std::uint64_t{1} << 32U)).inputs);
+  CHECK(all(batches.sample(3, 7).tokens) == all(batches.sample(3, 7).tokens));
+  CHECK(all(batches.sample(3, 7).tokens) != all(batches.sample(4, 7).tokens));
+  CHECK(all(batches.sample(3, 7).tokens) != all(batches.sample(3, 7 + (std::uint64_t{1} << 32U)).tokens));
+}
+
+TEST_CASE("batches: each pass over conversations has every row once, in an order of its own", "[gpt]") {
+  std::vector<tg::Example> examples;
+  for (i64 id = 0; id < 30; ++id) examples.push_back({{id, id}, {false, true}});
+  std::string notice;
+  const Batches batches = Batches::from_examples(examples, 4, 1, small_model(), notice);
+  std::set<Ids> orders;
+  for (Index pass = 0; pass < 3; ++pass) {
+    Ids order;
+    for (Index step = 8 * pass; step < 8 * pass + 8; ++step)
+      std::ranges::copy(all(batches.sample(step, 1).tokens), std::back_inserter(order));
+    CHECK((order.size() == 30 && std::set(order.begin(), order.end()).size() == 30));
+    orders.insert(order);
+  }
+  CHECK(orders.size() == 3);
 }
 
 TEST_CASE("batches: an unusable text or size is refused", "[gpt]") {
@@ -85,8 +104,8 @@ TEST_CASE("batches: an unusable text or size is refused", "[gpt]") {
 TEST_CASE("batches: a prepared file gives one batch a step", "[gpt]") {
   const Batches batches = prepared({2, 1, 2}, {1, 2, 3, 99}, {2, 1, 2}, {5, 6, -100, 0});
   CHECK(Ids{batches.count(), batches.rows(), batches.length()} == Ids{2, 1, 2});
-  CHECK(batches[1].inputs == Ids{3, 99});
-  CHECK(batches.sample(3, 42).labels == Ids{-100, 0});
+  CHECK(all(batches[1].tokens) == Ids{3, 99});
+  CHECK(all(batches.sample(3, 42).labels) == Ids{-100, 0});
 }
 
 TEST_CASE("batches: a bad prepared file is refused", "[gpt]") {
@@ -105,9 +124,9 @@ TEST_CASE("read_file: gives the bytes as they are, or the cause", "[gpt]") {
   const ScratchFolder folder;
   const std::string content = std::string(100'000, '\0') + "\r\n";
   folder.write("text", content);
-  CHECK(read_file(folder / "text") == content);
-  CHECK_ERROR(read_file(folder / "absent"), "absent: No such file");
-  CHECK_ERROR(read_file(folder.path()), "Is a directory");
+  CHECK(tg::read_file(folder / "text") == content);
+  CHECK_ERROR(tg::read_file(folder / "absent"), "absent: No such file");
+  CHECK_ERROR(tg::read_file(folder.path()), "Is a directory");
 }
 
 }  // namespace

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include <fstream>
-#include <gpt/config.hpp>
 #include <tgraph/io/checkpoint.hpp>
+#include <tgraph/lm/config.hpp>
 #include <tgraph/text/tokenizer.hpp>
 
 namespace {
@@ -93,7 +93,7 @@ void tokenizer(std::string_view input) {
 
 void config(std::string_view input) {
   write("config.json", input);
-  gpt::read_config(folder);
+  tg::lm::read_config(folder);
 }
 
 void mesh(std::string_view input) {

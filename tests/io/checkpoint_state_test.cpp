@@ -130,8 +130,8 @@ TEMPLATE_TEST_CASE("a standalone optimizer resumes with its parameters", "[io]",
   CHECK(steps(second, resumed, 4, 40) == steps(first, straight, 4, 40));
   tg::save_checkpoint(folder / "a", first, straight);
   tg::save_checkpoint(folder / "b", second, resumed);
-  CHECK((tg::detail::read_file(folder / "a/checkpoint.safetensors") ==
-         tg::detail::read_file(folder / "b/checkpoint.safetensors")));
+  CHECK((tg::read_file(folder / "a/checkpoint.safetensors") ==
+         tg::read_file(folder / "b/checkpoint.safetensors")));
   Parameters shorter = {{zero}, {zero}, {zero}};
   CHECK_ERROR(tg::load_checkpoint(folder.path(), third, shorter), "weight/0 is F32 of shape [2]");
 }

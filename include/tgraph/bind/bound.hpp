@@ -3,6 +3,7 @@
 
 #include <tgraph/bind/prepare.hpp>
 #include <tgraph/bind/runner.hpp>
+#include <tgraph/bind/variation.hpp>
 #include <tgraph/run/carried.hpp>
 #include <tgraph/run/device_run.hpp>
 
@@ -303,19 +304,27 @@ inline Bound& as_bound(Runner& runner) { return static_cast<Bound&>(runner); }
 TGRAPH_ENTRY std::unique_ptr<Runner> bind_graph(const Graph& graph, GraphKernels kernels,
                                                 std::shared_ptr<const WeightStore> weights,
                                                 const Options& options, const Optimizer* optimizer) {
-  return std::make_unique<Bound>(graph, kernels, std::move(weights), options, optimizer);
+  const Graph varied = varied_as(graph, *weights, options);
+  return std::make_unique<Bound>(varied, kernels, std::move(weights), options, optimizer);
 }
 
 TGRAPH_ENTRY std::shared_ptr<WeightStore> make_weights(Graph graph, const Options& options) {
+  Makeup makeup;
+  graph = varied_by(std::move(graph), options, makeup);
   const Topology topology(graph, options.mesh, ranks_of(options));
   GlobalSizes sizes = sizes_of_launch(graph, topology);
   place_for_launch(graph, sizes, topology, options);
-  return std::make_shared<WeightStore>(graph, sizes, topology, rank_of(options), options.dtype,
-                                       options.accelerator, options.memory);
+  auto weights = std::make_shared<WeightStore>(graph, sizes, topology, rank_of(options), options.dtype,
+                                               options.accelerator, options.memory);
+  weights->makeup = std::move(makeup);
+  start_adapters(graph, *weights, options.seed);
+  return weights;
 }
 
-TGRAPH_ENTRY Plan plan_without_ranks(const Graph& graph, GraphKernels kernels, const Options& options,
+TGRAPH_ENTRY Plan plan_without_ranks(const Graph& recorded, GraphKernels kernels, const Options& options,
                                      const Optimizer* optimizer) {
+  Makeup makeup;
+  const Graph graph = varied_by(recorded, options, makeup);
   std::optional<Rules> rules;
   if (optimizer != nullptr) rules.emplace(*optimizer);
   int ranks = 1;

@@ -5,6 +5,10 @@
 #include <tgraph/record/frozen.hpp>
 #include <tgraph/tensor/weights.hpp>
 
+#ifdef TGRAPH_DEFINES_ENTRIES
+#include <tgraph/bind/variation.hpp>
+#endif
+
 namespace tgraph {
 
 /// As in `torch.nn.init`. Kaiming's are for a ReLU, and go by the fan-in.
@@ -22,7 +26,7 @@ struct InitOptions {
 
 namespace detail {
 
-TGRAPH_ENTRY void initialize_store(const Graph& graph, const WeightStore& weights, std::uint64_t seed,
+TGRAPH_ENTRY void initialize_store(const Graph& recorded, const WeightStore& weights, std::uint64_t seed,
                                    const InitOptions& options);
 
 #ifdef TGRAPH_DEFINES_ENTRIES
@@ -151,8 +155,9 @@ void initialize_parameter(const ParameterView<T>& view, const Argument& paramete
 }
 
 // NOLINTNEXTLINE(misc-definitions-in-headers)
-TGRAPH_ENTRY void initialize_store(const Graph& graph, const WeightStore& weights, std::uint64_t seed,
+TGRAPH_ENTRY void initialize_store(const Graph& recorded, const WeightStore& weights, std::uint64_t seed,
                                    const InitOptions& options) {
+  const Graph graph = varied_as(recorded, weights, {});
   if (!(options.gain >= 0 && options.embedding >= 0 && std::isfinite(options.gain + options.embedding)))
     fail("tgraph::initialize: gain is ", options.gain, " and embedding is ", options.embedding,
          "; both must be finite and at least 0.");
@@ -164,6 +169,7 @@ TGRAPH_ENTRY void initialize_store(const Graph& graph, const WeightStore& weight
   const ParameterUses uses(graph, sizes);
   for (int i = 0; i < graph.parameters.size(); ++i) {
     const Argument& parameter = graph.parameters[i];
+    if (parameter.is_adapter) continue;
     const std::string& name = weights.names[static_cast<std::size_t>(i)];
     if (parameter.dtype == DType::f32)
       initialize_parameter(ParameterView<f32>(weights.piece(i), name), parameter, uses[i], seed, options);

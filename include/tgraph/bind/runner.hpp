@@ -102,7 +102,7 @@ TGRAPH_ENTRY std::unique_ptr<Runner> bind_graph(const Graph& graph, GraphKernels
 
 TGRAPH_ENTRY std::shared_ptr<WeightStore> make_weights(Graph graph, const Options& options);
 
-TGRAPH_ENTRY Plan plan_without_ranks(const Graph& graph, GraphKernels kernels, const Options& options,
+TGRAPH_ENTRY Plan plan_without_ranks(const Graph& recorded, GraphKernels kernels, const Options& options,
                                      const Optimizer* optimizer);
 
 }  // namespace tgraph::detail

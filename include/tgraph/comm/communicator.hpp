@@ -6,6 +6,7 @@
 #include <span>
 #include <tgraph/core/dtype.hpp>
 #include <tgraph/core/guards.hpp>
+#include <vector>
 
 namespace tgraph {
 namespace detail {
@@ -116,6 +117,14 @@ class Communicator : public detail::Transport {
   [[nodiscard]] bool any(bool condition) {
     all_reduce({1, size()}, &condition, 1, DType::boolean, Reduction::any);
     return condition;
+  }
+
+  /// Gives every rank the first one's `values`. Collective.
+  void broadcast(std::vector<i64>& values) {
+    i64 count = rank() == 0 ? std::ssize(values) : 0;
+    all_reduce({1, size()}, &count, 1, DType::i64, Reduction::sum);
+    if (rank() != 0) values.assign(static_cast<std::size_t>(count), 0);
+    if (count > 0) all_reduce({1, size()}, values.data(), count, DType::i64, Reduction::sum);
   }
 
  protected:

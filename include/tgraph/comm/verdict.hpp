@@ -8,7 +8,8 @@
 #include <tgraph/core/stop.hpp>
 #include <utility>
 
-namespace tgraph::detail {
+namespace tgraph {
+namespace detail {
 
 class Verdict {
  public:
@@ -64,12 +65,14 @@ class Verdict {
   bool is_cancelled_ = false;
 };
 
-/// If `work` throws on any rank, this throws on all. Collective.
+}  // namespace detail
+
+/// If `work` throws on any rank, this throws on all. Collective, unless `ranks` is null.
 void run_together(Communicator* ranks, const auto& work) {
-  Verdict verdict;
+  detail::Verdict verdict;
   verdict.start(ranks);
   verdict.attempt(work);
   verdict.reach();
 }
 
-}  // namespace tgraph::detail
+}  // namespace tgraph

@@ -35,7 +35,7 @@ class NcclCommunicator final : public Communicator {
         alarm_([this] { end_process(); }) {
     // A rank that threw by itself would leave the others waiting in NCCL.
     ncclUniqueId id{};
-    detail::run_together(&host_, [&] {
+    run_together(&host_, [&] {
       if (timeout.count() <= 0)
         detail::fail(name, "the timeout is ", timeout.count(), " s; it must be positive.");
       int version = 0;

@@ -57,6 +57,7 @@ class Eager {
     if (store->accelerator)
       fail("tgraph::Eager: these weights are on ", store->accelerator->name(),
            ", and eager calls run on the CPU.");
+    store->require_own_parameters("tgraph::Eager");
     context().keep(store);
     Parameters parameters{};
     int index = 0;

@@ -220,6 +220,7 @@ struct Argument {
   // and then the number of that result.
   Id assigned = none;
   bool is_wide = false;      // stays in f32 under 16-bit storage, as statistics do
+  bool is_adapter = false;   // a factor that LoRA has added
   bool is_given_up = false;  // an input that the run may write over
 };
 

@@ -1,6 +1,7 @@
 // `erase`: compiles a model, and returns a handle that files without its types can use. It needs tgraph::io.
 #pragma once
 
+#include <tgraph/bind/variation.hpp>
 #include <tgraph/host/any_model.hpp>
 #include <tgraph/io/checkpoint.hpp>
 #include <tgraph/io/weights.hpp>
@@ -126,8 +127,9 @@ class RecordedModel final : public ErasedModel {
       return compute_type(slot.dtype) == parameter.dtype && slot.global.size() == parameter.shape.size() &&
              slot.layers == parameter.stacks.size();
     };
-    if (store->names != parameter_names(graph_) ||
-        !std::ranges::equal(store->layout.slots(), graph_.parameters, fits))
+    const Graph varied = varied_as(graph_, *store, options);
+    if (store->names != parameter_names(varied) ||
+        !std::ranges::equal(store->layout.slots(), varied.parameters, fits))
       fail("tgraph::bind: these weights are those of a model with other parameters.");
     return std::make_unique<CheckedProgram>(graph_, kernels_, store, options,
                                             optimizer_ ? &*optimizer_ : nullptr);

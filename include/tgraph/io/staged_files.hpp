@@ -117,3 +117,14 @@ class StagedFiles {
 };
 
 }  // namespace tgraph::detail
+
+namespace tgraph {
+
+/// Replaces a file atomically: after a failure, what was there is whole.
+inline void write_file(const std::filesystem::path& path, std::string_view content) {
+  detail::StagedFiles files;
+  files.write(path, [&](detail::File& file) { file.write(content); });
+  files.commit();
+}
+
+}  // namespace tgraph

@@ -10,8 +10,11 @@ namespace detail {
 
 inline void load_store(const WeightStore& store, const SafetensorsFile& file) {
   const File& source = SafetensorsAccess::file(file);
+  const bool has_adapters = std::ranges::any_of(store.makeup.adapters,
+                                                [&](const std::string& name) { return file.contains(name); });
   const auto for_each_parameter = [&](const auto& visit) {
     for (const std::string& name : store.names) {
+      if (!has_adapters && store.makeup.is_adapter(name)) continue;
       const HeldPiece piece = store.piece(store.find(name));
       with_element(piece.dtype(), [&]<class T>(T /*type*/) { visit(name, ParameterView<T>(piece, name)); });
     }
@@ -55,8 +58,8 @@ inline void save_store(const WeightStore& store, const std::filesystem::path& pa
 
 }  // namespace detail
 
-/// The file must have every parameter and nothing else. Names, shapes and types are checked before any weight
-/// changes. A rank reads only its own pieces.
+/// The file must have every parameter and nothing else, but it may have none of the adapters. Names, shapes
+/// and types are checked before any weight changes. A rank reads only its own pieces.
 template <class Parameters>
 void load_weights(Weights<Parameters>& weights, const SafetensorsFile& file) {
   detail::load_store(*detail::WeightAccess::store(weights), file);

@@ -38,8 +38,9 @@ constexpr bool is_all(const Graph& graph, Id id, double value) {
 /// The operand whose value the node has, or `none`.
 constexpr Id same_value_as(const Graph& graph, const NodeRecord& node, bool training) {
   if (is_op<Choice>(node)) {
-    const int setting = node.attrs.as<Mode>().setting;
-    return node.in[training && (setting == none || graph.settings[setting].value != 0) ? 1 : 0];
+    const auto mode = node.attrs.as<Mode>();
+    const bool is_set = mode.setting == none || graph.settings[mode.setting].value != 0;
+    return node.in[(training || mode.is_switch) && is_set ? 1 : 0];
   }
   if (node.op->neutral_one && is_all(graph, node.in[0], 1)) return node.in[1];
   if (node.op->neutral_one && is_all(graph, node.in[1], 1)) return node.in[0];
@@ -53,13 +54,12 @@ constexpr Id same_value_as(const Graph& graph, const NodeRecord& node, bool trai
   return renames && graph[node.in[0]].shape == node.shape ? node.in[0] : none;
 }
 
-constexpr void fold(Graph& graph, bool training) {
+/// `same_value(node)` is the operand whose value a node has, or `none`.
+constexpr void fold_by(Graph& graph, const auto& same_value) {
   Table<Id> replacement(graph.size(), none);
   for (Id id = 0; id < graph.size(); ++id) {
     NodeRecord& node = graph[id];
-    if (node.attrs.are<Dropping>() && !training)
-      node.attrs = Dropping{none, node.attrs.as<Dropping>().addend};
-    const Id same = same_value_as(graph, node, training);
+    const Id same = same_value(node);
     if (same == none) continue;
     if (graph[same].shape == node.shape && graph[same].scope == node.scope) replacement[id] = same;
     node.op = &op_info<Arrange>;
@@ -69,6 +69,14 @@ constexpr void fold(Graph& graph, bool training) {
   }
   redirect(graph, replacement);
   tidy(graph);
+}
+
+constexpr void fold(Graph& graph, bool training) {
+  fold_by(graph, [&](NodeRecord& node) {
+    if (node.attrs.are<Dropping>() && !training)
+      node.attrs = Dropping{none, node.attrs.as<Dropping>().addend};
+    return same_value_as(graph, node, training);
+  });
 }
 
 }  // namespace tgraph::detail

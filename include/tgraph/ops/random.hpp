@@ -35,7 +35,8 @@ struct Uniform : Op {
 
 struct Mode {
   int setting = none;
-  int choice = none;  // a number that a choice shares with its gradients
+  int choice = none;       // a number that a choice shares with its gradients
+  bool is_switch = false;  // it goes by its setting alone
 };
 
 /// Operand 1 in training, unless it has a setting that is 0; otherwise operand 0.

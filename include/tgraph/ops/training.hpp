@@ -1,5 +1,5 @@
-// What differs between a trainer and a program: values that only training takes, and parameters that it sets
-// instead of optimizing them.
+// What differs from one bind to another: values that only training or a setting takes, and parameters that a
+// trainer sets instead of optimizing them.
 #pragma once
 
 #include <tgraph/graph/tidy.hpp>
@@ -84,6 +84,20 @@ constexpr V if_training(V training, std::type_identity_t<V> otherwise,
   const detail::Ref choice = detail::by_mode(detail::ref_of(training), detail::ref_of(otherwise));
   if (!choice.context->eager) detail::note_sources(choice);
   return detail::Access::wrap<V>(choice);
+}
+
+/// `set` if bind finds `when` other than 0, and else `otherwise`. Bind drops the work that only the other one
+/// needs, and `weights_for` leaves out the parameters that only that one reads.
+template <AnyValue V>
+constexpr V if_set(Setting when, V set, std::type_identity_t<V> otherwise,
+                   detail::Where where = detail::Where::current()) {
+  using namespace detail;
+  const CallSite site(ref_of(set), where);
+  Context& context = context_of(ref_of(set), ref_of(otherwise));
+  if (context.eager) return when.value != 0 ? set : otherwise;
+  return Access::wrap<V>(
+      context.emit<Choice>(ref_of(set).dtype(), ref_of(set).shape(), {ref_of(otherwise).id, ref_of(set).id},
+                           Mode{.setting = setting_index(context.graph, when), .is_switch = true}));
 }
 
 /// Makes `parameter` a statistic: it has no gradient, and a trainer sets it to `value` after each batch. The

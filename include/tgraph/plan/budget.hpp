@@ -63,6 +63,13 @@ TGRAPH_ENTRY Budget::Budget(const std::string& text) {
 }
 #endif
 
+/// What bind throws if no plan fits the budget. Both are in bytes.
+struct OverBudget : Error {
+  OverBudget(const std::string& message, Index asked, Index needed)
+      : Error(message), limit(asked), least(needed) {}
+  Index limit, least;
+};
+
 namespace detail {
 
 /// `12.4 MiB`, rounded up, so that a budget copied from it is enough.
@@ -73,6 +80,17 @@ inline std::string bytes_text(Index bytes) {
   for (; amount >= 1024 && unit + 1 < std::size(units); ++unit) amount /= 1024;
   return text(&std::fixed, std::setprecision(unit == 0 ? 0 : 1), std::ceil(amount * 10) / 10, " ",
               units[unit]);
+}
+
+[[noreturn]] inline void refuse_budget(Index limit, Index least, const std::string& peak) {
+  const std::string message = text("tgraph::bind: a budget of ", bytes_text(limit),
+                                   " is too small. The least that the planner finds for this graph is ",
+                                   bytes_text(least), " (", least, " bytes), at ", peak, ".");
+#ifdef __cpp_exceptions
+  throw OverBudget(message, limit, least);
+#else
+  fail(message);
+#endif
 }
 
 }  // namespace detail

@@ -120,9 +120,7 @@ class Planner {
     Lowered plan = nearest(budget);
 
     if (const Index least = plan.arena_bytes(); least > budget) {
-      fail("tgraph::bind: a budget of ", bytes_text(budget),
-           " is too small. The least that the planner finds for ", "this graph is ", bytes_text(least), " (",
-           least, " bytes), at ", node_text(plan.graph(), plan.peak_node()), ".");
+      refuse_budget(budget, least, node_text(plan.graph(), plan.peak_node()));
     }
     return plan;
   }

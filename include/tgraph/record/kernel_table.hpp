@@ -24,12 +24,19 @@ struct KernelTable {
   static constexpr const auto& graph = Source::graph;
 
   static constexpr auto kernel_keys = [] {
-    InlineVector<KernelKey, graph.nodes.size()> keys;
+    InlineVector<KernelKey, graph.nodes.size() + 6> keys;
+    const auto add = [&](const KernelKey& key) {
+      if (!keys.contains(key))
+        keys.insert(static_cast<int>(std::ranges::find(keys, key.op, &KernelKey::op) - keys.begin()), key);
+    };
     for (Id id = 0; id < graph.nodes.size(); ++id) {
       if (!has_kernel(graph.nodes[id]) || graph.nodes[id].op->has_own_kernels) continue;
       const KernelKey key = kernel_key(graph.nodes.items, id);
-      if (!keys.contains(key))
-        keys.insert(static_cast<int>(std::ranges::find(keys, key.op, &KernelKey::op) - keys.begin()), key);
+      add(key);
+      if (!is_op<Contract>(graph.nodes[id]) || graph.parameters.size() == 0) continue;
+      // What an adapter would need.
+      for (const OpInfo* op : {&op_info<Add>, &op_info<Mul>, &op_info<Constant>})
+        add({op->key, key.out, key.in});
     }
     return keys;
   }();

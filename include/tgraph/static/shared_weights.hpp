@@ -33,6 +33,7 @@ class Reaching<W, Source> {
 
  public:
   explicit Reaching(W& weights) : store_(WeightAccess::store(weights)) {
+    store_->require_own_parameters("tgraph::bind_static");
     static constexpr auto wanted = []<int... I>(std::integer_sequence<int, I...>) {
       return std::array<Kept, sizeof...(I)>{parameters[I]...};
     }(std::make_integer_sequence<int, parameters.size()>{});

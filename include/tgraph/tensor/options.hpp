@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <memory_resource>
+#include <optional>
 #include <tgraph/core/dim.hpp>
 #include <tgraph/core/thread_pool.hpp>
 #include <tgraph/plan/budget.hpp>
@@ -13,6 +14,15 @@ namespace tgraph {
 
 class Accelerator;
 class Communicator;
+
+/// Low-rank adapters: a matrix counts as itself plus the product of two thin factors, times alpha / rank.
+struct Lora {
+  Index rank = 0;  // 0 for no adapters
+  /// By default, the rank.
+  std::optional<double> alpha = {};
+  /// Parameters, named as in `frozen`. By default, every matrix that only products read.
+  std::vector<std::string> targets = {};
+};
 
 struct Options {
   /// The sizes that neither the types nor the weights give. For an input's dimension it is an upper bound.
@@ -42,6 +52,8 @@ struct Options {
   /// bf16 or f16 stores the f32 weights, and most of what a backward pass needs, in 16 bits. `weights_for`
   /// and `plan_for` read it; `bind` goes by the weights.
   DType dtype = DType::f32;
+  /// Read as `dtype` is. A trainer then trains the adapters, and besides them only what is `trainable`.
+  Lora lora = {};
   /// The ZeRO stage: 1 shards the optimizer's state, 2 the gradients too, and 3 the weights as well.
   int zero = 0;
   /// The mesh axis to shard them along. By default, the first.

@@ -1,6 +1,7 @@
 // The values of a model's parameters. They live apart from programs, which share them.
 #pragma once
 
+#include <map>
 #include <tgraph/core/entry.hpp>
 #include <tgraph/record/record.hpp>
 #include <tgraph/tensor/memory.hpp>
@@ -14,6 +15,20 @@ inline Contents weight_contents(const Graph& graph, DType storage) {
     fail("tgraph: weights are stored as f32, bf16 or f16, and not as ", name_of(storage), ".");
   return {.order = backward_order(graph), .storage = storage};
 }
+
+/// How the parameters of some weights came from their struct.
+struct Makeup {
+  std::map<std::string, double, std::less<>> switches;  // the settings of `if_set`
+  bool lacks_some = false;
+  Names adapters;
+  double lora_scale = 0;
+
+  /// Just those of the struct, in its order.
+  [[nodiscard]] bool has_own_parameters() const { return !lacks_some && adapters.empty(); }
+  [[nodiscard]] bool is_adapter(std::string_view name) const {
+    return std::ranges::count(adapters, name) > 0;
+  }
+};
 
 struct WeightStore : Store {
   WeightStore() = default;
@@ -29,7 +44,16 @@ struct WeightStore : Store {
   /// Sets those of the parameters' dimensions.
   TGRAPH_ENTRY void tell_sizes(const Graph& graph, GlobalSizes& sizes) const;
 
+  /// For a caller that finds each parameter by its place in the struct.
+  void require_own_parameters(const char* caller) const {
+    if (!makeup.has_own_parameters())
+      fail(caller,
+           ": these weights have adapters, or lack parameters that if_set has left out. Only bind takes "
+           "such.");
+  }
+
   Names names;
+  Makeup makeup;
   std::vector<PortableDist> dists;
   Table<std::shared_ptr<const WeightStore>> parts;  // that it joins
 };
@@ -79,6 +103,18 @@ TGRAPH_ENTRY std::shared_ptr<WeightStore> joined_weights(
       all->names.push_back(text(all->parts.size(), ".", name));
       all->owners.add(&part->owner(i++));
     }
+    Makeup& makeup = all->makeup;
+    for (const auto& [name, value] : part->makeup.switches) {
+      if ((makeup.switches.emplace(name, value).first->second != 0) != (value != 0))
+        fail("tgraph::join: the weights differ in the setting ", name, ".");
+    }
+    makeup.lacks_some = makeup.lacks_some || part->makeup.lacks_some;
+    for (const std::string& name : part->makeup.adapters) {
+      if (!makeup.adapters.empty() && makeup.lora_scale != part->makeup.lora_scale)
+        fail("tgraph::join: the weights' adapters differ in alpha over rank.");
+      makeup.adapters.push_back(text(all->parts.size(), ".", name));
+      makeup.lora_scale = part->makeup.lora_scale;
+    }
     all->dists.insert(all->dists.end(), part->dists.begin(), part->dists.end());
     all->layout.append(part->layout);
     all->parts.add(part);
@@ -89,7 +125,7 @@ TGRAPH_ENTRY std::shared_ptr<WeightStore> joined_weights(
 TGRAPH_ENTRY void WeightStore::randomize(std::uint64_t seed, double deviation) const {
   for (const std::string& name : names) {
     const int index = find(name);
-    if (!slot(index).is_matrix()) continue;
+    if (!slot(index).is_matrix() || makeup.is_adapter(name)) continue;
     if (compute_type(slot(index).dtype) == DType::f32)
       ParameterView<f32>(piece(index), name).randomize(seed, deviation);
     if (slot(index).dtype == DType::f64) ParameterView<f64>(piece(index), name).randomize(seed, deviation);
@@ -137,7 +173,7 @@ class Weights {
   Weights& operator=(Weights&&) noexcept = default;
   ~Weights() = default;
 
-  /// In the order of declaration.
+  /// In the order of declaration, and then any adapters.
   [[nodiscard]] std::vector<std::string> names() const { return store().names; }
 
   template <Element T = f32>
@@ -151,6 +187,7 @@ class Weights {
   }
 
   /// Gives the floating parameters of two dimensions or more, not counting layers, normal values with mean 0.
+  /// Adapters stay as they are.
   void randomize(std::uint64_t seed, double deviation) { store().randomize(seed, deviation); }
 
  private:

@@ -53,14 +53,14 @@ class TokenFinder {
   }
 
   /// In the order of the text, appends the ids of the tokens and calls `plain` with each part between them.
-  template <class Plain>
-  void split(std::string_view text, std::vector<i64>& ids, const Plain& plain) const {
+  /// A token stays text where `hides(token, offset)`.
+  void split(std::string_view text, std::vector<i64>& ids, const auto& hides, const auto& plain) const {
     std::size_t done = 0, space_end = 0;
     for (std::size_t at = 0; at < text.size();) {
       const AddedToken* token = longest_at(text.substr(at));
       std::size_t begin = at;
       at += token == nullptr ? 1 : token->content.size();
-      if (token == nullptr || (token->special && split_special_)) continue;
+      if (token == nullptr || (token->special && split_special_) || hides(*token, begin)) continue;
       if (token->single_word && touches_word(text.substr(0, begin), text.substr(at))) continue;
       if (token->lstrip) {
         begin = done + without_trailing_space(text.substr(done, std::max(begin, done) - done)).size();

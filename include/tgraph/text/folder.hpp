@@ -5,15 +5,10 @@
 #include <filesystem>
 #include <map>
 #include <tgraph/text/declared_tokens.hpp>
+#include <tgraph/text/file_names.hpp>
 #include <tgraph/text/pipeline.hpp>
 
 namespace tgraph::detail::tokenizing {
-
-/// The vocabularies of SentencePiece, tiktoken, Mistral and fastBPE.
-inline constexpr std::array<std::string_view, 8> foreign_files = {
-    "tokenizer.model",     "spiece.model", "sentencepiece.bpe.model",
-    "sentencepiece.model", "spm.model",    "tiktoken.model",
-    "tekken.json",         "bpe.codes"};
 
 inline void refuse_missing_vocabulary(const std::filesystem::path& folder) {
   std::error_code ignored;
@@ -176,6 +171,9 @@ inline Pipeline read_folder(const std::filesystem::path& folder) {
   if (kind.family != Family::as_written) impose_class(settings, kind, pipeline);
   add_tokens(declared_tokens(settings, kind), settings["split_special_tokens"].flag(false), pipeline);
   pipeline.frame = frame_of(settings, kind, pipeline);
+  for (const char* role : token_roles) {
+    if (const auto token = token_in_role(settings, kind, role)) pipeline.roles[role] = token->content;
+  }
   pipeline.cut_left = cuts_left(settings);
   pipeline.decoder.tidy_text =
       settings["clean_up_tokenization_spaces"].flag(false) &&

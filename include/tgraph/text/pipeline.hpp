@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <string>
 #include <tgraph/text/added_tokens.hpp>
 #include <tgraph/text/bpe.hpp>
@@ -22,15 +23,40 @@ struct Bytes {
   }
 };
 
+/// The parts of a text in which special tokens, and the `markers`, are not looked for.
+struct PlainParts {
+  std::span<const std::pair<std::size_t, std::size_t>> ranges;
+  std::span<const i64> markers;
+
+  /// `place(offset)` tells where a byte of the text has got to, and the token is from `begin` on there.
+  [[nodiscard]] bool hide(const AddedToken& token, std::size_t begin, const auto& place) const {
+    if (ranges.empty() || (!token.special && std::ranges::count(markers, token.id) == 0)) return false;
+    const auto next =
+        std::ranges::partition_point(ranges, [&](const auto& range) { return place(range.second) <= begin; });
+    return next != ranges.end() &&
+           std::max(place(next->first), begin) < std::min(place(next->second), begin + token.content.size());
+  }
+};
+
 struct Pipeline {
   /// The ids of `text`, without the frame.
-  void encode(std::string_view text, std::vector<i64>& ids) const {
+  void encode(std::string_view text, std::vector<i64>& ids, const PlainParts& parts) const {
     const TakeWord encode_word = [&](std::string_view word) {
       std::visit([&](const auto& each) { each.encode(word, vocabulary, ids); }, model);
     };
-    raw_tokens.split(text, ids, [&](std::string_view raw) {
+    const auto hides_raw = [&](const AddedToken& token, std::size_t at) {
+      return parts.hide(token, at, std::identity{});
+    };
+    raw_tokens.split(text, ids, hides_raw, [&](std::string_view raw) {
       const std::string normal = normalized(normalizers, raw);
-      normalized_tokens.split(normal, ids, [&](std::string_view plain) {
+      const auto start = static_cast<std::size_t>(raw.data() - text.data());
+      const auto in_normal = [&](std::size_t offset) {
+        return offset <= start ? 0 : normalized(normalizers, raw.substr(0, offset - start)).size();
+      };
+      const auto hides = [&](const AddedToken& token, std::size_t at) {
+        return parts.hide(token, at, in_normal);
+      };
+      normalized_tokens.split(normal, ids, hides, [&](std::string_view plain) {
         if (!pre_tokenizers.metaspace) return for_each_word(pre_tokenizers.steps, plain, encode_word);
         const bool starts_text = raw.data() == text.data() && plain.data() == normal.data();
         for_each_word(pre_tokenizers.steps, pre_tokenizers.metaspace->marked(plain, starts_text),
@@ -68,6 +94,7 @@ struct Pipeline {
   PreTokenizers pre_tokenizers;
   std::variant<Bytes, Bpe, WordPiece> model;
   Frame frame;
+  std::map<std::string, std::string> roles;  // the special token of each
   bool cut_left = false;
   DecoderSettings decoder;
 

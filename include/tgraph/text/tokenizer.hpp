@@ -17,27 +17,17 @@ namespace tgraph {
 struct EncodeOptions {
   bool add_special_tokens = true;  ///< Such as [CLS] and [SEP] around the text.
   Index max_length = 0;            ///< Counts those tokens too. 0 is no limit.
+  /// Ranges of the text's bytes, in order, that stay text even where they spell a special token.
+  std::vector<std::pair<std::size_t, std::size_t>> plain = {};
+  /// Added tokens that count as special there.
+  std::vector<i64> markers = {};
 };
 
 /// It never changes, so threads may share one. Copies are cheap.
 class Tokenizer {
-  static constexpr std::array<std::string_view, 7> own_files = {"tokenizer.json",
-                                                                "tokenizer_config.json",
-                                                                "special_tokens_map.json",
-                                                                "added_tokens.json",
-                                                                "vocab.json",
-                                                                "merges.txt",
-                                                                "vocab.txt"};
-
  public:
   /// Every file that can be part of a tokenizer, for whoever copies one.
-  static constexpr auto file_names = [] {
-    using detail::tokenizing::foreign_files;
-    std::array<std::string_view, own_files.size() + foreign_files.size() + 1> names{};
-    *std::ranges::copy(foreign_files, std::ranges::copy(own_files, names.begin()).out).out =
-        "chat_template.jinja";
-    return names;
-  }();
+  static constexpr auto file_names = detail::tokenizing::all_files;
 
   /// Gives the ids that transformers' AutoTokenizer gives for `folder`, or throws an Error that names what
   /// it does not support.
@@ -72,7 +62,7 @@ class Tokenizer {
       if (valid < text.size()) detail::fail("the text is not valid UTF-8 at byte offset ", valid, ".");
     }
     std::vector<i64> ids = frame.before;
-    pipeline_->encode(text, ids);
+    pipeline_->encode(text, ids, {options.plain, options.markers});
     const Index excess = std::ssize(ids) + std::ssize(frame.after) - options.max_length;
     const bool cut = options.max_length != 0 && excess > 0;
     if (cut) {
@@ -94,6 +84,12 @@ class Tokenizer {
 
   /// `token` is spelled as in the vocabulary, such as "Ġthe" or "##ing".
   [[nodiscard]] std::optional<i64> id_of(std::string_view token) const { return pipeline_->id_of(token); }
+
+  /// The special token that has a role, such as "bos_token".
+  [[nodiscard]] std::optional<std::string> token_in_role(const std::string& role) const {
+    const auto found = pipeline_->roles.find(role);
+    return found == pipeline_->roles.end() ? std::nullopt : std::optional(found->second);
+  }
 
   /// One more than the largest id.
   [[nodiscard]] Index size() const { return std::ssize(pipeline_->tokens); }

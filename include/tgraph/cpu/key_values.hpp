@@ -1,0 +1,105 @@
+// The keys and values of one head of one sequence, in pages, and attention over them. A page holds its keys
+// transposed, so that both products run along whole vectors for one query as for many.
+#pragma once
+
+#include <limits>
+#include <span>
+#include <tgraph/cpu/small_product.hpp>
+#include <tgraph/cpu/vector_math.hpp>
+#include <vector>
+
+namespace tgraph::detail::cpu {
+
+template <class Arch = xsimd::default_arch>
+class KeyValues {
+  using Vector = xsimd::batch<f32, Arch>;
+  using Product = SmallProduct<f32, Arch>;
+  static constexpr Index lanes = Vector::size;
+
+ public:
+  static constexpr Index page = 64;
+
+  /// The first and the last position that a query sees.
+  struct Sight {
+    Index first = 0, last = 0;
+  };
+
+  explicit KeyValues(Index features) : features_(features), width_(width_of(features)) {}
+
+  /// The pitch of the sums that `attend` writes.
+  static Index width_of(Index features) { return round_up(features, Product::width); }
+
+  [[nodiscard]] Index size() const { return size_; }
+
+  /// It then ends at `position`, which must be at most its size.
+  void put(Index position, const f32* key, Index key_step, const f32* value, Index value_step) {
+    if (position / page == std::ssize(pages_))
+      pages_.emplace_back(static_cast<std::size_t>(2 * page * width_));
+    f32* const keys = pages_[static_cast<std::size_t>(position / page)].data();
+    f32* const values = keys + (page + position % page) * width_;
+    for (Index f = 0; f < features_; ++f) {
+      keys[f * page + position % page] = key[f * key_step];
+      values[f] = value[f * value_step];
+    }
+    size_ = position + 1;
+  }
+
+  /// Of the `work` that `attend` needs for each query.
+  static constexpr Index work_floats = page + 2 * Index{alignment / sizeof(f32)};
+
+  /// `queries` are scaled and dense, and their sights ascend. `sums` gets the weighted values. No bit of a
+  /// query's result depends on the others.
+  void attend(const f32* queries, std::span<const Sight> sights, f32* sums, f32* work) const {
+    const Index rows = std::ssize(sights), end = sights.back().last + 1;
+    f32 *const scores = work, *const totals = scores + rows * page, *const tops = totals + rows * lanes;
+    std::fill_n(sums, rows * width_, 0.0F);
+    std::fill_n(totals, rows * lanes, 0.0F);
+    std::fill_n(tops, rows, std::numeric_limits<f32>::lowest());
+    for (Index start = sights[0].first / page * page; start < end; start += page) {
+      const f32* const keys = pages_[static_cast<std::size_t>(start / page)].data();
+      Product::multiply({queries, features_, 1}, keys, scores, rows, page, features_, false);
+      for (Index row = 0; const Sight sight : sights) {
+        weigh(scores + row * page, {sight.first - start, sight.last - start}, tops[row], totals + row * lanes,
+              sums + row * width_);
+        ++row;
+      }
+      Product::multiply({scores, page, 1}, keys + page * width_, sums, rows, width_,
+                        std::min(page, end - start), true);
+    }
+    for (Index row = 0; row < rows; ++row)
+      scale(sums + row * width_, 1 / xsimd::reduce_add(Vector::load_aligned(totals + row * lanes)));
+  }
+
+ private:
+  void scale(f32* sum, f32 factor) const {
+    for (Index f = 0; f < width_; f += lanes) (Vector::load_aligned(sum + f) * factor).store_aligned(sum + f);
+  }
+
+  /// Turns a page's scores into their exponentials, less the `top` score so far, and brings what the earlier
+  /// pages gave into line with that.
+  [[gnu::flatten]] void weigh(f32* scores, Sight sight, f32& top, f32* total, f32* sum) const {
+    constexpr f32 hidden = -std::numeric_limits<f32>::infinity();
+    std::fill(scores, scores + std::clamp<Index>(sight.first, 0, page), hidden);
+    std::fill(scores + std::clamp<Index>(sight.last + 1, 0, page), scores + page, hidden);
+    Vector tops(top), totals = Vector::load_aligned(total);
+    for (Index i = 0; i < page; i += lanes) tops = xsimd::max(tops, Vector::load_aligned(scores + i));
+    if (const f32 higher = xsimd::reduce_max(tops); higher > top) {
+      const Vector factor = VectorMath<Vector>::exp_or_zero(Vector(top - higher));
+      totals *= factor;
+      scale(sum, factor.get(0));
+      top = higher;
+    }
+    for (Index i = 0; i < page; i += lanes) {
+      const Vector power = VectorMath<Vector>::exp_or_zero(Vector::load_aligned(scores + i) - top);
+      power.store_aligned(scores + i);
+      totals += power;
+    }
+    totals.store_aligned(total);
+  }
+
+  Index features_, width_, size_ = 0;
+  // Keys as [feature, position], and then values as [position, width].
+  std::vector<std::vector<f32, xsimd::aligned_allocator<f32, alignment>>> pages_;
+};
+
+}  // namespace tgraph::detail::cpu
