@@ -79,7 +79,9 @@ struct Blocking {
 
  private:
   static Index useful(const Sizes& sizes, int workers) {
-    return std::clamp<Index>(sizes.multiplies() / worker_multiplies, 1, workers);
+    // With few rows, the time goes into reading the other operand.
+    const Index reading = 4 * sizes.batch * sizes.depth * std::max(sizes.rows, sizes.columns);
+    return std::clamp<Index>(std::max(sizes.multiplies(), reading) / worker_multiplies, 1, workers);
   }
 
   /// Up to `limit` lines out of `size`, but at least one tile.

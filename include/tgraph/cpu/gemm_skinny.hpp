@@ -98,6 +98,8 @@ class SkinnyDots {
   template <Index Height, Index Width>
   static void tiles(const T* const* left, const Index* c_rows, const Columns& columns) {
     constexpr Index line = alignment / sizeof(T);
+    // With one row the loads run far enough ahead by themselves, and a prefetch only competes with them.
+    constexpr Index fetched = Height == 1 ? 0 : Width;
     const Index depth = columns.depth;
     for (Index first = 0; first < columns.count; first += Width) {
       Vector sum[std::size_t{Height * Width}];
@@ -121,7 +123,7 @@ class SkinnyDots {
       Index k = 0;
       for (; k + line <= depth; k += line) {
 #pragma GCC unroll 4
-        for (Index j = 0; j < Width; ++j) prefetch(right[j] + k, columns.ahead);
+        for (Index j = 0; j < fetched; ++j) prefetch(right[j] + k, columns.ahead);
 #pragma GCC unroll 4
         for (Index v = 0; v < line; v += lanes) add_products(k + v, [](Vector x) { return x; });
       }
@@ -237,7 +239,7 @@ struct Skinny {
   /// Computes `columns` of the batch entry at offsets `at`.
   static void multiply(const Product<T>& product, Steps at, RowOffsets rows, Span columns) {
     // With one row, streams gain only if there are several, and they come from memory.
-    const bool is_plain = One::suits(product) && !(is_large(product) && product.columns.size() >= 256);
+    const bool is_plain = One::suits(product) && !(is_large(product) && product.columns.size() >= 128);
     if (!is_plain && Dots::suits(product)) return Dots::multiply(product, at, rows, columns);
     if (!is_plain && Sums::suits(product)) return Sums::multiply(product, at, rows, columns);
     One::multiply(product, at, columns);

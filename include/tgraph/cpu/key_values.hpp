@@ -2,8 +2,10 @@
 // transposed, so that both products run along whole vectors for one query as for many.
 #pragma once
 
+#include <cmath>
 #include <limits>
 #include <span>
+#include <tgraph/cpu/gemm_prefetch.hpp>
 #include <tgraph/cpu/small_product.hpp>
 #include <tgraph/cpu/vector_math.hpp>
 #include <vector>
@@ -36,9 +38,10 @@ class KeyValues {
     if (position / page == std::ssize(pages_))
       pages_.emplace_back(static_cast<std::size_t>(2 * page * width_));
     f32* const keys = pages_[static_cast<std::size_t>(position / page)].data();
+    const f32 scale = 1 / std::sqrt(static_cast<f32>(features_));
     f32* const values = keys + (page + position % page) * width_;
     for (Index f = 0; f < features_; ++f) {
-      keys[f * page + position % page] = key[f * key_step];
+      keys[f * page + position % page] = scale * key[f * key_step];
       values[f] = value[f * value_step];
     }
     size_ = position + 1;
@@ -47,7 +50,7 @@ class KeyValues {
   /// Of the `work` that `attend` needs for each query.
   static constexpr Index work_floats = page + 2 * Index{alignment / sizeof(f32)};
 
-  /// `queries` are scaled and dense, and their sights ascend. `sums` gets the weighted values. No bit of a
+  /// `queries` are dense, and their sights ascend. `sums` gets the weighted values. No bit of a
   /// query's result depends on the others.
   void attend(const f32* queries, std::span<const Sight> sights, f32* sums, f32* work) const {
     const Index rows = std::ssize(sights), end = sights.back().last + 1;
@@ -57,6 +60,11 @@ class KeyValues {
     std::fill_n(tops, rows, std::numeric_limits<f32>::lowest());
     for (Index start = sights[0].first / page * page; start < end; start += page) {
       const f32* const keys = pages_[static_cast<std::size_t>(start / page)].data();
+      // Products go down a page's columns, an order that no processor foresees. With few queries they would
+      // wait.
+      for (Index at = 0; rows <= 8 && at < (page + std::min(page, end - start)) * width_;
+           at += alignment / Index{sizeof(f32)})
+        gemm::prefetch(keys, at);
       Product::multiply({queries, features_, 1}, keys, scores, rows, page, features_, false);
       for (Index row = 0; const Sight sight : sights) {
         weigh(scores + row * page, {sight.first - start, sight.last - start}, tops[row], totals + row * lanes,
@@ -67,11 +75,11 @@ class KeyValues {
                         std::min(page, end - start), true);
     }
     for (Index row = 0; row < rows; ++row)
-      scale(sums + row * width_, 1 / xsimd::reduce_add(Vector::load_aligned(totals + row * lanes)));
+      rescale(sums + row * width_, 1 / xsimd::reduce_add(Vector::load_aligned(totals + row * lanes)));
   }
 
  private:
-  void scale(f32* sum, f32 factor) const {
+  void rescale(f32* sum, f32 factor) const {
     for (Index f = 0; f < width_; f += lanes) (Vector::load_aligned(sum + f) * factor).store_aligned(sum + f);
   }
 
@@ -82,15 +90,19 @@ class KeyValues {
     std::fill(scores, scores + std::clamp<Index>(sight.first, 0, page), hidden);
     std::fill(scores + std::clamp<Index>(sight.last + 1, 0, page), scores + page, hidden);
     Vector tops(top), totals = Vector::load_aligned(total);
+#pragma GCC unroll 8
     for (Index i = 0; i < page; i += lanes) tops = xsimd::max(tops, Vector::load_aligned(scores + i));
-    if (const f32 higher = xsimd::reduce_max(tops); higher > top) {
+    if (xsimd::any(tops > Vector(top))) {
+      const f32 higher = xsimd::reduce_max(tops);
       const Vector factor = VectorMath<Vector>::exp_or_zero(Vector(top - higher));
       totals *= factor;
-      scale(sum, factor.get(0));
+      rescale(sum, factor.get(0));
       top = higher;
     }
+    const Vector shift(top);
+#pragma GCC unroll 4
     for (Index i = 0; i < page; i += lanes) {
-      const Vector power = VectorMath<Vector>::exp_or_zero(Vector::load_aligned(scores + i) - top);
+      const Vector power = VectorMath<Vector>::exp_or_zero(Vector::load_aligned(scores + i) - shift);
       power.store_aligned(scores + i);
       totals += power;
     }
@@ -98,7 +110,7 @@ class KeyValues {
   }
 
   Index features_, width_, size_ = 0;
-  // Keys as [feature, position], and then values as [position, width].
+  // Keys, scaled for the scores, as [feature, position]; and then values as [position, width].
   std::vector<std::vector<f32, xsimd::aligned_allocator<f32, alignment>>> pages_;
 };
 

@@ -36,7 +36,7 @@ class SmallProduct {
         const Index sixes = (left - 4 * fours) / 6;
         const Index height = sixes > 0   ? 6
                              : fours > 0 ? 4
-                                         : 1,
+                                         : left,
                     count = sixes > 0 ? 6 * sixes : left / height * height;
         Strip strip{{a.data + i * a.row + k * a.depth, a.row, a.depth},
                     b + k * columns,
@@ -70,7 +70,9 @@ class SmallProduct {
 
   template <Index Vectors>
   static constexpr auto* kernel(Index height) {
-    return height == 6 ? tiles<6, Vectors> : height == 4 ? tiles<4, Vectors> : tiles<1, Vectors>;
+    constexpr decltype(&tiles<1, Vectors>) by_height[] = {tiles<1, Vectors>, tiles<2, Vectors>,
+                                                          tiles<3, Vectors>, tiles<4, Vectors>};
+    return height == 6 ? tiles<6, Vectors> : by_height[height - 1];
   }
 
   template <Index Rows, Index Vectors>

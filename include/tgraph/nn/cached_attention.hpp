@@ -68,7 +68,7 @@ struct CachedAttentionKernel : OpKernel<f32> {
       }
     };
     if (parts > 1) call.parallel_for(items, store);
-    const f32 scale = 1 / std::sqrt(static_cast<f32>(state.features));
+
     const auto feature_of = [&](const auto& tensor, Index row, Index t, Index head, Index g) {
       return &tensor(row, t, head) + (tensor.rank() == 5 ? g * tensor.stride(3) : 0);
     };
@@ -85,22 +85,25 @@ struct CachedAttentionKernel : OpKernel<f32> {
       Index count = 0;
       for (Index t = first; t < end; ++t) {
         for (Index g = 0; g < shape.group && positions(row, t) >= 0; ++g, ++count) {
-          const f32* const from = feature_of(q, row, t, head, g);
-          for (Index f = 0; f < state.features; ++f)
-            queries[count * state.features + f] = scale * from[f * q_step];
+          copy(feature_of(q, row, t, head, g), q_step, queries + count * state.features, 1, state.features);
           sights[count] = {std::max<Index>(positions(row, t) - reach, 0), positions(row, t)};
         }
       }
       if (count > 0) cache_of(row, head).attend(queries, {sights, sights + count}, sums, work);
-      const f32* sum = sums;
+      const f32 *sum = sums, zero = 0;
       for (Index t = first; t < end; ++t) {
         const bool is_token = positions(row, t) >= 0;
         for (Index g = 0; g < shape.group; ++g, sum += is_token ? shape.width : 0) {
-          f32* const to = feature_of(out, row, t, head, g);
-          for (Index f = 0; f < state.features; ++f) to[f * out_step] = is_token ? sum[f] : 0;
+          copy(is_token ? sum : &zero, is_token ? 1 : 0, feature_of(out, row, t, head, g), out_step,
+               state.features);
         }
       }
     });
+  }
+
+  static void copy(const f32* from, Index from_step, f32* to, Index to_step, Index count) {
+    if (from_step == 1 && to_step == 1) return void(std::copy_n(from, count, to));
+    for (Index f = 0; f < count; ++f) to[f * to_step] = from[f * from_step];
   }
 
   static void check(const StridedView<const i64>& positions, Index row, Index held) {
