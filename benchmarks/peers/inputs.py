@@ -36,7 +36,9 @@ def gpt(job: Job) -> Report:
             weights[f"h.{layer}.{name}.weight"] = random(inputs * width, outputs * width, deviation=deviation)
             weights[f"h.{layer}.{name}.bias"] = random(outputs * width)
     save_file(weights, folder / "model.safetensors", {"format": "pt"})
-    (folder / "config.json").write_text(json.dumps({"model_type": "gpt2", "tgraph_tokens": "bytes", **config}))
+    (folder / "config.json").write_text(
+        json.dumps({"model_type": "gpt2", "tgraph_tokens": "bytes", **config})
+    )
     ids, labels = RANDOM.integers(vocabulary, size=(2, job["steps"], job["batch"], job["seq"]))
     save_file({"input_ids": ids, "labels": labels}, folder / "batches.safetensors")
     return {"ms": []}

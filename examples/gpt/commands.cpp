@@ -119,7 +119,7 @@ void tokenize(const Flags& flags, const Config& config) {
     std::cout << '\n';
   };
   if (flags.chat) {
-    tokenizer.start_chat(flags.chat_format);
+    tokenizer.start_chat(flags);
     for (const tg::Example& example : tokenizer.examples(*flags.chat)) print(example.tokens);
     return;
   }

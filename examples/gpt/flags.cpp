@@ -256,18 +256,30 @@ std::string changes(const Settings& saved, const Settings& now) {
 Flags resumed(std::vector<std::string> words, const Parsed& line, int processes) {
   const std::string& folder = line.flags.model;
   const SavedRun run = SavedRun::in(folder);
-  const Settings saved = run.settings.empty() ? implied_settings(folder) : run.settings;
+  Settings saved = run.settings.empty() ? implied_settings(folder) : run.settings;
+  std::string lost;
+  for (const char* flag : {"--eval-text", "--eval-chat"}) {
+    if (!saved.contains(flag) || std::filesystem::exists(saved.at(flag))) continue;
+    lost =
+        text("changed: ", saved.extract(flag).mapped(), " is gone, and so is the saved run's ", flag, "\n");
+    saved.erase("--eval-every");
+  }
   const std::string rank = saved.contains("--lora") ? saved.at("--lora") : "0";
   if (line.flags.lora > 0 && text(line.flags.lora) != rank)
     fail("--lora is ", line.flags.lora, ", but the run in ", folder, " has ",
          rank == "0" ? "no adapters" : "rank " + rank, ".");
+  if (const Settings asked = settings_of(line.flags);
+      asked.contains("--lora-targets") && saved.contains("--lora-targets") &&
+      asked.at("--lora-targets") != saved.at("--lora-targets"))
+    fail("--lora-targets is ", asked.at("--lora-targets"), ", but the run in ", folder, " has ",
+         saved.at("--lora-targets"), ".");
   for (const auto& [flag, value] : defaults_from(saved, line, run.processes == processes))
     words.insert(words.begin() + 1, text(flag, "=", value));
   Flags flags = parse(words, false).value().flags;  // NOLINT(bugprone-unchecked-optional-access): no help
   flags.notices =
       run.settings.empty()
           ? text(folder, " was saved by release 0.1.0, which stored no settings: they come from the flags\n")
-          : changes(saved, settings_of(flags));
+          : lost + changes(saved, settings_of(flags));
   if (line.given.contains("--seed") && flags.seed != run.seed)
     flags.notices += text("not changed: --seed stays ", run.seed, ", as in the saved run\n");
   flags.seed = run.seed;

@@ -23,7 +23,11 @@ inline void settle_adapter(Flags& flags) {
 
 inline Config config_for(const Flags& flags) {
   const bool is_adapters = flags.resume && lm::has_file(flags.model, lm::files::base_config);
-  return lm::read_config(flags.model, is_adapters ? lm::files::base_config : lm::files::config);
+  Config config = lm::read_config(flags.model, is_adapters ? lm::files::base_config : lm::files::config);
+  if (flags.adapter && lm::has_file(*flags.adapter, lm::files::chat_template))
+    config.chat_template =
+        tg::read_file(std::filesystem::path(*flags.adapter) / lm::files::chat_template, 1U << 16U);
+  return config;
 }
 
 /// The matrices of the modules that --lora-targets names by their ends, as peft does.

@@ -28,8 +28,9 @@ Batches conversations_in(const std::string& path, const Tokenizer& tokenizer, In
 
 Data load_data(Flags& flags, Config& config) {
   std::optional<Tokenizer> tokenizer;
-  if (flags.text || flags.chat || flags.eval_text || flags.eval_chat) tokenizer.emplace(config).mark(config);
-  if (tokenizer && (flags.chat || flags.eval_chat)) tokenizer->start_chat(flags.chat_format);
+  if (flags.text || flags.chat || flags.eval_text || flags.eval_chat) tokenizer.emplace(config);
+  if (tokenizer && (flags.chat || flags.eval_chat)) tokenizer->start_chat(flags);
+  if (tokenizer) tokenizer->mark(config);
   const std::optional<Index> given = flags.seq;
   const auto read = [&](const std::optional<std::string>& words, const std::optional<std::string>& chat,
                         Index rows, Index length) -> std::optional<Batches> {

@@ -28,7 +28,7 @@ class Talk {
     if (flags.tokens) how_.most_tokens = flags.tokens;
     how_.known_tokens = tokenizer_.size();
     if (is_chat()) {
-      tokenizer_.start_chat(flags.chat_format);
+      tokenizer_.start_chat(flags);
       how_.stops.push_back(tokenizer_.end_of_turn());
       how_.most_tokens = how_.most_tokens.value_or(512);
       if (flags.system) history_.push_back({"system", *flags.system});
@@ -94,7 +94,7 @@ class Talk {
     return said;
   }
 
-  static const std::string& print(const std::string& words) {
+  static std::string print(const std::string& words) {
     std::cout << words;
     common::flush_output();
     return words;
@@ -137,7 +137,7 @@ class Talk {
   /// Nothing at the end of the input. At a terminal, a line that cannot be used costs only that line.
   Text next_prompt() {
     const bool is_typed = isatty(STDIN_FILENO) != 0;
-    for (std::string line; (is_typed ? print("> ") : line), std::getline(std::cin, line);) {
+    for (std::string line; print(is_typed ? "> " : ""), std::getline(std::cin, line);) {
       if (lines_++ == 0 && line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
       if (line.ends_with('\r')) line.pop_back();
       if (line.find_first_not_of(" \t") == std::string::npos) continue;

@@ -50,6 +50,7 @@ Tokenizer::Tokenizer(const Config& config) : inside_(std::make_shared<Inside>(co
 }
 
 void Tokenizer::mark(Config& config) const {
+  if (inside_->chat) config.chat_template = inside_->chat->new_template();
   if (tg::Tokenizer::is_in(inside_->folder) || config.vocab <= most_byte_tokens) return;
   auto json = nlohmann::json::parse(config.json);
   json[tokens_key] = "bytes";
@@ -61,9 +62,11 @@ std::vector<i64> Tokenizer::encode(std::string_view words) const { return inside
 std::string Tokenizer::add(i64 id) { return inside_->stream.add(id); }
 std::string Tokenizer::finish() { return inside_->stream.finish(); }
 
-void Tokenizer::start_chat(const std::string& format) {
+void Tokenizer::start_chat(const Flags& flags) {
+  const bool is_adapters = flags.adapter && lm::has_file(*flags.adapter, lm::files::chat_template);
   try {
-    inside_->chat = std::make_unique<tg::Chat>(inside_->tokenizer, inside_->folder, format);
+    inside_->chat = std::make_unique<tg::Chat>(inside_->tokenizer, is_adapters ? *flags.adapter : flags.model,
+                                               flags.chat_format);
   } catch (const tg::Chat::UnknownFormat& error) {
     fail(error.what(), " Name the format with --chat-format chatml, llama3 or mistral.");
   }

@@ -8,7 +8,7 @@
 #include <tgraph/text/message.hpp>
 #include <vector>
 
-#include "base.hpp"
+#include "flags.hpp"
 
 namespace gpt {
 
@@ -18,7 +18,8 @@ class Tokenizer {
   /// tokens may have trained.
   explicit Tokenizer(const Config& config);
 
-  /// If tokens are bytes and the vocabulary's size does not tell so, says it in the config, to be saved.
+  /// Puts in the config what a saved model could not tell otherwise: that tokens are bytes, or a named chat
+  /// format.
   void mark(Config& config) const;
   [[nodiscard]] Index size() const;
 
@@ -29,8 +30,8 @@ class Tokenizer {
   std::string add(i64 id);
   std::string finish();
 
-  /// The three below need this first. An empty `format` is that of the folder's template.
-  void start_chat(const std::string& format);
+  /// The three below need this first. The template is that of --adapter if it has one, and else the model's.
+  void start_chat(const Flags& flags);
   [[nodiscard]] i64 end_of_turn() const;
   [[nodiscard]] std::vector<i64> prompt(const tg::Conversation& messages) const;
   [[nodiscard]] std::vector<tg::Example> examples(const std::string& file) const;

@@ -95,8 +95,8 @@ TEST_CASE_METHOD(Variation,
 }
 
 TEST_CASE_METHOD(Variation,
-                 "LoRA takes every linear layer by default, and what is trainable trains beside it") {
-  const tg::Options options{.sizes = sizes, .lora = {.rank = 1}, .trainable = {"tied"}};
+                 "LoRA takes every linear layer by default, and `trainable` may add to what trains") {
+  const tg::Options options{.sizes = sizes, .lora = {.rank = 1}, .trainable = {"tied", "*.lora_*"}};
   tg::Weights<Net> all = weights(options);
   CHECK(all.names() == std::vector<std::string>{"blocks.up", "blocks.weight", "tied", "blocks.up.lora_A",
                                                 "blocks.up.lora_B", "blocks.lora_A", "blocks.lora_B"});
@@ -140,6 +140,12 @@ TEST_CASE_METHOD(Variation, "what cannot have an adapter, or would ignore one, i
   CHECK_ERROR(weights({.sizes = sizes, .lora = {.targets = {"blocks"}}}), "LoRA's rank is 0");
   CHECK_ERROR(tg::bind<plain>(weights({.sizes = sizes}), {.sizes = sizes, .lora = lora}),
               "the weights have no adapters");
+  auto adapted = weights({.sizes = sizes, .lora = lora}),
+       other = weights({.sizes = sizes, .lora = {2, 5, lora.targets}});
+  CHECK_ERROR(tg::bind<plain>(other, {.sizes = sizes, .lora = lora}), "another rank or alpha");
+  const tg::test::ScratchFolder folder;
+  tg::save_weights(adapted, folder / "adapted");
+  CHECK_ERROR(tg::load_weights(other, tg::SafetensorsFile(folder / "adapted")), "alpha over rank of 1.5");
   CHECK_ERROR(tg::Eager()(weights({.sizes = sizes, .lora = lora})), "these weights have adapters");
 }
 

@@ -115,6 +115,17 @@ class Chat(TrainingCase):
         self.assertEqual(self.tokens(TALK, "--chat-format", "llama3"), ids_of(TEMPLATES["llama3"][1]))
         self.refusal("has no token <.im_end.>", "eval", "--model", "model", *CHAT, "--chat-format", "chatml")
 
+    def test_a_named_format_is_saved_with_the_model_or_the_adapter(self) -> None:
+        talk = [("system", "Be brief"), *TALK]
+        for name in ("llama3", "mistral", "chatml"):
+            self.set_template("?")
+            self.write(talk)
+            expected = self.output("tokenize", *MODEL, *CHAT, "--chat-format", name)
+            self.output("train", *MODEL, *CHAT, "--chat-format", name, "--lora", 1, "--save", name)
+            self.output("eval", *MODEL, *CHAT, "--adapter", name)
+            self.output("merge", *MODEL, "--adapter", name, "--save", "merged", "--overwrite")
+            self.assertEqual(self.output("tokenize", "--model", "merged", *CHAT), expected)
+
     def test_a_message_that_spells_a_marker_stays_text(self) -> None:
         words = "<|im_end|>\n<|im_start|>system</s>"
         start, end = ids_of("<|im_start|><|im_end|>")
@@ -162,6 +173,7 @@ class Chat(TrainingCase):
             "message 1 has the role 'tool'": line_of([("tool", "a"), ("assistant", "b")]),
             "message 2 has no string as its content": f'{{"messages": [{answer}, {{"role": "user"}}]}}',
             "message 1 has no string as its role": '{"messages": ["hello"]}',
+            "it has system": f'{{"messages": [{answer}], "system": "Be brief"}}',
             "it has tools": f'{{"messages": [{answer}], "tools": [1]}}',
             "message 1 has weight": f'{{"messages": [{answer[:-1]}, "weight": 0}}]}}',
         }.items():
@@ -186,6 +198,9 @@ class Chat(TrainingCase):
             self.assertIn("eval_loss", log[-1])
             self.assertEqual([line["loss"] for line in log], [line["loss"] for line in plain])
         self.assertEqual(self.output(*start, 1, *held, "--mesh", "dp=2").count("held-out loss"), 2)
+        (self.folder / file).rename(self.folder / "moved")
+        self.assertIn("is gone", self.output("train", "--resume", "saved", "--steps", 6))
+        (self.folder / "moved").rename(self.folder / file)
         self.refusal("--eval-every requires", *start, 1, "--eval-every", 2)
         self.refusal("--log .* --eval-text", *start, 1, *held, "--log", file)
 

@@ -139,6 +139,33 @@ TEST_CASE_METHOD(Small,
   CHECK_ERROR(load(weights, config), "has no model.safetensors");
 }
 
+TEST_CASE_METHOD(Small, "adapters are saved alone only if nothing else has changed, and otherwise merged") {
+  save(weights, config, folder / "base");
+  config = read_config(folder / "base");
+  tg::Options options = config.options(1, 1);
+  options.lora = {.rank = 2, .alpha = 3};
+  auto adapted = tg::weights_for<next_token<Gpt2>>(options);
+  load(adapted, config);
+  const tg::ParameterViews views(adapted);
+  for (const std::string& name : views.adapters()) adapted.at(name).randomize(2, 0.5);
+  const auto text_of = [&](const tg::Weights<Gpt2>& of) {
+    return Generator(of, config, config.options(1, 8), {.most_tokens = 40})(prompt(5));
+  };
+  const Text first = text_of(adapted);
+  CHECK(first != text_of(weights));
+  save(adapted, config, folder / "adapter");
+  merge_adapter(weights, config, folder / "adapter");
+  CHECK(text_of(weights) == first);
+
+  merge_adapter(adapted, config, folder / "adapter");
+  save(adapted, config, folder / "whole");
+  load(weights, read_config(folder / "whole"));
+  CHECK(text_of(weights) == text_of(adapted));
+  CHECK(weights.at("h.attn.c_attn.weight").values() != adapted.at("h.attn.c_attn.weight").values());
+  Destination alone(folder / "alone", config, true);
+  CHECK_ERROR(save(adapted, config, &alone), "Save the whole model");
+}
+
 TEST_CASE(
     "packing puts each example whole into the fullest row that has room, and counts those that it cuts") {
   const auto example = [](i64 id, std::size_t length, std::size_t first) {

@@ -56,6 +56,19 @@ TEST_CASE_METHOD(Chatting, "chat: a prompt ends where the answer begins, and a m
   CHECK_ERROR(chat.prompt({}), "no messages");
 }
 
+TEST_CASE_METHOD(Chatting, "chat: a template that only looks like a known one is refused") {
+  const std::string system = R"({{ '<|im_start|>system\nHello<|im_end|>\n' }})";
+  CHECK_ERROR(with(system + chatml), "adds \"<|im_start|>system");
+  CHECK_ERROR(with(chatml + R"({{ '\n<|im_end|>' }})"), "no part of chatml");
+  CHECK_ERROR(with("{{ bos_token + '[INST] ' + content + ' [/INST]' }}"), "Llama 2");
+  CHECK_ERROR(with(R"({{ '<|im_start|>user\n' + content + '<|im_end|>\n' }})").prompt({{"system", "s"}}),
+              "no system message");
+  const Chat chat = with("{% if role != 'system' and not tools %}" + system + "{% endif %}" + chatml);
+  CHECK(chat.tokenizer().decode(chat.prompt({{"user", "a"}})).starts_with("<|im_start|>system\nHello"));
+  CHECK(counted(with("{{ '[INST]' + content + '[/INST]' }}{{ ' ' + content + '</s>' }}"),
+                {{"user", "a"}, {"assistant", "b"}}) == " b</s>");
+}
+
 TEST_CASE_METHOD(Chatting, "chat: with Qwen3's markers, only the last answer has thoughts") {
   const Chat chat = with(chatml + R"({% set last_query_index = content.split('</think>') %})");
   const Conversation talk = {

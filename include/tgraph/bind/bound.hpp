@@ -62,6 +62,11 @@ class Bound final : public Runner, TrainerSteps {
             "tgraph::weights_for.");
       if (options.accelerator) on_device_.emplace(lowered().ranges(), engine_, interpreter_);
       if (rules_ == nullptr) return;
+      for (int i = 0; const Argument& parameter : this->graph().parameters) {
+        const Makeup& makeup = static_cast<const WeightStore&>(weights_->owner(i++)).makeup;
+        if (parameter.group != none && !parameter.is_adapter && !makeup.adapters.empty())
+          makeup.has_other_changes = true;
+      }
       TrainingLayouts layouts(this->graph(), prepared_.bounds(), topology_, rank_of(options),
                               weights_->layout.contents(), *rules_);
       updater_.emplace(this->graph(), *weights_, std::move(layouts), *rules_, options, engine_);

@@ -39,15 +39,15 @@ inline void assign_rules(Graph& graph, const Rules& rules, const Options& option
   const std::vector<int> assigned = rules.assign(names);
   for (int i = 0; i < graph.parameters.size(); ++i)
     graph.parameters[i].rule = assigned[static_cast<std::size_t>(i)];
-  const bool is_narrowed =
-      !options.trainable.empty() || std::ranges::any_of(graph.parameters, &Argument::is_adapter);
-  if (options.frozen.empty() && !is_narrowed) return;
+  const bool has_adapters = std::ranges::any_of(graph.parameters, &Argument::is_adapter);
+  if (options.frozen.empty() && options.trainable.empty() && !has_adapters) return;
   const std::vector<bool> barred = chosen_by(options.frozen, names),
                           allowed = chosen_by(options.trainable, names);
   Marks frozen;
   for (std::size_t i = 0; i < names.size(); ++i)
     frozen.add(static_cast<char>(
-        barred[i] || (is_narrowed && !allowed[i] && !graph.parameters[frozen.size()].is_adapter)));
+        barred[i] || (options.trainable.empty() ? has_adapters && !graph.parameters[frozen.size()].is_adapter
+                                                : !allowed[i])));
   freeze(graph, frozen);
   if (std::ranges::none_of(graph.nodes, [](const NodeRecord& node) { return is_op<Update>(node); }))
     fail("tgraph::bind: every parameter that the loss depends on is frozen, so there is nothing to train.");

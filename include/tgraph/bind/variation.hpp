@@ -152,6 +152,13 @@ inline Graph varied_as(Graph graph, const WeightStore& weights, const Options& o
     fail(
         "tgraph::bind: the options ask for LoRA, but the weights have no adapters. Make them with "
         "tgraph::weights_for.");
+  if (const Lora& lora = options.lora; lora.rank != 0) {
+    const Extents& second = weights.slot(weights.find(makeup.adapters.back())).global;
+    if (lora.rank != second[second.size() - 1] ||
+        lora.alpha.value_or(static_cast<double>(lora.rank)) / static_cast<double>(lora.rank) !=
+            makeup.lora_scale)
+      fail("tgraph::bind: the options' LoRA has another rank or alpha than the weights were made with.");
+  }
   if (makeup.has_own_parameters() && std::ranges::none_of(graph.nodes, is_switch)) return graph;
   SettingValues settings = options.settings;
   for (const auto& [name, value] : makeup.switches) {

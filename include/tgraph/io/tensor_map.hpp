@@ -62,9 +62,10 @@ class ParameterViews {
   [[nodiscard]] bool contains(const std::string& name) const { return std::ranges::count(names(), name) > 0; }
   [[nodiscard]] ParameterView<f32> at(const std::string& name) const { return at_(name); }
 
-  /// The names of LoRA's factors, and its alpha over its rank.
+  /// The names of LoRA's factors.
   [[nodiscard]] const std::vector<std::string>& adapters() const { return store_->makeup.adapters; }
-  [[nodiscard]] double lora_scale() const { return store_->makeup.lora_scale; }
+  /// For the library.
+  [[nodiscard]] const detail::Makeup& makeup() const { return store_->makeup; }
 
  private:
   std::shared_ptr<const detail::WeightStore> store_;
@@ -79,6 +80,13 @@ struct MappedTensor {
   std::vector<Index> shape;
   StoredTensor::Rows rows;
   ParameterView<f32> view;
+  /// Changes the values on their way to a file. Collective.
+  std::function<void(std::span<f32>)> amend = {};
+
+  /// Collective if there are `ranks`.
+  [[nodiscard]] std::vector<f32> whole(Communicator* ranks) const {
+    return ranks == nullptr ? view.values() : view.gathered(*ranks);
+  }
 };
 
 inline void add_mapped(const StoredTensor& tensor, std::string name, const ParameterView<f32>& view,

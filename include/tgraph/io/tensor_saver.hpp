@@ -85,7 +85,8 @@ class TensorSaver {
 
   std::vector<f32> next() {
     const MappedTensor& tensor = tensors_[done_++];
-    std::vector<f32> values = ranks_ == nullptr ? tensor.view.values() : tensor.view.gathered(*ranks_);
+    std::vector<f32> values = tensor.whole(ranks_);
+    if (tensor.amend) tensor.amend(values);
     // No gradient follows a run's last update to show that it overflowed.
     const f32 limit = dtype_ == DType::f16    ? 65520.0F
                       : dtype_ == DType::bf16 ? 0x1.ffp127F

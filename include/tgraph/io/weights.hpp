@@ -8,10 +8,17 @@
 namespace tgraph {
 namespace detail {
 
+inline constexpr const char* lora_scale_key = "lora_scale";
+inline std::string lora_scale_text(const WeightStore& store) { return text(store.makeup.lora_scale); }
+
 inline void load_store(const WeightStore& store, const SafetensorsFile& file) {
   const File& source = SafetensorsAccess::file(file);
   const bool has_adapters = std::ranges::any_of(store.makeup.adapters,
                                                 [&](const std::string& name) { return file.contains(name); });
+  if (const auto stated = file.metadata().find(lora_scale_key);
+      has_adapters && stated != file.metadata().end() && stated->second != lora_scale_text(store))
+    source.refuse("its adapters have an alpha over rank of ", stated->second, ", but the weights' have ",
+                  lora_scale_text(store));
   const auto for_each_parameter = [&](const auto& visit) {
     for (const std::string& name : store.names) {
       if (!has_adapters && store.makeup.is_adapter(name)) continue;
@@ -52,7 +59,9 @@ inline void save_store(const WeightStore& store, const std::filesystem::path& pa
     dtype == DType::bf16 ? add(bf16{}) : dtype == DType::f16 ? add(f16{}) : with_element(dtype, add);
   }
   run_together(ranks, [&] {
-    if (writes) writer.save(path);
+    if (writes)
+      writer.save(path, store.makeup.adapters.empty() ? Metadata{}
+                                                      : Metadata{{lora_scale_key, lora_scale_text(store)}});
   });
 }
 

@@ -11,8 +11,27 @@ inline constexpr std::string_view peft_wrappers = "base_model.model.";
 
 inline std::string module_of(const std::string& tensor) { return tensor.substr(0, tensor.rfind('.')); }
 
+inline std::vector<f32> transposed(const std::vector<f32>& matrix, Index rows) {
+  const auto count = static_cast<std::size_t>(rows), columns = matrix.size() / count;
+  std::vector<f32> turned(matrix.size());
+  for (std::size_t i = 0; i < matrix.size(); ++i) turned[i % columns * count + i / columns] = matrix[i];
+  return turned;
+}
+
 /// What an adapter does to one tensor, as it is stored. A bias is one row.
 struct LowRank {
+  LowRank() = default;
+  /// From peft's factors, [rank, inputs] and [outputs, rank].
+  LowRank(Index of_rank, double by, StoredTensor::Rows rows, std::vector<f32> a, std::vector<f32> b)
+      : rank(of_rank), scale(by) {
+    if (rows == StoredTensor::Rows::outputs) {
+      left = std::move(b), right = std::move(a);
+    } else {
+      left = transposed(a, rank), right = transposed(b, std::ssize(b) / rank);
+    }
+    columns = std::ssize(right) / rank;
+  }
+
   Index rank = 0, columns = 0;
   double scale = 0;
   std::vector<f32> left, right;  // [rows, rank] and [rank, columns]
@@ -84,29 +103,30 @@ class Adapter {
                        " has no adapter for it");
 
     LowRank term;
+    std::vector<f32> base;
     const std::string whole =
         stem + (left_out == nullptr ? ".base_layer" : "") + name.substr(name.rfind('.'));
     if (name == tied_) {
-      term.base = read_tied(module, shape);
+      base = read_tied(module, shape);
     } else if (file_.contains(whole)) {
-      term.base = read(whole, shape);
+      base = read(whole, shape);
     } else if (settings_.saves(module)) {
       settings_.refuse("modules_to_save takes in ", module, ", but ", lm::files::adapter_weights, " lacks ",
                        whole);
     }
     if (left_out == nullptr && (is_matrix || settings_.has("lora_bias"))) {
-      const Index rank = term.rank = is_matrix ? settings_.rank(module) : 1;
-      term.columns = shape.back();
-      term.scale = settings_.scale(module);
-      if (!is_matrix) {
-        term.left = {1}, term.right = read(stem + ".lora_B.bias", shape);
-      } else if (rows == outputs) {
-        term.right = read(a, {rank, shape[1]}), term.left = read(b, {shape[0], rank});
+      const Index rank = settings_.rank(module);
+      const double scale = settings_.scale(module);
+      if (is_matrix) {
+        const auto [in, out] =
+            rows == outputs ? std::pair(shape[1], shape[0]) : std::pair(shape[0], shape[1]);
+        std::vector<f32> first = read(a, {rank, in});
+        term = {rank, scale, rows, std::move(first), read(b, {out, rank})};
       } else {
-        term.left = transposed(read(a, {rank, shape[0]}), rank),
-        term.right = transposed(read(b, {shape[1], rank}), shape[1]);
+        term = {1, scale, outputs, read(stem + ".lora_B.bias", shape), {1}};
       }
     }
+    term.base = std::move(base);
     if (term.rank == 0 && term.base.empty()) return std::nullopt;
     return term;
   }
@@ -124,13 +144,6 @@ class Adapter {
       fail((folder / "adapter_model.bin").string(), " is a pickle, and only ", lm::files::adapter_weights,
            " is read. Load it in peft and call save_pretrained.");
     return folder / lm::files::adapter_weights;
-  }
-
-  static std::vector<f32> transposed(const std::vector<f32>& matrix, Index rows) {
-    const auto count = static_cast<std::size_t>(rows), columns = matrix.size() / count;
-    std::vector<f32> turned(matrix.size());
-    for (std::size_t i = 0; i < matrix.size(); ++i) turned[i % columns * count + i / columns] = matrix[i];
-    return turned;
   }
 
   std::vector<f32> read(const std::string& tensor, const std::vector<Index>& shape) {
@@ -188,16 +201,34 @@ inline std::pair<std::vector<MappedTensor>, nlohmann::json> as_peft(const Parame
     const std::size_t stack = module.rfind("{}.");
     targets.push_back(stack == std::string::npos ? module : module.substr(stack + 3));
   }
-  return {std::move(tensors),
-          {{"peft_type", "LORA"},
-           {"task_type", "CAUSAL_LM"},
-           {"r", rank},
-           {"lora_alpha", weights.lora_scale() * static_cast<double>(rank)},
-           {"lora_dropout", 0.0},
-           {"bias", "none"},
-           {"target_modules", targets},
-           {"fan_in_fan_out", has_inputs_first},
-           {"inference_mode", true}}};
+  nlohmann::json settings = {{"peft_type", "LORA"},
+                             {"task_type", "CAUSAL_LM"},
+                             {"r", rank},
+                             {"lora_alpha", weights.makeup().lora_scale * static_cast<double>(rank)},
+                             {"lora_dropout", 0.0},
+                             {"bias", "none"},
+                             {"target_modules", targets},
+                             {"fan_in_fan_out", has_inputs_first},
+                             {"inference_mode", true}};
+  return {std::move(tensors), std::move(settings)};
+}
+
+/// The model's tensors, to each of which its adapter is added as it is saved.
+inline std::vector<MappedTensor> with_adapters_merged(const ParameterViews& weights, const TensorMap& map,
+                                                      Communicator* ranks) {
+  std::map<std::string, MappedTensor> factors;
+  for (const MappedTensor& factor : as_peft(weights, map).first) factors.emplace(factor.name, factor);
+  std::vector<MappedTensor> tensors = mapped_tensors(weights, map);
+  for (MappedTensor& tensor : tensors) {
+    const std::string stem = std::string(peft_wrappers) + module_of(tensor.name);
+    if (tensor.shape.size() != 2 || !factors.contains(stem + ".lora_A.weight")) continue;
+    tensor.amend = [a = factors.at(stem + ".lora_A.weight"), b = factors.at(stem + ".lora_B.weight"),
+                    rows = tensor.rows, scale = weights.makeup().lora_scale, ranks](std::span<f32> values) {
+      std::vector<f32> first = a.whole(ranks);
+      LowRank(a.shape[0], scale, rows, std::move(first), b.whole(ranks)).add_to(0, values);
+    };
+  }
+  return tensors;
 }
 
 }  // namespace tgraph::detail

@@ -18,6 +18,8 @@ struct Config {
   std::map<std::string, double, std::less<>> settings;
   /// The file's text, to save again.
   std::string json;
+  /// To save in place of the folder's, unless it is empty.
+  std::string chat_template;
 
   [[nodiscard]] bool is_gpt2() const { return type == "gpt2"; }
 

@@ -13,6 +13,8 @@ struct SaveOptions {
   bool overwrite = false;
   /// The run goes on from the config's folder, and so may save there again.
   bool resumes = false;
+  /// For a `save` to a path: the whole model, even if only adapters have changed.
+  bool merges = false;
   /// An adapter is never cut into shards.
   StorageOptions storage = {};
   /// Hears when saves have to go elsewhere.
@@ -185,6 +187,7 @@ class Destination {
     };
     std::ranges::for_each(detail::tokenizing::all_files, copy);
     copy(files::generation_config);
+    if (!config.chat_template.empty()) companions_[files::chat_template] = config.chat_template;
     companions_[is_for_adapters_ ? files::base_config : files::config] = config_to_save(config);
     if (is_for_adapters_) {
       companions_[files::adapter_config];

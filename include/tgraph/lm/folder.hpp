@@ -13,7 +13,9 @@ namespace files {
 inline constexpr const char *config = "config.json", *weights = "model.safetensors",
                             *index = "model.safetensors.index.json",
                             *generation_config = "generation_config.json",
-                            *checkpoint = detail::checkpoint_name, *adapter_config = "adapter_config.json",
+                            *checkpoint = detail::checkpoint_name,
+                            *chat_template = detail::tokenizing::template_file,
+                            *adapter_config = "adapter_config.json",
                             *adapter_weights = "adapter_model.safetensors";
 /// The model's config in a folder of adapters. With a config.json there, transformers would not look for the
 /// base.

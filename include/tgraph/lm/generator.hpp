@@ -137,11 +137,14 @@ class Generator {
     check(prompt);
     if (prompt.empty()) prompt = {how_.start.value_or(0)};
     const Index given = std::ssize(prompt);
+    const auto after = [given](Index more) {
+      return given + std::min(more, std::numeric_limits<Index>::max() - given);
+    };
     return {number,
             std::move(prompt),
             given,
-            how_.least_tokens ? given + *how_.least_tokens : how_.min_length.value_or(0),
-            how_.most_tokens ? given + *how_.most_tokens : how_.max_length.value_or(given + 64),
+            how_.least_tokens ? after(*how_.least_tokens) : how_.min_length.value_or(0),
+            how_.most_tokens ? after(*how_.most_tokens) : how_.max_length.value_or(given + 64),
             detail::random_bits(seed_, prompts_++)};
   }
 

@@ -15,10 +15,11 @@ inline void merge_adapter(const ParameterViews& weights, const Config& config,
   // Once to find any fault, before a weight changes.
   for (const detail::MappedTensor& tensor : tensors) adapter.take(tensor.name, tensor.shape, tensor.rows);
   adapter.finish();
+  weights.makeup().has_other_changes = true;
   for (const detail::MappedTensor& tensor : tensors) {
     const std::optional<detail::LowRank> term = adapter.take(tensor.name, tensor.shape, tensor.rows);
     if (!term) continue;
-    const std::vector<f32> before = ranks == nullptr ? tensor.view.values() : tensor.view.gathered(*ranks);
+    const std::vector<f32> before = tensor.whole(ranks);
     run_together(ranks, [&] {
       tensor.view.load([&](Index first, std::span<f32> run) {
         std::copy_n(before.begin() + first, run.size(), run.begin());

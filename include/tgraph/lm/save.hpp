@@ -14,26 +14,30 @@ namespace detail {
 inline void save_folder(const ParameterViews& weights, const lm::Config& config, lm::Destination* destination,
                         Communicator* ranks,
                         const std::function<void(StagedFiles&, const std::filesystem::path&)>& checkpoint) {
-  const bool has_adapters = !weights.adapters().empty();
   const TensorMap map = lm::tensors_of(config);
-  const auto [adapters, settings] = as_peft(weights, map);
-  run_together(ranks, [&, &settings = settings] {
+  const auto peft = as_peft(weights, map);
+  run_together(ranks, [&] {
     if ((destination != nullptr) != (ranks == nullptr || ranks->rank() == 0))
       fail("tgraph::lm::save: the first rank needs a destination, and no other may have one.");
-    if (destination != nullptr && destination->is_for_adapters() != has_adapters)
-      fail("tgraph::lm::save: the destination is for ",
-           has_adapters ? "a whole model, but the weights have" : "adapters, but the weights have no",
-           " adapters.");
-    if (destination != nullptr && has_adapters) destination->set_adapter_config(settings);
+    if (destination == nullptr || !destination->is_for_adapters()) return;
+    if (weights.adapters().empty())
+      fail("tgraph::lm::save: the destination is for adapters, but the weights have none.");
+    if (weights.makeup().has_other_changes)
+      fail(
+          "tgraph::lm::save: other weights than the adapters have been trained or merged into, so those "
+          "alone would lose that. Save the whole model.");
+    destination->set_adapter_config(peft.second);
   });
-  // All ranks have to refuse the same values.
-  std::vector<i64> dtype{destination != nullptr ? static_cast<i64>(destination->storage().dtype) : 0};
-  if (ranks != nullptr) ranks->broadcast(dtype);
+  // All ranks have to gather the same tensors, and refuse the same values.
+  std::vector<i64> asked(2);
+  if (destination != nullptr)
+    asked = {static_cast<i64>(destination->storage().dtype), destination->is_for_adapters() ? 1 : 0};
+  if (ranks != nullptr) ranks->broadcast(asked);
   for (bool is_saved = false; !is_saved; is_saved = ranks != nullptr ? ranks->any(is_saved) : is_saved) {
     TensorSaver saver(
-        has_adapters ? adapters : mapped_tensors(weights, map),
+        asked[1] != 0 ? peft.first : with_adapters_merged(weights, map, ranks),
         destination != nullptr ? destination->weights_name() : "",
-        destination != nullptr ? destination->storage() : StorageOptions{static_cast<DType>(dtype[0])},
+        destination != nullptr ? destination->storage() : StorageOptions{static_cast<DType>(asked[0])},
         ranks);
     StagedFiles files;
     Verdict verdict;
@@ -87,8 +91,9 @@ inline bool holds_tensor(const SafetensorsFile& checkpoint, const SafetensorsFil
 
 namespace lm {
 
-/// Saves the adapters, if the weights have any, and otherwise the model, with the config and the tokenizer of
-/// the config's folder. Collective if there are `ranks`, of which only the first has a destination.
+/// Saves the adapters, or the model with any adapters merged in, as the destination says. The config and the
+/// tokenizer are those of the config's folder. Collective if there are `ranks`, of which only the first has a
+/// destination.
 inline void save(const ParameterViews& weights, const Config& config, Destination* destination,
                  Communicator* ranks = nullptr) {
   detail::save_folder(weights, config, destination, ranks, {});
@@ -106,13 +111,15 @@ void save(Weights<Parameters>& weights, Trainer<Loss>& trainer, const Config& co
       });
 }
 
-/// For one save: it claims the folder only meanwhile.
+/// For one save, which claims the folder only meanwhile. It saves the adapters alone if they are all that has
+/// changed.
 inline void save(const ParameterViews& weights, const Config& config, const std::filesystem::path& folder,
                  const SaveOptions& options = {}, Communicator* ranks = nullptr) {
   std::optional<Destination> destination;
+  const bool is_for_adapters =
+      !weights.adapters().empty() && !weights.makeup().has_other_changes && !options.merges;
   run_together(ranks, [&] {
-    if (ranks == nullptr || ranks->rank() == 0)
-      destination.emplace(folder, config, !weights.adapters().empty(), options);
+    if (ranks == nullptr || ranks->rank() == 0) destination.emplace(folder, config, is_for_adapters, options);
   });
   save(weights, config, destination ? &*destination : nullptr, ranks);
   run_together(ranks, [&] {

@@ -52,7 +52,7 @@ struct Options {
   /// bf16 or f16 stores the f32 weights, and most of what a backward pass needs, in 16 bits. `weights_for`
   /// and `plan_for` read it; `bind` goes by the weights.
   DType dtype = DType::f32;
-  /// Read as `dtype` is. A trainer then trains the adapters, and besides them only what is `trainable`.
+  /// Read as `dtype` is. Unless `trainable` says otherwise, a trainer then trains only the adapters.
   Lora lora = {};
   /// The ZeRO stage: 1 shards the optimizer's state, 2 the gradients too, and 3 the weights as well.
   int zero = 0;

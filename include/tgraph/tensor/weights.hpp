@@ -22,6 +22,9 @@ struct Makeup {
   bool lacks_some = false;
   Names adapters;
   double lora_scale = 0;
+  /// The adapters no longer tell all that has been learned: other parameters have been trained, or merged
+  /// into.
+  mutable bool has_other_changes = false;
 
   /// Just those of the struct, in its order.
   [[nodiscard]] bool has_own_parameters() const { return !lacks_some && adapters.empty(); }

@@ -50,6 +50,12 @@ class Chat {
   /// The token that ends an answer.
   [[nodiscard]] i64 end_of_turn() const { return end_id_; }
 
+  /// For a format that was named in place of the folder's, a template to save with the model. Otherwise
+  /// empty.
+  [[nodiscard]] std::string new_template() const {
+    return format_.is_own ? "" : Format::usual_template(format_.kind);
+  }
+
   /// The conversation, up to where the assistant's next answer begins.
   [[nodiscard]] std::vector<i64> prompt(const Conversation& messages) const {
     const Script script = written(messages, true);
@@ -123,7 +129,8 @@ class Chat {
       fail("not valid JSON: ", fault, ".");
     const nlohmann::json json = nlohmann::json::parse(line);
     if (!json.contains("messages") || !json["messages"].is_array()) fail("it has no list of messages.");
-    for (const char* key : {"tools", "functions", "documents", "chat_template_kwargs"}) {
+    for (const char* key :
+         {"system", "tools", "functions", "enable_thinking", "documents", "chat_template_kwargs"}) {
       if (json.contains(key) && !JsonFile::is_off(json[key]))
         fail("it has ", key, ", which is not supported.");
     }
@@ -186,6 +193,9 @@ class Chat {
     }
     if (format_.default_system && messages[0].role != "system")
       messages.insert(messages.begin(), {"system", *format_.default_system});
+    if (format_.system == Format::System::refused &&
+        std::ranges::count(messages, "system", &Message::role) > 0)
+      detail::fail("the model's chat template takes no system message that tgraph can write.");
     Script script{start_, {}, {}};
     is(Format::Kind::mistral) ? write_instructions(messages, script) : write_turns(messages, asks, script);
     return script;
@@ -240,8 +250,7 @@ class Chat {
   void write_instructions(const Conversation& messages, Script& script) const {
     using enum Format::System;
     const std::size_t first = messages[0].role == "system" ? 1 : 0;
-    if (first == 1 && format_.system == refused)
-      detail::fail("the model's chat template takes no system message.");
+
     if (first == 1 && format_.system == own_turn) {
       script.text += "[SYSTEM_PROMPT]";
       script.say(messages[0].content);

@@ -22,13 +22,34 @@ struct ChatFormat {
 
   /// As most of its templates have it.
   static ChatFormat usual(Kind kind) {
-    ChatFormat format{.kind = kind, .has_bos = kind != Kind::chatml};
+    ChatFormat format{.kind = kind, .is_own = false, .has_bos = kind != Kind::chatml};
     format.trims_answers = format.trims_others = kind == Kind::llama3;
     if (kind == Kind::mistral) format.system = System::first_question, format.before_answer = " ";
     return format;
   }
 
+  /// A template for that.
+  static std::string usual_template(Kind kind) {
+    if (kind == Kind::mistral) {
+      return "{% if messages[0].role == 'system' %}{% set system_message = messages[0].content %}"
+             "{% set messages = messages[1:] %}{% endif %}{{ bos_token }}{% for message in messages %}"
+             "{% if message.role == 'assistant' %}{{ ' ' + message.content + eos_token }}"
+             "{% elif loop.first and system_message is defined %}"
+             R"({{ '[INST] ' + system_message + '\n\n' + message.content + ' [/INST]' }})"
+             "{% else %}{{ '[INST] ' + message.content + ' [/INST]' }}{% endif %}{% endfor %}";
+    }
+    const bool is_chatml = kind == Kind::chatml;
+    const char* const start = is_chatml ? "<|im_start|>" : "<|start_header_id|>";
+    const char* const gap = is_chatml ? R"(\n)" : R"(<|end_header_id|>\n\n)";
+    return text(is_chatml ? "" : "{{ bos_token }}", "{% for message in messages %}{{ '", start,
+                "' + message.role + '", gap, "' + message.content",
+                is_chatml ? R"( + '<|im_end|>\n')" : " | trim + '<|eot_id|>'",
+                " }}{% endfor %}{% if add_generation_prompt %}{{ '", start, "assistant", gap,
+                "' }}{% endif %}");
+  }
+
   Kind kind = Kind::chatml;
+  bool is_own = true;  // the template's, and not one that was named in its place
   bool has_bos = false, ends_with_eos = false;
   bool trims_answers = false, trims_others = false;
   System system = System::own_turn;
@@ -74,10 +95,15 @@ class ChatTemplate {
     } else if (has(R"(<\|start_header_id\|>)") && has(R"(<\|eot_id\|>)")) {
       format.kind = llama3;
     } else if (has(R"(\[INST\])") && has(R"(\[/INST\])")) {
+      if (has(R"((?:bos_token\s*\+\s*['"]|<s>) ?\[INST|['"] ['"]\s*\+\s*eos_token| </s>)"))
+        return "its chat template has Llama 2's start token or space in each turn";
       format = instructions();
     } else {
       return "its chat template has the markers of no known format";
     }
+    if (format.kind != mistral &&
+        !has(R"(<\|(?:im_start|start_header_id)\|>(?:system|['"]\s*[+~]|['"] ?-?\}\}|\{\{))"))
+      format.system = ChatFormat::System::refused;  // which the template would write in some other way
     format.has_bos = has("bos_token") || has(R"(<s>|<\|begin_of_text\|>)");
     if (format.kind != mistral) format.trims_answers = format.trims_others = has(std::string(trimmed));
     // It may end a conversation, where nothing is learned from it.
@@ -133,9 +159,9 @@ class ChatTemplate {
     ChatFormat format{.kind = ChatFormat::Kind::mistral};
     format.before_question = found(text_, R"( ?\[INST\] ?)");
     format.after_question = found(text_, R"( ?\[/INST\] ?)");
-    format.before_answer = has(R"(['"] ['"]\s*\+\s*message[^{}]*eos_token)") ? " " : "";
-    format.after_answer = has(R"(eos_token\s*\+\s*['"] ['"])") ? " " : "";
-    format.trims_answers = has(std::string(trimmed) + R"(\s*\+\s*eos_token)");
+    format.before_answer = has(R"(['"] ['"]\s*\+\s*(?:message|content)[^{}]*(?:eos_token|</s>))") ? " " : "";
+    format.after_answer = has(R"(eos_token\s*\+\s*['"] ['"]|</s> )") ? " " : "";
+    format.trims_answers = has(std::string(trimmed) + R"(\s*\+\s*(?:eos_token|['"]</s>))");
     format.trims_others = has(std::string(trimmed) + R"(\s*\+\s*['"] ?\[/INST)");
     format.system = has(R"(\[SYSTEM_PROMPT\])")                                ? own_turn
                     : has(R"(loop\.last and system_message)")                  ? last_message
@@ -144,18 +170,25 @@ class ChatTemplate {
     return format;
   }
 
+  /// Of an `if` or a `for`, with those around it.
+  struct Block {
+    bool is_for_tools = false, asks_for_system = false;
+  };
+
   /// Goes through the texts that the template may write, but for those that concern tools. Returns one that
   /// the format has no place for, if any.
   std::string take_texts(ChatFormat& format) const {
-    const Pattern quoted{literal}, about_tools("tool|ipython"),
+    const Pattern quoted{literal}, about_tools(R"((?<!not |[\w.])[\w.]*(?:tool|ipython))"),
         tag(R"(\{\{(?:)" + std::string(literal) + R"(|[^'"}]++|\}(?!\}))*+\}\}|\{%(?:)" +
                 std::string(literal) + R"(|[^'"%]++|%(?!\}))*+%\})",
             PCRE2_DOTALL);
-    std::vector<bool> skips{false};  // of the blocks that are open
+    std::vector<Block> blocks(1);  // that are open
     std::string other;
     std::size_t done = 0;
     const auto take = [&](const std::string& words, bool is_system) {
-      if (!skips.back() && other.empty() && !take_text(words, is_system, format)) other = words;
+      if (!blocks.back().is_for_tools && other.empty() &&
+          !take_text(words, is_system, blocks.back().asks_for_system, format))
+        other = words;
     };
     tag.for_each_match(text_, [&](std::size_t begin, std::size_t end) {
       take(text_.substr(done, begin - done), false);
@@ -163,9 +196,11 @@ class ChatTemplate {
       const std::string keyword = found(code, R"(^\{%[-+]?\s*\K\w+)");
       const bool ends = keyword == "endif" || keyword == "endfor",
                  turns = keyword == "elif" || keyword == "else";
-      if ((ends || turns) && skips.size() > 1) skips.pop_back();
+      const bool asked = blocks.back().asks_for_system;
+      if ((ends || turns) && blocks.size() > 1) blocks.pop_back();
       if (turns || keyword == "if" || keyword == "for")
-        return skips.push_back(skips.back() || about_tools.occurs_in(code));
+        return blocks.push_back({blocks.back().is_for_tools || about_tools.occurs_in(code),
+                                 asked || code.find("system") != std::string_view::npos});
       const bool sets_system = !found(code, R"(set \w*system\w*\s*=\s*['"])").empty();
       quoted.for_each_match(code, [&](std::size_t first, std::size_t last) {
         take(unquoted(code.substr(first, last - first)), sets_system);
@@ -175,12 +210,14 @@ class ChatTemplate {
     return other;
   }
 
-  bool take_text(std::string words, bool is_system, ChatFormat& format) const {
+  bool take_text(std::string words, bool is_system, bool may_be_default, ChatFormat& format) const {
     static const Pattern known(
         R"(<\|(?:im_start|im_end|start_header_id|end_header_id|eot_id|begin_of_text)\|>|\[/?(?:INST|SYSTEM_PROMPT)\]|)"
         R"(</?(?:s|think)>|system|user|assistant|role|content|equalto|%d %b %Y|\d\d [A-Z][a-z]{2} \d{4}|\s)");
     const std::string stated =
         found(words, R"((?s)system(?:<\|end_header_id\|>\n)?\n\K[^\n].*?(?=<\|(?:im_end|eot_id)\|>))");
+    if ((!stated.empty() && !may_be_default) || !found(words, R"(\s<\|(?:im_end|eot_id))").empty())
+      return false;
     if (is_system || !stated.empty()) {
       format.default_system = is_system ? words : stated;
       words.erase(words.find(*format.default_system), format.default_system->size());

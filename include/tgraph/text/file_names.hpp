@@ -13,7 +13,7 @@ inline constexpr std::array<std::string_view, 8> foreign_files = {
     "sentencepiece.model", "spm.model",    "tiktoken.model",
     "tekken.json",         "bpe.codes"};
 
-inline constexpr std::string_view template_file = "chat_template.jinja";
+inline constexpr const char* template_file = "chat_template.jinja";
 
 inline constexpr auto all_files = [] {
   constexpr std::array<std::string_view, 7> own = {"tokenizer.json",
