@@ -49,6 +49,16 @@ inline void fill_pattern(std::span<float> values, std::uint32_t seed) {
   }
 }
 
+/// A job's `format`: f32 unless it says otherwise.
+template <class DType>
+DType format_of(const json& job) {
+  const std::string name = job.value("format", "f32");
+  return name == "bf16"   ? DType::bf16
+         : name == "int8" ? DType::int8
+         : name == "int4" ? DType::int4
+                          : DType::f32;
+}
+
 /// Evenly spaced, from the first value to the last.
 inline std::vector<float> samples_of(std::span<const float> values) {
   std::vector<float> samples(256);

@@ -8,7 +8,7 @@
 
 namespace {
 
-using tgraph::Index;
+using tgraph::DType, tgraph::Index;
 using namespace tgraph::detail;
 using Vector = xsimd::batch<float>;
 
@@ -24,26 +24,55 @@ class Floats {
   Memory memory_;
 };
 
+/// The same values in a job's `format`. Quantized, they are lines of `depth`.
+class Operand {
+ public:
+  Operand(DType format, Index count, Index depth, std::uint32_t seed)
+      : values_(count, seed), blocks_(format, depth) {
+    if (is_narrow(format)) {
+      memory_ = Memory(2 * count, "an operand");
+      cpu::strided::convert_run(memory_.data(), format, values_.data(), DType::f32, count);
+    } else if (is_quantized(format)) {
+      memory_ = Memory::zeros(ceil_div(count / depth, Blocks::lines) * blocks_.panel_bytes(), "an operand");
+      blocks_.origin = blocks_.data = memory_.data();
+      cpu::Quantizer<xsimd::default_arch>::encode(blocks_, 0, 0, values_.data(), count / depth, depth, 1);
+    }
+  }
+
+  void give(Nest& nest, int operand, Index offset) const {
+    const DType format = nest.stored[operand] = blocks_.format;
+    nest.in[operand] = (is_encoded(format) ? memory_.data() : reinterpret_cast<std::byte*>(values_.data())) +
+                       offset * size_of(format);
+    if (is_quantized(format)) nest.blocks = &blocks_;
+  }
+
+ private:
+  Floats values_;
+  Blocks blocks_;
+  Memory memory_;
+};
+
 /// The right operand has `copies` places, used in turn, so that it can be kept out of the cache.
 json matmul(const json& job) {
   const Index batch = job.at("batch"), m = job.at("m"), k = job.at("k"), n = job.at("n");
   const Index copies = job.at("copies");
   const bool left_transposed = job.at("left_transposed"), right_transposed = job.at("right_transposed");
-  const Floats left(batch * m * k, 1), right(copies * batch * k * n, 2), out(batch * m * n, 3);
-  Nest nest;
-  nest.accumulate = job.at("accumulate");
+  const DType format = format_of<DType>(job), precision = is_narrow(format) ? format : DType::f32;
+  const Operand left(precision, batch * m * k, k, 1),
+      right(format, copies * batch * k * n, right_transposed ? k : n, 2);
+  const Floats out(batch * m * n, 3);
+  Nest nest{.out = out.data(), .accumulate = job.at("accumulate"), .precision = precision};
   if (batch > 1) nest.loops.push_back({{batch, 0, batch}, {m * k, k * n}, m * n});
   nest.loops.push_back({{m, 0, m}, {left_transposed ? 1 : k, 0}, n});
   nest.loops.push_back({{k, 0, k}, {left_transposed ? m : 1, right_transposed ? 1 : n}, 0});
   nest.loops.push_back({{n, 0, n}, {0, right_transposed ? k : 1}, 1});
-  nest.in[0] = left.data();
-  nest.out = out.data();
+  left.give(nest, 0, 0);
   TeamExecutor team(available_threads());
   const Index bytes = cpu::contract_scratch<float>(nest, team.workers());
   const Memory scratch(bytes, "the scratch");
   Index turn = 0;
   const auto multiply = [&] {
-    nest.in[1] = right.data() + turn++ % copies * batch * k * n;
+    right.give(nest, 1, turn++ % copies * batch * k * n);
     cpu::contract<float>(nest, team, scratch.data(), bytes);
   };
   multiply();
@@ -60,32 +89,55 @@ json fastest(const std::vector<std::vector<double>>& patterns) {
   return {{"ms", *std::ranges::min_element(patterns, {}, median)}};
 }
 
+/// With the instruction that multiplies `Each` values of a format in a lane.
+template <Index Each>
+[[gnu::always_inline]] inline Vector step(Vector sum, Vector by) {
+  if constexpr (Each == 4) {
+    const auto words = [](Vector x) { return xsimd::bitwise_cast<tgraph::i32>(x); };
+    return xsimd::bitwise_cast<float>(
+        cpu::ByteDot<xsimd::default_arch, 4>::add(words(sum), words(by), words(sum)));
+  } else {
+    return Each == 2 ? cpu::multiply_add < Each == 2 > (by, by, sum) : xsimd::fma(sum, by, by);
+  }
+}
+
 /// Independent chains that stay in registers, and are enough to hide the latency.
-template <std::size_t... Chain>
+template <Index Each, std::size_t... Chain>
 [[gnu::noinline]] float run_chains(Index length, float factor, std::index_sequence<Chain...> /*chains*/) {
   const Vector by(factor);
   std::array sums = {Vector(factor + float{Chain})...};
-  for (Index i = 0; i < length; ++i) ((sums[Chain] = xsimd::fma(sums[Chain], by, by)), ...);
+  for (Index i = 0; i < length; ++i) ((sums[Chain] = cpu::in_register(step<Each>(sums[Chain], by))), ...);
   return xsimd::reduce_add((sums[Chain] + ...));
 }
 
-template <std::size_t Chains>
+template <Index Each, std::size_t Chains>
 std::vector<double> time_chains(const json& job) {
   TeamExecutor team(available_threads());
   const Index tasks = Index{16} * team.workers();
-  const Index length = ceil_div(job.at("flops").get<Index>(), tasks * Index{2 * Chains * Vector::size});
+  const Index length =
+      ceil_div(job.at("flops").get<Index>(), tasks * Each * Index{2 * Chains * Vector::size});
   return time_steps(job, [&] {
     team.for_each(tasks, [&](Index /*task*/, int /*worker*/) {
       float factor = 0.5F;
       benchmark::DoNotOptimize(factor);
-      float sum = run_chains(length, factor, std::make_index_sequence<Chains>{});
+      float sum = run_chains<Each>(length, factor, std::make_index_sequence<Chains>{});
       benchmark::DoNotOptimize(sum);
     });
   });
 }
 
 /// x86-64 has 16 registers before AVX-512, and some Arm cores need 16 chains or more.
-json multiply_add(const json& job) { return fastest({time_chains<12>(job), time_chains<24>(job)}); }
+template <Index Each>
+json ceiling(const json& job) {
+  return fastest({time_chains<Each, 12>(job), time_chains<Each, 24>(job)});
+}
+
+json multiply_add(const json& job) {
+  constexpr Index pair = cpu::has_pairs<float, xsimd::default_arch> ? 2 : 1;
+  return is_quantized(format_of<DType>(job))    ? ceiling<4>(job)
+         : format_of<DType>(job) == DType::bf16 ? ceiling<pair>(job)
+                                                : ceiling<1>(job);
+}
 
 [[gnu::noinline]] void add_to_three(const float* __restrict from, float* __restrict a, float* __restrict b,
                                     float* __restrict c, Index count) {

@@ -53,9 +53,11 @@ json minilm(const json& job) {
   const auto words = file.shape("embeddings.word_embeddings.weight"), ids = file.shape("tokens");
   const auto hidden = file.shape("encoder.layer.intermediate.dense.bias");
   const Index heads = job.at("heads");
-  tg::Weights<Bert> weights({size<Vocab>(words[0]), size<Position>(ids[1]), size<TokenType>(2),
-                             size<Embed>(words[1]), size<Head>(heads), size<Feature>(words[1] / heads),
-                             size<Layer>(hidden[0]), size<Hidden>(hidden[1])});
+  auto weights = tg::weights_for<sentence_embeddings>(
+      {.sizes = {size<Vocab>(words[0]), size<Position>(ids[1]), size<TokenType>(2), size<Embed>(words[1]),
+                 size<Head>(heads), size<Feature>(words[1] / heads), size<Layer>(hidden[0]),
+                 size<Hidden>(hidden[1])},
+       .weights = format_of<tg::DType>(job)});
   for (const std::string& name : weights.names())
     weights.at(name).load([&](Index first, std::span<f32> run) { file.read<f32>(name, run, first); });
   tg::Tensor<i64, Batch, Seq> tokens({ids[0], ids[1]});

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from . import budgets, compiling, kernels, language, models, ops, small, tokenizing
+from . import budgets, compiling, formats, kernels, language, models, ops, small, tokenizing
 from .bench import Bench
 from .measure import Contest
 from .models import GPT2, MEDIUM, SMALL, TINY, Gpt
@@ -39,6 +39,18 @@ WITH_TARGETS = [
     Benchmark("llama/lora", 400, 2, partial(language.train, lora=8)),
     Benchmark("llama/decode", 45, 3, language.decode_llama),
     Benchmark("llama/prompt", 40, 5, language.prompt),
+    *(
+        Benchmark(f"formats/matmul/{form}", 8, 5, partial(formats.matmul, form=form, target=target))
+        for form, target in (("bf16", 0.8), ("int8", 0.7), ("int4", None))
+    ),
+    Benchmark("formats/step/gpt2", 90, 2, formats.gpt2_step),
+    Benchmark("formats/step/llama", 70, 2, formats.llama_step),
+    Benchmark("formats/lora", 60, 2, formats.lora),
+    Benchmark("formats/decode/135m", 70, 3, partial(formats.decode, size="135m")),
+    Benchmark("formats/decode/1b", 200, 2, partial(formats.decode, size="1b")),
+    Benchmark("formats/prompt/135m", 60, 3, partial(formats.prompt, size="135m")),
+    Benchmark("formats/prompt/1b", 330, 2, partial(formats.prompt, size="1b")),
+    Benchmark("formats/minilm", 30, 3, formats.minilm),
     Benchmark("inference/gpt", 320, 2, versus(Gpt("GPT-2 124M", GPT2, 4, 1024, trains=False), 1.3)),
     Benchmark("inference/minilm", 100, 2, models.minilm),
     Benchmark("inference/evoformer", 140, 2, models.evoformer),

@@ -19,7 +19,15 @@ SMOLLM2 = {
     "max_position_embeddings": 8192,
     "tie_word_embeddings": True,
 }
-LITTLE = SMOLLM2 | {"vocab_size": 300, "hidden_size": 36, "intermediate_size": 64, "num_hidden_layers": 2}
+LLAMA_1B = SMOLLM2 | {
+    "vocab_size": 128256,
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 16,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+}
+LITTLE = SMOLLM2 | {"vocab_size": 300, "hidden_size": 288, "intermediate_size": 64, "num_hidden_layers": 2}
 LLAMA_CPP = ("llama.cpp", "llama.cpp, flash attention")
 PROMPT, WARM_UP = "Once upon a time", 4
 
@@ -27,8 +35,9 @@ PROMPT, WARM_UP = "Once upon a time", 4
 class Llama:
     """It writes the weights and the batches."""
 
-    def __init__(self, bench: Bench, steps: int = 1) -> None:
-        self.name, self.config = bench.size(("SmolLM2-135M", SMOLLM2), ("small Llama", LITTLE))
+    def __init__(self, bench: Bench, steps: int = 1, sizes: tuple[str, dict[str, int]] = ("SmolLM2-135M", SMOLLM2)) -> None:
+        self.name, self.config = bench.size(sizes, ("small Llama", LITTLE))
+        self.steps = steps
         self.seq, self.layers, self.width = (
             bench.size(512, 32),
             *map(self.config.__getitem__, ("num_hidden_layers", "hidden_size")),
@@ -50,6 +59,13 @@ class Llama:
         }
         bench.fresh(bench.peer("hf_llama.py"), job)()
 
+    def training(self, bench: Bench, lora: int) -> tuple[Command, Job]:
+        """The example's command, and the same as a peer's job."""
+        flags = [f"--{key.replace('_', '-')}={value}" for key, value in OPTIMIZER.items()]
+        data = ("--model", bench.scratch, "--batches", bench.scratch / "batches.safetensors")
+        command = [bench.program("examples/gpt"), "train", *data, *flags, *(("--lora", lora) if lora else ())]
+        return command, {"kind": "train", "folder": bench.scratch, "steps": self.steps, "lora": lora, **OPTIMIZER}
+
     def limit(self, bench: Bench, lora: int, count: int) -> Contender:
         """A trained matrix is in three products, and a frozen one in two. A token sees half the others."""
         trained = lora * self.layers * sum(a + b for a, b in self.linears) if lora else self.weights
@@ -61,16 +77,7 @@ class Llama:
 def train(bench: Bench, lora: int) -> Contest:
     warm_up, steps = 1, 4
     model = Llama(bench, steps)
-    flags = [f"--{key.replace('_', '-')}={value}" for key, value in OPTIMIZER.items()]
-    data = ("--model", bench.scratch, "--batches", bench.scratch / "batches.safetensors")
-    command: Command = [
-        bench.program("examples/gpt"),
-        "train",
-        *data,
-        *flags,
-        *(("--lora", lora) if lora else ()),
-    ]
-    job = {"kind": "train", "folder": bench.scratch, "steps": steps, "lora": lora, **OPTIMIZER}
+    command, job = model.training(bench, lora)
 
     def compared(contender: Contender) -> Contender:
         """Each side draws its own adapters, so only their first losses agree."""
@@ -93,11 +100,14 @@ def train(bench: Bench, lora: int) -> Contest:
     return Contest(contenders, rows, warm_up)
 
 
-def generators(bench: Bench, prompt: str, steps: int) -> dict[str, Contender]:
-    """For the model in the scratch folder, whose tokens are bytes."""
-    peer, file = bench.peer("llama_jobs.py"), bench.scratch / "model.gguf"
-    bench.fresh(peer, {"kind": "write", "folder": bench.scratch, "file": file})()
-    flags = ("--model", bench.scratch, "--prompt", prompt, "--tokens", steps, "--temperature", 0)
+def generators(bench: Bench, prompt: str, steps: int, model: Command = (), form: str = "F32") -> dict[str, Contender]:
+    """For the model in the scratch folder, whose tokens are bytes. `form` is llama.cpp's name of a format."""
+    peer, wide, file = bench.peer("llama_jobs.py"), bench.scratch / "F32.gguf", bench.scratch / f"{form}.gguf"
+    if not wide.exists():
+        bench.fresh(peer, {"kind": "write", "folder": bench.scratch, "file": wide})()
+    if file != wide:
+        bench.fresh(peer, {"kind": "quantize", "from": wide, "file": file, "format": form})()
+    flags = (*(model or ("--model", bench.scratch)), "--prompt", prompt, "--tokens", steps, "--temperature", 0)
     job: Job = {"kind": "generate", "file": file, "length": len(prompt), "steps": steps}
     return {
         "tgraph": bench.example([bench.program("examples/gpt"), "generate", *flags]),
@@ -105,25 +115,27 @@ def generators(bench: Bench, prompt: str, steps: int) -> dict[str, Contender]:
     }
 
 
+def token_time(contender: Contender, steps: int) -> Contender:
+    """The mean."""
+
+    def contend() -> Report:
+        report = contender()
+        if len(report.ms) != steps:
+            raise Failure(f"a contender made {len(report.ms)} tokens, not {steps}")
+        return replace(report, ms=[statistics.mean(report.ms[WARM_UP:])])
+
+    return contend
+
+
+def reading(bench: Bench, size: int) -> Contender:
+    return bench.fresh([bench.program("benchmarks/kernels")], {"kind": "read", "count": size // 4, "steps": 9})
+
+
 def decoding(bench: Bench, weights: int, **others: Contender) -> dict[str, Contender]:
-    """A token's mean time. The ceiling reads the weights once."""
+    """The ceiling reads the weights once."""
     steps = WARM_UP + bench.size(128, 8)
-
-    def mean_of(contender: Contender) -> Contender:
-        def contend() -> Report:
-            report = contender()
-            if len(report.ms) != steps:
-                raise Failure(f"a contender made {len(report.ms)} tokens, not {steps}")
-            return replace(report, ms=[statistics.mean(report.ms[WARM_UP:])])
-
-        return contend
-
-    ceiling = bench.fresh(
-        [bench.program("benchmarks/kernels")], {"kind": "read", "count": weights, "steps": 9}
-    )
-    return {name: mean_of(each) for name, each in (generators(bench, PROMPT, steps) | others).items()} | {
-        "ceiling": ceiling
-    }
+    contenders = generators(bench, PROMPT, steps) | others
+    return {name: token_time(each, steps) for name, each in contenders.items()} | {"ceiling": reading(bench, 4 * weights)}
 
 
 def decode_llama(bench: Bench) -> Contest:

@@ -192,18 +192,22 @@ def two_ranks(bench: Bench) -> Contest:
     return Contest(contenders, rows, work.warm_up)
 
 
-def minilm(bench: Bench) -> Contest:
+def minilm_job(bench: Bench) -> tuple[str, Job]:
     """The sizes of all-MiniLM-L6-v2, with random weights."""
     full = {"layers": 6, "width": 384, "heads": 12, "vocabulary": 30522, "batch": 32, "seq": 128}
     sizes = bench.size(full, {"layers": 2, "width": 32, "heads": 4, "vocabulary": 99, "batch": 3, "seq": 16})
     job = {"kind": "minilm", "file": bench.scratch / "bert.safetensors", "steps": 5, **sizes}
     bench.fresh(bench.peer("inputs.py"), job)()
+    return f"MiniLM, {sizes['batch']} x {sizes['seq']}", job
+
+
+def minilm(bench: Bench) -> Contest:
+    title, job = minilm_job(bench)
     contenders = {
         "tgraph": bench.fresh([bench.program("benchmarks/models")], job),
         ONNX: bench.fresh(bench.peer("onnx_jobs.py"), job, settings=KEEP_MEMORY),
         **bench.peers(job),
     }
-    title = f"MiniLM, {sizes['batch']} x {sizes['seq']}"
     return Contest(contenders, [Row(title, ALL_PEERS, 1.3), Row(title, [ONNX], 1.5)], warm_up=2)
 
 

@@ -1,7 +1,8 @@
-"""llama.cpp as a contender, on random f32 weights of its own. It picks no tokens, and its cache is in f16."""
+"""llama.cpp as a contender, on random weights of its own. It picks no tokens, and its cache is in f16."""
 
 from __future__ import annotations
 
+import ctypes
 import json
 import os
 import time
@@ -76,11 +77,16 @@ def write(job: Job) -> Report:
     return {"ms": []}
 
 
+def quantize(job: Job) -> Report:
+    settings = llama_cpp.llama_model_quantize_default_params()
+    settings.ftype = gguf.LlamaFileType[f"MOSTLY_{job['format']}"]
+    if llama_cpp.llama_model_quantize(job["from"].encode(), job["file"].encode(), ctypes.byref(settings)) != 0:
+        raise RuntimeError("llama_model_quantize failed")
+    return {"ms": []}
+
+
 def generate(job: Job) -> Report:
     """The time of a prompt of `length` tokens, and then of each further token."""
-    quiet = llama_cpp.llama_log_callback(lambda *_: None)
-    llama_cpp.llama_log_set(quiet, None)
-    llama_cpp.llama_backend_init()
     model = llama_cpp.llama_model_load_from_file(job["file"].encode(), llama_cpp.llama_model_default_params())
     settings = llama_cpp.llama_context_default_params()
     settings.n_ctx = job["length"] + job["steps"]
@@ -102,4 +108,7 @@ def generate(job: Job) -> Report:
 
 
 if __name__ == "__main__":
-    serve({"write": write, "generate": generate})
+    quiet = llama_cpp.llama_log_callback(lambda *_: None)
+    llama_cpp.llama_log_set(quiet, None)
+    llama_cpp.llama_backend_init()
+    serve({"write": write, "quantize": quantize, "generate": generate})

@@ -10,6 +10,7 @@ import numpy as np
 import onnxruntime
 from job import Job, Report, samples_of, serve, time_steps
 from onnx import TensorProto, helper, numpy_helper
+from onnxruntime.quantization import quantize_dynamic
 from safetensors.numpy import load_file
 
 CONTRIB = "com.microsoft"  # the domain of its fused ops
@@ -44,7 +45,11 @@ class Graph:
         )
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        source: bytes | Path = model.SerializeToString()
+        if job.get("format") == "int8":
+            source = Path(job["file"]).with_suffix(".onnx")
+            quantize_dynamic(model, source, extra_options={"DefaultTensorType": TensorProto.FLOAT})
+        session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
 
         def run() -> Any:
             return session.run(None, {"input": given})[0]

@@ -90,12 +90,15 @@ def adamw(job: Job, *kinds: list[torch.Tensor]) -> torch.optim.AdamW:
 
 
 def training_step(model: torch.nn.Module, job: Job) -> Step:
+    if job.get("bf16") == "all":
+        model.bfloat16()
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = adamw(job, parameters)
 
     def step(tokens: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, ...]:
         optimizer.zero_grad()
-        loss = model(tokens, labels)
+        with torch.autocast("cpu", enabled=job.get("bf16") == "autocast"):
+            loss = model(tokens, labels)
         loss.backward()
         norm = torch.nn.utils.clip_grad_norm_(parameters, job["clip"], foreach=True)
         optimizer.step()

@@ -45,6 +45,10 @@ def train(job: Job) -> Report:
     return run_steps(job, training_step(prepared(Gpt(Path(job["folder"])), job), job))
 
 
+def abilities(_: Job) -> Report:
+    return {"ms": [], "facts": {"bf16": torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()}}
+
+
 def evaluate(job: Job) -> Report:
     with torch.no_grad():
         model = prepared(Gpt(Path(job["folder"]), job.get("written_out", False)).eval(), job)
@@ -236,4 +240,4 @@ def generate(job: Job) -> Report:
 
 if __name__ == "__main__":
     kinds = (train, evaluate, activation_bytes, minilm, evoformer, attention, matmul, adamw, generate)
-    serve({kind.__name__: kind for kind in (*kinds, distributed_add, resnet, sensor)})
+    serve({kind.__name__: kind for kind in (*kinds, distributed_add, resnet, sensor, abilities)})

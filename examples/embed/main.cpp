@@ -16,6 +16,9 @@ int main(int argc, char** argv) {
   auto* budget =
       add_word(app, "--budget", flags.budget, "SIZE", "The memory for activations, as 64MiB or 25%");
   auto* plan = add_word(app, "--plan", flags.plan, "FILE", "Gets the plan, as JSON");
-  app.add_flag("--ids", flags.ids, "Print token ids instead")->excludes(budget, plan);
+  auto* weights =
+      add_word(app, "--weights", flags.weights, "FORMAT", "Hold the matrices in blocks of 8 or 4 bits")
+          ->check(CLI::IsMember({"int8", "int4"}));
+  app.add_flag("--ids", flags.ids, "Print token ids instead")->excludes(budget, plan, weights);
   return common::run(app, argc, argv, [&] { embed::run(flags); });
 }

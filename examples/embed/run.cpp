@@ -21,11 +21,15 @@ using tg::size;
 template <class T>
 using Rows = std::vector<std::vector<T>>;
 
-tg::Weights<Bert> read_weights(const Config& config) {
-  tg::Weights<Bert> weights({size<Vocab>(config.vocab), size<Position>(config.positions),
-                             size<TokenType>(config.token_types), size<Embed>(config.embed),
-                             size<Head>(config.heads), size<Feature>(config.embed / config.heads),
-                             size<Hidden>(config.hidden), size<Layer>(config.layers)});
+tg::Weights<Bert> read_weights(const Flags& flags, const Config& config) {
+  auto weights = tg::weights_for<sentence_embeddings>(
+      {.sizes = {size<Vocab>(config.vocab), size<Position>(config.positions),
+                 size<TokenType>(config.token_types), size<Embed>(config.embed), size<Head>(config.heads),
+                 size<Feature>(config.embed / config.heads), size<Hidden>(config.hidden),
+                 size<Layer>(config.layers)},
+       .weights = !flags.weights            ? tg::DType::f32
+                  : flags.weights == "int8" ? tg::DType::int8
+                                            : tg::DType::int4});
   // A file has each layer apart, and heads not factored out.
   tg::TensorMap map{.ignored = {"pooler", "embeddings.position_ids"}};
   const std::string stack = "encoder.layer.";
@@ -66,7 +70,7 @@ Rows<f32> embed_all(const Flags& flags, const Config& config, const Sentences& t
                    {"normalize", config.normalize ? 1 : 0},
                    {"pooling", static_cast<double>(config.pooling)},
                    {"prompt_tokens", config.pools_prompt ? 0 : static_cast<double>(text.prompt_tokens)}}};
-  auto program = tg::bind<sentence_embeddings>(read_weights(config), options);
+  auto program = tg::bind<sentence_embeddings>(read_weights(flags, config), options);
   if (flags.plan) common::write_plan(*flags.plan, program.plan());
 
   Rows<f32> embeddings(sentences.size());

@@ -10,7 +10,7 @@ namespace embed {
 struct Flags {
   std::string model, text;
   tgraph::Index batch = 32;
-  std::optional<std::string> budget, plan;
+  std::optional<std::string> budget, plan, weights;
   bool ids = false;
 };
 

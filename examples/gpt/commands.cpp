@@ -99,14 +99,16 @@ void run_talk(const Flags& flags, const Config& config, tg::Communicator* proces
   });
 }
 
+/// `merge` or `quantize`.
 template <class Model>
-void merge(const Flags& flags, const Config& config) {
-  if (!lm::find_weights(flags.model))
+void convert(const Flags& flags, const Config& config) {
+  if (flags.command == "merge" && !lm::find_weights(flags.model))
     fail(flags.model, " has no model.safetensors to merge the adapter into.");
-  if (!flags.adapter && !lm::has_adapter(flags.model))
+  if (flags.command == "merge" && !flags.adapter && !lm::has_adapter(flags.model))
     fail("--adapter is required: ", flags.model, " has no adapter of its own.");
-  const auto destination = claim_destination(flags, config);
-  auto weights = load_weights<Model>(flags, config, options_for(flags, config, 1, 1));
+  const tg::Options options = options_for(flags, config, 1, 1);
+  const auto destination = claim_destination(flags, config, options.weights);
+  auto weights = load_weights<Model>(flags, config, options);
   lm::save(weights, config, destination.get());
   destination->check_is_as_asked();
   std::cout << "saved to " << flags.save.value_or("") << '\n';
@@ -135,7 +137,8 @@ void run_with(Flags& flags, Config& config, tg::Communicator* processes, Gpu& gp
   if (!flags.mesh.empty()) return run_talk<Model>(flags, config, processes);
   if (processes != nullptr && processes->rank() != 0) return;
   if (flags.command == "tokenize") return tokenize(flags, config);
-  flags.command == "merge" ? merge<Model>(flags, config) : run_talk<Model>(flags, config, nullptr);
+  flags.command == "merge" || flags.command == "quantize" ? convert<Model>(flags, config)
+                                                          : run_talk<Model>(flags, config, nullptr);
 }
 
 }  // namespace

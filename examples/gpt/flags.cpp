@@ -154,15 +154,25 @@ std::optional<Parsed> parse(const std::vector<std::string>& words, bool speaks) 
   auto* generate = app.add_subcommand("generate", "Continue prompts");
   auto* chat = app.add_subcommand("chat", "Talk with a model, a line of input a turn");
   auto* merge = app.add_subcommand("merge", "Save a model with an adapter added into its weights");
+  auto* quantize =
+      app.add_subcommand("quantize", "Save a model with its weights in 8 or 4 bits, to load at once");
   auto* tokenize = app.add_subcommand("tokenize", "Print the token ids of a text, or of each conversation");
 
   const char* const model_help = "A Hugging Face folder; config.json alone gives random weights";
-  for (auto* command : {eval, generate, chat, merge, tokenize})
+  for (auto* command : {eval, generate, chat, merge, quantize, tokenize})
     add_word(*command, "--model", flags.model, "DIR", model_help)->required();
   for (auto* command : {eval, generate, chat, merge})
     add_word(*command, "--adapter", flags.adapter, "DIR", "LoRA adapters, from --lora or from peft");
-  add_word(*merge, "--save", flags.save, "DIR", "Gets the model")->required();
-  add_overwrite(*merge, flags);
+  for (auto* command : {merge, quantize}) {
+    add_word(*command, "--save", flags.save, "DIR", "Gets the model")->required();
+    add_overwrite(*command, flags);
+  }
+  for (auto* command : {train, eval, generate, chat, quantize}) {
+    add_word(*command, "--weights", flags.weights, "FORMAT",
+             "Hold the matrices that are not trained in blocks of 8 or 4 bits")
+        ->check(CLI::IsMember({"int8", "int4"}))
+        ->required(command == quantize);
+  }
   auto* start = train->add_option_group("Start");
   add_word(*start, "--model", flags.model, "DIR", model_help);
   const auto* resume = add_word(*start, "--resume", flags.model, "DIR",
@@ -208,7 +218,7 @@ std::optional<Parsed> parse(const std::vector<std::string>& words, bool speaks) 
   } catch (const CLI::ParseError&) {
     if (!app.get_subcommands().empty()) throw;
     fail(!words.empty() ? text("'", words[0], "' is not a command") : "no command was given",
-         ". The commands are train, eval, generate, chat, merge and tokenize; see --help.");
+         ". The commands are train, eval, generate, chat, merge, quantize and tokenize; see --help.");
   }
   flags.resume = resume->count() > 0;
   const CLI::App& command = *app.get_subcommands().front();

@@ -33,6 +33,7 @@ struct Flags {
   std::vector<std::string> lora_targets;
   std::optional<std::string> adapter;
   std::string dtype = "f32";
+  std::optional<std::string> weights;  // int8 or int4
   std::string device = "cpu";
   bool tf32 = false;
   Index timeout = 600;

@@ -44,6 +44,7 @@ Settings settings_of(const Flags& flags) {
                        {"--dtype", flags.dtype},
                        {"--zero", exact(flags.zero)},
                        {"--sequence-parallel", flags.sequence_parallel ? "true" : "false"}};
+  if (flags.weights) settings["--weights"] = *flags.weights;
   if (flags.steps) settings["--steps"] = exact(*flags.steps);
   if (flags.weight_decay) settings["--weight-decay"] = exact(*flags.weight_decay);
   if (flags.dropout) settings["--dropout"] = exact(*flags.dropout);

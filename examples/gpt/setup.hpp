@@ -67,6 +67,14 @@ inline tg::Options options_for(const Flags& flags, const Config& config, Index r
                   : flags.dtype == "f16" ? tg::DType::f16
                                          : tg::DType::bf16;
   if (flags.lora > 0) options.lora = {flags.lora, flags.alpha(), lora_targets(flags, config)};
+  if (flags.weights) options.weights = flags.weights == "int8" ? tg::DType::int8 : tg::DType::int4;
+  if (flags.command == "merge") options.weights = tg::DType::f32;
+  // Quantized weights would round an adapter away, so it stays apart.
+  if (options.weights != tg::DType::f32 && !flags.resume && (flags.adapter || lm::has_adapter(flags.model))) {
+    if (flags.command == "train" || flags.command == "quantize")
+      fail(flags.model, " has an adapter beside its weights. Run gpt merge on it before they are quantized.");
+    options.lora = lm::lora_of(config, flags.adapter.value_or(flags.model));
+  }
   options.zero = flags.zero;
   options.clip = flags.clip;
   options.frozen = flags.freeze;
@@ -78,12 +86,16 @@ inline void initialize(const tg::ParameterViews& weights, const Flags& flags, co
                        tg::Communicator* ranks) {
   lm::find_weights(flags.model) ? lm::load(weights, config, ranks)
                                 : lm::randomize(weights, config, flags.seed);
-  if (flags.adapter) lm::merge_adapter(weights, config, *flags.adapter, ranks);
+  if (!flags.adapter) return;
+  if (weights.adapters().empty()) return lm::merge_adapter(weights, config, *flags.adapter, ranks);
+  tg::run_together(ranks, [&] { lm::load_adapter(weights, config, *flags.adapter); });
 }
 
-inline std::unique_ptr<lm::Destination> claim_destination(const Flags& flags, const Config& config) {
+inline std::unique_ptr<lm::Destination> claim_destination(const Flags& flags, const Config& config,
+                                                          tg::DType weights = tg::DType::f32) {
   const lm::SaveOptions options{.overwrite = flags.overwrite,
                                 .resumes = flags.resume,
+                                .weights = weights,
                                 .notify = [](const std::string& line) { std::cout << line << '\n'; }};
   try {
     return std::make_unique<lm::Destination>(flags.save.value_or(""), config, flags.lora > 0, options);

@@ -55,7 +55,7 @@ class Training {
         run_{0, 0, flags.seed, flags.processes, batches_.fingerprint(), settings_of(flags)} {
     if (flags.resume) {
       resume();
-    } else if (options.dtype != tgraph::DType::f32) {
+    } else if (options.dtype != tgraph::DType::f32 && flags.lora == 0) {
       initialize({weights_, trainer_}, flags, config, &ranks_);  // with the bits that the weights have lost
     }
     if (flags.save) saver_.emplace(flags, config, batches_, trainer_, weights_, destination, ranks_);

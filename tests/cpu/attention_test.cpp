@@ -64,7 +64,7 @@ struct Head {
   }
 
   /// Result `number` of those.
-  Matrix<T> computed(int number, bool is_one_row) {
+  Matrix<T> computed(int number, bool is_one_row, tgraph::DType precision) {
     Matrix<T> out(number < 2 ? queries : keys, width);
     Nest nest{.loops = {{{queries, 0, queries},
                          {width, 0, 0, is_one_row ? 0 : keys, 0, width},
@@ -74,7 +74,8 @@ struct Head {
                         {{width, 0, width}, {0, 0, 1, 0, 0, 1}, 1}},
               .in = {q.values.data(), k.values.data(), v.values.data(), mask.values.data(), nullptr,
                      grad.values.data()},
-              .out = out.values.data()};
+              .out = out.values.data(),
+              .precision = precision};
     std::ranges::fill(nest.stored, tgraph::dtype_of<T>);
     std::vector<RawView> gradients(number == 0 ? 0 : 3);
     if (number > 0)
@@ -102,11 +103,14 @@ TEMPLATE_TEST_CASE("the attention kernel equals its formulas under each kind of 
     }
     for (Index i = 0; i < head.queries * head.keys; ++i)
       head.mask(0, i) = static_cast<char>(sees(seed % 7, i / head.keys, i % head.keys, head.keys));
+    const bool rounds = seed % 3 == 0 && cpu::has_pairs<TestType, xsimd::default_arch>;
     for (int number = 0; const Matrix<double>& expected : head.expected()) {
       CAPTURE(number);
-      const double tolerance = 200 * double{std::numeric_limits<TestType>::epsilon()};
+      const double tolerance = rounds ? 4.0 / 256 : 200 * double{std::numeric_limits<TestType>::epsilon()};
       REQUIRE(std::ranges::equal(
-          head.computed(number++, seed % 7 == 3).values, expected.values,
+          head.computed(number++, seed % 7 == 3, seed % 3 == 0 ? tgraph::DType::bf16 : tgraph::DType::f32)
+              .values,
+          expected.values,
           [&](double a, double b) { return std::abs(a - b) <= tolerance * (1 + std::abs(b)); }));
     }
   }

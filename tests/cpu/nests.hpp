@@ -121,8 +121,8 @@ class Buffer {
   Buffer(Nest& nest, int tensor, Random& random, Index low = -4, Index high = 4)
       : extent_(lay_out(nest, tensor, random)), items_(static_cast<std::size_t>(extent_.size)) {
     for (Item& item : items_)
-      item =
-          static_cast<T>(pick(random, std::is_same_v<T, bool> ? 0 : low, std::is_same_v<T, bool> ? 1 : high));
+      item = static_cast<T>(static_cast<std::conditional_t<std::is_class_v<T>, float, T>>(
+          pick(random, std::is_same_v<T, bool> ? 0 : low, std::is_same_v<T, bool> ? 1 : high)));
   }
 
   /// Makes the elements fractions, which show the order of a sum.

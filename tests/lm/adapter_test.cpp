@@ -35,7 +35,7 @@ struct Peft {
       writer.add<float>("base_model.model." + name, tensor.first, tensor.second);
     writer.save(folder / tgraph::lm::files::adapter_weights);
 
-    tgraph::detail::Adapter adapter(folder.path(), "transformer.", "transformer.wte.weight");
+    tgraph::detail::Adapter adapter(folder.path(), {});
     std::map<std::string, Values> changed;
     for (const std::string name :
          {"wte.weight", "wpe.weight", "h.0.attn.c_attn.weight", "h.0.attn.c_attn.bias", "h.0.mlp.c_fc.weight",
@@ -82,7 +82,7 @@ TEST_CASE_METHOD(Peft, "adapter: what cannot be merged is refused by name") {
   CHECK_ERROR(merged(R"({"lora_alpha": 1e300})"), "overflows");
 
   std::filesystem::rename(folder / tgraph::lm::files::adapter_weights, folder / "adapter_model.bin");
-  CHECK_ERROR(tgraph::detail::Adapter(folder.path(), "", ""), "adapter_model.bin is a pickle");
+  CHECK_ERROR(tgraph::detail::Adapter(folder.path(), {}), "adapter_model.bin is a pickle");
 }
 
 TEST_CASE_METHOD(Peft, "adapter: the first pattern that matches sets a module's rank and alpha") {

@@ -193,8 +193,8 @@ class Bound final : public Runner, TrainerSteps {
     memories.moving = graph().inputs.size();
     memories.addresses[memories.arena()] = arena_.data();
     for (int i = 0; i < graph().parameters.size(); ++i) {
-      memories.set(memories.parameter(i),
-                   {weights_->view(i), weights_->slot(i).offsets, &weights_->owner(i)});
+      memories.set(memories.parameter(i), {weights_->view(i), weights_->slot(i).offsets, &weights_->owner(i),
+                                           weights_->blocks[i].get()});
       if (graph().parameters[i].group != none)
         memories.set(memories.gradient(i), {updater_->state().gradients().view(i)});
     }
@@ -253,7 +253,8 @@ class Bound final : public Runner, TrainerSteps {
       Argument& parameter = graph.parameters[i];
       const DType stored = weights_->slot(i).dtype;
       parameter.is_wide = is_narrow(storage) && stored == DType::f32;
-      if (parameter.assigned == none || !is_narrow(stored)) continue;
+      parameter.quantized = weights_->slot(i).quantized;
+      if (parameter.assigned == none || !is_encoded(stored)) continue;
       fail("tgraph::bind: ", path_text(parameter.path),
            " is a statistic, which needs f32, but it is stored as ", name_of(stored),
            ". Make the weights with tgraph::weights_for, for this loss.");
@@ -322,6 +323,9 @@ TGRAPH_ENTRY std::shared_ptr<WeightStore> make_weights(Graph graph, const Option
   auto weights = std::make_shared<WeightStore>(graph, sizes, topology, rank_of(options), options.dtype,
                                                options.accelerator, options.memory);
   weights->makeup = std::move(makeup);
+  for (const auto& blocks : weights->blocks) {
+    if (blocks) blocks->run = cpu::run_alone<>;
+  }
   start_adapters(graph, *weights, options.seed);
   return weights;
 }

@@ -1,10 +1,10 @@
 // LoRA as a pass: each product with a chosen matrix gains that with two thin factors.
 #pragma once
 
+#include <tgraph/bind/matrix_uses.hpp>
 #include <tgraph/ops/arithmetic.hpp>
 #include <tgraph/ops/loop.hpp>
 #include <tgraph/optim/layout.hpp>
-#include <tgraph/shard/annotate.hpp>
 
 namespace tgraph::detail {
 
@@ -24,18 +24,12 @@ inline std::string factor_name(const Path& path) {
   return path.back() == "weight" ? name.substr(0, name.size() - 6) + "lora_A" : name + ".lora_A";
 }
 
-/// Finds the linear layers of a graph that has no training step yet, and gives them adapters.
+/// Gives the linear layers of a graph that has no training step yet adapters.
 class LinearLayers {
+  using Uses = MatrixUses::Uses;
+
  public:
-  explicit LinearLayers(Context& context)
-      : context_(context), graph_(context.graph), shown_(graph_.size()), uses_(graph_.parameters.size()) {
-    for (Id id = 0; id < graph_.size(); ++id) {
-      if (is_parameter(graph_[id])) shown_[id].parameter = graph_[id].index();
-      for (int i = 0; i < graph_[id].in.size(); ++i) {
-        if (shown_[graph_[id].in[i]].parameter != none) study(id, i);
-      }
-    }
-  }
+  explicit LinearLayers(Context& context) : context_(context), graph_(context.graph), uses_(graph_) {}
 
   /// Why the parameter is no linear layer's matrix; empty if it is one.
   [[nodiscard]] std::string obstacle(int parameter) const {
@@ -68,52 +62,6 @@ class LinearLayers {
   }
 
  private:
-  /// A node that is a parameter, with its first `layers` dimensions taken at one index.
-  struct Shown {
-    int parameter = none;
-    int layers = 0;
-  };
-
-  struct Uses {
-    Table<std::pair<Id, int>> products;  // and which operand it is
-    Shape batch, in, out;                // its dimensions, by what the products do with them
-    std::string_view other;              // an op that reads it in another way
-  };
-
-  void study(Id id, int operand) {
-    const NodeRecord& node = graph_[id];
-    const Shown from = shown_[node.in[operand]];
-    const Argument& parameter = graph_.parameters[from.parameter];
-    const Shape& own = graph_[node.in[operand]].shape;
-    const bool is_one_layer = from.layers == parameter.stacks.size();
-    if ((is_op<Arrange>(node) || is_op<Annotate>(node)) && node.shape.size() == own.size()) {
-      shown_[id] = from;
-    } else if ((is_op<Each>(node) || is_op<Slice>(node)) && !is_one_layer && node.shape.size() < own.size() &&
-               own[node.at.position] == parameter.shape[from.layers]) {
-      shown_[id] = {from.parameter, from.layers + 1};
-    } else if (!is_op<Contract>(node) || !is_one_layer || shown_[node.in[1 - operand]].parameter != none) {
-      uses_[from.parameter].other = node.op->name;
-    } else {
-      note_product(id, operand, from);
-    }
-  }
-
-  void note_product(Id id, int operand, Shown from) {
-    const NodeRecord& node = graph_[id];
-    const Shape& whole = graph_.parameters[from.parameter].shape;
-    Uses& uses = uses_[from.parameter];
-    Shape batch, in, out;
-    for (int p = from.layers; p < whole.size(); ++p) {
-      const bool is_shared = graph_[node.in[1 - operand]].shape.contains(whole[p]);
-      (!node.shape.contains(whole[p]) ? in : is_shared ? batch : out).push_back(whole[p]);
-    }
-    if (in.empty() || out.empty()) uses.other = "a product that takes it for a vector";
-    if (!uses.products.empty() && (in != uses.in || out != uses.out))
-      uses.other = "products over different dimensions";
-    uses.batch = batch, uses.in = in, uses.out = out;
-    uses.products.add({id, operand});
-  }
-
   /// It is cut wherever it has a dimension along which the matrix is.
   Ref add_factor(int parameter, std::string_view name, const Shape& own) {
     const Argument matrix = graph_.parameters[parameter];
@@ -144,8 +92,7 @@ class LinearLayers {
 
   Context& context_;
   Graph& graph_;
-  Table<Shown> shown_;
-  Table<Uses> uses_;  // by parameter
+  MatrixUses uses_;
 };
 
 }  // namespace tgraph::detail

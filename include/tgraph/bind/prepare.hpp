@@ -1,6 +1,7 @@
 // From a recorded graph and a launch's options to a plan. It needs no weights, memory or other ranks.
 #pragma once
 
+#include <tgraph/bind/quantize.hpp>
 #include <tgraph/lower/fold.hpp>
 #include <tgraph/lower/precision.hpp>
 #include <tgraph/lower/unfuse.hpp>
@@ -39,15 +40,8 @@ inline void assign_rules(Graph& graph, const Rules& rules, const Options& option
   const std::vector<int> assigned = rules.assign(names);
   for (int i = 0; i < graph.parameters.size(); ++i)
     graph.parameters[i].rule = assigned[static_cast<std::size_t>(i)];
-  const bool has_adapters = std::ranges::any_of(graph.parameters, &Argument::is_adapter);
-  if (options.frozen.empty() && options.trainable.empty() && !has_adapters) return;
-  const std::vector<bool> barred = chosen_by(options.frozen, names),
-                          allowed = chosen_by(options.trainable, names);
-  Marks frozen;
-  for (std::size_t i = 0; i < names.size(); ++i)
-    frozen.add(static_cast<char>(
-        barred[i] || (options.trainable.empty() ? has_adapters && !graph.parameters[frozen.size()].is_adapter
-                                                : !allowed[i])));
+  const Marks frozen = frozen_by(graph, options);
+  if (frozen.empty()) return;
   freeze(graph, frozen);
   if (std::ranges::none_of(graph.nodes, [](const NodeRecord& node) { return is_op<Update>(node); }))
     fail("tgraph::bind: every parameter that the loss depends on is frozen, so there is nothing to train.");
@@ -74,7 +68,7 @@ class Preparation {
       Graph made = distributed(recorded, topology.idle_axes(), options.fuse_optimizer);
       sizes.extend(made);
       fold(made, trains);
-      narrow_storage(made, storage);
+      apply_precision(made, storage);
       return made;
     };
     Index unchunked = has_composites(graph) ? unchunked_bytes(for_ranks(unfused(graph)), target_) : none;

@@ -4,6 +4,7 @@
 
 #include <set>
 #include <tgraph/bind/lora.hpp>
+#include <tgraph/bind/quantize.hpp>
 #include <tgraph/lower/fold.hpp>
 #include <tgraph/tensor/options.hpp>
 #include <tgraph/tensor/weights.hpp>
@@ -78,6 +79,12 @@ class Variation {
     tidy(graph_);
   }
 
+  void quantize(const Options& options) {
+    if (options.accelerator)
+      fail("tgraph: Options::weights is ", name_of(options.weights), ", which only the CPU runs.");
+    choose_quantized(graph_, options);
+  }
+
   /// Where there are weights, they tell it.
   void fix_rank(Index rank) { graph_.dims[graph_.dim(LoraRank::spec)].fixed = rank; }
 
@@ -126,7 +133,8 @@ inline Graph varied_by(Graph graph, const Options& options, Makeup& makeup) {
   if (lora.rank < 0 || !std::isfinite(alpha) || (lora.rank == 0 && (lora.alpha || !lora.targets.empty())))
     fail("tgraph: LoRA's rank is ", lora.rank, " and its alpha ", alpha,
          "; they must be at least 1, and finite.");
-  if (lora.rank == 0 && std::ranges::none_of(graph.nodes, is_switch)) return graph;
+  if (lora.rank == 0 && options.weights == DType::f32 && std::ranges::none_of(graph.nodes, is_switch))
+    return graph;
   const int declared = graph.parameters.size();
   Variation variation(std::move(graph));
   const std::set<std::string> before = variation.read_parameters();
@@ -137,6 +145,8 @@ inline Graph varied_by(Graph graph, const Options& options, Makeup& makeup) {
     variation.adapt(lora.targets, makeup.lora_scale);
     variation.fix_rank(lora.rank);
   }
+  makeup.format = options.weights;
+  if (options.weights != DType::f32) variation.quantize(options);
   Names kept = variation.names();
   makeup.adapters.assign(kept.begin() + declared, kept.end());
   makeup.lacks_some = std::erase_if(kept, [&](const std::string& name) {
@@ -152,6 +162,9 @@ inline Graph varied_as(Graph graph, const WeightStore& weights, const Options& o
     fail(
         "tgraph::bind: the options ask for LoRA, but the weights have no adapters. Make them with "
         "tgraph::weights_for.");
+  if (options.weights != DType::f32 && options.weights != makeup.format && !weights.names.empty())
+    fail("tgraph::bind: Options::weights is ", name_of(options.weights), ", but the weights were made with ",
+         name_of(makeup.format), ". Make them with tgraph::weights_for.");
   if (const Lora& lora = options.lora; lora.rank != 0) {
     const Extents& second = weights.slot(weights.find(makeup.adapters.back())).global;
     if (lora.rank != second[second.size() - 1] ||

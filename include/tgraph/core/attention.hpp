@@ -25,11 +25,12 @@ struct AttentionProblem {
   AttentionTensor of_bias;     // its gradient, which is summed along the strides that are 0
   const i64* key = nullptr;
   double rate = 0;
+  DType precision;
 
   /// `gradients` are those of q, k, v and the bias, with their dimensions. The forward pass has none. The
   /// bias has the loops that have a bit in `biased`.
   AttentionProblem(const Nest& nest, std::span<const RawView> gradients, double dropout, unsigned biased = 0)
-      : rate(dropout) {
+      : rate(dropout), precision(nest.precision) {
     batch_rank = nest.loops.size() - 4;
     for (int f = 0; f < batch_rank; ++f) items *= (batch[f] = nest.loops[f].range).size;
     enum Along : std::uint8_t { query, key_, feature, value };

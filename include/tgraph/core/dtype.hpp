@@ -17,8 +17,8 @@ using f64 = double;
 using i32 = std::int32_t;
 using i64 = std::int64_t;
 
-/// The last two only store values: no Value has them.
-enum class DType : std::uint8_t { f32, f64, i32, i64, boolean, bf16, f16 };
+/// The last four only store values: no Value has them. int8 and int4 are for `Options::weights`.
+enum class DType : std::uint8_t { f32, f64, i32, i64, boolean, bf16, f16, int8, int4 };
 
 /// How the shares of a value combine: along a reduced factor, across ranks or over a loop.
 enum class Reduction : std::uint8_t { none, sum, max, min, product, mean, any, all };
@@ -39,10 +39,13 @@ inline constexpr DType dtype_of = std::same_as<T, f32>    ? DType::f32
 
 namespace detail {
 
-inline constexpr int dtype_count = static_cast<int>(DType::f16) + 1;
+inline constexpr int dtype_count = static_cast<int>(DType::int4) + 1;
 
 constexpr bool is_narrow(DType dtype) { return dtype == DType::bf16 || dtype == DType::f16; }
-constexpr DType compute_type(DType stored) { return is_narrow(stored) ? DType::f32 : stored; }
+constexpr bool is_quantized(DType dtype) { return dtype == DType::int8 || dtype == DType::int4; }
+/// Whether it stands for f32, in fewer bits.
+constexpr bool is_encoded(DType dtype) { return is_narrow(dtype) || is_quantized(dtype); }
+constexpr DType compute_type(DType stored) { return is_encoded(stored) ? DType::f32 : stored; }
 
 /// Calls `visit(T{})` with the C++ type in which `dtype` is computed.
 template <class Visit>
@@ -51,6 +54,8 @@ constexpr decltype(auto) with_element(DType dtype, Visit&& visit) {
     case DType::f32:
     case DType::bf16:
     case DType::f16:
+    case DType::int8:
+    case DType::int4:
       return visit(f32{});
     case DType::f64:
       return visit(f64{});
@@ -71,14 +76,16 @@ using ElementOf = std::conditional_t<
         D == DType::f64, f64,
         std::conditional_t<D == DType::i32, i32, std::conditional_t<D == DType::i64, i64, bool>>>>;
 
+/// A quantized element counts as 1, so that an address tells which it is: see `Blocks`.
 constexpr Index size_of(DType dtype) {
+  if (is_quantized(dtype)) return 1;
   return is_narrow(dtype) ? 2 : with_element(dtype, [](auto element) { return Index{sizeof(element)}; });
 }
 
 constexpr bool is_floating(DType dtype) { return dtype == DType::f32 || dtype == DType::f64; }
 
 constexpr std::string_view name_of(DType dtype) {
-  constexpr std::string_view names[] = {"f32", "f64", "i32", "i64", "bool", "bf16", "f16"};
+  constexpr std::string_view names[] = {"f32", "f64", "i32", "i64", "bool", "bf16", "f16", "int8", "int4"};
   return names[static_cast<int>(dtype)];
 }
 

@@ -29,13 +29,17 @@ struct Loop {
   Index out = 0;
 };
 
+class Blocks;
+
 struct Nest {
   InlineVector<Loop, max_factors> loops = {};  // in no particular order; any may be empty
   const void* in[max_operands] = {};
   void* out = nullptr;
-  // Of the operands, then of the result. It counts only where it is 16 bits wide, and stands for f32.
+  // Of the operands, then of the result. It counts only where it stands for f32, in fewer bits.
   DType stored[max_operands + 1] = {};
-  bool accumulate = false;  // add to what `out` holds, instead of overwriting it
+  bool accumulate = false;         // add to what `out` holds, instead of overwriting it
+  DType precision = DType::f32;    // of its node
+  const Blocks* blocks = nullptr;  // of the one operand that may be quantized
 };
 
 /// A product's kernel may take an addend as in[2]. This is the nest that adds it to the result.

@@ -15,10 +15,11 @@
 
 namespace tgraph::detail::cpu {
 
-template <class T, class Arch>
+/// With `Pairs`, the operands of its products are rounded to bf16.
+template <class T, class Arch, bool Pairs = false>
 class AttentionWorker {
   using Vector = xsimd::batch<T, Arch>;
-  using Product = SmallProduct<T, Arch>;
+  using Product = SmallProduct<T, Arch, Pairs>;
   using Left = typename Product::Left;
   static constexpr Index lanes = Vector::size;
 
@@ -39,9 +40,11 @@ class AttentionWorker {
       const Index at = std::exchange(used_, used_ + (needed ? count : 0));
       return scratch == nullptr ? nullptr : reinterpret_cast<T*>(scratch) + at;
     };
-    k_copy_ = take(p_.keys * features_);
-    v_copy_ = take(p_.keys * values_);
+    const Index keys = Pairs ? round_up(p_.keys, 2) : p_.keys;
+    k_copy_ = take(keys * features_);
+    v_copy_ = take(keys * values_);
     weights_ = take(p_.keys * block);
+    spare_ = take((keys / 2 + 1) * block, Pairs && !is_forward);
     lanes_ = take(std::max(features_, values_) * block);
     dk_ = take(p_.keys * features_, !is_forward);
     dv_ = take(p_.keys * values_, !is_forward);
@@ -54,7 +57,7 @@ class AttentionWorker {
     for (first_ = first_query; first_ < end_query; first_ += block) {
       weigh();
       if (p_.rate > 0) drop(weights_);
-      Product::multiply(transposed(seen_of(v_)), weights_, lanes_, p_.values, block, high_ - low_, false);
+      sum_over_keys(v_, weights_, weights_, p_.values);
       for (Index i = 0; i < p_.values * block; i += lanes)
         (Vector::load_aligned(lanes_ + i) * Vector::load_unaligned(inverse_ + i % block))
             .store_aligned(lanes_ + i);
@@ -68,24 +71,23 @@ class AttentionWorker {
     std::fill(dk_, dv_ + p_.keys * values_, T{0});
     for (first_ = 0; first_ < p_.queries.size; first_ += block) {
       weigh();
-      const Index seen = high_ - low_;
       load_lanes(p_.grad, p_.values);
-      Product::multiply(seen_of(v_), lanes_, slopes_, seen, block, p_.values, false);
+      score(v_, slopes_, p_.values);
       if (p_.rate > 0) drop(slopes_);
       through_softmax();
       if (p_.of_bias.data != nullptr) add_to_bias();
       if (dq.data != nullptr) {
-        Product::multiply(transposed(seen_of(k_)), slopes_, lanes_, p_.features, block, seen, false);
+        sum_over_keys(k_, slopes_, spare_, p_.features);
         store_lanes(dq, p_.features);
       }
       if (dk.data != nullptr) {
         load_rows(rows_, features_, p_.q, first_, count(), p_.features);
-        Product::multiply({slopes_, block, 1}, rows_, dk_ + low_ * features_, seen, features_, count(), true);
+        add_over_queries(slopes_, dk_, features_);
       }
       if (dv.data == nullptr) continue;
       if (p_.rate > 0) drop(weights_);
       load_rows(rows_, values_, p_.grad, first_, count(), p_.values);
-      Product::multiply({weights_, block, 1}, rows_, dv_ + low_ * values_, seen, values_, count(), true);
+      add_over_queries(weights_, dv_, values_);
     }
     if (dk.data != nullptr)
       Mover::tile(at(dk, 0), {dk.row, dk.column}, dk_, {features_, 1}, p_.keys, p_.features);
@@ -135,16 +137,56 @@ class AttentionWorker {
     v_ = by_key(p_.v, p_.values, v_copy_, values_);
   }
 
-  /// A dense copy pays only if many blocks of queries read it.
+  /// A dense copy pays only if many blocks of queries read it. There are two of pairs: along the columns, and
+  /// after that along the keys.
   Left by_key(const AttentionTensor& tensor, Index columns, T* copy, Index pitch) const {
+    if constexpr (Pairs) {
+      for (Index first = 0; first < p_.keys; first += block) {
+        const Index rows = std::min(block, p_.keys - first);
+        load_rows(lanes_, pitch, tensor, first, rows, columns);
+        round_run<Arch>(copy + first * pitch / 2, lanes_, rows * pitch);
+        pair_rows<Arch>(copy + (ceil_div(p_.keys, 2) + first / 2) * pitch, lanes_, rows, pitch);
+      }
+      return {copy, pitch / 2, 1};
+    }
     if (!is_narrow(tensor.stored) && p_.queries.size <= 2 * block)
       return {reinterpret_cast<const T*>(at(tensor, 0)), tensor.row, tensor.column};
     reader(tensor)(copy, {pitch, 1}, at(tensor, 0), {tensor.row, tensor.column}, p_.keys, columns);
     return {copy, pitch, 1};
   }
 
-  [[nodiscard]] Left seen_of(Left keys) const { return {keys.data + low_ * keys.row, keys.row, keys.depth}; }
-  static Left transposed(Left matrix) { return {matrix.data, matrix.depth, matrix.row}; }
+  // The three products, over the keys that the block sees. With pairs, each spoils the buffers that it reads.
+
+  /// `to[key, query]` from `lanes_`.
+  void score(Left keys, T* to, Index columns) const {
+    if constexpr (Pairs) pair_rows<Arch>(lanes_, lanes_, columns, block);
+    Product::multiply({keys.data + low_ * keys.row, keys.row, keys.depth}, lanes_, to, high_ - low_, block,
+                      Pairs ? ceil_div(columns, 2) : columns, false);
+  }
+
+  /// `lanes_` from `scores[key, query]`, whose pairs go to `room`.
+  void sum_over_keys(Left keys, const T* scores, [[maybe_unused]] T* room, Index columns) const {
+    if constexpr (Pairs) {
+      const Index pitch = 2 * keys.row, lead = high_ > low_ ? low_ % 2 : 0;
+      pair_rows<Arch>(room, scores, high_ - low_, block, lead);
+      Product::multiply({keys.data + (ceil_div(p_.keys, 2) + low_ / 2) * pitch, 1, pitch}, room, lanes_,
+                        columns, block, ceil_div(high_ - low_ + lead, 2), false);
+    } else {
+      Product::multiply({keys.data + low_ * keys.row, keys.depth, keys.row}, scores, lanes_, columns, block,
+                        high_ - low_, false);
+    }
+  }
+
+  /// Adds to `sums[key, column]`, from `scores[key, query]` and `rows_`.
+  void add_over_queries(T* scores, T* sums, Index pitch) const {
+    constexpr Index each = Pairs ? 2 : 1;
+    if constexpr (Pairs) {
+      round_run<Arch>(scores, scores, (high_ - low_) * block);
+      pair_rows<Arch>(rows_, rows_, count(), pitch);
+    }
+    Product::multiply({scores, block / each, 1}, rows_, sums + low_ * pitch, high_ - low_, pitch,
+                      ceil_div(count(), each), true);
+  }
 
   /// Leaves the exponentials of the block's scores in `weights_`, and one over their sums in `inverse_`, or 0
   /// for a query that sees no key.
@@ -156,7 +198,7 @@ class AttentionWorker {
     load_lanes(p_.q, p_.features);
     for (Index i = 0; i < p_.features * block; i += lanes)
       (Vector::load_aligned(lanes_ + i) * scale_).store_aligned(lanes_ + i);
-    Product::multiply(seen_of(k_), lanes_, weights_, high_ - low_, block, p_.features, false);
+    score(k_, weights_, p_.features);
     if (p_.bias.data != nullptr) {
       const strided::MoveTile add = is_narrow(p_.bias.stored)
                                         ? strided::converter<Arch, true>(DType::f32, p_.bias.stored)
@@ -236,8 +278,9 @@ class AttentionWorker {
   Left k_{}, v_{};                   // of the item
   T *k_copy_, *v_copy_, *dk_, *dv_;  // dense
   T *weights_, *slopes_;             // [key - low, query]
-  T *lanes_, *rows_;                 // [column, query] and [query, column]
-  Index place_[max_rank] = {};       // of the item, along each batch dimension
+  T* spare_;
+  T *lanes_, *rows_;            // [column, query] and [query, column]
+  Index place_[max_rank] = {};  // of the item, along each batch dimension
   Index item_ = -1, first_ = 0, low_ = 0, high_ = 0;
   MaskWindow<T, Arch, block> window_;
   T inverse_[block];
@@ -273,17 +316,21 @@ inline Index attention_parts(const AttentionProblem& problem, bool is_forward, I
   return is_forward ? ceil_div(problem.queries.size, queries) : 1;
 }
 
-template <class T, class Arch = xsimd::default_arch>
+template <class T, class Arch = xsimd::default_arch, bool Pairs = has_pairs<T, Arch>>
 Index attention_scratch(const AttentionProblem& problem, bool is_forward, int workers) {
-  using Worker = AttentionWorker<T, Arch>;
+  if (Pairs && problem.precision != DType::bf16)
+    return attention_scratch<T, Arch, false>(problem, is_forward, workers);
+  using Worker = AttentionWorker<T, Arch, Pairs>;
   return Worker::scratch_bytes(problem, is_forward) *
          std::min<Index>(workers, problem.items * attention_parts(problem, is_forward, Worker::task_queries));
 }
 
 /// Overwrites its results, but adds to the bias's gradient. No bit of them depends on the number of workers.
-template <class T, class Arch = xsimd::default_arch>
+template <class T, class Arch = xsimd::default_arch, bool Pairs = has_pairs<T, Arch>>
 void attention(const AttentionProblem& problem, bool is_forward, Executor& executor, std::byte* scratch) {
-  using Worker = AttentionWorker<T, Arch>;
+  if (Pairs && problem.precision != DType::bf16)
+    return attention<T, Arch, false>(problem, is_forward, executor, scratch);
+  using Worker = AttentionWorker<T, Arch, Pairs>;
   constexpr Index least_work = 1 << 17;
   const Index parts = attention_parts(problem, is_forward, Worker::task_queries);
   const ItemGroups groups(problem);

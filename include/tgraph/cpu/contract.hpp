@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <tgraph/core/executor.hpp>
 #include <tgraph/core/nest.hpp>
+#include <tgraph/cpu/block_product.hpp>
 #include <tgraph/cpu/gemm_blocking.hpp>
 #include <tgraph/cpu/gemm_product.hpp>
 #include <tgraph/cpu/gemm_worker.hpp>
@@ -39,8 +40,9 @@ Index contract_scratch(const Nest& nest, int workers) {
 }
 
 /// The packed, blocked contraction, for float and double; a 3 x 3 convolution in float may take Winograd's
-/// algorithm. `scratch` is aligned to 64 bytes, and `scratch_bytes` comes from contract_scratch(). No bit of
-/// the result depends on the number of workers.
+/// algorithm. Along the blocks of a quantized operand, the other is rounded to 8 bits. Otherwise, with such
+/// an operand or at the precision of bf16, both may be rounded to that. `scratch` is aligned to 64 bytes, and
+/// `scratch_bytes` comes from contract_scratch(). No bit of the result depends on the number of workers.
 template <class T, class Arch = xsimd::default_arch>
 void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index scratch_bytes,
               Epilogue* epilogue = nullptr) {
@@ -56,6 +58,10 @@ void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index sc
   }
   using Blocking = gemm::Blocking<T, Arch>;
   if constexpr (std::same_as<T, f32>) {
+    if (nest.blocks != nullptr) {
+      if (gemm::BlockProduct<Arch> integers(nest); integers.suits(scratch_bytes))
+        return integers.run(nest, executor, scratch, scratch_bytes, epilogue) ? void() : add_addend();
+    }
     // One worker's scratch decides, so that the number of workers does not.
     if (const auto found = winograd::Convolution::of(nest);
         found && winograd::Block::least(*found).bytes() <=
@@ -69,9 +75,12 @@ void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index sc
       Skinny::suits_transpose(nest, sizes) ||
       gemm::prefers_transpose(nest, sizes, Blocking::tile_columns / 2, Blocking::max_depth);
   const gemm::Product<T> product(nest, transpose);
-  const Blocking blocking(product, executor.workers(), scratch_bytes);
+  const bool rounds =
+      has_pairs<T, Arch> && !Skinny::suits(product) &&
+      (nest.precision == DType::bf16 || (nest.precision == DType::f32 && nest.blocks != nullptr));
+  const Blocking blocking(product, rounds, executor.workers(), scratch_bytes);
   const Index tasks = blocking.batch_tasks * blocking.row_tasks * blocking.column_tasks;
-  const bool adds_later = product.bias == nullptr || Skinny::suits(product);
+  const bool adds_later = product.bias.data == nullptr || Skinny::suits(product);
   if (Skinny::suits(product) || (adds_later && nest.in[2] != nullptr) || product.columns.stride().c != 1)
     epilogue = nullptr;
   if (epilogue != nullptr) epilogue->is_taken = true;
@@ -83,5 +92,9 @@ void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index sc
   executor.for_each_with(blocking.workers, make, tasks, [](Worker& worker, Index task) { worker.run(task); });
   if (adds_later) add_addend();
 }
+
+#ifdef TGRAPH_RUNTIME
+extern template void contract<f32>(const Nest&, Executor&, std::byte*, Index, Epilogue*);
+#endif
 
 }  // namespace tgraph::detail::cpu

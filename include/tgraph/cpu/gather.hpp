@@ -11,6 +11,7 @@
 #include <tgraph/cpu/axes.hpp>
 #include <tgraph/cpu/convert.hpp>
 #include <tgraph/cpu/move.hpp>
+#include <tgraph/cpu/quantize.hpp>
 #include <tgraph/cpu/simd.hpp>
 
 namespace tgraph::detail::cpu {
@@ -62,17 +63,22 @@ class Lookup {
   const i64* indices_;
 };
 
-/// One run of a look-up in a table that is stored in 16 bits.
+/// One run of a look-up in a table that is stored in 16 bits, or quantized.
 template <class Arch>
 void gather_widened(const Nest& nest, const Lookup& lookup, Index pitch, const Offsets& at,
                     const Offsets& step, Index length) {
   static constexpr std::uint16_t zero = 0;
-  const MoveTile move = nest.accumulate ? converter<Arch, true>(DType::f32, nest.stored[0])
-                                        : converter<Arch>(DType::f32, nest.stored[0]);
+  const DType narrow = is_narrow(nest.stored[0]) ? nest.stored[0] : DType::bf16;  // or just for the zero
+  const MoveTile move =
+      nest.accumulate ? converter<Arch, true>(DType::f32, narrow) : converter<Arch>(DType::f32, narrow);
   const Index line = step.in[1] == 0 ? length : 1;
   for (Index i = 0; i < length; i += line) {
     const Offsets here = at + step * i;
     const Index row = lookup.row(here.in[1]);
+    if (row >= 0 && is_quantized(nest.stored[0])) {
+      decode_run<Arch>(nest, {here.out, {here.in[0] + row * pitch}}, step, line);
+      continue;
+    }
     const auto* from =
         row < 0 ? &zero : static_cast<const std::uint16_t*>(nest.in[0]) + here.in[0] + row * pitch;
     move(static_cast<f32*>(nest.out) + here.out, {0, step.out}, from, {0, row < 0 ? 0 : step.in[0]}, 1, line);
@@ -193,7 +199,7 @@ void gather(const Nest& nest, int indexed, Executor& executor) {
   strided::share_runs(axes, executor, [&](const strided::Offsets& at, Index length) {
     static constexpr T zero{};
     T* const out = static_cast<T*>(nest.out) + at.out;
-    if (is_narrow(nest.stored[0]))
+    if (is_encoded(nest.stored[0]))
       return strided::gather_widened<Arch>(nest, lookup, pitch, at, step, length);
     if (step.in[1] == 0) {
       const Index row = lookup.row(at.in[1]);

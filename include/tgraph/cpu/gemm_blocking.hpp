@@ -31,7 +31,10 @@ struct Blocking {
   /// The extents of the packed blocks, and where they lie in one worker's scratch.
   struct Block {
     Index rows, columns, depth;
+    bool has_pairs = false;
 
+    /// Elements that a packed line takes.
+    [[nodiscard]] Index line() const { return has_pairs ? round_up(ceil_div(depth, 2), 16) : depth; }
     [[nodiscard]] Index a_bytes() const { return rows / tile_rows * panel_bytes(tile_rows); }
     [[nodiscard]] Index b_bytes() const { return columns / tile_columns * panel_bytes(tile_columns); }
     /// Both blocks, then the offsets of each row and column.
@@ -39,7 +42,7 @@ struct Blocking {
       return a_bytes() + b_bytes() + round_up((3 * rows + 2 * columns) * Index{sizeof(Index)}, alignment);
     }
     [[nodiscard]] Index panel_bytes(Index width) const {
-      return panel_pitch(width, depth, element) * element;
+      return panel_pitch(width, line(), element) * element;
     }
   };
 
@@ -61,9 +64,12 @@ struct Blocking {
     return std::min(each * team, std::max(team_bytes, least_worker_bytes * team));
   }
 
-  Blocking(const Product<T>& product, int available_workers, Index scratch) {
+  /// If it `may_round`, the blocks hold pairs of bf16 where those gain.
+  Blocking(const Product<T>& product, bool may_round, int available_workers, Index scratch) {
     const Sizes sizes = product.sizes();
-    block = {tile_rows, tile_columns, preferred_depth(product)};
+    block = {tile_rows, tile_columns, preferred_depth(product, 2), true};
+    if (!may_round || sizes.depth < 32 || block.bytes() > scratch)
+      block = {tile_rows, tile_columns, preferred_depth(product, 1)};
     // The scratch is this short only if a loop that it was planned for has since become a sum.
     while (block.depth > 1 && block.bytes() > scratch) block.depth /= 2;
     workers = std::clamp<Index>(scratch / block.bytes(), 1, useful(sizes, available_workers));
@@ -94,22 +100,24 @@ struct Blocking {
     return round_up(ceil_div(size, ceil_div(size, limit)), unit);
   }
 
-  static Index preferred_depth(const Product<T>& product) {
+  /// `each` positions of it take the room of one element.
+  static Index preferred_depth(const Product<T>& product, Index each) {
     const Sizes sizes = product.sizes();
+    const Index most = each * max_depth;
     // With few rows the time goes into reading b, so a block takes the shape that reads it in order.
     const bool shallow =
         sizes.rows <= 4 * tile_rows && sizes.columns > 4 * tile_columns && product.columns.stride().b == 1;
     // A block of whole runs, or within one, can be read unpacked.
     const Index run = product.depth.run(0, sizes.depth);
-    const Index piece = run < max_depth ? even_piece(sizes.depth, max_depth / run * run, run)
-                                        : even_piece(run, max_depth, 16);
+    const Index piece =
+        run < most ? even_piece(sizes.depth, most / run * run, run) : even_piece(run, most, each * 16);
     if (!shallow && run < sizes.depth && (run % piece == 0 || piece % run == 0)) return piece;
-    return std::min(even_piece(sizes.depth, shallow ? shallow_depth : max_depth, 16), sizes.depth);
+    return std::min(even_piece(sizes.depth, shallow ? shallow_depth : most, each * 16), sizes.depth);
   }
 
   /// Grows the block from one tile to what the caches and `bytes` of scratch hold.
   void widen(const Sizes& sizes, Index bytes) {
-    const Index line_bytes = block.depth * element;
+    const Index line_bytes = block.line() * element;
     block.rows = whole_tiles(sizes.rows, std::min(a_block_bytes / line_bytes, max_rows), tile_rows);
     block.columns =
         whole_tiles(sizes.columns, std::min(b_block_bytes / line_bytes, max_columns), tile_columns);

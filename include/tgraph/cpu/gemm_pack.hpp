@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 #include <tgraph/cpu/convert.hpp>
+#include <tgraph/cpu/dots.hpp>
 #include <tgraph/cpu/gemm_product.hpp>
 #include <tgraph/cpu/shuffle.hpp>
 #include <tgraph/cpu/simd.hpp>
@@ -30,7 +31,7 @@ class Packer {
     const Index step = depth.stride().*matrix;
     // Where lines are adjacent, all panels advance together, so that memory is read in order.
     const bool side_by_side = step != 1 && adjacent(line, count);
-    const Index limit = side_by_side && count > Width ? 8 : span.count;
+    const Index limit = side_by_side && count > Width && !is_quantized(source.stored) ? 8 : span.count;
     for (Index done = 0; done < span.count;) {
       const Index length = depth.run(span.first + done, std::min(limit, span.count - done));
       const Source<T> start = source + depth.offset(span.first + done).*matrix;
@@ -38,7 +39,10 @@ class Packer {
       T* to = panels + done * Width;
       for (Index first = 0; first < count; first += Width, to += pitch) {
         const Index present = std::min(Width, count - first);
-        if (is_narrow(source.stored)) {
+        if (source.stored == DType::bf16 && present == Width && Width % lanes == 0 && side_by_side) {
+          if constexpr (std::same_as<T, f32> && Width % lanes == 0)
+            copy<Width>(start.template values<bf16>() + line[first], step, length, to);
+        } else if (!source.is_plain()) {
           widen(start, line + first, present, step, length, to);
         } else if (step == 1 && length >= lanes) {
           interleave(from, line + first, present, length, to);
@@ -56,8 +60,7 @@ class Packer {
   [[gnu::noinline]] static void widen(Source<T> from, const Index* line, Index present, Index step,
                                       Index length, T* to) {
     if constexpr (std::same_as<T, f32>) {
-      const strided::MoveTile convert = strided::converter<Arch>(DType::f32, from.stored);
-      if (step == 1 && length >= lanes) {
+      if ((step == 1 || is_quantized(from.stored)) && length >= lanes) {
         constexpr Index room = 128;
         T lines[static_cast<std::size_t>(Width * 2 * room)];
         Index starts[static_cast<std::size_t>(Width)];
@@ -65,26 +68,30 @@ class Packer {
           size = length - k < 2 * room ? length - k : room;
           for (Index i = 0; i < present; ++i) {
             starts[i] = i * size;
-            convert(lines + starts[i], {0, 1}, (from + (line[i] + k)).data, {0, 1}, 1, size);
+            (from + (line[i] + k * step)).template read<Arch>(step, size, lines + starts[i]);
           }
           interleave(lines, starts, present, size, to + k * Width);
         }
         return;
       }
       if (present < Width) std::fill_n(to, length * Width, T{0});
-      for (Index i = 0, run = adjacent(line, present) ? present : 1; i < present; i += run)
-        convert(to + i, {Width, 1}, (from + line[i]).data, {step, 1}, length, run);
+      for (Index i = 0, run = adjacent(line, present) ? present : 1; i < present; i += run) {
+        if (is_narrow(from.stored))
+          strided::converter<Arch>(DType::f32, from.stored)(to + i, {Width, 1}, (from + line[i]).data,
+                                                            {step, 1}, length, run);
+        for (Index k = 0; is_quantized(from.stored) && k < length; ++k)
+          (from + (line[i] + k * step)).template read<Arch>(1, run, to + k * Width + i);
+      }
     }
   }
 
-  template <Index Lines>
-  static void copy(const T* from, Index step, Index length, T* to) {
+  template <Index Lines, class Stored>
+  static void copy(const Stored* from, Index step, Index length, T* to) {
 #pragma GCC unroll 4
     for (Index k = 0; k < length; ++k, to += Width) {
       if constexpr (Lines % lanes == 0) {
 #pragma GCC unroll 8
-        for (Index i = 0; i < Lines; i += lanes)
-          Vector::load_unaligned(from + k * step + i).store_unaligned(to + i);
+        for (Index i = 0; i < Lines; i += lanes) load_wide<Arch>(from + k * step + i).store_unaligned(to + i);
       } else {
         std::memcpy(to, from + k * step, Lines * sizeof(T));
       }

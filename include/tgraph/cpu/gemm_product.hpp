@@ -6,6 +6,8 @@
 #include <optional>
 #include <tgraph/core/nest.hpp>
 #include <tgraph/cpu/axes.hpp>
+#include <tgraph/cpu/convert.hpp>
+#include <tgraph/cpu/quantize.hpp>
 #include <type_traits>
 #include <utility>
 
@@ -71,6 +73,14 @@ class Group {
 
   /// Whether all of it is one such run, of `least` positions or more.
   [[nodiscard]] bool is_run(Index least) const { return size_ >= least && rank_ < 2; }
+
+  /// Whether its positions are adjacent in `matrix`, in their order.
+  [[nodiscard]] bool is_dense(Matrix matrix) const {
+    for (Index i = 0, size = 1; i < rank_; size *= axes_[i++].size) {
+      if (axes_[i].stride.*matrix != size) return false;
+    }
+    return true;
+  }
 
   /// The strides from each run of those positions to the next, if all are equally long and equally far apart.
   [[nodiscard]] std::optional<Steps> jump(Index position, Index count) const {
@@ -149,34 +159,56 @@ inline bool prefers_transpose(const Nest& nest, const Sizes& sizes, Index unit, 
   return cost(sizes.columns, sizes.rows, Role::rows) < cost(sizes.rows, sizes.columns, Role::columns);
 }
 
-/// An operand: `T`s, or 16-bit values that stand for them.
+/// An operand: `T`s, or fewer bits that stand for them.
 template <class T>
 struct Source {
   const void* data;
   DType stored;
+  const Blocks* blocks = nullptr;
 
-  [[nodiscard]] Index bytes() const { return is_narrow(stored) ? 2 : Index{sizeof(T)}; }
-  /// Only if it is not narrow.
-  [[nodiscard]] const T* values() const { return static_cast<const T*>(data); }
+  [[nodiscard]] Index bytes() const { return is_plain() ? Index{sizeof(T)} : size_of(stored); }
+  [[nodiscard]] bool is_plain() const { return !std::same_as<T, f32> || !is_encoded(stored); }
+  /// Only if it is stored so.
+  template <class Stored = T>
+  [[nodiscard]] const Stored* values() const {
+    return static_cast<const Stored*>(data);
+  }
   friend Source operator+(Source at, Index offset) {
-    return {static_cast<const std::byte*>(at.data) + offset * at.bytes(), at.stored};
+    return {static_cast<const std::byte*>(at.data) + offset * at.bytes(), at.stored, at.blocks};
+  }
+
+  /// Unless it is quantized.
+  T operator[](Index at) const {
+    return is_plain() ? values()[at] : stored == DType::bf16 ? T{values<bf16>()[at]} : T{values<f16>()[at]};
+  }
+
+  /// Copies `count` of them that lie `step` apart.
+  template <class Arch>
+  void read(Index step, Index count, T* to) const {
+    if constexpr (std::same_as<T, f32>) {
+      if (is_quantized(stored))
+        return Quantizer<Arch>::decode(*blocks, blocks->offset_of(data), step, count, to);
+      if (is_narrow(stored))
+        return strided::converter<Arch>(DType::f32, stored)(to, {0, 1}, data, {0, step}, 1, count);
+    }
+    for (Index i = 0; i < count; ++i) to[i] = values()[i * step];
   }
 };
 
 template <class T>
 struct Product {
   Product(const Nest& nest, bool transpose)
-      : a{nest.in[transpose ? 1 : 0], nest.stored[transpose ? 1 : 0]},
-        b{nest.in[transpose ? 0 : 1], nest.stored[transpose ? 0 : 1]},
+      : a{nest.in[transpose ? 1 : 0], nest.stored[transpose ? 1 : 0], nest.blocks},
+        b{nest.in[transpose ? 0 : 1], nest.stored[transpose ? 0 : 1], nest.blocks},
         c(static_cast<T*>(nest.out)),
-        bias(is_narrow(nest.stored[2]) ? nullptr : static_cast<const T*>(nest.in[2])),
+        bias{nest.in[2], nest.stored[2]},
         accumulate(nest.accumulate) {
     for (const Loop& loop : nest.loops) {
       Steps stride = strides_of(loop);
       if (transpose) std::swap(stride.a, stride.b);
       select(*this, role_of(stride)).add(loop.range.size, stride);
       if (loop.range.size > 1 && loop.in[2] != (role_of(stride) == Role::columns ? stride.c : 0))
-        bias = nullptr;
+        bias.data = nullptr;
     }
     // A broadcast loop goes outermost, where it breaks no run of adjacent elements.
     const auto gap = [](Index step) { return strided::distance(step); };
@@ -185,13 +217,14 @@ struct Product {
     columns.arrange([&](Steps stride) { return gap(stride.c); });
     depth.arrange(
         [&](Steps stride) { return std::pair(std::min(gap(stride.a), gap(stride.b)), gap(stride.b)); });
+    if (!bias.is_plain() && !(columns.is_run(1) && columns.stride().c == 1)) bias.data = nullptr;
   }
 
   [[nodiscard]] Sizes sizes() const { return {batch.size(), rows.size(), columns.size(), depth.size()}; }
 
   Source<T> a, b;
   T* c;
-  const T* bias;  // the nest's addend, if it is one row that lies as those of c do
+  Source<T> bias;  // the nest's addend, if it is one row that lies as those of c do
   bool accumulate;
   Group batch, rows, columns, depth;
 };

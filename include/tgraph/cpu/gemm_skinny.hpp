@@ -1,10 +1,12 @@
 // A few rows times a matrix. Each element of the matrix is used so seldom that packing it cannot pay: these
-// loops read it where it lies, as a few long streams, which is how a core reads memory fastest.
+// loops read it where it lies, as a few long streams, which is how a core reads memory fastest. The matrix is
+// `Stored` as `T` or as bf16, which widens in registers.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <tgraph/cpu/dots.hpp>
 #include <tgraph/cpu/gemm_prefetch.hpp>
 #include <tgraph/cpu/gemm_product.hpp>
 #include <tgraph/cpu/gemm_vector.hpp>
@@ -24,7 +26,7 @@ bool is_large(const Product<T>& product) {
 }
 
 /// For a matrix whose depth is adjacent. Vectors run along the depth, so each output is a dot product.
-template <class T, class Arch>
+template <class T, class Arch, class Stored = T>
 class SkinnyDots {
   using Vector = xsimd::batch<T, Arch>;
   static constexpr Index lanes = Vector::size;
@@ -41,20 +43,20 @@ class SkinnyDots {
            product.depth.stride().b == 1 && (product.depth.stride().a == 1 || product.columns.size() >= 32);
   }
 
-  /// Rows whose elements lie apart are copied first, a part at a time.
+  /// Rows whose elements lie apart or have 16 bits are copied first, a part at a time.
   [[gnu::noinline]] static void multiply(const Product<T>& product, Steps at, RowOffsets rows, Span columns) {
     constexpr Index room = (32 << 10) / sizeof(T);
     alignas(alignment) T copies[room];
     const Index depth = product.depth.size(), step = product.depth.stride().a;
-    const Index parts = step == 1 ? 1 : ceil_div(depth, room / product.rows.size());
+    const bool copies_rows = step != 1 || !product.a.is_plain();
+    const Index parts = !copies_rows ? 1 : ceil_div(depth, room / product.rows.size());
     for (Index part = 0; part < parts; ++part) {
       const Index first = depth * part / parts, length = depth * (part + 1) / parts - first;
       const T* left[most_rows];
       for (Index i = 0; i < rows.count; ++i) {
-        left[i] = product.a.values() + at.a + rows.a[i] + first * step;
-        if (step == 1) continue;
-        for (Index k = 0; k < length; ++k) copies[i * length + k] = left[i][k * step];
-        left[i] = copies + i * length;
+        const Source<T> row = product.a + (at.a + rows.a[i] + first * step);
+        if (copies_rows) row.template read<Arch>(step, length, copies + i * length);
+        left[i] = copies_rows ? copies + i * length : row.values();
       }
       Columns four{.depth = length,
                    .ahead = length <= 4096 ? product.columns.stride().b : 256,
@@ -64,7 +66,7 @@ class SkinnyDots {
         four.count = ceil_div(columns.count - j, each);
         for (Index s = 0; s < four.count; ++s) {
           const Steps column = at + product.columns.offset(columns.first + j + s * each);
-          four.b[s] = product.b.values() + column.b + first;
+          four.b[s] = product.b.template values<Stored>() + column.b + first;
           four.c[s] = product.c + column.c;
         }
         constexpr decltype(&tiles<1, 4>) by_height[] = {tiles<1, 4>, tiles<2, 4>, tiles<3, 2>, tiles<4, 2>};
@@ -77,7 +79,7 @@ class SkinnyDots {
  private:
   /// One from each stream.
   struct Columns {
-    const T* b[streams] = {};
+    const Stored* b[streams] = {};
     T* c[streams] = {};
     Index count = 0, depth = 0;
     Index ahead = 0;  // from an element of b to one that is worth fetching
@@ -86,24 +88,16 @@ class SkinnyDots {
 
   static void store(T sum, T& to, bool add) { to = add ? to + sum : sum; }
 
-  /// g++ would otherwise load the vector again for each multiply-add that uses it.
-  [[gnu::always_inline]] static Vector in_register(Vector x) {
-#if defined(__x86_64__) && !defined(__clang__)
-    asm("" : "+v"(x.data));
-#endif
-    return x;
-  }
-
   /// The last column stands in for absent ones. No bit of an output depends on the tile's shape.
   template <Index Height, Index Width>
   static void tiles(const T* const* left, const Index* c_rows, const Columns& columns) {
-    constexpr Index line = alignment / sizeof(T);
+    constexpr Index line = alignment / sizeof(Stored);
     // With one row the loads run far enough ahead by themselves, and a prefetch only competes with them.
     constexpr Index fetched = Height == 1 ? 0 : Width;
     const Index depth = columns.depth;
     for (Index first = 0; first < columns.count; first += Width) {
       Vector sum[std::size_t{Height * Width}];
-      const T* right[std::size_t{Width}];
+      const Stored* right[std::size_t{Width}];
 #pragma GCC unroll 8
       for (Index i = 0; i < Height * Width; ++i) sum[i] = Vector(T{0});
 #pragma GCC unroll 4
@@ -111,7 +105,7 @@ class SkinnyDots {
       const auto add_products = [&](Index k, const auto& kept) __attribute__((always_inline)) {
         Vector column[std::size_t{Width}];
 #pragma GCC unroll 4
-        for (Index j = 0; j < Width; ++j) column[j] = in_register(kept(Vector::load_unaligned(right[j] + k)));
+        for (Index j = 0; j < Width; ++j) column[j] = in_register(kept(load_wide<Arch>(right[j] + k)));
 #pragma GCC unroll 4
         for (Index i = 0; i < Height; ++i) {
           const Vector row = in_register(kept(Vector::load_unaligned(left[i] + k)));
@@ -143,7 +137,7 @@ class SkinnyDots {
 };
 
 /// For a matrix whose columns are adjacent. Vectors run along them, and its rows are added to the output's.
-template <class T, class Arch>
+template <class T, class Arch, class Stored = T>
 class SkinnySums {
   using Vector = xsimd::batch<T, Arch>;
   static constexpr Index lanes = Vector::size;
@@ -171,13 +165,14 @@ class SkinnySums {
   template <Index Streams>
   [[gnu::noinline]] static void add_rows(const Product<T>& product, Steps at, RowOffsets rows, Index first,
                                          Index width) {
-    constexpr Index lead = 8 * lanes;  // of what is fetched; past a row's end, it is in the next rows
+    constexpr Index lead =
+        8 * sizeof(Vector) / sizeof(Stored);  // of what is fetched; past a row's end, it is in the next rows
     T weights[most_rows][std::size_t{Streams}];
-    const T* stream[std::size_t{Streams}];
+    const Stored* stream[std::size_t{Streams}];
     for (Index k = 0; k < Streams; ++k) {
       const Steps offset = at + product.depth.offset(first + k);
-      stream[k] = product.b.values() + offset.b;
-      for (Index i = 0; i < rows.count; ++i) weights[i][k] = product.a.values()[offset.a + rows.a[i]];
+      stream[k] = product.b.template values<Stored>() + offset.b;
+      for (Index i = 0; i < rows.count; ++i) weights[i][k] = product.a[offset.a + rows.a[i]];
     }
     T* const c = product.c + at.c;
     const bool add = product.accumulate || first > 0;
@@ -187,8 +182,8 @@ class SkinnySums {
       Vector low[std::size_t{Streams}], high[std::size_t{Streams}];
 #pragma GCC unroll 8
       for (Index k = 0; k < Streams; ++k) {
-        low[k] = Vector::load_unaligned(stream[k] + j);
-        high[k] = Vector::load_unaligned(stream[k] + j + lanes);
+        low[k] = load_wide<Arch>(stream[k] + j);
+        high[k] = load_wide<Arch>(stream[k] + j + lanes);
         prefetch<3>(stream[k] + j, j + lead < width ? lead : lead + next_rows);
       }
       for (Index i = 0; i < rows.count; ++i) {
@@ -211,7 +206,7 @@ class SkinnySums {
       T* const to = c + rows.c[i];
       for (Index last = j; last < width; ++last) {
         T sum{0};
-        for (Index k = 0; k < Streams; ++k) sum += weights[i][k] * stream[k][last];
+        for (Index k = 0; k < Streams; ++k) sum += weights[i][k] * T{stream[k][last]};
         to[last] = add ? sum + to[last] : sum;
       }
     }
@@ -225,8 +220,8 @@ struct Skinny {
   using One = VectorProduct<T, Arch>;
 
   static bool suits(const Product<T>& product) {
-    return product.rows.size() <= Dots::most_rows && !is_narrow(product.a.stored) &&
-           !is_narrow(product.b.stored) &&
+    return product.rows.size() <= Dots::most_rows && !is_quantized(product.a.stored) &&
+           (product.b.is_plain() || product.b.stored == DType::bf16) &&
            (One::suits(product) || Dots::suits(product) || Sums::suits(product));
   }
 
@@ -238,6 +233,12 @@ struct Skinny {
 
   /// Computes `columns` of the batch entry at offsets `at`.
   static void multiply(const Product<T>& product, Steps at, RowOffsets rows, Span columns) {
+    if constexpr (std::same_as<T, f32>) {
+      if (product.b.stored == DType::bf16) {
+        return Dots::suits(product) ? SkinnyDots<T, Arch, bf16>::multiply(product, at, rows, columns)
+                                    : SkinnySums<T, Arch, bf16>::multiply(product, at, rows, columns);
+      }
+    }
     // With one row, streams gain only if there are several, and they come from memory.
     const bool is_plain = One::suits(product) && !(is_large(product) && product.columns.size() >= 128);
     if (!is_plain && Dots::suits(product)) return Dots::multiply(product, at, rows, columns);

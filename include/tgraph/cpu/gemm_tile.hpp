@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstring>
+#include <tgraph/cpu/dots.hpp>
 #include <tgraph/cpu/gemm_prefetch.hpp>
 #include <tgraph/cpu/gemm_product.hpp>
 #include <tgraph/cpu/simd.hpp>
@@ -11,9 +12,34 @@
 
 namespace tgraph::detail::cpu::gemm {
 
-template <class T, class Arch>
+/// The left operand, packed or where it lies: element (i, k) is
+/// `data[row[i] + k % run * step + k / run * jump]`.
+template <class T>
+struct Left {
+  const T* data;
+  const Index* row;
+  Index step, run, jump;
+  bool is_packed;
+};
+
+/// Panels of as many lines as a tile has columns, whatever the width of the output.
+template <class T>
+struct Right {
+  T* data;
+  Index pitch;
+  Index depth;
+  // If set, the panels are whole but still empty. The first row of tiles reads element (k, j) at
+  // `source[k * step + j]`, and fills them on its way, which takes no time beside its multiply-adds.
+  const T* source;
+  Index step;
+};
+
+/// With `Pairs`, the operands' elements are pairs of bf16.
+template <class T, class Arch, bool Pairs = false>
 class Tile {
   using Vector = xsimd::batch<T, Arch>;
+  using Left = gemm::Left<T>;
+  using Right = gemm::Right<T>;
   static constexpr bool has_32_registers = sizeof(Vector) == 64 || std::is_base_of_v<xsimd::neon64, Arch>;
 
  public:
@@ -31,26 +57,6 @@ class Tile {
     Index height, width;
     bool add;       // to what the output holds; otherwise it is not read
     const T* bias;  // if set, `bias[column[j]]` is added last
-  };
-
-  /// The left operand, packed or where it lies: element (i, k) is
-  /// `data[row[i] + k % run * step + k / run * jump]`.
-  struct Left {
-    const T* data;
-    const Index* row;
-    Index step, run, jump;
-    bool is_packed;
-  };
-
-  /// Panels of `columns` lines, whatever the width of the output.
-  struct Right {
-    T* data;
-    Index pitch;
-    Index depth;
-    // If set, the panels are whole but still empty. The first row of tiles reads element (k, j) at
-    // `source[k * step + j]`, and fills them on its way, which takes no time beside its multiply-adds.
-    const T* source;
-    Index step;
   };
 
   /// A block of any size. `next` advances once for each tile.
@@ -89,10 +95,11 @@ class Tile {
       const Index whole = c.height / rows - (c.height % rows == 0 || c.height % rows >= 4 ? 0 : 1);
       const Index height = whole > 0 ? rows : c.height > rows ? 4 : c.height;
       const Index done = direct && whole > 0 && b.source == nullptr ? whole * rows : height;
-      const Kernel kernel = b.source != nullptr        ? kernels<vectors, Reads::unpacked_b>[height - 1]
-                            : half                     ? kernels<vectors / 2>[height - 1]
-                            : whole > 0 && a.is_packed ? sum_in_registers<rows, vectors, Reads::packed_a>
-                                                       : kernels<vectors>[height - 1];
+      Kernel kernel = half ? kernels<vectors / 2>[height - 1] : kernels<vectors>[height - 1];
+      if constexpr (!Pairs) {
+        if (!half && whole > 0 && a.is_packed) kernel = sum_in_registers<rows, vectors, Reads::packed_a>;
+        if (b.source != nullptr) kernel = kernels<vectors, Reads::unpacked_b>[height - 1];
+      }
       if (direct) {
         kernel(a, b,
                {c.data + c.column[0], c.row, done, c.width, c.add,
@@ -179,7 +186,7 @@ class Tile {
     for (std::size_t i = 0; i < Rows; ++i) {
       const Vector left(line[i][k]);
 #pragma GCC unroll 8
-      for (std::size_t j = 0; j < Vectors; ++j) sum[i][j] = xsimd::fma(left, right[j], sum[i][j]);
+      for (std::size_t j = 0; j < Vectors; ++j) sum[i][j] = multiply_add<Pairs>(left, right[j], sum[i][j]);
     }
     b.data += columns;
     if constexpr (How == Reads::unpacked_b) b.source += b.step;

@@ -18,7 +18,7 @@ class VectorProduct {
  public:
   /// Whether a is one row, and b has long runs of adjacent elements in a direction that a kernel follows.
   static bool suits(const Product<T>& product) {
-    return product.rows.size() == 1 && !is_narrow(product.a.stored) && !is_narrow(product.b.stored) &&
+    return product.rows.size() == 1 && product.a.is_plain() && product.b.is_plain() &&
            (suits_dots(product) || suits_rows(product));
   }
 

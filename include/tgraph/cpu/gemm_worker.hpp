@@ -7,6 +7,7 @@
 #include <tgraph/core/epilogue.hpp>
 #include <tgraph/cpu/gemm_blocking.hpp>
 #include <tgraph/cpu/gemm_pack.hpp>
+#include <tgraph/cpu/gemm_pairs.hpp>
 #include <tgraph/cpu/gemm_prefetch.hpp>
 #include <tgraph/cpu/gemm_product.hpp>
 #include <tgraph/cpu/gemm_skinny.hpp>
@@ -32,8 +33,9 @@ class Worker {
         packed_rows_(c_rows_ + blocking.block.rows),
         b_columns_(packed_rows_ + blocking.block.rows),
         c_columns_(b_columns_ + blocking.block.columns),
-        is_large_(product.columns.size() * product.depth.size() * product.b.bytes() >
-                  Blocking<T, Arch>::b_block_bytes) {}
+        is_large_(!is_quantized(product.b.stored) &&
+                  product.columns.size() * product.depth.size() * product.b.bytes() >
+                      Blocking<T, Arch>::b_block_bytes) {}
 
   void run(Index task) {
     const auto next_piece = [&task](const Group& group, Index pieces, Index size) {
@@ -52,24 +54,27 @@ class Worker {
       if (is_skinny) {
         Skinny<T, Arch>::multiply(product_, at, {a_rows_, c_rows_, rows.count}, columns);
       } else {
-        multiply(product_.a + at.a, product_.b + at.b, product_.c + at.c, rows.count, columns);
+        const auto way =
+            blocking_.block.has_pairs ? &Worker::multiply<has_pairs<T, Arch>> : &Worker::multiply<false>;
+        (this->*way)(product_.a + at.a, product_.b + at.b, product_.c + at.c, rows.count, columns);
       }
     }
   }
 
  private:
+  template <bool Pairs>
   void multiply(Source<T> a, Source<T> b, T* c, Index rows, Span columns) {
     const auto& block = blocking_.block;
     const Span depth{0, product_.depth.size()};
     Index finished = columns.first;
     for (Index k = 0; k < depth.end(); k += block.depth) {
       const Span along = depth.from(k, block.depth);
-      const typename Tile::Left left = left_block(a, rows, along, columns.count);
+      const Left<T> left = left_block<Pairs>(a, rows, along, columns.count);
       for (Index j = columns.first; j < columns.end(); j += block.columns) {
         const Span across = columns.from(j, block.columns);
         product_.columns.list(&Steps::b, j, across.count, b_columns_);
         product_.columns.list(&Steps::c, j, across.count, c_columns_);
-        const typename Tile::Right right = right_block(b, across.count, along);
+        const Right<T> right = right_block<Pairs>(b, across.count, along);
 
         // The next block of b lies beside this one, or starts the next depth block.
         const bool wraps = across.end() == columns.end();
@@ -79,10 +84,12 @@ class Worker {
         Prefetcher next;
         if (next_along.count > 0 && is_large_)
           next = {b, &Steps::b, product_.columns, next_across, product_.depth, next_along, tiles};
-        Tile::multiply(left, right,
-                       {c, c_rows_, c_columns_, rows, across.count, product_.accumulate || k > 0,
-                        along.end() == depth.end() ? product_.bias : nullptr},
-                       next);
+        T wide[Blocking<T, Arch>::max_columns];
+        gemm::Tile<T, Arch, Pairs>::multiply(
+            left, right,
+            {c, c_rows_, c_columns_, rows, across.count, product_.accumulate || k > 0,
+             along.end() == depth.end() ? bias_for(across, wide) : nullptr},
+            next);
         // Narrower stripes would take the epilogue's other tensors a cache line or two at a time.
         constexpr Index stripe = 256;
         if (epilogue_ != nullptr && along.end() == depth.end() &&
@@ -90,6 +97,15 @@ class Worker {
           finish(c, rows, std::exchange(finished, across.end()), across.end());
       }
     }
+  }
+
+  /// One that is stored in 16 bits has adjacent columns, and those of the block go to `wide`.
+  const T* bias_for(Span columns, T* wide) const {
+    const Source<T> bias = product_.bias;
+    if (bias.data == nullptr || bias.is_plain()) return bias.values();
+    (bias + columns.first).template read<Arch>(1, columns.count, wide);
+    return reinterpret_cast<const T*>(reinterpret_cast<std::intptr_t>(wide) -
+                                      columns.first * Index{sizeof(T)});  // NOLINT(performance-no-int-to-ptr)
   }
 
   void finish(const T* c, Index rows, Index column, Index end) const {
@@ -104,13 +120,18 @@ class Worker {
   [[nodiscard]] bool suits_unpacked(Source<T> a, Index rows, Span along, Index columns) const {
     const Index step = std::abs(product_.depth.stride().a);
     const Index bytes = ((rows - 1) * std::abs(product_.rows.stride().a) + along.count * step) * a.bytes();
-    return !is_narrow(a.stored) &&
-           product_.depth.run(along.first, along.count) >= std::min<Index>(along.count, 16) &&
+    return a.is_plain() && product_.depth.run(along.first, along.count) >= std::min<Index>(along.count, 16) &&
            (step == 1 ? columns <= 256 || bytes <= 256 << 10 : bytes <= 64 << 10);
   }
 
-  [[nodiscard]] typename Tile::Left left_block(Source<T> a, Index rows, Span along, Index columns) const {
+  template <bool Pairs>
+  [[nodiscard]] Left<T> left_block(Source<T> a, Index rows, Span along, Index columns) const {
     const Group& depth = product_.depth;
+    if constexpr (Pairs) {
+      PairPacker<Arch>(a, a_rows_, rows, depth, &Steps::a, along).to_rows(a_panels_, blocking_.block.line());
+      for (Index i = 0; i < rows; ++i) packed_rows_[i] = i * blocking_.block.line();
+      return {a_panels_, packed_rows_, 1, ceil_div(along.count, 2), 0, false};
+    }
     if (const auto jump = depth.jump(along.first, along.count);
         jump && suits_unpacked(a, rows, along, columns)) {
       return {a.values() + depth.offset(along.first).a, a_rows_, depth.stride().a,
@@ -123,11 +144,18 @@ class Worker {
   }
 
   /// Whole panels of adjacent columns are left for the tiles to pack.
-  [[nodiscard]] typename Tile::Right right_block(Source<T> b, Index columns, Span along) const {
+  template <bool Pairs>
+  [[nodiscard]] Right<T> right_block(Source<T> b, Index columns, Span along) const {
     const Group& depth = product_.depth;
-    typename Tile::Right right{b_panels_, panel_pitch(Tile::columns, along.count, sizeof(T)), along.count,
-                               nullptr, depth.stride().b};
-    if (!is_narrow(b.stored) && columns % Tile::columns == 0 && adjacent(b_columns_, columns) &&
+    if constexpr (Pairs) {
+      const Index pitch = panel_pitch(Tile::columns, blocking_.block.line(), sizeof(T));
+      PairPacker<Arch>(b, b_columns_, columns, depth, &Steps::b, along)
+          .template to_panels<Tile::columns>(b_panels_, pitch);
+      return {b_panels_, pitch, ceil_div(along.count, 2), nullptr, 0};
+    }
+    Right<T> right{b_panels_, panel_pitch(Tile::columns, along.count, sizeof(T)), along.count, nullptr,
+                   depth.stride().b};
+    if (b.is_plain() && columns % Tile::columns == 0 && adjacent(b_columns_, columns) &&
         depth.run(along.first, along.count) == along.count) {
       right.source = b.values() + b_columns_[0] + depth.offset(along.first).b;
     } else {

@@ -179,9 +179,20 @@ inline Nest copy_nest(const RawView& from, const RawView& to, bool accumulate) {
 }
 
 /// The views have the same sizes and compute type.
-inline void copy_view(const RawView& from, const RawView& to, bool accumulate, Executor& executor) {
-  const Nest nest = copy_nest(from, to, accumulate);
+inline void copy_view(const RawView& from, const RawView& to, bool accumulate, Executor& executor,
+                      const Blocks* blocks = nullptr) {
+  Nest nest = copy_nest(from, to, accumulate);
+  nest.blocks = blocks;
+  if (blocks != nullptr) return decode(nest, executor);
   with_element(to.dtype, [&]<class T>(T /*type*/) { copy<T>(nest, executor); });
+}
+
+/// A product with a quantized operand, or else a copy of one, on this thread and its stack.
+template <class Arch = xsimd::default_arch>
+void run_alone(const Nest& nest, bool multiplies) {
+  TeamExecutor alone(1);
+  alignas(alignment) std::byte scratch[96 << 10];
+  multiplies ? contract<f32, Arch>(nest, alone, scratch, sizeof scratch) : decode<Arch>(nest, alone);
 }
 
 inline void fill_view(const RawView& view, double value, Executor& executor) {

@@ -21,7 +21,7 @@ class OneRow {
   /// matrix has adjacent columns, or is adjacent along the depth as the row is.
   static bool suits(const Nest& nest) {
     const Problem p(nest);
-    if (std::ranges::any_of(nest.stored, is_narrow) || p.depth == 0 || p.columns == 0 ||
+    if (std::ranges::any_of(nest.stored, is_encoded) || p.depth == 0 || p.columns == 0 ||
         p.depth * p.columns > 1 << 16)
       return false;
     if (p.column_step != 1 && (p.depth_step != 1 || p.row_step != 1)) return false;

@@ -4,11 +4,20 @@
 
 #include <algorithm>
 #include <tgraph/core/dtype.hpp>
+#include <tgraph/cpu/dots.hpp>
 #include <tgraph/cpu/simd.hpp>
 
 namespace tgraph::detail::cpu {
 
-template <class T, class Arch>
+/// A matrix by its strides.
+template <class T>
+struct Strided {
+  const T* data;
+  Index row, depth;
+};
+
+/// With `Pairs`, the operands' elements are pairs of bf16.
+template <class T, class Arch, bool Pairs = false>
 class SmallProduct {
   using Vector = xsimd::batch<T, Arch>;
   static constexpr Index lanes = Vector::size;
@@ -18,10 +27,7 @@ class SmallProduct {
   /// small.
   static constexpr Index width = std::min<Index>(2 * lanes, alignment / sizeof(T));
 
-  struct Left {
-    const T* data;
-    Index row, depth;  // strides
-  };
+  using Left = Strided<T>;
 
   /// c[rows, columns] (+)= a[rows, depth] b[depth, columns]. `columns` is a multiple of `width`, and is also
   /// the pitch of b and c.
@@ -97,7 +103,7 @@ class SmallProduct {
       const Vector right[] = {Vector::load_aligned(b), Vector::load_aligned(b + (Vectors - 1) * lanes)};
 #pragma GCC unroll 12
       for (Index i = 0; i < Rows * Vectors; ++i)
-        sum[i] = xsimd::fma(Vector(a.data[i / Vectors * a.row]), right[i % Vectors], sum[i]);
+        sum[i] = multiply_add<Pairs>(Vector(a.data[i / Vectors * a.row]), right[i % Vectors], sum[i]);
     }
     if (add) {
 #pragma GCC unroll 12

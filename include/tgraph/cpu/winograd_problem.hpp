@@ -31,7 +31,7 @@ struct Convolution {
 
   /// Nothing if the nest is no such convolution, or if it would gain too little.
   static std::optional<Convolution> of(const Nest& nest) {
-    if (nest.loops.size() < 6 || is_narrow(nest.stored[0]) || is_narrow(nest.stored[1])) return {};
+    if (nest.loops.size() < 6 || is_encoded(nest.stored[0]) || is_encoded(nest.stored[1])) return {};
     for (const int maps : {0, 1}) {
       Convolution found;
       if (found.read(nest, maps) && found.gains()) return found;

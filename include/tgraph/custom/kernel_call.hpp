@@ -158,6 +158,9 @@ class KernelCall {
                              : Range{1, named_.ranges->mesh().coordinate[at], named_.ranges->mesh().size[at]};
   }
 
+  /// The program's `Options::dtype`, in which a kernel may keep its state. Its tensors are never in 16 bits.
+  [[nodiscard]] DType dtype() const { return call_.nest.precision; }
+
   /// No `worker` of `parallel_for` is this or more.
   [[nodiscard]] int workers() const { return workers_; }
 

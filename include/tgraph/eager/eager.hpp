@@ -58,6 +58,9 @@ class Eager {
       fail("tgraph::Eager: these weights are on ", store->accelerator->name(),
            ", and eager calls run on the CPU.");
     store->require_own_parameters("tgraph::Eager");
+    if (is_quantized(store->makeup.format))
+      fail("tgraph::Eager: these weights are held in ", name_of(store->makeup.format),
+           ". Only bind and bind_static take such.");
     context().keep(store);
     Parameters parameters{};
     int index = 0;

@@ -193,6 +193,7 @@ struct NodeRecord {
   Indexing at = {};
   Reduction partial[max_axes] = {};  // for each mesh axis: how the ranks' shares make the value
   int mesh = none;                   // whose ranks run it
+  DType precision = DType::f32;      // to which its kernel may round what it multiplies or keeps
   bool repeats = false;              // makes again a value that another node made before
 
   /// Of one whose attributes are `Numbered`, or that fills a parameter.
@@ -203,6 +204,13 @@ struct NodeRecord {
 
 /// A member's name, after those of the structs around it.
 using Path = InlineVector<std::string_view, 8>;
+
+/// How a parameter is quantized. Its blocks run along the dimensions at [first, end), as if those were one.
+struct Quantization {
+  DType format = DType::f32;  // if it is not
+  std::int8_t first = 0, end = 0;
+  friend constexpr bool operator==(Quantization, Quantization) = default;
+};
 
 /// An input or a parameter.
 struct Argument {
@@ -222,6 +230,7 @@ struct Argument {
   bool is_wide = false;      // stays in f32 under 16-bit storage, as statistics do
   bool is_adapter = false;   // a factor that LoRA has added
   bool is_given_up = false;  // an input that the run may write over
+  Quantization quantized = {};
 };
 
 /// Outside a trainer, the choice with this number takes a value that comes from this parameter.

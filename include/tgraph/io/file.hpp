@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include <cerrno>
 #include <cstddef>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -90,6 +92,14 @@ class File {
       offset += count;
       out = out.subspan(static_cast<std::size_t>(count));
     }
+  }
+
+  /// All of it. A write to that memory leaves the file alone.
+  [[nodiscard]] std::shared_ptr<void> map() const {
+    const auto bytes = static_cast<std::size_t>(size());
+    void* const start = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE, descriptor_, 0);
+    check(start != MAP_FAILED);
+    return {start, [bytes](void* mapped) { ::munmap(mapped, bytes); }};
   }
 
   void write(std::span<const std::byte> bytes) {

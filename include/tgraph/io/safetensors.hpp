@@ -24,6 +24,13 @@ struct SafetensorsAccess {
   static Index start_of(const auto& tensors, std::string_view name) {
     return tensors.part_with(name).data_start() + tensors.find(name).begin;
   }
+  static const File& file_with(const auto& tensors, std::string_view name) {
+    return tensors.part_with(name).file();
+  }
+  /// To a writer. `write(file)` gives the bytes.
+  static void add(auto& writer, const HeaderEntry& entry, std::function<void(File&)> write) {
+    writer.insert(entry.name, {entry.dtype, entry.shape, std::move(write)});
+  }
 };
 
 /// `SafetensorsWriter::save`, as one of several files that are replaced together.
@@ -211,6 +218,8 @@ class SafetensorsWriter {
   }
 
  private:
+  friend struct detail::SafetensorsAccess;
+
   struct Tensor {
     DType dtype;
     std::vector<Index> shape;
@@ -233,12 +242,12 @@ class SafetensorsWriter {
   }
 
   void write(detail::File& file, const detail::Metadata& metadata) const {
-    // Widest elements first, so that each tensor is aligned in a mapping.
+    // Blocks and then the widest elements first, so that each tensor is aligned in a mapping.
     std::vector<const Tensor*> pieces;
     std::vector<detail::HeaderEntry> entries;
-    for (const Index width : {8, 4, 2, 1}) {
+    for (const Index width : {0, 8, 4, 2, 1}) {
       for (const auto& [name, tensor] : tensors_) {
-        if (detail::size_of(tensor.dtype) != width) continue;
+        if ((detail::is_quantized(tensor.dtype) ? 0 : detail::size_of(tensor.dtype)) != width) continue;
         entries.push_back({name, tensor.dtype, tensor.shape});
         pieces.push_back(&tensor);
       }

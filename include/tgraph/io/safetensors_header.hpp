@@ -43,7 +43,8 @@ struct HeaderEntry {
   [[nodiscard]] Index bytes() const { return *element_count(shape) * size_of(dtype); }
 };
 
-/// All that comes before the bytes of these tensors, padded to a multiple of 8. Errors speak of `file`.
+/// All that comes before the bytes of these tensors, padded to a multiple of 8, or of 64 if they begin with
+/// blocks. Errors speak of `file`.
 inline std::string safetensors_header(const File& file, const std::vector<HeaderEntry>& entries,
                                       const Metadata& metadata) {
   JsonTree tree;
@@ -63,7 +64,8 @@ inline std::string safetensors_header(const File& file, const std::vector<Header
   } catch (const nlohmann::json::type_error&) {
     file.refuse("a tensor's name or the metadata is not UTF-8");
   }
-  characters.append((8 - characters.size() % 8) % 8, ' ');
+  const Index unit = !entries.empty() && is_quantized(entries[0].dtype) ? alignment : 8;
+  characters.resize(static_cast<std::size_t>(round_up(std::ssize(characters) + 8, unit) - 8), ' ');
   const std::uint64_t length = characters.size();
   if (length > max_safetensors_header)
     file.refuse("its header would take ", length, " bytes, and the limit is ", max_safetensors_header);

@@ -42,7 +42,7 @@ constexpr bool with_stored_type(std::string_view name, const Visit& visit) {
 }
 
 constexpr std::string_view stored_name_of(DType dtype) {
-  constexpr std::string_view names[] = {"F32", "F64", "I32", "I64", "BOOL", "BF16", "F16"};
+  constexpr std::string_view names[] = {"F32", "F64", "I32", "I64", "BOOL", "BF16", "F16", "U8", "U8"};
   return names[static_cast<int>(dtype)];
 }
 

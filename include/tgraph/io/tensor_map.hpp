@@ -66,6 +66,7 @@ class ParameterViews {
   [[nodiscard]] const std::vector<std::string>& adapters() const { return store_->makeup.adapters; }
   /// For the library.
   [[nodiscard]] const detail::Makeup& makeup() const { return store_->makeup; }
+  [[nodiscard]] const detail::WeightStore& store() const { return *store_; }
 
  private:
   std::shared_ptr<const detail::WeightStore> store_;

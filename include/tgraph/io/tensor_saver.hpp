@@ -24,7 +24,7 @@ class TensorSaver {
   TensorSaver(std::vector<MappedTensor> tensors, std::string name, const StorageOptions& options,
               Communicator* ranks)
       : tensors_(std::move(tensors)), name_(std::move(name)), dtype_(options.dtype), ranks_(ranks) {
-    if (compute_type(dtype_) != DType::f32 || options.shard_bytes < 0)
+    if ((dtype_ != DType::f32 && !is_narrow(dtype_)) || options.shard_bytes < 0)
       fail("tgraph: weights are saved as f32, bf16 or f16, in shards of a positive size, but dtype is ",
            name_of(dtype_), " and shard_bytes ", options.shard_bytes, ".");
     std::ranges::sort(tensors_, {}, &MappedTensor::name);  // as a writer takes them

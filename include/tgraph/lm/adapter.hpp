@@ -32,6 +32,12 @@ struct LowRank {
     columns = std::ssize(right) / rank;
   }
 
+  /// Back to those.
+  [[nodiscard]] std::pair<std::vector<f32>, std::vector<f32>> factors(StoredTensor::Rows rows) && {
+    if (rows == StoredTensor::Rows::outputs) return {std::move(right), std::move(left)};
+    return {transposed(left, std::ssize(left) / rank), transposed(right, rank)};
+  }
+
   Index rank = 0, columns = 0;
   double scale = 0;
   std::vector<f32> left, right;  // [rows, rank] and [rank, columns]
@@ -61,13 +67,13 @@ struct LowRank {
 
 class Adapter {
  public:
-  /// `tied` is the embedding's tensor if that is the output layer's too, and otherwise empty.
-  Adapter(const std::filesystem::path& folder, const std::string& prefix, std::string tied)
+  Adapter(const std::filesystem::path& folder, const lm::Config& config)
       : settings_(folder / lm::files::adapter_config),
         path_(weights_in(folder)),
         file_(path_),
-        tied_(std::move(tied)),
-        omitted_(prefix) {
+        tied_(config.has(lm::settings::untied) ? "" : lm::tensors_of(config).tied[0].second),
+        omitted_(lm::tensors_of(config).prefix) {
+    const std::string prefix = omitted_;
     const std::string table = module_of(tied_).substr(tied_.empty() ? 0 : prefix.size());
     for (const std::string& name : file_.names()) {
       if (name.starts_with(stored(prefix)) || name.starts_with(stored("lm_head."))) omitted_.clear();
@@ -81,6 +87,26 @@ class Adapter {
                          "), but here they are one matrix");
     }
     if (unused_.empty()) fail(path_.string(), ": it has no tensors.");
+  }
+
+  /// The matrices that it adapts in any layer, with the rank and scale of one.
+  [[nodiscard]] Lora lora(const TensorMap& map) const {
+    Lora found;
+    for (const StoredTensor& matrix : map.tensors) {
+      std::string module =
+          module_of(matrix.name).substr(matrix.name.starts_with(omitted_) ? omitted_.size() : 0);
+      if (const std::size_t at = module.find("{}"); at != std::string::npos) module.replace(at, 2, "*");
+      const auto name = std::ranges::find_if(unused_, [&](std::string_view tensor) {
+        return is_named({&tensor, 1}, stored(module) + ".lora_A.weight", true);
+      });
+      if (name == unused_.end() || !matrix.name.ends_with(".weight")) continue;
+      module = module_of(module_of(name->substr(peft_wrappers.size())));
+      found.rank = settings_.rank(module);
+      found.alpha = settings_.scale(module) * static_cast<double>(found.rank);
+      found.targets.push_back(map.parameter_of(matrix));
+    }
+    if (found.rank == 0) fail(path_.string(), ": it has no adapter for a linear layer of the model.");
+    return found;
   }
 
   /// Nothing if it leaves the tensor alone.
@@ -173,7 +199,7 @@ class Adapter {
   AdapterConfig settings_;
   std::filesystem::path path_;
   SafetensorsFile file_;
-  std::string tied_;
+  std::string tied_;     // the embedding's tensor, if that is the output layer's too
   std::string omitted_;  // the model's prefix, if the adapter was saved from a model with no output layer
   std::set<std::string> unused_;
 };

@@ -14,6 +14,8 @@ struct Config {
   Index vocab = 0, positions = 0, embed = 0, hidden = 0, layers = 0;
   Index heads = 0, group = 1, features = 0;  // `heads` are those of the keys, each with a group of queries
   double initializer_range = 0.02;
+  /// For `Options::weights`: int8 or int4 if the folder's are quantized.
+  DType weights = DType::f32;
   /// For `Options::settings`.
   std::map<std::string, double, std::less<>> settings;
   /// The file's text, to save again.
@@ -33,7 +35,8 @@ struct Config {
     Options made{.sizes = {size<Vocab>(vocab), size<Position>(positions), size<Embed>(embed),
                            size<Head>(heads), size<Group>(group), size<Feature>(features),
                            size<Hidden>(hidden), size<Layer>(layers), size<Batch>(rows), size<Seq>(length)},
-                 .settings = settings};
+                 .settings = settings,
+                 .weights = weights};
     if (is_gpt2() || has(settings::qkv_bias)) made.no_decay = {"*.bias"};
     return made;
   }
@@ -42,6 +45,8 @@ struct Config {
 }  // namespace tgraph::lm
 
 namespace tgraph::detail {
+
+inline constexpr const char* quantized_key = "tgraph_weights";
 
 class ConfigReader : JsonFile {
  public:
@@ -62,6 +67,9 @@ class ConfigReader : JsonFile {
     for (const char* key : {"quantization_config", "attention_chunk_size"}) require(key, {nullptr});
     for (const char* key : {"auto_map", "per_layer_config", "pruned_heads"})
       require(key, {Json::object(), nullptr});
+    require(quantized_key, {nullptr, "int8", "int4"});
+    if (const Json* format = stated(quantized_key))
+      config_.weights = *format == "int8" ? DType::int8 : DType::int4;
     config_.initializer_range = number("initializer_range", 0.02, 1e3);
     config_.is_gpt2() ? read_gpt2() : read_llama();
 

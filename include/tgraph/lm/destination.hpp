@@ -15,6 +15,9 @@ struct SaveOptions {
   bool resumes = false;
   /// For a `save` to a path: the whole model, even if only adapters have changed.
   bool merges = false;
+  /// With the `Options::weights` of quantized weights, saves them as they are. Only tgraph reads such a
+  /// folder.
+  DType weights = DType::f32;
   /// An adapter is never cut into shards.
   StorageOptions storage = {};
   /// Hears when saves have to go elsewhere.
@@ -83,8 +86,11 @@ class Destination {
 
   [[nodiscard]] bool is_for_adapters() const { return is_for_adapters_; }
   [[nodiscard]] const char* weights_name() const {
-    return is_for_adapters_ ? files::adapter_weights : files::weights;
+    return is_for_adapters_         ? files::adapter_weights
+           : format() != DType::f32 ? files::quantized
+                                    : files::weights;
   }
+  [[nodiscard]] DType format() const { return is_for_adapters_ ? DType::f32 : options_.weights; }
   [[nodiscard]] StorageOptions storage() const {
     return {options_.storage.dtype, is_for_adapters_ ? 0 : options_.storage.shard_bytes};
   }
@@ -176,6 +182,8 @@ class Destination {
     json["architectures"] = {name};
     const DType dtype = options_.storage.dtype;
     json["dtype"] = dtype == DType::bf16 ? "bfloat16" : dtype == DType::f16 ? "float16" : "float32";
+    if (!is_for_adapters_) json.erase(detail::quantized_key);
+    if (format() != DType::f32) json[detail::quantized_key] = detail::name_of(format());
     if (json.contains("torch_dtype")) json["torch_dtype"] = json["dtype"];
     return json.dump(2) + "\n";
   }

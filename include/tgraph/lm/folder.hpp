@@ -20,6 +20,8 @@ inline constexpr const char *config = "config.json", *weights = "model.safetenso
 /// The model's config in a folder of adapters. With a config.json there, transformers would not look for the
 /// base.
 inline constexpr const char* base_config = "base_config.json";
+/// In place of `weights`, as `save_weights` writes quantized ones.
+inline constexpr const char* quantized = "quantized.safetensors";
 /// Of weights, which are not read.
 inline constexpr std::array other_formats = {"pytorch_model.bin", "pytorch_model.bin.index.json",
                                              "tf_model.h5", "flax_model.msgpack"};
@@ -33,7 +35,7 @@ inline bool has_file(const std::filesystem::path& folder, std::string_view name)
 
 /// Whole weights, in any format.
 inline bool has_model(const std::filesystem::path& folder) {
-  return detail::is_there(SafetensorsFile::path_in(folder)) ||
+  return detail::is_there(SafetensorsFile::path_in(folder)) || has_file(folder, files::quantized) ||
          std::ranges::any_of(files::other_formats, [&](const char* name) { return has_file(folder, name); });
 }
 
@@ -47,6 +49,7 @@ inline std::optional<std::filesystem::path> find_weights(const std::filesystem::
   using detail::fail;
   std::filesystem::path weights = SafetensorsFile::path_in(folder);
   if (detail::is_there(weights)) return weights;
+  if (has_file(folder, files::quantized)) return folder / files::quantized;
   if (has_adapter(folder)) fail(folder.string(), " holds an adapter, and not the model that it is for.");
   for (const char* other : files::other_formats) {
     if (has_file(folder, other)) fail(weights.string(), " is missing, and ", other, " is not supported.");
@@ -65,8 +68,8 @@ inline std::optional<std::filesystem::path> find_weights(const std::filesystem::
 inline std::vector<std::filesystem::path> model_files(const std::filesystem::path& folder) {
   using namespace files;
   std::vector<std::filesystem::path> all;
-  for (const char* name : {checkpoint, weights, files::index, adapter_weights, adapter_config, config,
-                           base_config, generation_config})
+  for (const char* name : {checkpoint, weights, quantized, files::index, adapter_weights, adapter_config,
+                           config, base_config, generation_config})
     all.push_back(folder / name);
   for (const char* name : other_formats) all.push_back(folder / name);
   for (const std::string_view name : detail::tokenizing::all_files) all.push_back(folder / name);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <tgraph/comm/verdict.hpp>
+#include <tgraph/io/weights.hpp>
 #include <tgraph/lm/adapter.hpp>
 
 namespace tgraph::lm {
@@ -9,9 +10,13 @@ namespace tgraph::lm {
 /// Adds a peft LoRA folder into the weights. Collective if there are `ranks`, which sharded weights need.
 inline void merge_adapter(const ParameterViews& weights, const Config& config,
                           const std::filesystem::path& folder, Communicator* ranks = nullptr) {
-  const TensorMap map = tensors_of(config);
-  const std::vector<detail::MappedTensor> tensors = detail::mapped_tensors(weights, map);
-  detail::Adapter adapter(folder, map.prefix, config.has(settings::untied) ? "" : map.tied[0].second);
+  if (weights.makeup().format != DType::f32)
+    detail::fail("the adapter in ", folder.string(), " would be rounded away if it were merged into ",
+                 detail::name_of(weights.makeup().format),
+                 " weights. Merge it before they are quantized, or keep it apart with lm::lora_of and "
+                 "lm::load_adapter.");
+  const std::vector<detail::MappedTensor> tensors = detail::mapped_tensors(weights, tensors_of(config));
+  detail::Adapter adapter(folder, config);
   // Once to find any fault, before a weight changes.
   for (const detail::MappedTensor& tensor : tensors) adapter.take(tensor.name, tensor.shape, tensor.rows);
   adapter.finish();
@@ -29,15 +34,60 @@ inline void merge_adapter(const ParameterViews& weights, const Config& config,
   }
 }
 
-/// From the config's folder. As in transformers, an adapter that lies beside the weights is part of the
-/// model. Collective if there are `ranks`, each of which reads only its own pieces.
+/// The `Options::lora` that makes room for a peft LoRA folder.
+inline Lora lora_of(const Config& config, const std::filesystem::path& folder) {
+  return detail::Adapter(folder, config).lora(tensors_of(config));
+}
+
+/// Sets the weights' adapters to those of a peft LoRA folder, which must have one rank and replace no tensor.
+inline void load_adapter(const ParameterViews& weights, const Config& config,
+                         const std::filesystem::path& folder) {
+  using namespace detail;
+  const TensorMap map = tensors_of(config);
+  const std::vector<MappedTensor> factors = as_peft(weights, map).first;
+  Adapter adapter(folder, config);
+  std::vector<std::pair<ParameterView<f32>, std::vector<f32>>> values;
+  for (const MappedTensor& tensor : mapped_tensors(weights, map)) {
+    std::optional<LowRank> term = adapter.take(tensor.name, tensor.shape, tensor.rows);
+    const auto first =
+                   std::ranges::find(factors, text(peft_wrappers, module_of(tensor.name), ".lora_A.weight"),
+                                     &MappedTensor::name),
+               second =
+                   std::ranges::find(factors, text(peft_wrappers, module_of(tensor.name), ".lora_B.weight"),
+                                     &MappedTensor::name);
+    const bool has_room = first != factors.end() && tensor.shape.size() == 2;
+    if (term && (!has_room || !term->base.empty() || term->rank != first->shape[0]))
+      fail("the adapter in ", folder.string(), " changes ", tensor.name,
+           " in a way that the weights' adapters cannot hold. Merge it into weights that are not quantized.");
+    if (!has_room) continue;
+    auto [a, b] = term ? std::move(*term).factors(tensor.rows)
+                       : std::pair(std::vector<f32>(),
+                                   std::vector<f32>(static_cast<std::size_t>(second->view.count())));
+    const double ratio =
+        !term || term->scale == weights.makeup().lora_scale ? 1 : term->scale / weights.makeup().lora_scale;
+    for (f32& value : b) value = static_cast<f32>(ratio * double{value});
+    if (!all_finite(b)) fail("the adapter overflows the weights: see its lora_alpha.");
+    if (term) values.emplace_back(first->view, std::move(a));
+    values.emplace_back(second->view, std::move(b));
+  }
+  adapter.finish();
+  for (const auto& [view, factor] : values) view.assign(factor);
+}
+
+/// From the config's folder. Quantized weights in it are mapped. As in transformers, an adapter that lies
+/// beside the weights is part of the model. Collective if there are `ranks`, each of which reads only its own
+/// pieces.
 inline void load(const ParameterViews& weights, const Config& config, Communicator* ranks = nullptr) {
   run_together(ranks, [&] {
     const std::optional<std::filesystem::path> file = find_weights(config.folder);
     if (!file) detail::fail(config.folder.string(), " has no ", files::weights, ".");
-    load_weights(weights, *file, tensors_of(config));
+    file->filename() == files::quantized ? detail::load_store(weights.store(), SafetensorsFile(*file), true)
+                                         : load_weights(weights, *file, tensors_of(config));
   });
-  if (has_adapter(config.folder)) merge_adapter(weights, config, config.folder, ranks);
+  if (!has_adapter(config.folder)) return;
+  if (weights.makeup().format == DType::f32 || weights.adapters().empty())
+    return merge_adapter(weights, config, config.folder, ranks);
+  run_together(ranks, [&] { load_adapter(weights, config, config.folder); });
 }
 
 /// As transformers starts the model. The values are the same on any mesh.

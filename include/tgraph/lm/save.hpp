@@ -4,6 +4,7 @@
 
 #include <charconv>
 #include <tgraph/io/checkpoint.hpp>
+#include <tgraph/io/weights.hpp>
 #include <tgraph/lm/adapter.hpp>
 #include <tgraph/lm/destination.hpp>
 
@@ -19,6 +20,10 @@ inline void save_folder(const ParameterViews& weights, const lm::Config& config,
   run_together(ranks, [&] {
     if ((destination != nullptr) != (ranks == nullptr || ranks->rank() == 0))
       fail("tgraph::lm::save: the first rank needs a destination, and no other may have one.");
+    if (destination != nullptr && destination->format() != DType::f32 &&
+        (destination->format() != weights.makeup().format || !weights.adapters().empty()))
+      fail("tgraph::lm::save: the destination is for weights in ", name_of(destination->format()),
+           " with no adapters. Make such with tgraph::weights_for.");
     if (destination == nullptr || !destination->is_for_adapters()) return;
     if (weights.adapters().empty())
       fail("tgraph::lm::save: the destination is for adapters, but the weights have none.");
@@ -29,13 +34,16 @@ inline void save_folder(const ParameterViews& weights, const lm::Config& config,
     destination->set_adapter_config(peft.second);
   });
   // All ranks have to gather the same tensors, and refuse the same values.
-  std::vector<i64> asked(2);
+  std::vector<i64> asked(3);
   if (destination != nullptr)
-    asked = {static_cast<i64>(destination->storage().dtype), destination->is_for_adapters() ? 1 : 0};
+    asked = {static_cast<i64>(destination->storage().dtype), destination->is_for_adapters() ? 1 : 0,
+             destination->format() != DType::f32 ? 1 : 0};
   if (ranks != nullptr) ranks->broadcast(asked);
+  SafetensorsWriter quantized;
+  const Metadata metadata = asked[2] != 0 ? add_store(weights.store(), quantized, ranks) : Metadata{};
   for (bool is_saved = false; !is_saved; is_saved = ranks != nullptr ? ranks->any(is_saved) : is_saved) {
     TensorSaver saver(
-        asked[1] != 0 ? peft.first : with_adapters_merged(weights, map, ranks),
+        asked[1] != 0 || asked[2] != 0 ? peft.first : with_adapters_merged(weights, map, ranks),
         destination != nullptr ? destination->weights_name() : "",
         destination != nullptr ? destination->storage() : StorageOptions{static_cast<DType>(asked[0])},
         ranks);
@@ -45,7 +53,9 @@ inline void save_folder(const ParameterViews& weights, const lm::Config& config,
     verdict.attempt([&] {
       if (destination == nullptr) return;
       destination->stage(files, [&](const std::filesystem::path& folder) {
-        std::set<std::string> written = saver.stage(files, folder);
+        if (asked[2] != 0) stage_safetensors(files, folder / lm::files::quantized, quantized, metadata);
+        std::set<std::string> written =
+            asked[2] != 0 ? std::set<std::string>{lm::files::quantized} : saver.stage(files, folder);
         if (checkpoint) written.insert(lm::files::checkpoint);
         return written;
       });

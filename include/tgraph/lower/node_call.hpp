@@ -35,6 +35,7 @@ class NodeCall {
       : graph_(graph), ranges_(ranges), id_(id), node_(graph[id]), named_{&graph, &ranges, node_.op->custom} {
     call.attrs = node_.attrs;
     call.stream = node_.index();
+    call.nest.precision = node_.precision;
     if (as_nest || !node_.op->is_named) {
       if (node_.in.size() > max_operands)
         fail("tgraph: the kernel of ", node_.op->name, " takes a nest, which holds ", max_operands,

@@ -1,4 +1,5 @@
-// Mixed precision. Every op still computes in f32; this pass chooses the values that are stored in 16 bits:
+// Mixed precision. Every op sums in f32, and products may round their operands to the storage type. This pass
+// chooses the values that are stored in 16 bits:
 //
 //  - the weights, but for statistics;
 //  - what the forward pass keeps for the backward one;
@@ -9,10 +10,15 @@
 // operand holds.
 #pragma once
 
+#include <tgraph/graph/print.hpp>
 #include <tgraph/graph/tidy.hpp>
+#include <tgraph/ops/gather.hpp>
 #include <tgraph/ops/loop.hpp>
+#include <tgraph/ops/product.hpp>
 
 namespace tgraph::detail {
+
+inline bool reads_narrow(const NodeRecord& node) { return node.op->reads_narrow || !has_kernel(node); }
 
 class Narrowing {
  public:
@@ -21,12 +27,11 @@ class Narrowing {
   void run() && {
     const Id end = graph_.size();
     for (Id id = 0; id < end; ++id) study(id);
+    for (NodeRecord& node : graph_.nodes) node.precision = storage_;
     widen_sources_of_statistics();
     for (Id id = 0; id < end; ++id) {
       if (graph_[id].dtype == DType::f32 && narrows(id)) graph_[id].dtype = storage_;
     }
-    for (Id id = 0; id < end; ++id) widen_weights_for(id);
-    tidy(graph_);
   }
 
  private:
@@ -39,8 +44,6 @@ class Narrowing {
     bool is_kept = false;
     int products_before = 0;  // its latest reader so far
   };
-
-  static bool reads_narrow(const NodeRecord& node) { return node.op->reads_narrow || !has_kernel(node); }
 
   [[nodiscard]] bool reduces(Id id) const {
     const NodeRecord& node = graph_[id];
@@ -84,6 +87,7 @@ class Narrowing {
     for (Id id = graph_.size() - 1; id >= 0; --id) {
       if (parts[id] == unrelated) continue;
       facts_[id].needs_wide = true;
+      graph_[id].precision = DType::f32;
       const bool multiplies = graph_[id].op->work == Work::products;
       if (multiplies && parts[id] == sample) continue;
       for (const Id operand : graph_[id].in)
@@ -113,25 +117,53 @@ class Narrowing {
     return facts.is_multiplied || (facts.is_kept && node.scope == top_scope);
   }
 
-  void widen_weights_for(Id id) {
-    for (int i = 0; !reads_narrow(graph_[id]) && i < graph_[id].in.size(); ++i) {
-      const Id operand = graph_[id].in[i];
-      if (!is_narrow(graph_[facts_[operand].owner].dtype)) continue;
-      const Id copy = append_after<Own>(graph_, operand);
-      graph_[copy].dtype = DType::f32;
-      graph_[copy].scope = graph_[id].scope;
-      graph_[id].in[i] = copy;
-    }
-  }
-
   Graph& graph_;
   DType storage_;
   Table<Facts> facts_;
   int products_ = 0;
 };
 
-inline void narrow_storage(Graph& graph, DType storage) {
+/// Whether the node can read that operand as it is stored.
+inline bool reads_stored(const Graph& graph, const NodeRecord& node, int operand) {
+  const auto stored = [&](int i) { return graph[owner_of(graph, node.in[i])].dtype; };
+  if (!is_quantized(stored(operand))) return !is_narrow(stored(operand)) || reads_narrow(node);
+  if (is_op<Contract>(node)) return operand == 0 || !is_quantized(stored(0));
+  return is_view(node) || is_op<Own>(node) || (is_op<Gather>(node) && operand == 0);
+}
+
+/// Gives each value the type that it is stored in, and an f32 copy for the readers that need one.
+inline void apply_precision(Graph& graph, DType storage) {
+  bool has_blocks = false;
+  for (NodeRecord& node : graph.nodes) {
+    if (!is_parameter(node)) continue;
+    const Argument& parameter = graph.parameters[node.index()];
+    if (!is_quantized(parameter.quantized.format)) continue;
+    node.dtype = parameter.quantized.format;
+    has_blocks = true;
+    if (parameter.group != none)
+      fail("tgraph::bind: ", path_text(parameter.path), " is held in ", name_of(node.dtype),
+           ", and cannot be trained. Freeze it, or train adapters with Options::lora.");
+  }
   if (is_narrow(storage)) Narrowing(graph, storage).run();
+  if (!is_narrow(storage) && !has_blocks) return;
+  const auto widened = [&](Id value, Id scope) {
+    const Id copy = append_after<Own>(graph, value);
+    graph[copy].dtype = DType::f32;
+    graph[copy].scope = scope;
+    return copy;
+  };
+  for (Id id = 0, end = graph.size(); id < end; ++id) {
+    for (int i = 0; i < graph[id].in.size(); ++i) {
+      if (reads_stored(graph, graph[id], i)) continue;
+      const Id operand = graph[id].in[i],
+               copy = widened(operand, graph[has_kernel(graph[id]) ? id : operand].scope);
+      graph[id].in[i] = copy;
+    }
+  }
+  for (Id& result : graph.results) {
+    if (is_quantized(graph[owner_of(graph, result)].dtype)) result = widened(result, top_scope);
+  }
+  tidy(graph);
 }
 
 }  // namespace tgraph::detail

@@ -28,12 +28,14 @@ struct CachedAttentionKernel : OpKernel<f32> {
       group = q.rank() == 5 ? q.size(3) : 1;
       tokens = std::max<Index>(48 / std::max<Index>(group, 1), 1);
       width = Cache::width_of(call.range<Feature>().size);
+      page = Cache::page_floats(call.range<Feature>().size, call.dtype());
       room = round_up(std::min(tokens, q.size(1)) * group, alignment / Index{sizeof(f32)});
     }
     [[nodiscard]] Index worker_bytes() const {
-      return room * ((2 * width + Cache::work_floats) * Index{sizeof(f32)} + Index{sizeof(Cache::Sight)});
+      return page * Index{sizeof(f32)} +
+             room * ((2 * width + Cache::work_floats) * Index{sizeof(f32)} + Index{sizeof(Cache::Sight)});
     }
-    Index group, tokens, width, room;
+    Index group, tokens, width, page, room;
   };
 
   static Index scratch_bytes(const KernelCall& call) { return call.workers() * Shape(call).worker_bytes(); }
@@ -50,7 +52,7 @@ struct CachedAttentionKernel : OpKernel<f32> {
     const Index reach =
         window < 1 ? max_elements : static_cast<Index>(std::min(window, double{max_elements})) - 1;
     while (std::ssize(state.caches) < (rows.offset + rows.size) * state.heads)
-      state.caches.emplace_back(state.features);
+      state.caches.emplace_back(state.features, call.dtype());
     const auto cache_of = [&](Index row, Index head) -> Cache& {
       return state.caches[static_cast<std::size_t>((rows.offset + row) * state.heads + heads.offset + head)];
     };
@@ -81,7 +83,8 @@ struct CachedAttentionKernel : OpKernel<f32> {
                   end = std::min(first + shape.tokens, length);
       f32* const queries = reinterpret_cast<f32*>(call.scratch().data() + worker * shape.worker_bytes());
       f32 *const sums = queries + shape.room * shape.width, *const work = sums + shape.room * shape.width;
-      auto* const sights = reinterpret_cast<Cache::Sight*>(work + shape.room * Cache::work_floats);
+      auto* const sights =
+          reinterpret_cast<Cache::Sight*>(work + shape.page + shape.room * Cache::work_floats);
       Index count = 0;
       for (Index t = first; t < end; ++t) {
         for (Index g = 0; g < shape.group && positions(row, t) >= 0; ++g, ++count) {

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <numeric>
+#include <tgraph/core/blocks.hpp>
 #include <tgraph/core/entry.hpp>
 #include <tgraph/graph/print.hpp>
 #include <tgraph/graph/ranges.hpp>
@@ -41,6 +42,9 @@ struct Slot {
   bool is_first_copy = true;  // of its piece
   bool is_everywhere = true;  // whole, on every rank
   int layers = 0;             // how many of its first dimensions are those of Stacked members
+  // One that is quantized has memory of its own, with these `Blocks`.
+  Quantization quantized = {};
+  Index lines = 0, depth = 0;
 
   /// Whether one layer of it has two dimensions or more.
   [[nodiscard]] bool is_matrix() const { return sizes.size() - layers >= 2; }
@@ -56,6 +60,30 @@ struct Slot {
 
   [[nodiscard]] RawView view(std::byte* buffer) const {
     return {buffer + offset * size_of(dtype), dtype, sizes, strides};
+  }
+
+  /// Blocks lie where they do in the whole, so that no value depends on the mesh. A piece holds all of those
+  /// that it has a part of.
+  void quantize(Quantization how) {
+    quantized = how;
+    dtype = how.format;
+    Index whole = 1, first = 0;
+    for (int p = how.end - 1; p >= how.first; whole *= global[p--])
+      first += offsets[p] * (strides[p] = whole);
+    const Index row = strides[how.first], begin = offsets[how.first] * row / Blocks::length * Blocks::length;
+    depth = std::min(round_up((offsets[how.first] + sizes[how.first]) * row, Blocks::length), whole) - begin;
+    offset = first - begin;
+    lines = 1;
+    for (int p = sizes.size() - 1; p >= -1; --p) {
+      if (p == layers - 1) lines = round_up(lines, Blocks::lines);
+      if (p < 0 || (p >= how.first && p < how.end)) continue;
+      strides[p] = checked_product(lines, Blocks(dtype, depth).pitch);
+      lines *= std::max<Index>(sizes[p], 1);
+    }
+    if (count_from(0) == 0) lines = 0;
+  }
+  [[nodiscard]] Index block_bytes() const {
+    return lines / Blocks::lines * Blocks(dtype, depth).panel_bytes();
   }
 };
 
@@ -91,7 +119,8 @@ class ParameterLayout {
       fail("tgraph: the parameters have ", tensors, " layers in all, and the limit is ", most_tensors, ".");
     place(graph, 0, slots_.size(), {});
     for (Slot& slot : slots_) {
-      for (int p = 0; p < slot.layers; ++p) slot.strides[p] -= slot.sizes[p] > 1 ? slot.offset : 0;
+      for (int p = 0; p < slot.layers && !is_quantized(slot.dtype); ++p)
+        slot.strides[p] -= slot.sizes[p] > 1 ? slot.offset : 0;
     }
   }
 
@@ -114,6 +143,7 @@ class ParameterLayout {
     Index total = 0;
     for (int dtype = 0; dtype < dtype_count; ++dtype)
       total += elements(static_cast<DType>(dtype)) * size_of(static_cast<DType>(dtype));
+    for (const Slot& slot : slots_) total += slot.block_bytes();
     return total;
   }
 
@@ -154,6 +184,7 @@ class ParameterLayout {
     }
     slot.is_everywhere = slot.is_everywhere && dist.mesh <= 0;
     slot.strides = dense_view(nullptr, slot.dtype, slot.sizes).strides;
+    if (is_quantized(parameter.quantized.format) && !left_out) slot.quantize(parameter.quantized);
     return slot;
   }
 
@@ -178,6 +209,7 @@ class ParameterLayout {
   // The stride along a layer dimension holds the offset of its index 1 until the constructor ends.
   void add_entry(int parameter, const Extents& layer) {
     Slot& slot = slots_[parameter];
+    if (is_quantized(slot.dtype)) return void(entries_.add({parameter, 0}));
     slot.offset = elements_[slot.dtype];
     elements_[slot.dtype] = checked_product(slot.offset + slot.padded_count(), 1);
     entries_.add({parameter, slot.offset});

@@ -4,7 +4,7 @@
 #pragma once
 
 #include <tgraph/graph/ranges.hpp>
-#include <tgraph/tensor/piece.hpp>
+#include <tgraph/tensor/store.hpp>
 
 namespace tgraph::detail {
 

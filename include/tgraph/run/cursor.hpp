@@ -8,7 +8,7 @@
 #include <tgraph/run/kernel_states.hpp>
 #include <tgraph/run/places.hpp>
 #include <tgraph/tensor/engine.hpp>
-#include <tgraph/tensor/piece.hpp>
+#include <tgraph/tensor/store.hpp>
 #include <vector>
 
 namespace tgraph::detail {
@@ -46,6 +46,7 @@ class Cursor {
    public:
     RawView from, to;
     std::byte* scratch = nullptr;
+    const Blocks* blocks = nullptr;  // of the one operand that may be quantized
 
    private:
     friend class Cursor;
@@ -232,7 +233,8 @@ class Cursor {
       resolved.is_fixed_ = step.scope == top_scope && step.adds.decides == none && !step.is_gradient;
       return move_few(step, resolved);
     }
-    if (step.action != Step::Action::fill) return engine_.copy(resolved.from, resolved.to, accumulate);
+    if (step.action != Step::Action::fill)
+      return engine_.copy(resolved.from, resolved.to, accumulate, resolved.blocks);
     if (!accumulate) engine_.fill(resolved.to, step.value);
   }
 
@@ -314,6 +316,10 @@ class Cursor {
         pin(resolved.to, places.of(id));
     }
     Resolved::Pointer* const first = resolved.pointers_.begin();
+    for (const Resolved::Pointer& pointer : std::span(first, first + resolved.pinned_)) {
+      if (const Blocks* blocks = memories_.layouts[pointer.memory].blocks) resolved.blocks = blocks;
+    }
+    if (step.action == Step::Action::kernel) resolved.call_->call.nest.blocks = resolved.blocks;
     const auto moves = [this](const Resolved::Pointer& pointer) { return pointer.memory < memories_.moving; };
     resolved.moving_ = static_cast<int>(std::partition(first, first + resolved.pinned_, moves) - first);
     if (step.action != Step::Action::kernel && step.action != Step::Action::ranks &&

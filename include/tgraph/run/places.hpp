@@ -16,6 +16,7 @@ class Memories {
     RawView view;
     Extents offsets = {};
     const Store* weights = nullptr;  // if it shows those
+    const Blocks* blocks = nullptr;  // and they are quantized
   };
 
   constexpr Memories(const Graph& graph, int outputs)

@@ -5,6 +5,7 @@
 namespace tgraph::detail {
 
 template Kernels cpu::all_kernels<>();
+template void cpu::contract<f32>(const Nest&, Executor&, std::byte*, Index, Epilogue*);
 template void cpu::strided::convert_run<>(void*, DType, const void*, DType, Index);
 TGRAPH_BUILT_IN_SWEEPS(template);
 template struct LongMath<xsimd::batch<f32>>;

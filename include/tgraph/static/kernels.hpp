@@ -58,7 +58,7 @@ class StepCode {
       if (run_.discards) return;
     }
     if constexpr (own.does == Does::copy) {
-      apply<Copy<own.loops, own.adds, T>>(input<0>());
+      if (!on_blocks<false>({})) apply<Copy<own.loops, own.adds, T>>(input<0>());
     } else if constexpr (own.does == Does::loss_weight) {
       fill<own.loops, own.adds>(out_, static_cast<T>(run_.loss_weight));
     } else if constexpr (own.does == Does::fill) {
@@ -80,6 +80,30 @@ class StepCode {
   template <class Kernel>
   [[gnu::always_inline]] void apply(const auto*... inputs) const {
     call<Kernel>(slots_, adds_, out_, inputs...);
+  }
+
+  /// Runs the loops from `at` on, if they read a parameter that has turned out to be quantized.
+  template <bool Multiplies>
+  [[nodiscard, gnu::always_inline]] bool on_blocks([[maybe_unused]] const Strides& at) const {
+    constexpr int k = block_operand(own);
+    if constexpr (k != none && requires { run_.weights.has_blocks(0); }) {
+      constexpr Address matrix = own.in[k];
+      constexpr Kept kept = Run::code.parameters[matrix.number];
+      if (kept.sizes.size() - kept.layers >= 2 && run_.weights.has_blocks(matrix.number)) [[unlikely]] {
+        Axes loops = own.loops;
+        [&]<int... A>(std::integer_sequence<int, A...>) __attribute__((always_inline)) {
+          ((loops.axes[A].size.most = own.loops[A].size(slots_)), ...);
+        }(std::make_integer_sequence<int, own.loops.count>{});
+        const Nest nest{.in = {k == 0 ? nullptr : input<0>(), k == 0 && Multiplies ? input<1>() : nullptr,
+                               own.inputs == 3 ? input<2>() : nullptr},
+                        .out = out_ + at.out,
+                        .accumulate = own.adds == Adds::always || (own.adds == Adds::if_told && adds_)};
+        run_.weights.run_on_blocks(
+            matrix.number, k, value_of<matrix.offset>(slots_) / Offset{sizeof(f32)} + at.in[0], loops, nest);
+        return true;
+      }
+    }
+    return false;
   }
 
   template <Axes Loops, Adds Mode>
@@ -109,7 +133,8 @@ class StepCode {
       apply<Reduce<T, O::reduction, Terms::plain, own.loops, own.adds>>(input<0>(), input<0>(), input<0>());
     } else if constexpr (std::derived_from<O, Contract>) {
       constexpr Terms terms = own.inputs == 3 ? Terms::products_and_addend : Terms::products;
-      apply<Reduce<T, Reduction::sum, terms, own.loops, own.adds>>(input<0>(), input<1>(), input<2>());
+      if (!on_blocks<true>({}))
+        apply<Reduce<T, Reduction::sum, terms, own.loops, own.adds>>(input<0>(), input<1>(), input<2>());
     } else if constexpr (std::derived_from<O, AlongLines>) {
       for_each_point<own.loops>(slots_, {}, [&](const Strides& at) {
         constexpr Axis along = own.indexed;
@@ -156,7 +181,8 @@ class StepCode {
       if ((index < 0 || index >= integer) && run_.fault.size == 0) run_.fault = {index, integer};
       if (index >= first && index - first < rows.size(slots_)) {
         const Strides row = at.after(static_cast<Offset>(index - first), rows.step);
-        call<Copy<own.loops, own.adds, T>>(slots_, adds_, out_ + row.out, input<0>() + row.in[0]);
+        if (!on_blocks<false>(row))
+          call<Copy<own.loops, own.adds, T>>(slots_, adds_, out_ + row.out, input<0>() + row.in[0]);
       } else if constexpr (!Scatters) {
         fill<own.loops.of_output(), own.adds>(out_ + at.out, T{});
       }

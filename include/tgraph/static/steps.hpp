@@ -3,6 +3,7 @@
 #pragma once
 
 #include <tgraph/graph/ranges.hpp>
+#include <tgraph/ops/product.hpp>
 #include <tgraph/record/frozen.hpp>
 #include <tgraph/static/nest.hpp>
 
@@ -79,6 +80,17 @@ struct StaticStep {
   int folds = 0;
   Folded folded[max_slides] = {};
 };
+
+/// The input that a step can read even if it is a quantized parameter, or `none`.
+constexpr int block_operand(const StaticStep& step) {
+  const bool multiplies =
+      step.does == Does::kernel && step.op->key == op_info<Contract>.key && !step.op->has_own_kernels;
+  const bool looks_up = step.does == Does::kernel && step.op->work == Work::lookup && !step.op->sparse;
+  for (int k = 0; k < (multiplies ? 2 : looks_up || step.does == Does::copy ? 1 : 0); ++k) {
+    if (step.in[k].memory == In::parameter && step.in[k].dtype == DType::f32) return k;
+  }
+  return none;
+}
 
 /// The part of a dimension that is at hand.
 struct Extent {

@@ -34,10 +34,10 @@ class Engine {
     queue_->wait();
   }
 
-  /// The views have the same sizes and compute type.
-  void copy(const RawView& from, const RawView& to, bool accumulate) const {
+  /// The views have the same sizes and compute type. `blocks` are those of `from`, if it is quantized.
+  void copy(const RawView& from, const RawView& to, bool accumulate, const Blocks* blocks = nullptr) const {
     queue_ ? queue_->copy(cpu::copy_nest(from, to, accumulate), to.dtype)
-           : cpu::copy_view(from, to, accumulate, executor_);
+           : cpu::copy_view(from, to, accumulate, executor_, blocks);
   }
 
   void fill(const RawView& view, double value) const {

@@ -52,6 +52,10 @@ struct Options {
   /// bf16 or f16 stores the f32 weights, and most of what a backward pass needs, in 16 bits. `weights_for`
   /// and `plan_for` read it; `bind` goes by the weights.
   DType dtype = DType::f32;
+  /// int8 or int4 holds the matrices in blocks of that many bits, and looked-up tables in int8. They cannot
+  /// be trained, so those that `lora`, `frozen` or `trainable` leave to train stay as they are. Read as
+  /// `dtype` is.
+  DType weights = DType::f32;
   /// Read as `dtype` is. Unless `trainable` says otherwise, a trainer then trains only the adapters.
   Lora lora = {};
   /// The ZeRO stage: 1 shards the optimizer's state, 2 the gradients too, and 3 the weights as well.

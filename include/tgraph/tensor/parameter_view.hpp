@@ -19,7 +19,7 @@ inline double random_normal(std::uint64_t key, std::uint64_t counter) {
 
 /// It keeps the memory that it shows alive. `T` is const for a view that only reads. Its
 /// order is row-major, with the layers first if it is stacked. Sizes and indices are those of the whole
-/// parameter; a rank that holds a piece of it touches only that. 16-bit weights read and write as f32.
+/// parameter; a rank that holds a piece of it touches only that. Weights in fewer bits read and write as f32.
 template <class T>
 class ParameterView {
   using Plain = std::remove_const_t<T>;

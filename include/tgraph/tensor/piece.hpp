@@ -6,6 +6,7 @@
 #include <tgraph/comm/communicator.hpp>
 #include <tgraph/core/entry.hpp>
 #include <tgraph/cpu/convert.hpp>
+#include <tgraph/cpu/quantize.hpp>
 #include <tgraph/device/accelerator.hpp>
 #include <tgraph/optim/layout.hpp>
 #include <tgraph/tensor/memory.hpp>
@@ -26,14 +27,34 @@ class Stamp {
   std::atomic<std::uint64_t> value_ = next();
 };
 
+/// The memory of a quantized slot.
+struct BlockStore : Blocks {
+  BlockStore(const Slot& slot, std::string_view purpose, std::pmr::memory_resource* source = nullptr)
+      : Blocks(slot.dtype, slot.depth), memory(Memory::zeros(slot.block_bytes(), purpose, source)) {
+    origin = data = memory.data();
+  }
+
+  /// Programs that are bound to it see the other memory from now on.
+  void replace(Memory other) { data = (memory = std::move(other)).data(); }
+
+  Memory memory;
+  std::string name;
+  /// Runs a product with it, or else a copy of it, for static programs, which then need not compile those
+  /// kernels.
+  void (*run)(const Nest& nest, bool multiplies) = nullptr;
+};
+
 /// Values go in and out in the compute type, whatever type stores them.
 class HeldPiece {
  public:
   using Reader = std::function<void(Index first, std::byte* values, Index count)>;
 
-  HeldPiece(const Slot& slot, std::byte* buffer, Stamp& stamp, Accelerator* accelerator)
+  HeldPiece(const Slot& slot, std::byte* buffer, Stamp& stamp, Accelerator* accelerator,
+            const BlockStore* blocks = nullptr)
       : stamp_(&stamp),
         accelerator_(accelerator),
+        blocks_(blocks),
+        quantized_(slot.quantized),
         whole_(dense_view(nullptr, compute_type(slot.dtype), slot.global)),
         piece_(slot.view(buffer)),
         offsets_(slot.offsets),
@@ -60,6 +81,7 @@ class HeldPiece {
     part.piece_ = piece_.at(0, part.held_ ? index - offsets_[0] : 0);
     part.offsets_.erase(0);
     part.whole_ = whole_.at(0, 0);
+    --part.quantized_.first, --part.quantized_.end;
     return part;
   }
 
@@ -71,6 +93,8 @@ class HeldPiece {
   TGRAPH_ENTRY void copy_to(std::byte* out, Index first, Index end, Communicator* ranks) const;
 
  private:
+  TGRAPH_ENTRY void load_blocks(const Reader& read) const;
+
   /// `count` elements as they are stored, to the piece or from it.
   void transfer(void* to, const void* from, Index count) const {
     const Index bytes = count * size_of(piece_.dtype);
@@ -78,12 +102,12 @@ class HeldPiece {
                             : accelerator_->transfer(to, from, bytes);
   }
 
-  /// The longest runs within [begin, end) that are adjacent both in memory and in the whole.
-  void for_each_run(Index begin, Index end, const auto& visit) const {
+  /// The longest runs within [begin, end) that are adjacent in the whole, and lie `step` apart in memory.
+  void for_each_run(Index begin, Index end, const auto& visit, Index step = 1) const {
     if (!held_ || piece_.count() == 0) return;
     int outer = piece_.sizes.size();
     Index length = 1;
-    while (outer > 0 && piece_.strides[outer - 1] == length && whole_.strides[outer - 1] == length) {
+    while (outer > 0 && piece_.strides[outer - 1] == length * step && whole_.strides[outer - 1] == length) {
       length *= piece_.sizes[--outer];
     }
     for (Index run = 0; run < piece_.count() / length; ++run) {
@@ -98,50 +122,19 @@ class HeldPiece {
       if (first >= end) return;
       const Index from = std::max(first, begin);
       const Index to = std::min(first + length, end);
-      if (from < to) visit(from, piece_.data + (stored + from - first) * size_of(piece_.dtype), to - from);
+      if (from < to)
+        visit(from, piece_.data + (stored + (from - first) * step) * size_of(piece_.dtype), to - from);
     }
   }
 
   Stamp* stamp_ = nullptr;
   Accelerator* accelerator_ = nullptr;
+  const BlockStore* blocks_ = nullptr;
+  Quantization quantized_;
   RawView whole_;  // has no data
   RawView piece_;
   Extents offsets_;
   bool held_ = true, is_first_copy_ = true, is_everywhere_ = true;
-};
-
-/// The buffers of a layout, each of them `copies` times over.
-struct Store {
-  Store() = default;
-  /// Zeros. Padding stays so in a gradient, and passes can run across it.
-  TGRAPH_ENTRY Store(ParameterLayout of, Index copies, std::string_view purpose,
-                     std::shared_ptr<Accelerator> on, std::pmr::memory_resource* memory);
-
-  [[nodiscard]] const Slot& slot(int parameter) const { return layout.slots()[parameter]; }
-  [[nodiscard]] RawView view(int parameter) const { return slot(parameter).view(buffer_of(parameter)); }
-  /// Itself, unless it joins others.
-  [[nodiscard]] const Store& owner(int parameter) const {
-    return owners.empty() ? *this : *owners[parameter];
-  }
-  [[nodiscard]] std::byte* buffer_of(int parameter) const {
-    return owner(parameter).buffers[slot(parameter).dtype].data();
-  }
-
-  [[nodiscard]] TGRAPH_ENTRY HeldPiece piece(int parameter, Index copy = 0) const;
-
-  [[nodiscard]] std::uint64_t stamp() const { return written->value(); }
-  void have_changed() const {
-    written->renew();
-    for (int i = 0; i < owners.size(); ++i) {
-      if (i == 0 || owners[i] != owners[i - 1]) owners[i]->written->renew();
-    }
-  }
-
-  std::shared_ptr<Accelerator> accelerator;  // null for the host
-  ParameterLayout layout;
-  PerDType<Memory> buffers;
-  std::unique_ptr<Stamp> written = std::make_unique<Stamp>();
-  Table<const Store*> owners;  // by parameter, if it has no buffers of its own
 };
 
 #ifdef TGRAPH_DEFINES_ENTRIES
@@ -149,6 +142,7 @@ struct Store {
 TGRAPH_ENTRY void HeldPiece::load(const Reader& read) const {
   constexpr Index block = Index{1} << 16;
   stamp_->renew();
+  if (blocks_ != nullptr) return load_blocks(read);
   const bool is_direct = accelerator_ == nullptr && !is_narrow(piece_.dtype);
   std::vector<f64> values(static_cast<std::size_t>(is_direct ? 0 : std::min(block, count())));
   std::vector<std::uint16_t> narrowed(is_narrow(piece_.dtype) ? values.size() : 0);
@@ -165,39 +159,80 @@ TGRAPH_ENTRY void HeldPiece::load(const Reader& read) const {
   });
 }
 
+TGRAPH_ENTRY void HeldPiece::load_blocks(const Reader& read) const {
+  const auto [format, at, end] = quantized_;
+  if (at < 0)
+    fail("tgraph: the parameter ", blocks_->name, " is held in ", name_of(format),
+         ", and this part of it cuts across its blocks. Write it whole.");
+  if (!held_ || piece_.count() == 0) return;
+  // The values pass through a dense slab, in which the depth is one dimension that has whole blocks.
+  HeldPiece slab(whole_);
+  slab.offsets_ = offsets_;
+  Extents sizes = piece_.sizes;
+  const Index depth =
+      std::accumulate(&whole_.sizes[at], &whole_.sizes[end - 1] + 1, Index{1}, std::multiplies{});
+  const Index first =
+      std::inner_product(&offsets_[at], &offsets_[end - 1] + 1, &piece_.strides[at], Index{0}) -
+      blocks_->offset_of(piece_.data) % blocks_->pitch;
+  for (int p = at + 1; p < end; ++p) sizes.erase(at), slab.offsets_.erase(at), slab.whole_.strides.erase(at);
+  const Index inner = std::accumulate(sizes.begin() + at + 1, sizes.end(), Index{1}, std::multiplies{}),
+              outer = std::accumulate(sizes.begin(), sizes.begin() + at, Index{1}, std::multiplies{}),
+              held = std::min(blocks_->pitch, depth - first);
+  constexpr Index room = Index{1} << 16;
+  const Index along = std::min(held, round_up(ceil_div(room, inner), Blocks::length));
+  const bool joins_rows = at > 0 && piece_.strides[at - 1] == inner * blocks_->pitch;
+  const Index rows = joins_rows && along == held
+                         ? round_up(ceil_div(room, inner * held), inner == 1 ? Blocks::lines : 1)
+                         : 1;
+  std::vector<f32> values;
+  for (Index row = 0, count = 0; row < outer; row += count) {
+    count = at == 0 ? 1 : std::min(rows, piece_.sizes[at - 1] - row % piece_.sizes[at - 1]);
+    Index stored = blocks_->offset_of(piece_.data), rest = row;
+    for (int p = at - 1; p >= 0; rest /= piece_.sizes[p--]) {
+      sizes[p] = p == at - 1 ? count : 1;
+      slab.offsets_[p] = offsets_[p] + rest % piece_.sizes[p];
+      stored += rest % piece_.sizes[p] * piece_.strides[p];
+    }
+    for (Index k = 0; k < held; k += along) {
+      sizes[at] = std::min(along, held - k);
+      slab.offsets_[at] = first + k;
+      values.resize(static_cast<std::size_t>(count * sizes[at] * inner));
+      slab.piece_ = dense_view(values.data(), DType::f32, sizes);
+      slab.for_each_run(0, this->count(), read);
+      if (const auto bad =
+              std::ranges::find_if(values, [](f32 x) { return !(std::abs(x) < Blocks::too_large); });
+          bad != values.end())
+        fail("tgraph: the parameter ", blocks_->name, " has the value ", *bad, ". To be held in ",
+             name_of(format), ", each must be finite and of a size below ", Blocks::too_large, ".");
+      cpu::Quantizer<xsimd::default_arch>::encode(*blocks_, stored / blocks_->pitch, k, values.data(), count,
+                                                  sizes[at], inner);
+    }
+  }
+}
+
 TGRAPH_ENTRY void HeldPiece::copy_to(std::byte* out, Index first, Index end, Communicator* ranks) const {
   const bool gathers = ranks != nullptr && !is_everywhere_;
   const Index bytes = (end - first) * size_of(dtype());
   std::vector<std::uint16_t> narrowed;
   if (gathers) std::fill_n(out, bytes, std::byte{});
-  for_each_run(first, !gathers || is_first_copy_ ? end : first,
-               [&](Index at, const std::byte* stored, Index length) {
-                 std::byte* const to = out + (at - first) * size_of(dtype());
-                 if (!is_narrow(piece_.dtype)) return transfer(to, stored, length);
-                 narrowed.resize(static_cast<std::size_t>(length));
-                 transfer(narrowed.data(), stored, length);
-                 cpu::strided::convert_run(to, DType::f32, narrowed.data(), piece_.dtype, length);
-               });
+  const Index step =
+      blocks_ == nullptr || piece_.strides.empty() ? 1 : piece_.strides[piece_.strides.size() - 1];
+  for_each_run(
+      first, !gathers || is_first_copy_ ? end : first,
+      [&](Index at, const std::byte* stored, Index length) {
+        std::byte* const to = out + (at - first) * size_of(dtype());
+        if (blocks_ != nullptr)
+          return cpu::Quantizer<xsimd::default_arch>::decode(*blocks_, blocks_->offset_of(stored), step,
+                                                             length, reinterpret_cast<f32*>(to));
+        if (!is_narrow(piece_.dtype)) return transfer(to, stored, length);
+        narrowed.resize(static_cast<std::size_t>(length));
+        transfer(narrowed.data(), stored, length);
+        cpu::strided::convert_run(to, DType::f32, narrowed.data(), piece_.dtype, length);
+      },
+      step);
   // As integers, zeros add nothing even to a negative zero.
   const DType bits = dtype() == DType::boolean ? DType::boolean : DType::i32;
   if (gathers) ranks->all_reduce({1, ranks->size()}, out, bytes / size_of(bits), bits, Reduction::sum);
-}
-
-TGRAPH_ENTRY Store::Store(ParameterLayout of, Index copies, std::string_view purpose,
-                          std::shared_ptr<Accelerator> on, std::pmr::memory_resource* memory)
-    : accelerator(std::move(on)), layout(std::move(of)) {
-  for (const Slot& slot : layout.slots()) {
-    if (buffers[slot.dtype].data() != nullptr) continue;
-    const Index bytes = copies * layout.elements(slot.dtype) * size_of(slot.dtype);
-    buffers[slot.dtype] = accelerator ? Memory(accelerator->allocate(bytes, false, purpose), bytes)
-                                      : Memory::zeros(bytes, purpose, memory);
-  }
-}
-
-TGRAPH_ENTRY HeldPiece Store::piece(int parameter, Index copy) const {
-  const DType dtype = slot(parameter).dtype;
-  return {slot(parameter), buffer_of(parameter) + copy * layout.elements(dtype) * size_of(dtype),
-          *owner(parameter).written, accelerator.get()};
 }
 // NOLINTEND(misc-definitions-in-headers)
 #endif

@@ -6,13 +6,15 @@
 #include <tgraph/record/record.hpp>
 #include <tgraph/tensor/memory.hpp>
 #include <tgraph/tensor/parameter_view.hpp>
+#include <tgraph/tensor/store.hpp>
 
 namespace tgraph {
 namespace detail {
 
 inline Contents weight_contents(const Graph& graph, DType storage) {
-  if (compute_type(storage) != DType::f32)
-    fail("tgraph: weights are stored as f32, bf16 or f16, and not as ", name_of(storage), ".");
+  if (storage != DType::f32 && !is_narrow(storage))
+    fail("tgraph: weights are stored as f32, bf16 or f16, and not as ", name_of(storage), ".",
+         is_quantized(storage) ? " That is for Options::weights." : "");
   return {.order = backward_order(graph), .storage = storage};
 }
 
@@ -22,6 +24,7 @@ struct Makeup {
   bool lacks_some = false;
   Names adapters;
   double lora_scale = 0;
+  DType format = DType::f32;  // as `Options::weights`
   /// The adapters no longer tell all that has been learned: other parameters have been trained, or merged
   /// into.
   mutable bool has_other_changes = false;
@@ -78,6 +81,9 @@ TGRAPH_ENTRY WeightStore::WeightStore(const Graph& graph, const GlobalSizes& siz
       names(parameter_names(graph)) {
   for (const Argument& parameter : graph.parameters)
     dists.push_back(portable(graph, parameter.dist == none ? Dist{} : graph.dists[parameter.dist]));
+  for (int i = 0; i < blocks.size(); ++i) {
+    if (blocks[i]) blocks[i]->name = names[static_cast<std::size_t>(i)];
+  }
 }
 
 TGRAPH_ENTRY int WeightStore::find(std::string_view name) const { return number_of(name, names); }
@@ -104,6 +110,7 @@ TGRAPH_ENTRY std::shared_ptr<WeightStore> joined_weights(
     }
     for (int i = 0; const std::string& name : part->names) {
       all->names.push_back(text(all->parts.size(), ".", name));
+      all->blocks.add(part->blocks[i]);
       all->owners.add(&part->owner(i++));
     }
     Makeup& makeup = all->makeup;
@@ -111,6 +118,7 @@ TGRAPH_ENTRY std::shared_ptr<WeightStore> joined_weights(
       if ((makeup.switches.emplace(name, value).first->second != 0) != (value != 0))
         fail("tgraph::join: the weights differ in the setting ", name, ".");
     }
+    if (is_quantized(part->makeup.format)) makeup.format = part->makeup.format;
     makeup.lacks_some = makeup.lacks_some || part->makeup.lacks_some;
     for (const std::string& name : part->makeup.adapters) {
       if (!makeup.adapters.empty() && makeup.lora_scale != part->makeup.lora_scale)
@@ -188,6 +196,9 @@ class Weights {
   [[nodiscard]] ParameterView<const T> at(std::string_view name) const {
     return {store().piece(store().find(name)), name, store_};
   }
+
+  /// How a parameter is stored.
+  [[nodiscard]] DType dtype(std::string_view name) const { return store().slot(store().find(name)).dtype; }
 
   /// Gives the floating parameters of two dimensions or more, not counting layers, normal values with mean 0.
   /// Adapters stay as they are.

@@ -2,7 +2,7 @@
 // buffers with the weights' order and its own placements. A frozen parameter is in none of them.
 #pragma once
 
-#include <tgraph/tensor/piece.hpp>
+#include <tgraph/tensor/store.hpp>
 #include <tgraph/train/optimizer.hpp>
 
 namespace tgraph::detail {
