@@ -89,54 +89,61 @@ json fastest(const std::vector<std::vector<double>>& patterns) {
   return {{"ms", *std::ranges::min_element(patterns, {}, median)}};
 }
 
-/// With the instruction that multiplies `Each` values of a format in a lane.
-template <Index Each>
+/// The values of a format that one step multiplies in a lane.
+constexpr Index per_lane(DType format) {
+  return is_quantized(format)                                                  ? 4
+         : format == DType::bf16 && cpu::has_pairs<float, xsimd::default_arch> ? 2
+                                                                               : 1;
+}
+
+template <DType Format>
 [[gnu::always_inline]] inline Vector step(Vector sum, Vector by) {
-  if constexpr (Each == 4) {
+  if constexpr (is_quantized(Format)) {
+    using Dot = cpu::ByteDot<xsimd::default_arch, Format == DType::int8 ? 8 : 4>;
     const auto words = [](Vector x) { return xsimd::bitwise_cast<tgraph::i32>(x); };
-    return xsimd::bitwise_cast<float>(
-        cpu::ByteDot<xsimd::default_arch, 4>::add(words(sum), words(by), words(sum)));
+    return xsimd::bitwise_cast<float>(Dot::add(words(sum), words(by), words(sum)));
   } else {
-    return Each == 2 ? cpu::multiply_add < Each == 2 > (by, by, sum) : xsimd::fma(sum, by, by);
+    return per_lane(Format) == 2 ? cpu::multiply_add < per_lane(Format) == 2 > (by, by, sum)
+                                 : xsimd::fma(sum, by, by);
   }
 }
 
 /// Independent chains that stay in registers, and are enough to hide the latency.
-template <Index Each, std::size_t... Chain>
+template <DType Format, std::size_t... Chain>
 [[gnu::noinline]] float run_chains(Index length, float factor, std::index_sequence<Chain...> /*chains*/) {
   const Vector by(factor);
   std::array sums = {Vector(factor + float{Chain})...};
-  for (Index i = 0; i < length; ++i) ((sums[Chain] = cpu::in_register(step<Each>(sums[Chain], by))), ...);
+  for (Index i = 0; i < length; ++i) ((sums[Chain] = cpu::in_register(step<Format>(sums[Chain], by))), ...);
   return xsimd::reduce_add((sums[Chain] + ...));
 }
 
-template <Index Each, std::size_t Chains>
+template <DType Format, std::size_t Chains>
 std::vector<double> time_chains(const json& job) {
   TeamExecutor team(available_threads());
   const Index tasks = Index{16} * team.workers();
   const Index length =
-      ceil_div(job.at("flops").get<Index>(), tasks * Each * Index{2 * Chains * Vector::size});
+      ceil_div(job.at("flops").get<Index>(), tasks * per_lane(Format) * Index{2 * Chains * Vector::size});
   return time_steps(job, [&] {
     team.for_each(tasks, [&](Index /*task*/, int /*worker*/) {
       float factor = 0.5F;
       benchmark::DoNotOptimize(factor);
-      float sum = run_chains<Each>(length, factor, std::make_index_sequence<Chains>{});
+      float sum = run_chains<Format>(length, factor, std::make_index_sequence<Chains>{});
       benchmark::DoNotOptimize(sum);
     });
   });
 }
 
 /// x86-64 has 16 registers before AVX-512, and some Arm cores need 16 chains or more.
-template <Index Each>
+template <DType Format>
 json ceiling(const json& job) {
-  return fastest({time_chains<Each, 12>(job), time_chains<Each, 24>(job)});
+  return fastest({time_chains<Format, 12>(job), time_chains<Format, 24>(job)});
 }
 
 json multiply_add(const json& job) {
-  constexpr Index pair = cpu::has_pairs<float, xsimd::default_arch> ? 2 : 1;
-  return is_quantized(format_of<DType>(job))    ? ceiling<4>(job)
-         : format_of<DType>(job) == DType::bf16 ? ceiling<pair>(job)
-                                                : ceiling<1>(job);
+  const auto format = format_of<DType>(job);
+  if (is_quantized(format))
+    return format == DType::int8 ? ceiling<DType::int8>(job) : ceiling<DType::int4>(job);
+  return format == DType::bf16 ? ceiling<DType::bf16>(job) : ceiling<DType::f32>(job);
 }
 
 [[gnu::noinline]] void add_to_three(const float* __restrict from, float* __restrict a, float* __restrict b,

@@ -58,10 +58,7 @@ class Talk {
 
   /// The most tokens of a row in one run, which bounds the activations of a long prompt.
   [[nodiscard]] Index length() const {
-    Index longest = is_chat() ? config_.positions : 1;
-    for (const Text& prompt : prompts_) longest = std::max(longest, std::ssize(prompt));
-    const Index total = std::max(longest + how_.most_tokens.value_or(64), how_.max_length.value_or(0));
-    return std::min({total, config_.positions, std::max<Index>(512 / rows(), 64)});
+    return std::min(config_.positions, std::max<Index>(512 / rows(), 64));
   }
 
   void run(lm::Generator& generator, tg::Communicator& ranks) {

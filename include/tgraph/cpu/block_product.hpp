@@ -105,7 +105,9 @@ class BlockProduct {
         for (Index i = 0, height = 0; i < rows.count; i += height) {
           alignas(alignment) f32 sums[Tile::most_rows * Tile::columns];
           height = Tile::height_for(rows.count - i);
-          Tile::multiply(rounded + i * along.count, height, lines, used, along.first, along.count, sums);
+          Tile::multiply(rounded + i * along.count, height, lines, used,
+                         {along.first, along.count, Tile::columns / Blocks::lines * blocks_.panel_bytes()},
+                         sums);
           for (Index r = 0; r < height; ++r) {
             store(p_.c + at.c + column.c + c_rows[i + r], sums + r * Tile::columns + skipped, width,
                   p_.accumulate || along.first > all.first, is_biased ? bias : nullptr);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <tgraph/cpu/dots.hpp>
+#include <tgraph/cpu/gemm_prefetch.hpp>
 #include <tgraph/cpu/quantize.hpp>
 
 namespace tgraph::detail::cpu {
@@ -55,35 +56,43 @@ class BlockTile {
     }
   }
 
-  /// `rows` are [block, height], and `lines` the headers of each vector at the block `first`. `sums` gets
-  /// [height, columns], of which the first `used` vectors count. No bit of a sum depends on the height.
+  /// Some blocks of each line.
+  struct Part {
+    Index first, count;
+    Index ahead;  // bytes to the same place in the next tile, for which a row or two would otherwise wait
+  };
+
+  /// `rows` are [block, height], and `lines` the headers of each vector at the part's first block. `sums`
+  /// gets [height, columns], of which the first `used` vectors count. No bit of a sum depends on the height.
   static void multiply(const RoundedBlock* rows, Index height, const std::byte* const* lines, Index used,
-                       Index first, Index count, f32* sums) {
-    if (height == 1) return tile<1, vectors>(rows, lines, first, count, sums);
+                       Part part, f32* sums) {
+    if (height == 1) return tile<1, vectors>(rows, lines, part, sums);
     const auto kernel = height == 2 ? tile<2, 2> : height == 4 ? tile<4, 2> : tile<most_rows, 2>;
-    for (Index j = 0; j < used; j += 2) kernel(rows, lines + j, first, count, sums + j * lanes);
+    for (Index j = 0; j < used; j += 2) kernel(rows, lines + j, part, sums + j * lanes);
   }
 
  private:
   // The loops over registers must unroll at any optimization level, or the sums live in memory.
   template <Index Rows, Index Vectors>
-  [[gnu::noinline]] static void tile(const RoundedBlock* rows, const std::byte* const* lines, Index first,
-                                     Index count, f32* sums) {
+  [[gnu::noinline]] static void tile(const RoundedBlock* rows, const std::byte* const* lines, Part part,
+                                     f32* sums) {
     constexpr Index bytes = Bits * Blocks::row;
     Vector total[std::size_t{Rows * Vectors}];
 #pragma GCC unroll 16
     for (Index i = 0; i < Rows * Vectors; ++i) total[i] = Vector(0);
-    for (Index block = first, pair = 0; block < first + count; ++block, rows += Rows) {
-      const Index codes = pair + Blocks::row + block % 2 * bytes;
+    for (Index block = part.first, pair = 0; block < part.first + part.count; ++block, rows += Rows) {
+      const Index codes = pair + Blocks::row + (block & 1) * bytes;
       Words dots[std::size_t{Rows * Vectors}];
 #pragma GCC unroll 16
       for (Index i = 0; i < Rows * Vectors; ++i) dots[i] = Words(Dot::start == 0 ? 0 : rows[i / Vectors].sum);
 #pragma GCC unroll 8
       for (Index step = 0; step < 8; ++step) {
         Words right[std::size_t{Vectors}];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
         for (Index j = 0; j < Vectors; ++j) {
           right[j] = Head::load(lines[j] + codes + step * Bits / 8 * Blocks::row);
+          if (Rows <= 2 && j * lanes % Blocks::lines == 0 && step * Bits % 8 == 0)
+            gemm::prefetch<3>(lines[j] + codes + step * Bits / 8 * Blocks::row, part.ahead);
           if constexpr (Bits == 4) right[j] = (right[j] >> static_cast<i32>(step % 2 * 4)) & 0x0F0F0F0F;
         }
 #pragma GCC unroll 8
@@ -91,12 +100,12 @@ class BlockTile {
           i32 four = 0;
           std::memcpy(&four, rows[i].codes + (Bits == 8 ? 4 * step : step / 2 * 4 + step % 2 * 16),
                       sizeof four);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
           for (Index j = 0; j < Vectors; ++j)
             dots[i * Vectors + j] = in_register(Dot::add(dots[i * Vectors + j], right[j], Words(four)));
         }
       }
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (Index j = 0; j < Vectors; ++j) {
         const Head head = Head::at(lines[j] + pair, block);
 #pragma GCC unroll 8
@@ -106,7 +115,7 @@ class BlockTile {
           total[i * Vectors + j] = xsimd::fma(dot, head.scale * rows[i].scale, total[i * Vectors + j]);
         }
       }
-      pair += block % 2 * (Blocks::row + 2 * bytes);
+      pair += (block & 1) * (Blocks::row + 2 * bytes);
     }
 #pragma GCC unroll 16
     for (Index i = 0; i < Rows * Vectors; ++i)

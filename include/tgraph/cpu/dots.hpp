@@ -130,7 +130,7 @@ void round_run(void* to, const f32* from, Index count) {
   for (; i + 2 * lanes <= count; i += 2 * lanes) {
     const Vector pairs =
         PairDot<Arch>::joined(Vector::load_unaligned(from + i), Vector::load_unaligned(from + i + lanes));
-    std::memcpy(static_cast<std::byte*>(to) + 2 * i, &pairs, sizeof pairs);
+    pairs.store_unaligned(static_cast<f32*>(to) + i / 2);
   }
   for (; i < count; ++i) {
     const bf16 value(from[i]);

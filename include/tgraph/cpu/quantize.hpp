@@ -16,13 +16,11 @@ struct Headers {
   using Words = xsimd::batch<i32, Arch>;
 
   [[gnu::always_inline]] static Words load(const std::byte* from) {
-    Words words;
-    std::memcpy(static_cast<void*>(&words), from, sizeof words);
-    return words;
+    return Words::load_unaligned(reinterpret_cast<const i32*>(from));
   }
 
   [[gnu::always_inline]] static Headers at(const std::byte* row, Index block) {
-    const Words bits = block % 2 == 0 ? load(row) : load(row) >> 16;
+    const Words bits = load(row) >> static_cast<i32>(block & 1) * 16;
     constexpr i32 of_scale = Bits == 8 ? 0xFFFF : 0xFFFF - Blocks::zero_bits;
     return {xsimd::bitwise_cast<f32>(((bits & of_scale) << Blocks::header_shift) + Blocks::exponent_bias),
             Bits == 8 ? Vector(0) : xsimd::to_float(bits & Blocks::zero_bits) * 0.25F};
