@@ -22,6 +22,7 @@ void steps() {
 #include "language-models/training"
 #include "language-models/generating"
 #include "language-models/saving"
+#include "language-models/quantized-models"
 }
 using Heads = tg::Value<f32, Batch, lm::Seq, lm::Head, Feature>;
 void pieces(Heads q, Heads k, Heads v, lm::Tokens positions, tg::Value<f32, Batch, Vocab> logits, tg::Value<bool, Batch, Vocab> seen) {
@@ -123,6 +124,11 @@ void run(int step, int drawn, double counted1, double counted2, tg::Communicator
 }
 {
 #include "training/mixed-precision"
+}
+{
+#include "formats/weights-in-8-and-4-bits"
+#include "formats/training"
+#include "formats/saving-and-mapping"
 }
 {
 #include "training/zero"

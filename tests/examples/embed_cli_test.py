@@ -113,6 +113,14 @@ class Embed(CliCase):
         self.assert_same_rows(found, self.rows())
         self.assertLessEqual(self.plan()["activation_bytes"], 0.4 * self.plan()["unchunked_activation_bytes"])
 
+    def test_quantized_weights_give_nearly_the_same_directions(self) -> None:
+        wide = self.rows()
+        for form, least in (("int8", 0.999), ("int4", 0.9)):
+            found = self.rows("--weights", form)
+            self.assertNotEqual(found, wide)
+            cosines = [sum(a * b for a, b in zip(*pair)) for pair in zip(found, wide)]
+            self.assert_close(cosines, [1] * len(LINES), 1 - least)
+
     def test_the_modules_decide_on_normalization(self) -> None:
         units = self.rows()
         self.write("modules.json", MODULES[:2])
