@@ -107,11 +107,12 @@ void convert(const Flags& flags, const Config& config) {
   if (flags.command == "merge" && !flags.adapter && !lm::has_adapter(flags.model))
     fail("--adapter is required: ", flags.model, " has no adapter of its own.");
   const tg::Options options = options_for(flags, config, 1, 1);
+  const std::string notice = random_weights_notice(flags);
   const auto destination = claim_destination(flags, config, options.weights);
   auto weights = load_weights<Model>(flags, config, options);
   lm::save(weights, config, destination.get());
   destination->check_is_as_asked();
-  std::cout << "saved to " << flags.save.value_or("") << '\n';
+  std::cout << notice << "saved to " << flags.save.value_or("") << '\n';
 }
 
 void tokenize(const Flags& flags, const Config& config) {
@@ -147,6 +148,7 @@ void run_command(Flags flags, tg::Communicator* processes, Gpu& gpu) {
   check_outputs(flags);
   settle_adapter(flags);
   Config config = config_for(flags);
+  settle_weights(flags, config);
   config.is_gpt2() ? run_with<lm::Gpt2>(flags, config, processes, gpu)
                    : run_with<lm::Llama>(flags, config, processes, gpu);
   if (caught_signal == 0) common::flush_output();  // a signal may be why nobody reads it any more

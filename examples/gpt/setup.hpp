@@ -30,6 +30,19 @@ inline Config config_for(const Flags& flags) {
   return config;
 }
 
+/// A quantized folder stands for the flag, which a saved run then keeps.
+inline void settle_weights(Flags& flags, const Config& config) {
+  if (!flags.weights && config.weights != tg::DType::f32)
+    flags.weights = config.weights == tg::DType::int8 ? "int8" : "int4";
+  if (flags.weights && flags.command == "train" && flags.lora == 0 && flags.freeze.empty())
+    fail("matrices such as ", config.is_gpt2() ? "h.attn.c_attn" : "layers.mlp.up_proj",
+         ".weight are held in ", *flags.weights,
+         ", and cannot be trained. Add --lora, or --freeze those that are to be quantized.");
+  if (flags.weights && !flags.freeze.empty())
+    flags.notices += text("weights: only the matrices of --freeze are in ", *flags.weights,
+                          ", and a saved model has their rounded values\n");
+}
+
 /// The matrices of the modules that --lora-targets names by their ends, as peft does.
 inline std::vector<std::string> lora_targets(const Flags& flags, const Config& config) {
   const std::string blocks = config.is_gpt2() ? "h" : "layers";
@@ -84,8 +97,9 @@ inline tg::Options options_for(const Flags& flags, const Config& config, Index r
 
 inline void initialize(const tg::ParameterViews& weights, const Flags& flags, const Config& config,
                        tg::Communicator* ranks) {
-  lm::find_weights(flags.model) ? lm::load(weights, config, ranks)
-                                : lm::randomize(weights, config, flags.seed);
+  config.weights != tg::DType::f32 || lm::find_weights(flags.model)
+      ? lm::load(weights, config, ranks)
+      : lm::randomize(weights, config, flags.seed);
   if (!flags.adapter) return;
   if (weights.adapters().empty()) return lm::merge_adapter(weights, config, *flags.adapter, ranks);
   tg::run_together(ranks, [&] { lm::load_adapter(weights, config, *flags.adapter); });

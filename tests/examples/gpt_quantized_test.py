@@ -57,8 +57,16 @@ class Quantized(TrainingCase):
             self.output("merge", "--model", "small", "--adapter", "saved", "--save", "merged", "--overwrite")
             self.assert_close([self.loss(model="merged")], [adapted], (base - adapted) / 5)
 
+    def test_a_run_with_frozen_quantized_matrices_resumes_as_it_was(self) -> None:
+        self.assertIn("random", self.output("quantize", "--model", "model", *INT4, "--save", "small"))
+        straight = self.log(*train("--freeze", "h.mlp", model="small", steps=6))
+        self.assertIn("rounded values", self.output(*train("--freeze", "h.mlp", "--save", "saved", model="small")))
+        self.assertEqual(self.read("saved/checkpoint.safetensors")[0]["weight/h.mlp.c_fc.weight"]["dtype"], "U8")
+        self.assertEqual(untimed(self.log(*resume())), untimed(straight)[3:])
+        self.assert_close([self.log(*resume("--mesh", "tp=2"))[0]["loss"]], [straight[3]["loss"]], 0.01)
+
     def test_mistakes_are_named(self) -> None:
-        self.refusal("weight is held in int[48], and cannot be trained", *train(*INT4))
+        self.refusal("weight are held in int4, and cannot be trained", *train(*INT4))
         self.refusal("--weights", *evaluate("--weights", "int2"))
         self.refusal("--weights is required", "quantize", "--model", "model", "--save", "small")
         self.output("quantize", "--model", "model", *INT4, "--save", "small")
@@ -66,6 +74,9 @@ class Quantized(TrainingCase):
         file = self.folder / "small/quantized.safetensors"
         file.write_bytes(file.read_bytes()[:-64])
         self.refusal("truncated", *evaluate(model="small"))
+        file.rename(self.folder / "model/quantized.safetensors")
+        self.refusal("quantized.safetensors", *evaluate(model="small"))
+        self.refusal("tgraph_weights", *evaluate())
 
 
 if __name__ == "__main__":

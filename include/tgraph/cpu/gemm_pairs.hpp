@@ -26,8 +26,8 @@ class PairPacker {
         matrix_(matrix),
         span_(span),
         pairs_(ceil_div(span.count, 2)),
-        is_across_(depth.stride().*matrix != 1 && !is_quantized(source.stored) && count > 1 &&
-                   adjacent(line, count)) {
+        is_across_(depth.stride().*matrix != 1 && (source.is_plain() || source.stored == DType::bf16) &&
+                   count > 1 && adjacent(line, count)) {
     if (is_across_) depth.list(matrix, span.first, span.count, offsets_);
   }
 

@@ -17,8 +17,7 @@
 // xsimd multiplies by a refined estimate of the reciprocal, which is inexact, and infinite for a tiny
 // divisor. Users' rules and ops divide too, so the operator itself is replaced.
 template <>
-inline xsimd::batch<float, xsimd::neon64>& xsimd::batch<float, xsimd::neon64>::operator/=(
-    const batch& other) noexcept {
+inline xsimd::batch<float>& xsimd::batch<float>::operator/=(const batch& other) noexcept {
   return *this = vdivq_f32(*this, other);
 }
 #endif

@@ -4,6 +4,7 @@
 #include <set>
 #include <tgraph/io/checkpoint_file.hpp>
 #include <tgraph/io/checkpoint_state.hpp>
+#include <tgraph/io/stored_blocks.hpp>
 
 namespace tgraph::detail {
 
@@ -52,9 +53,11 @@ class CheckpointReader {
   void expect(const std::string& name, DType dtype, const std::vector<Index>& sizes) {
     if (unread_.erase(name) == 0)
       file_.refuse("it has no ", name, ", so it is of another model or optimizer");
-    const std::string type = tensors_.dtype(name);
-    if (tensors_.shape(name) == sizes && type == stored_name_of(dtype)) return;
-    file_.refuse(name, " is ", type, " of shape ", shape_text(tensors_.shape(name)), ", but the model has ",
+    const bool has_blocks = StoredBlocks::is_in(tensors_, name);
+    const std::string type = has_blocks ? "F32" : tensors_.dtype(name);
+    const std::vector<Index> shape = has_blocks ? StoredBlocks(name, tensors_).sizes() : tensors_.shape(name);
+    if (shape == sizes && type == stored_name_of(dtype)) return;
+    file_.refuse(name, " is ", type, " of shape ", shape_text(shape), ", but the model has ",
                  stored_name_of(dtype), " of shape ", shape_text(sizes));
   }
 
@@ -115,6 +118,7 @@ class CheckpointReader {
   }
 
   void read(const std::string& name, const HeldPiece& piece) const {
+    if (StoredBlocks::is_in(tensors_, name)) return StoredBlocks(name, tensors_).load(piece, tensors_);
     const Index start = SafetensorsAccess::start_of(tensors_, name);
     const Index size = size_of(piece.dtype());
     piece.load([&](Index first, std::byte* values, Index count) {

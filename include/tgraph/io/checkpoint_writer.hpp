@@ -4,6 +4,7 @@
 
 #include <tgraph/io/checkpoint_file.hpp>
 #include <tgraph/io/checkpoint_state.hpp>
+#include <tgraph/io/stored_blocks.hpp>
 
 namespace tgraph::detail {
 
@@ -55,6 +56,12 @@ class CheckpointWriter {
     std::vector<std::byte> slab(hashed_block);
     for (const Stored& tensor : tensors_) {
       const Index size = size_of(tensor.entry.dtype);
+      if (is_quantized(tensor.entry.dtype)) {
+        if_writer([&] {
+          write(*file, {tensor.piece->blocks()->data, static_cast<std::size_t>(tensor.entry.bytes())});
+        });
+        continue;
+      }
       for (Index first = 0, count = tensor.piece ? tensor.piece->count() : 1; first < count;
            first += hashed_block / size) {
         const Index end = std::min(count, first + hashed_block / size);
@@ -100,6 +107,11 @@ class CheckpointWriter {
   }
 
   void add(const std::string& name, const HeldPiece& piece, bool is_trained = false) {
+    if (piece.blocks() != nullptr && piece.blocks()->slot.is_everywhere) {
+      const StoredBlocks stored(name, piece.blocks()->slot);
+      stored.describe(descriptions_);
+      return tensors_.push_back({stored.entry(), piece});
+    }
     tensors_.push_back({{name, piece.dtype(), piece.sizes()}, piece, 0, is_trained});
   }
   template <class T>
@@ -109,6 +121,7 @@ class CheckpointWriter {
 
   [[nodiscard]] std::string header(const File& file, const Notes& notes) const {
     Metadata metadata = {{"format", checkpoint_format}, {"version", checkpoint_version}};
+    metadata.insert(descriptions_.begin(), descriptions_.end());
     for (const auto& [key, value] : notes) metadata[text(note_prefix, key)] = value;
     std::vector<HeaderEntry> entries;
     Index bytes = 0;
@@ -131,6 +144,7 @@ class CheckpointWriter {
 
   Communicator* ranks_;
   std::vector<Stored> tensors_;
+  Metadata descriptions_;  // of quantized weights
   BlockHashes hashes_;
   Verdict verdict_;
   Stamp stamp_;

@@ -49,10 +49,33 @@ class StoredBlocks {
 
   [[nodiscard]] const Slot& slot() const { return slot_; }
   [[nodiscard]] std::vector<Index> sizes() const { return {slot_.sizes.begin(), slot_.sizes.end()}; }
-  /// Whether a rank's piece has the very same bytes.
-  [[nodiscard]] bool is_just(const Slot& piece) const {
-    return piece.held && piece.quantized == slot_.quantized && piece.layers == slot_.layers &&
-           piece.sizes == slot_.sizes;
+  [[nodiscard]] HeaderEntry entry() const { return {name_, slot_.dtype, bytes_shape()}; }
+  void describe(Metadata& metadata) const { metadata[key_for(name_)] = description().dump(); }
+
+  /// `blocks` are laid out as `slot()`. `mapping` has all of the file, or is null.
+  void fill(BlockStore& blocks, const SafetensorsFile& file, const std::shared_ptr<void>& mapping) const {
+    const Index start = SafetensorsAccess::start_of(file, name_), bytes = slot_.block_bytes();
+    if (mapping && start % alignment == 0)
+      return blocks.replace({{mapping, static_cast<std::byte*>(mapping.get()) + start}, bytes});
+    SafetensorsAccess::file_with(file, name_).read(start, {blocks.data, static_cast<std::size_t>(bytes)});
+  }
+
+  /// Into a rank's piece of a parameter that has these sizes, however it is stored.
+  void load(const HeldPiece& piece, const SafetensorsFile& file,
+            const std::shared_ptr<void>& mapping = {}) const {
+    if (BlockStore* own = piece.blocks(); own != nullptr && piece.is_whole() &&
+                                          own->slot.quantized == slot_.quantized &&
+                                          own->slot.layers == slot_.layers) {
+      piece.has_changed();
+      return fill(*own, file, mapping);
+    }
+    BlockStore whole(slot_, "a parameter of the file");
+    fill(whole, file, mapping);
+    Stamp unused;
+    const HeldPiece from(whole, unused);
+    piece.load([&](Index first, std::byte* values, Index count) {
+      from.copy_to(values, first, first + count, nullptr);
+    });
   }
 
   /// `blocks` are laid out as `slot()`.

@@ -11,27 +11,6 @@ namespace detail {
 inline constexpr const char* lora_scale_key = "lora_scale";
 inline std::string lora_scale_text(const WeightStore& store) { return text(store.makeup.lora_scale); }
 
-/// `mapping` has all of the file, or is null.
-inline void load_blocks(const WeightStore& store, const std::string& name, const SafetensorsFile& file,
-                        const std::shared_ptr<void>& mapping) {
-  const StoredBlocks stored(name, file);
-  const int index = store.find(name);
-  const Index start = SafetensorsAccess::start_of(file, name), bytes = stored.slot().block_bytes();
-  const auto fill = [&](BlockStore& blocks) {
-    if (mapping && start % alignment == 0)
-      return blocks.replace({{mapping, static_cast<std::byte*>(mapping.get()) + start}, bytes});
-    SafetensorsAccess::file_with(file, name).read(start, {blocks.data, static_cast<std::size_t>(bytes)});
-  };
-  if (stored.is_just(store.slot(index))) return store.have_changed(), fill(*store.blocks[index]);
-  BlockStore whole(stored.slot(), "a parameter of the file");
-  fill(whole);
-  Stamp unused;
-  const HeldPiece from(stored.slot(), whole.origin, unused, nullptr, &whole);
-  store.piece(index).load([&](Index first, std::byte* values, Index count) {
-    from.copy_to(values, first, first + count, nullptr);
-  });
-}
-
 inline void load_store(const WeightStore& store, const SafetensorsFile& file, bool maps = false) {
   const File& source = SafetensorsAccess::file(file);
   const bool has_adapters = std::ranges::any_of(store.makeup.adapters,
@@ -61,8 +40,9 @@ inline void load_store(const WeightStore& store, const SafetensorsFile& file, bo
   const std::shared_ptr<void> mapping = maps ? source.map() : nullptr;
   for_each_parameter([&]<class T>(const std::string& name, const ParameterView<T>& view) {
     if (StoredBlocks::is_in(file, name))
-      return load_blocks(store, name, file,
-                         &SafetensorsAccess::file_with(file, name) == &source ? mapping : nullptr);
+      return StoredBlocks(name, file)
+          .load(store.piece(store.find(name)), file,
+                &SafetensorsAccess::file_with(file, name) == &source ? mapping : nullptr);
     view.load([&](Index first, std::span<T> run) { file.read(name, run, first); });
   });
 }
@@ -77,7 +57,7 @@ inline std::shared_ptr<const BlockStore> whole_blocks(const WeightStore& store, 
   if (ranks != nullptr && ranks->rank() != 0) return nullptr;
   auto blocks = std::make_shared<BlockStore>(whole, "a parameter to save");
   Stamp unused;
-  ParameterView<f32>({whole, blocks->origin, unused, nullptr, blocks.get()}, "").assign(values);
+  ParameterView<f32>({*blocks, unused}, "").assign(values);
   return blocks;
 }
 

@@ -5,6 +5,21 @@
 #include <tgraph/io/weights.hpp>
 #include <tgraph/lm/adapter.hpp>
 
+namespace tgraph::detail {
+
+inline void map_quantized(const ParameterViews& weights, const std::filesystem::path& path) {
+  const SafetensorsFile file(path);
+  for (const std::string& name : file.names()) {
+    if (StoredBlocks::is_in(file, name)) continue;
+    std::vector<f32> values(static_cast<std::size_t>(element_count(file.shape(name)).value_or(0)));
+    file.read<f32>(name, values);
+    if (!all_finite(values)) fail(path.string(), ": ", name, " has values that are not finite.");
+  }
+  load_store(weights.store(), file, true);
+}
+
+}  // namespace tgraph::detail
+
 namespace tgraph::lm {
 
 /// Adds a peft LoRA folder into the weights. Collective if there are `ranks`, which sharded weights need.
@@ -79,10 +94,13 @@ inline void load_adapter(const ParameterViews& weights, const Config& config,
 /// pieces.
 inline void load(const ParameterViews& weights, const Config& config, Communicator* ranks = nullptr) {
   run_together(ranks, [&] {
+    if (config.weights != DType::f32) return detail::map_quantized(weights, config.folder / files::quantized);
     const std::optional<std::filesystem::path> file = find_weights(config.folder);
     if (!file) detail::fail(config.folder.string(), " has no ", files::weights, ".");
-    file->filename() == files::quantized ? detail::load_store(weights.store(), SafetensorsFile(*file), true)
-                                         : load_weights(weights, *file, tensors_of(config));
+    if (file->filename() == files::quantized)
+      detail::fail(file->string(), " is there, but ", files::config, " does not give its format as ",
+                   detail::quantized_key, ".");
+    load_weights(weights, *file, tensors_of(config));
   });
   if (!has_adapter(config.folder)) return;
   if (weights.makeup().format == DType::f32 || weights.adapters().empty())

@@ -79,16 +79,26 @@ inline bool holds_tensor(const SafetensorsFile& checkpoint, const SafetensorsFil
   }
   name = "weight/" + (name.find(".lora_") == std::string::npos ? name : module_of(name));
   const Index count = element_count(weights.shape(stored)).value_or(0);
-  if (!checkpoint.contains(name) || layer < 0 ||
-      layer >= element_count(checkpoint.shape(name)).value_or(0) / std::max<Index>(count, 1))
-    return false;
+  if (!checkpoint.contains(name) || layer < 0) return false;
+  std::optional<BlockStore> blocks;
+  std::vector<Index> shape = checkpoint.shape(name);
+  if (StoredBlocks::is_in(checkpoint, name)) {
+    const StoredBlocks described(name, checkpoint);
+    described.fill(blocks.emplace(described.slot(), "a weight of the checkpoint"), checkpoint, nullptr);
+    shape = described.sizes();
+  }
+  if (layer >= element_count(shape).value_or(0) / std::max<Index>(count, 1)) return false;
+  Stamp unused;
   const std::string dtype = weights.dtype(stored);
   constexpr Index block = 1 << 16;
   std::vector<f32> ours, theirs;
   for (Index first = 0; first < count; first += block) {
     ours.resize(static_cast<std::size_t>(std::min(block, count - first)));
     theirs.resize(ours.size());
-    checkpoint.read<f32>(name, ours, layer * count + first);
+    const Index at = layer * count + first;
+    blocks ? HeldPiece(*blocks, unused)
+                 .copy_to(reinterpret_cast<std::byte*>(ours.data()), at, at + std::ssize(ours), nullptr)
+           : checkpoint.read<f32>(name, ours, at);
     weights.read<f32>(stored, theirs, first);
     for (f32& value : ours)
       value = dtype == "BF16" ? f32{bf16(value)} : dtype == "F16" ? f32{f16(value)} : value;

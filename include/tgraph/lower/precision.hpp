@@ -142,7 +142,7 @@ inline void apply_precision(Graph& graph, DType storage) {
     has_blocks = true;
     if (parameter.group != none)
       fail("tgraph::bind: ", path_text(parameter.path), " is held in ", name_of(node.dtype),
-           ", and cannot be trained. Freeze it, or train adapters with Options::lora.");
+           ", and cannot be trained. Freeze it, or train LoRA adapters.");
   }
   if (is_narrow(storage)) Narrowing(graph, storage).run();
   if (!is_narrow(storage) && !has_blocks) return;

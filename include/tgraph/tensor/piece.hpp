@@ -29,14 +29,15 @@ class Stamp {
 
 /// The memory of a quantized slot.
 struct BlockStore : Blocks {
-  BlockStore(const Slot& slot, std::string_view purpose, std::pmr::memory_resource* source = nullptr)
-      : Blocks(slot.dtype, slot.depth), memory(Memory::zeros(slot.block_bytes(), purpose, source)) {
+  BlockStore(const Slot& of, std::string_view purpose, std::pmr::memory_resource* source = nullptr)
+      : Blocks(of.dtype, of.depth), slot(of), memory(Memory::zeros(slot.block_bytes(), purpose, source)) {
     origin = data = memory.data();
   }
 
   /// Programs that are bound to it see the other memory from now on.
   void replace(Memory other) { data = (memory = std::move(other)).data(); }
 
+  Slot slot;
   Memory memory;
   std::string name;
   /// Runs a product with it, or else a copy of it, for static programs, which then need not compile those
@@ -50,7 +51,7 @@ class HeldPiece {
   using Reader = std::function<void(Index first, std::byte* values, Index count)>;
 
   HeldPiece(const Slot& slot, std::byte* buffer, Stamp& stamp, Accelerator* accelerator,
-            const BlockStore* blocks = nullptr)
+            BlockStore* blocks = nullptr)
       : stamp_(&stamp),
         accelerator_(accelerator),
         blocks_(blocks),
@@ -61,6 +62,10 @@ class HeldPiece {
         held_(slot.held),
         is_first_copy_(slot.is_first_copy),
         is_everywhere_(slot.is_everywhere) {}
+
+  /// Of blocks that no program reads.
+  HeldPiece(BlockStore& blocks, Stamp& stamp)
+      : HeldPiece(blocks.slot, blocks.origin, stamp, nullptr, &blocks) {}
 
   /// All of a tensor in the host's memory, only to be read.
   explicit HeldPiece(const RawView& dense) : whole_(dense), piece_(dense), offsets_(dense.sizes) {
@@ -73,6 +78,10 @@ class HeldPiece {
   [[nodiscard]] std::vector<Index> local_sizes() const { return {piece_.sizes.begin(), piece_.sizes.end()}; }
   [[nodiscard]] Index count() const { return whole_.count(); }
   [[nodiscard]] bool is_whole() const { return held_ && piece_.sizes == whole_.sizes; }
+
+  /// Those of its parameter, or null. Whoever writes to them calls `has_changed`.
+  [[nodiscard]] BlockStore* blocks() const { return blocks_; }
+  void has_changed() const { stamp_->renew(); }
 
   /// The part at `index` of the first dimension.
   [[nodiscard]] HeldPiece at(Index index) const {
@@ -129,7 +138,7 @@ class HeldPiece {
 
   Stamp* stamp_ = nullptr;
   Accelerator* accelerator_ = nullptr;
-  const BlockStore* blocks_ = nullptr;
+  BlockStore* blocks_ = nullptr;
   Quantization quantized_;
   RawView whole_;  // has no data
   RawView piece_;
