@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <tgraph/cpu/dots.hpp>
 #include <tgraph/cpu/move.hpp>
 
 namespace tgraph::detail::cpu::strided {
@@ -37,6 +38,8 @@ struct Conversion {
     if constexpr (in_hardware)
       return _mm256_storeu_ps(to, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
 #endif
+    if constexpr (std::same_as<Narrow, bf16> && xsimd::batch<f32, Arch>::size == lanes)
+      return load_wide<Arch>(from).store_unaligned(to);
     f32 wide[lanes];
     for (Index k = 0; k < lanes; ++k) wide[k] = from[k];
     std::memcpy(to, wide, sizeof wide);

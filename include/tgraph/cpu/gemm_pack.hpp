@@ -60,6 +60,8 @@ class Packer {
   [[gnu::noinline]] static void widen(Source<T> from, const Index* line, Index present, Index step,
                                       Index length, T* to) {
     if constexpr (std::same_as<T, f32>) {
+      if (step == 1 && length >= lanes && from.stored == DType::bf16)
+        return interleave(from.template values<bf16>(), line, present, length, to);
       if ((step == 1 || is_quantized(from.stored)) && length >= lanes) {
         constexpr Index room = 128;
         T lines[static_cast<std::size_t>(Width * 2 * room)];
@@ -73,6 +75,13 @@ class Packer {
           interleave(lines, starts, present, size, to + k * Width);
         }
         return;
+      }
+      if (Width < lanes && present == Width && length > 1 && from.stored == DType::bf16 && step >= lanes &&
+          adjacent(line, Width)) {
+        // A vector is read and written past the lines, which is safe but for the last position.
+        for (--length; length > 0; --length, from = from + step, to += Width)
+          load_wide<Arch>(from.template values<bf16>() + line[0]).store_unaligned(to);
+        length = 1;
       }
       if (present < Width) std::fill_n(to, length * Width, T{0});
       for (Index i = 0, run = adjacent(line, present) ? present : 1; i < present; i += run) {
@@ -107,8 +116,9 @@ class Packer {
   }
 
   /// For lines whose elements are adjacent. The last line stands in for absent ones.
-  static void interleave(const T* from, const Index* line, Index present, Index length, T* to) {
-    const T* start[static_cast<std::size_t>(Width)];
+  template <class Stored>
+  static void interleave(const Stored* from, const Index* line, Index present, Index length, T* to) {
+    const Stored* start[static_cast<std::size_t>(Width)];
     for (Index i = 0; i < Width; ++i) start[i] = from + line[std::min(i, present - 1)];
     for (Index next = 0; next < length; next += lanes) {
       const Index k = std::min(next, length - lanes);
@@ -118,7 +128,7 @@ class Packer {
         Vector square[Vector::size];
 #pragma GCC unroll 16
         for (Index i = 0; i < lanes; ++i) {
-          square[i] = Vector::load_unaligned(start[std::min(first + i, Width - 1)] + k);
+          square[i] = load_wide<Arch>(start[std::min(first + i, Width - 1)] + k);
         }
         transpose_square(square);
 #pragma GCC unroll 16

@@ -80,11 +80,10 @@ class StoredBlocks {
 
   /// `blocks` are laid out as `slot()`.
   void add_to(SafetensorsWriter& writer, Metadata& metadata, std::shared_ptr<const BlockStore> blocks) const {
-    metadata[key_for(name_)] = description().dump();
-    SafetensorsAccess::add(
-        writer, {name_, slot_.dtype, bytes_shape()}, [blocks = std::move(blocks)](File& file) {
-          file.write(std::span(blocks->data, static_cast<std::size_t>(blocks->memory.size())));
-        });
+    describe(metadata);
+    SafetensorsAccess::add(writer, entry(), [blocks = std::move(blocks)](File& file) {
+      file.write(std::span(blocks->data, static_cast<std::size_t>(blocks->memory.size())));
+    });
   }
 
  private:
