@@ -20,14 +20,18 @@ def timed(contender: Contender) -> Contender:
 
 
 def matmul(bench: Bench, form: str, target: float | None) -> Contest:
-    product = bench.size(Product(1024, 2048, 2048, right_transposed=True), Product(67, 96, 131, 1, False, True))
+    product = bench.size(
+        Product(1024, 2048, 2048, right_transposed=True), Product(67, 96, 131, 1, False, True)
+    )
     timing = {"steps": 5, "batch_ms": bench.size(40, 1)}
     job = {"kind": "matmul", **vars(product), "copies": 1, **timing}
     program = [bench.program("benchmarks/kernels")]
     contenders = {
         "tgraph": timed(bench.kept(program, {**job, "format": form})),
         "f32": timed(bench.kept(program, job)),
-        "ceiling": bench.kept(program, {"kind": "multiply_add", "flops": product.flops, "format": form, **timing}),
+        "ceiling": bench.kept(
+            program, {"kind": "multiply_add", "flops": product.flops, "format": form, **timing}
+        ),
     }
     title = f"product {product.name} in {form}"
     return Contest(contenders, [Row(title, ["ceiling"], target), Row(title, ["f32"], 1)], flops=product.flops)
@@ -50,7 +54,9 @@ def in_each_format(bench: Bench, prompt: str, steps: int) -> dict[str, Contender
 def decode(bench: Bench, size: str) -> Contest:
     model = Llama(bench, sizes=MODELS[size])
     steps = WARM_UP + bench.size(128 if size == "135m" else 32, 8)
-    contenders = {name: token_time(each, steps) for name, each in in_each_format(bench, PROMPT, steps).items()}
+    contenders = {
+        name: token_time(each, steps) for name, each in in_each_format(bench, PROMPT, steps).items()
+    }
     table, rows = model.config["vocab_size"] * model.width, []
     for form, (theirs, each) in FORMATS.items():
         size_in_bytes = (model.weights - table) * each + table * max(each, FORMATS["int8"][1])
@@ -71,7 +77,10 @@ def prompt(bench: Bench, size: str) -> Contest:
 
 def bf16_step(bench: Bench, title: str, command: Command, peer: Command, job: Job) -> Contest:
     """Without bf16 instructions PyTorch takes minutes for a step, so it then stays out."""
-    contenders = {"tgraph": timed(bench.example([*command, "--dtype", "bf16"])), "f32": timed(bench.example(command))}
+    contenders = {
+        "tgraph": timed(bench.example([*command, "--dtype", "bf16"])),
+        "f32": timed(bench.example(command)),
+    }
     has_instructions = bench.fresh(bench.peer("torch_jobs.py"), {"kind": "abilities"})().facts["bf16"]
     rows = [Row(f"{title}, in bf16", ["f32"], 1.5 if has_instructions else 1)]
     if has_instructions or bench.quick:
@@ -80,7 +89,9 @@ def bf16_step(bench: Bench, title: str, command: Command, peer: Command, job: Jo
             "PyTorch, all in bf16": {"bf16": "all"},
             "torch.compile, autocast": {"bf16": "autocast", "compiled": True},
         }
-        contenders |= {name: timed(bench.fresh(peer, {**job, **way}, settings=KEEP_MEMORY)) for name, way in ways.items()}
+        contenders |= {
+            name: timed(bench.fresh(peer, {**job, **way}, settings=KEEP_MEMORY)) for name, way in ways.items()
+        }
         rows.append(Row(f"{title}, in bf16", list(ways), 1.8))
     return Contest(contenders, rows, warm_up=1)
 

@@ -35,7 +35,9 @@ PROMPT, WARM_UP = "Once upon a time", 4
 class Llama:
     """It writes the weights and the batches."""
 
-    def __init__(self, bench: Bench, steps: int = 1, sizes: tuple[str, dict[str, int]] = ("SmolLM2-135M", SMOLLM2)) -> None:
+    def __init__(
+        self, bench: Bench, steps: int = 1, sizes: tuple[str, dict[str, int]] = ("SmolLM2-135M", SMOLLM2)
+    ) -> None:
         self.name, self.config = bench.size(sizes, ("small Llama", LITTLE))
         self.steps = steps
         self.seq, self.layers, self.width = (
@@ -64,7 +66,13 @@ class Llama:
         flags = [f"--{key.replace('_', '-')}={value}" for key, value in OPTIMIZER.items()]
         data = ("--model", bench.scratch, "--batches", bench.scratch / "batches.safetensors")
         command = [bench.program("examples/gpt"), "train", *data, *flags, *(("--lora", lora) if lora else ())]
-        return command, {"kind": "train", "folder": bench.scratch, "steps": self.steps, "lora": lora, **OPTIMIZER}
+        return command, {
+            "kind": "train",
+            "folder": bench.scratch,
+            "steps": self.steps,
+            "lora": lora,
+            **OPTIMIZER,
+        }
 
     def limit(self, bench: Bench, lora: int, count: int) -> Contender:
         """A trained matrix is in three products, and a frozen one in two. A token sees half the others."""
@@ -100,14 +108,24 @@ def train(bench: Bench, lora: int) -> Contest:
     return Contest(contenders, rows, warm_up)
 
 
-def generators(bench: Bench, prompt: str, steps: int, model: Command = (), form: str = "F32") -> dict[str, Contender]:
+def generators(
+    bench: Bench, prompt: str, steps: int, model: Command = (), form: str = "F32"
+) -> dict[str, Contender]:
     """For the model in the scratch folder, whose tokens are bytes. `form` is llama.cpp's name of a format."""
     peer, wide, file = bench.peer("llama_jobs.py"), bench.scratch / "F32.gguf", bench.scratch / f"{form}.gguf"
     if not wide.exists():
         bench.fresh(peer, {"kind": "write", "folder": bench.scratch, "file": wide})()
     if file != wide:
         bench.fresh(peer, {"kind": "quantize", "from": wide, "file": file, "format": form})()
-    flags = (*(model or ("--model", bench.scratch)), "--prompt", prompt, "--tokens", steps, "--temperature", 0)
+    flags = (
+        *(model or ("--model", bench.scratch)),
+        "--prompt",
+        prompt,
+        "--tokens",
+        steps,
+        "--temperature",
+        0,
+    )
     job: Job = {"kind": "generate", "file": file, "length": len(prompt), "steps": steps}
     return {
         "tgraph": bench.example([bench.program("examples/gpt"), "generate", *flags]),
@@ -128,14 +146,18 @@ def token_time(contender: Contender, steps: int) -> Contender:
 
 
 def reading(bench: Bench, size: int) -> Contender:
-    return bench.fresh([bench.program("benchmarks/kernels")], {"kind": "read", "count": size // 4, "steps": 9})
+    return bench.fresh(
+        [bench.program("benchmarks/kernels")], {"kind": "read", "count": size // 4, "steps": 9}
+    )
 
 
 def decoding(bench: Bench, weights: int, **others: Contender) -> dict[str, Contender]:
     """The ceiling reads the weights once."""
     steps = WARM_UP + bench.size(128, 8)
     contenders = generators(bench, PROMPT, steps) | others
-    return {name: token_time(each, steps) for name, each in contenders.items()} | {"ceiling": reading(bench, 4 * weights)}
+    return {name: token_time(each, steps) for name, each in contenders.items()} | {
+        "ceiling": reading(bench, 4 * weights)
+    }
 
 
 def decode_llama(bench: Bench) -> Contest:

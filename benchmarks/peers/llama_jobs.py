@@ -80,7 +80,10 @@ def write(job: Job) -> Report:
 def quantize(job: Job) -> Report:
     settings = llama_cpp.llama_model_quantize_default_params()
     settings.ftype = gguf.LlamaFileType[f"MOSTLY_{job['format']}"]
-    if llama_cpp.llama_model_quantize(job["from"].encode(), job["file"].encode(), ctypes.byref(settings)) != 0:
+    if (
+        llama_cpp.llama_model_quantize(job["from"].encode(), job["file"].encode(), ctypes.byref(settings))
+        != 0
+    ):
         raise RuntimeError("llama_model_quantize failed")
     return {"ms": []}
 

@@ -46,7 +46,10 @@ def train(job: Job) -> Report:
 
 
 def abilities(_: Job) -> Report:
-    return {"ms": [], "facts": {"bf16": torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()}}
+    return {
+        "ms": [],
+        "facts": {"bf16": torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()},
+    }
 
 
 def evaluate(job: Job) -> Report:

@@ -32,18 +32,23 @@ class Quantized(TrainingCase):
                 self.assertLess(self.plan()["state_bytes"], size)
                 self.assert_close([loss], [wide], share * wide)
                 for flags in (("--mesh", "dp=2,tp=2", "--budget", "60%"), ("--dtype", "bf16")):
-                    self.assert_close([self.loss("--weights", form, *flags, model=model)], [loss], 0.005 * loss)
+                    self.assert_close(
+                        [self.loss("--weights", form, *flags, model=model)], [loss], 0.005 * loss
+                    )
 
     def test_a_quantized_folder_gives_just_what_the_flag_does(self) -> None:
         for model in self.models():
             small = f"{model}-small"
             self.output("quantize", "--model", model, *INT4, "--save", small)
-            self.assertEqual([name for name in self.contents(small) if "safet" in name], ["quantized.safetensors"])
+            self.assertEqual(
+                [name for name in self.contents(small) if "safet" in name], ["quantized.safetensors"]
+            )
             self.assertEqual(json.loads(self.contents(small)["config.json"])["tgraph_weights"], "int4")
             for flags in ((), ("--mesh", "tp=2")):
                 self.assertEqual(self.loss(*flags, model=small), self.loss(*flags, *INT4, model=model))
             self.assertEqual(
-                self.output(*generate("--tokens", 8, model=small)), self.output(*generate("--tokens", 8, *INT4, model=model))
+                self.output(*generate("--tokens", 8, model=small)),
+                self.output(*generate("--tokens", 8, *INT4, model=model)),
             )
 
     def test_adapters_train_resume_and_run_on_quantized_weights(self) -> None:
@@ -60,8 +65,12 @@ class Quantized(TrainingCase):
     def test_a_run_with_frozen_quantized_matrices_resumes_as_it_was(self) -> None:
         self.assertIn("random", self.output("quantize", "--model", "model", *INT4, "--save", "small"))
         straight = self.log(*train("--freeze", "h.mlp", model="small", steps=6))
-        self.assertIn("rounded values", self.output(*train("--freeze", "h.mlp", "--save", "saved", model="small")))
-        self.assertEqual(self.read("saved/checkpoint.safetensors")[0]["weight/h.mlp.c_fc.weight"]["dtype"], "U8")
+        self.assertIn(
+            "rounded values", self.output(*train("--freeze", "h.mlp", "--save", "saved", model="small"))
+        )
+        self.assertEqual(
+            self.read("saved/checkpoint.safetensors")[0]["weight/h.mlp.c_fc.weight"]["dtype"], "U8"
+        )
         self.assertEqual(untimed(self.log(*resume())), untimed(straight)[3:])
         self.assert_close([self.log(*resume("--mesh", "tp=2"))[0]["loss"]], [straight[3]["loss"]], 0.01)
 

@@ -78,6 +78,9 @@ class BlockProduct {
   template <int Bits>
   void multiply(Steps at, Span rows, Span columns, RoundedBlock* rounded) const {
     using Tile = BlockTile<Arch, Bits>;
+    // The next tile's place, unless that is so far that it would leave the cache again.
+    const Index tile_bytes = Tile::columns / Blocks::lines * blocks_.panel_bytes(),
+                ahead = tile_bytes <= 48 << 10 ? tile_bytes : 1024;
     Index a_rows[most_rows], c_rows[most_rows];
     p_.rows.list(&Steps::a, rows.first, rows.count, a_rows);
     p_.rows.list(&Steps::c, rows.first, rows.count, c_rows);
@@ -105,8 +108,7 @@ class BlockProduct {
         for (Index i = 0, height = 0; i < rows.count; i += height) {
           alignas(alignment) f32 sums[Tile::most_rows * Tile::columns];
           height = Tile::height_for(rows.count - i);
-          Tile::multiply(rounded + i * along.count, height, lines, used,
-                         {along.first, along.count, Tile::columns / Blocks::lines * blocks_.panel_bytes()},
+          Tile::multiply(rounded + i * along.count, height, lines, used, {along.first, along.count, ahead},
                          sums);
           for (Index r = 0; r < height; ++r) {
             store(p_.c + at.c + column.c + c_rows[i + r], sums + r * Tile::columns + skipped, width,

@@ -59,7 +59,7 @@ class BlockTile {
   /// Some blocks of each line.
   struct Part {
     Index first, count;
-    Index ahead;  // bytes to the same place in the next tile, for which a row or two would otherwise wait
+    Index ahead;  // bytes to what is fetched, for which a row or two would otherwise wait
   };
 
   /// `rows` are [block, height], and `lines` the headers of each vector at the part's first block. `sums`
