@@ -213,6 +213,7 @@ void running(tg::Communicator& ranks, Pool& pool, const std::shared_ptr<tg::Acce
   tg::save_weights(weights, "file");
   tg::save_weights(weights, "file", ranks);
   tg::load_weights(weights, tg::SafetensorsFile(std::as_bytes(x.values())));
+  tg::map_weights(weights, "path");
 }
 
 void files(std::span<f32> values, DLManagedTensor* foreign) {
