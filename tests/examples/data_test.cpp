@@ -78,6 +78,7 @@ TEST_CASE("batches: samples are whole windows, from every offset, fixed by step 
 
 TEST_CASE("batches: each pass over conversations has every row once, in an order of its own", "[gpt]") {
   std::vector<tg::Example> examples;
+  examples.reserve(30);
   for (i64 id = 0; id < 30; ++id) examples.push_back({{id, id}, {false, true}});
   std::string notice;
   const Batches batches = Batches::from_examples(examples, 4, 1, small_model(), notice);

@@ -104,8 +104,9 @@ class Worker {
     const Source<T> bias = product_.bias;
     if (bias.data == nullptr || bias.is_plain()) return bias.values();
     (bias + columns.first).template read<Arch>(1, columns.count, wide);
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
     return reinterpret_cast<const T*>(reinterpret_cast<std::intptr_t>(wide) -
-                                      columns.first * Index{sizeof(T)});  // NOLINT(performance-no-int-to-ptr)
+                                      columns.first * Index{sizeof(T)});
   }
 
   void finish(const T* c, Index rows, Index column, Index end) const {
