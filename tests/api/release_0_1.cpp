@@ -421,10 +421,10 @@ void everyday_training(const Tensor<f32, Column>& x, tg::Weights<Gain>& a, tg::W
 
 void language_models(Matrix x, tg::Weights<Gain>& weights, const tg::Chat& chat,
                      const tg::OverBudget& refusal, tg::Communicator& ranks,
-                     Value<f32, Row, Flat, Pair, Column> k, Value<i64, Row, Flat> positions) {
+                     Value<f32, Row, Flat, Tap, Column> k, Value<i64, Row, Flat> positions) {
   use(tg::if_set({"on", 1}, x, x), tg::Options{.lora = tg::Lora{.rank = 1, .alpha = 2, .targets = {"*"}}},
       refusal.least);
-  use(tg::rotary<Column, Wide>(
+  use(tg::rotary<Column, Pair>(
       positions, tg::RotaryOptions{.base = 1, .factor = 1, .context = 0, .low = 1, .high = 4})(k));
   use(tg::cached_attention<Column>(k, k, k, positions, 2), tg::penalize_repeats(x, x > 0, 2));
   use(tg::sample<Column>(x, tg::rand<f32, Row>(x),
