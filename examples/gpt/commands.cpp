@@ -5,7 +5,12 @@
 #include <tgraph/lm/llama.hpp>
 
 #include "talk.hpp"
+#include "total.hpp"
 #include "training.hpp"
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 namespace gpt {
 namespace {
@@ -17,17 +22,12 @@ struct Run {
   const Config& config;
   const Data& data;
   tg::Options options;
+  tg::Budget held_out_budget;
   lm::Destination* destination = nullptr;
 
   [[nodiscard]] bool speaks() const { return options.communicator->rank() == 0; }
 
-  void print(const tg::Plan& plan) const {
-    write_plan(flags, plan);
-    std::cout << flags.notices << plan.summary;
-  }
-
   void evaluate() const {
-    if (flags.dry_run) return print(tg::plan_for<lm::loss<Model>>(options));
     auto program = tg::bind<lm::loss<Model>>(load_weights<Model>(flags, config, options), options);
     const Index steps = std::min(flags.steps.value_or(data.batches.count()), data.batches.count());
     start_pictures(flags, program, speaks());
@@ -46,8 +46,7 @@ struct Run {
 
   void start() const {
     if (flags.command == "eval") return evaluate();
-    if (flags.dry_run) return print(tg::plan_for<lm::loss<Model>>(optimizer_for(flags), options));
-    Training<Model>(flags, config, data, options, speaks() ? destination : nullptr).run();
+    Training<Model>(flags, config, data, options, held_out_budget, speaks() ? destination : nullptr).run();
   }
 };
 
@@ -60,6 +59,9 @@ void on_ranks(tg::Communicator* processes, const tg::Options& options,
 template <class Model>
 void run_on_data(Flags& flags, Config& config, tg::Communicator* processes, Gpu& gpu) {
   const Data data = load_data(flags, config);
+#ifdef __GLIBC__
+  malloc_trim(0);  // the tokenizer is gone, and its memory would stay resident
+#endif
   tg::Options options = options_for(flags, config, data.batches.rows(), data.batches.length());
   if (flags.tf32 && (flags.device != "cuda" || flags.dtype != "f32"))
     fail("--tf32 needs --device cuda and --dtype f32.");
@@ -71,7 +73,20 @@ void run_on_data(Flags& flags, Config& config, tg::Communicator* processes, Gpu&
   options.accelerator = gpu.accelerator;
   if (gpu.ranks) processes = gpu.ranks.get();
   const bool first = processes == nullptr || processes->rank() == 0;
-  if (flags.dry_run) return first ? Run<Model>{flags, config, data, options}.start() : void();
+  const auto plan_loss = [](const tg::Options& own) { return tg::plan_for<lm::loss<Model>>(own); };
+  const auto plan = [&](const tg::Options& own) {
+    return flags.command == "eval" ? plan_loss(own)
+                                   : tg::plan_for<lm::loss<Model>>(optimizer_for(flags), own);
+  };
+  TotalBudget total(flags, config, data, processes, plan, plan_loss);
+  const tg::Budget held_out_budget = total.fit(options);
+  if (flags.dry_run) {
+    if (!first) return;
+    const tg::Plan chosen = plan(options);
+    write_plan(flags, chosen);
+    std::cout << flags.notices << chosen.summary << total.table(options, chosen);
+    return;
+  }
   if (gpu.accelerator && first)
     std::cout << "device: " << gpu.accelerator->name() << (gpu.ranks ? ", with NCCL\n" : "\n");
   std::unique_ptr<lm::Destination> destination;
@@ -80,7 +95,7 @@ void run_on_data(Flags& flags, Config& config, tg::Communicator* processes, Gpu&
     if (first && flags.save) destination = claim_destination(flags, config);
   });
   on_ranks(processes, options, [&](tg::Communicator& ranks) {
-    Run<Model> run{flags, config, data, options, destination.get()};
+    Run<Model> run{flags, config, data, options, held_out_budget, destination.get()};
     run.options.communicator = &ranks;
     run.start();
   });
@@ -123,7 +138,10 @@ void tokenize(const Flags& flags, const Config& config) {
   };
   if (flags.chat) {
     tokenizer.start_chat(flags);
-    for (const tg::Example& example : tokenizer.examples(*flags.chat)) print(example.tokens);
+    std::vector<std::vector<i64>> all;  // so that a bad line prints nothing
+    tokenizer.for_each_example(*flags.chat,
+                               [&](tg::Example example) { all.push_back(std::move(example.tokens)); });
+    std::ranges::for_each(all, print);
     return;
   }
   const std::string words = flags.text ? tg::read_file(*flags.text) : flags.prompts[0];

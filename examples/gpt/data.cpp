@@ -18,11 +18,16 @@ using common::shape_text, tg::ignored_label;
 
 constexpr Index max_batch_tokens = Index{1} << 30;
 
-void check_ids(const std::vector<i64>& ids, const Config& config, const std::string& where, bool are_labels) {
+/// The ids that are read, or packed into rows, at a time.
+constexpr Index stretch = Index{1} << 17;
+
+/// They stand at `first` in `where`.
+void check_ids(std::span<const i64> ids, Index first, const Config& config, const std::string& where,
+               bool are_labels) {
   const auto bad = std::ranges::find_if(
       ids, [&](i64 id) { return (id < 0 || id >= config.vocab) && !(are_labels && id == ignored_label); });
   if (bad != ids.end()) {
-    fail("token id ", *bad, " at position ", bad - ids.begin(), " of ", where,
+    fail("token id ", *bad, " at position ", first + (bad - ids.begin()), " of ", where,
          " is out of range: the model's vocabulary has ids 0 to ", config.vocab - 1,
          are_labels ? ", and -100 is ignored." : ".");
   }
@@ -60,8 +65,35 @@ void check_length(Index length, const Config& config, const std::string& context
   }
 }
 
-Batches::Batches(Index rows, Index length, std::vector<i64> inputs, std::vector<i64> labels)
-    : rows_(rows), length_(length), inputs_(std::move(inputs)), labels_(std::move(labels)) {}
+void append_text(IdList& text, std::span<const i64> ids, const Config& config) {
+  check_ids(ids, text.size(), config, "the text", false);
+  text.append(ids);
+}
+
+void Examples::add(const tg::Example& example, const Config& config) {
+  check_ids(example.tokens, 0, config, text("conversation ", ++count_), false);
+  longest_ = std::max(longest_, lm::places_for(example));
+  std::vector<i64> coded = {std::ssize(example.tokens)};
+  for (std::size_t i = 0; i < example.tokens.size(); ++i)
+    coded.push_back(2 * example.tokens[i] + (example.counts[i] ? 1 : 0));
+  ids_.append(coded);
+}
+
+std::vector<tg::Example> Examples::next(Index& place, Index tokens) const {
+  std::vector<tg::Example> examples;
+  for (const Index end = std::min(place + tokens, ids_.size()); place < end;) {
+    const Index length = ids_.read(place++, 1)[0];
+    tg::Example& example = examples.emplace_back();
+    for (const i64 code : ids_.read(std::exchange(place, place + length), length)) {
+      example.tokens.push_back(code / 2);
+      example.counts.push_back(code % 2 != 0);
+    }
+  }
+  return examples;
+}
+
+Batches::Batches(Index rows, Index length, IdList inputs)
+    : rows_(rows), length_(length), inputs_(std::move(inputs)) {}
 
 Batches Batches::from_file(const std::filesystem::path& path, const Config& config) {
   const tgraph::SafetensorsFile file(path);
@@ -77,52 +109,59 @@ Batches Batches::from_file(const std::filesystem::path& path, const Config& conf
   }
   check_length(shape[2], config, context);
 
-  const auto read = [&](const std::string& name) {
-    std::vector<i64> ids(static_cast<std::size_t>(shape[0] * shape[1] * shape[2]));
-    file.read<i64>(name, ids);
-    check_ids(ids, config, name + " in " + path.string(), name == "labels");
-    return ids;
+  const auto read = [&](const std::string& name, IdList& all) {
+    for (const Index count = shape[0] * shape[1] * shape[2]; all.size() < count;) {
+      std::vector<i64> ids(static_cast<std::size_t>(std::min(stretch, count - all.size())));
+      file.read<i64>(name, ids, all.size());
+      check_ids(ids, all.size(), config, name + " in " + path.string(), name == "labels");
+      all.append(ids);
+    }
   };
-  return {shape[1], shape[2], read("input_ids"), read("labels")};
+  Batches batches(shape[1], shape[2]);
+  read("input_ids", batches.inputs_);
+  read("labels", batches.labels_);
+  return batches;
 }
 
-Batches Batches::from_tokens(std::vector<i64> tokens, Index rows, Index length, const Config& config) {
+Batches Batches::from_tokens(IdList tokens, Index rows, Index length, const Config& config) {
   check_size(rows, length, config);
   if (tokens.empty()) fail("empty text: there are no tokens to predict.");
   if (tokens.size() == 1) fail("the text is too short: it has 1 token, and a prediction needs 2.");
-  check_ids(tokens, config, "the text", false);
-  length = std::min(length, std::ssize(tokens) - 1);
-  return {rows, length, std::move(tokens), {}};
+  length = std::min(length, tokens.size() - 1);
+  return {rows, length, std::move(tokens)};
 }
 
-Batches Batches::from_examples(std::span<const tg::Example> examples, Index rows, Index length,
-                               const Config& config, std::string& notice) {
+Batches Batches::from_examples(const Examples& examples, Index rows, Index length, const Config& config,
+                               std::string& notice) {
   check_size(rows, length, config);
-  for (const tg::Example& example : examples)
-    check_ids(example.tokens, config, text("conversation ", &example - examples.data() + 1), false);
-  const lm::Packing packing = lm::pack(examples, 1, length);
-  if (packing.batches.empty())
-    fail("no answer begins within the ", length, " tokens of a row. Give a larger --seq.");
-  Batches all(std::min(rows, std::ssize(packing.batches)), length, {}, {});
-  for (const TokenBatch& row : packing.batches) {
-    std::ranges::copy(row.tokens.values(), std::back_inserter(all.inputs_));
-    std::ranges::copy(row.labels.values(), std::back_inserter(all.labels_));
-    std::ranges::copy(row.positions.values(), std::back_inserter(all.positions_));
+  Batches all(rows, length);
+  Index cut = 0, left_out = 0;
+  std::vector<tg::Example> some;
+  for (Index place = 0; !(some = examples.next(place, std::max(stretch, 8 * length))).empty();) {
+    const lm::Packing packing = lm::pack(some, 1, length);
+    for (const TokenBatch& row : packing.batches) {
+      all.inputs_.append(row.tokens.values());
+      all.labels_.append(row.labels.values());
+      all.positions_.append(row.positions.values());
+    }
+    cut += packing.cut;
+    left_out += packing.left_out;
   }
-  notice = text(examples.size(), " conversations in ", packing.batches.size(), " rows of ", length,
-                " tokens; ", packing.cut, " were cut");
-  if (packing.left_out > 0) notice += text(", and ", packing.left_out, " of those kept no answer");
+  const Index filled = all.inputs_.size() / length;
+  if (filled == 0) fail("no answer begins within the ", length, " tokens of a row. Give a larger --seq.");
+  all.rows_ = std::min(rows, filled);
+  notice = text(examples.count(), " conversations in ", filled, " rows of ", length, " tokens; ", cut,
+                " were cut");
+  if (left_out > 0) notice += text(", and ", left_out, " of those kept no answer");
   return all;
 }
 
 Index Batches::count() const { return (places() + rows_ * length_ - 1) / (rows_ * length_); }
 
 std::string Batches::fingerprint() const {
-  const auto hash = [](std::span<const i64> ids) {
-    return static_cast<i64>(XXH3_64bits(ids.data(), ids.size_bytes()));
-  };
-  const std::array parts = {hash(inputs_), hash(labels_), is_text() ? 0 : rows_, is_text() ? 0 : length_};
-  return text(std::hex, hash(parts));
+  const std::array<i64, 4> parts = {static_cast<i64>(inputs_.hash()), static_cast<i64>(labels_.hash()),
+                                    is_text() ? 0 : rows_, is_text() ? 0 : length_};
+  return text(std::hex, XXH3_64bits(parts.data(), sizeof parts));
 }
 
 std::vector<Index> Batches::rows_of(Index step) const {
@@ -139,12 +178,12 @@ TokenBatch Batches::windows_at(const std::vector<Index>& firsts) const {
   TokenBatch batch(std::ssize(firsts), length_);
   for (Index row = 0; const Index first : firsts) {
     const Index size = std::min(length_, places() - first);
-    std::copy_n(inputs_.begin() + first, size, &batch.tokens(row, 0));
-    std::copy_n(is_text() ? inputs_.begin() + first + 1 : labels_.begin() + first, size,
-                &batch.labels(row, 0));
+    std::ranges::copy(inputs_.read(first, size), &batch.tokens(row, 0));
+    std::ranges::copy(is_text() ? inputs_.read(first + 1, size) : labels_.read(first, size),
+                      &batch.labels(row, 0));
     i64* const positions = &batch.positions(row++, 0);
     positions_.empty() ? std::iota(positions, positions + length_, 0)
-                       : void(std::copy_n(positions_.begin() + first, size, positions));
+                       : void(std::ranges::copy(positions_.read(first, size), positions));
   }
   return batch;
 }

@@ -8,11 +8,31 @@
 #include <tgraph/lm/batches.hpp>
 #include <vector>
 
-#include "base.hpp"
+#include "id_list.hpp"
 
 namespace gpt {
 
 using lm::TokenBatch;
+
+/// Adds checked ids to those of a text.
+void append_text(IdList& text, std::span<const i64> ids, const Config& config);
+
+/// Any number of conversations, as tokens.
+class Examples {
+ public:
+  void add(const tg::Example& example, const Config& config);
+
+  [[nodiscard]] Index count() const { return count_; }
+  /// The places that the longest needs in a row.
+  [[nodiscard]] Index longest() const { return longest_; }
+
+  /// Those from `place` on, which starts at 0, until they have `tokens`. None at the end.
+  std::vector<tg::Example> next(Index& place, Index tokens) const;
+
+ private:
+  IdList ids_;  // of each: its length, and then twice each token, plus 1 if that counts
+  Index count_ = 0, longest_ = 1;
+};
 
 class Batches {
  public:
@@ -21,11 +41,11 @@ class Batches {
 
   /// Consecutive windows, so that each token but the first is a label once. The last batch may have
   /// fewer rows, and its last row ignored labels. A text shorter than `length` is one shorter window.
-  static Batches from_tokens(std::vector<i64> tokens, Index rows, Index length, const Config& config);
+  static Batches from_tokens(IdList tokens, Index rows, Index length, const Config& config);
 
   /// Packed into rows. `notice` gets a line on how that went.
-  static Batches from_examples(std::span<const tg::Example> examples, Index rows, Index length,
-                               const Config& config, std::string& notice);
+  static Batches from_examples(const Examples& examples, Index rows, Index length, const Config& config,
+                               std::string& notice);
 
   [[nodiscard]] Index count() const;
   /// No batch has more rows than this, and each has this length.
@@ -47,20 +67,20 @@ class Batches {
   [[nodiscard]] std::vector<TokenBatch> trial() const;
 
  private:
-  Batches(Index rows, Index length, std::vector<i64> inputs, std::vector<i64> labels);
+  Batches(Index rows, Index length, IdList inputs = {});
 
   [[nodiscard]] bool is_text() const { return labels_.empty(); }
   /// The number of inputs that have a label.
-  [[nodiscard]] Index places() const { return std::ssize(inputs_) - (is_text() ? 1 : 0); }
+  [[nodiscard]] Index places() const { return inputs_.size() - (is_text() ? 1 : 0); }
   /// The place of each row's first input.
   [[nodiscard]] std::vector<Index> rows_of(Index step) const;
   [[nodiscard]] TokenBatch windows_at(const std::vector<Index>& firsts) const;
 
   Index rows_;
   Index length_;
-  std::vector<i64> inputs_;
-  std::vector<i64> labels_;     // empty for a text, whose labels are its inputs shifted by one
-  std::vector<i64> positions_;  // empty unless rows are packed
+  IdList inputs_;
+  IdList labels_;     // empty for a text, whose labels are its inputs shifted by one
+  IdList positions_;  // empty unless rows are packed
 };
 
 /// Refuses a sequence that is longer than the model's positions. The message begins with `context`.

@@ -47,6 +47,8 @@ void add_data_flags(CLI::App& command, Flags& flags) {
   command.add_option("--steps", flags.steps, "By default, as many as cover the data once")
       ->transform(positive);
 
+  add_word(command, "--total-budget", flags.total_budget, "SIZE",
+           "All the memory of the process, as 2GiB, or 50% of the machine's. By default, all of that");
   command.add_flag("--sequence-parallel", flags.sequence_parallel, "Split the residual stream over tp too");
   command.add_option("--device", flags.device, "Under mpirun, cuda gives each rank a GPU")
       ->check(CLI::IsMember({"cpu", "cuda"}));
@@ -68,15 +70,18 @@ CLI::Option* add_overwrite(CLI::App& command, Flags& flags) {
 
 void add_training_flags(CLI::App& command, Flags& flags) {
   command.add_option("--optimizer", flags.optimizer, "With the arithmetic of PyTorch, or else of its paper")
-      ->check(CLI::IsMember(
-          {"adamw", "adam", "amsgrad", "sgd", "momentum", "nesterov", "rmsprop", "adagrad", "lion", "lamb"}));
+      ->check(CLI::IsMember({"adamw", "adamw8", "adam", "amsgrad", "sgd", "momentum", "nesterov", "rmsprop",
+                             "adagrad", "lion", "lamb"}));
   command.add_option("--lr", flags.lr, "The learning rate")->check(number_below());
   command
       .add_option("--weight-decay", flags.weight_decay,
-                  "On matrices only; 0.01 for adamw and lamb, otherwise 0")
+                  "On matrices only; 0.01 for adamw, adamw8 and lamb, otherwise 0")
       ->check(number_below());
   command.add_option("--clip", flags.clip, "The most that the gradient norm may be; 0 is off")
       ->check(number_below());
+  command.add_flag("--one-pass", flags.one_pass,
+                   "If memory is short, update with no pass for the gradient's norm. It is faster, but a "
+                   "step that is not finite may change some weights");
   command.add_option("--dropout", flags.dropout, "In place of the config's rates")->check(number_below(1));
   command.add_option("--warmup", flags.warmup, "Steps over which the rate rises to --lr")
       ->transform(integer_from(0));
@@ -246,6 +251,7 @@ Settings defaults_from(Settings saved, const Parsed& line, bool has_same_process
   drop(flags.batches.has_value(), {"--batch", "--seq"});
   drop(!flags.save, {"--save-every"});
   drop(!has_same_processes, {"--mesh"});
+  drop(flags.device != "cpu", {"--total-budget"});
   return saved;
 }
 
@@ -304,6 +310,11 @@ std::optional<Flags> parse_flags(int argc, char** argv, bool speaks, int process
   if (!line) return std::nullopt;
   Flags flags = line->flags.resume ? resumed(words, *line, processes) : line->flags;
   flags.processes = processes;
+  if (flags.one_pass && (flags.clip > 0 || flags.dtype == "f16"))
+    fail("--one-pass updates weights before the gradient's norm is known, which ",
+         flags.clip > 0 ? "--clip" : "--dtype f16", " needs. Leave one of them out.");
+  if (flags.total_budget && flags.device != "cpu")
+    fail("--total-budget is the memory of a run on the CPU. With --device cuda, use --budget.");
   if (flags.lora_alpha && flags.lora == 0) fail("--lora-alpha requires --lora.");
   if (!flags.lora_targets.empty() && flags.lora == 0) fail("--lora-targets requires --lora.");
   if (line->given.contains("--eval-every") && !flags.eval_text && !flags.eval_chat)

@@ -38,6 +38,7 @@ struct Flags {
   bool tf32 = false;
   Index timeout = 600;
   int zero = 0;
+  bool one_pass = false;
   bool resume = false;  // `model` is the folder of --resume
   Index save_every = 0;
   bool overwrite = false;
@@ -47,7 +48,7 @@ struct Flags {
   bool sequence_parallel = false;
   bool dry_run = false;
   bool profile = false;
-  std::optional<std::string> budget, log, plan, save, dot, memory, trace;
+  std::optional<std::string> budget, total_budget, log, plan, save, dot, memory, trace;
 
   std::vector<std::string> prompts;
   std::optional<std::string> system;

@@ -49,6 +49,8 @@ Settings settings_of(const Flags& flags) {
   if (flags.weight_decay) settings["--weight-decay"] = exact(*flags.weight_decay);
   if (flags.dropout) settings["--dropout"] = exact(*flags.dropout);
   if (flags.budget) settings["--budget"] = *flags.budget;
+  if (flags.total_budget) settings["--total-budget"] = *flags.total_budget;
+  if (flags.one_pass) settings["--one-pass"] = "true";
   if (!flags.mesh.empty()) settings["--mesh"] = flags.mesh;
   if (flags.save_every > 0) settings["--save-every"] = exact(flags.save_every);
   if (flags.lora > 0) {

@@ -90,6 +90,8 @@ inline tg::Options options_for(const Flags& flags, const Config& config, Index r
   }
   options.zero = flags.zero;
   options.clip = flags.clip;
+  options.one_pass = flags.one_pass;
+  options.keep_gradients = flags.accumulate > 1;
   options.frozen = flags.freeze;
   options.seed = flags.seed;
   return options;

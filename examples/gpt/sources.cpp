@@ -13,13 +13,12 @@ constexpr Index usual_most_length = 1024;
 
 Batches conversations_in(const std::string& path, const Tokenizer& tokenizer, Index rows,
                          std::optional<Index> length, const Config& config, std::string& notices) {
-  const std::vector<tg::Example> examples = tokenizer.examples(path);
-  Index longest = 1;
-  for (const tg::Example& example : examples) longest = std::max(longest, lm::places_for(example));
+  Examples examples;
+  tokenizer.for_each_example(path, [&](const tg::Example& example) { examples.add(example, config); });
   std::string notice;
   Batches batches = Batches::from_examples(
-      examples, rows, length.value_or(std::min({longest, usual_most_length, config.positions})), config,
-      notice);
+      examples, rows, length.value_or(std::min({examples.longest(), usual_most_length, config.positions})),
+      config, notice);
   notices += text(path, ": ", notice, "\n");
   return batches;
 }
@@ -35,9 +34,10 @@ Data load_data(Flags& flags, Config& config) {
   const auto read = [&](const std::optional<std::string>& words, const std::optional<std::string>& chat,
                         Index rows, Index length) -> std::optional<Batches> {
     if (tokenizer && chat) return conversations_in(*chat, *tokenizer, rows, given, config, flags.notices);
-    if (tokenizer && words)
-      return Batches::from_tokens(tokenizer->encode(tg::read_file(*words)), rows, length, config);
-    return std::nullopt;
+    if (!tokenizer || !words) return std::nullopt;
+    IdList ids;
+    tokenizer->encode_file(*words, [&](std::span<const i64> more) { append_text(ids, more, config); });
+    return Batches::from_tokens(std::move(ids), rows, length, config);
   };
 
   const Index seq = given.value_or(std::min<Index>(64, config.positions));

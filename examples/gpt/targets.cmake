@@ -1,5 +1,6 @@
 # The parts of the gpt example that need no graph. Tests and benchmarks include them as <gpt/...>.
-add_library(gpt_support STATIC gpt/data.cpp gpt/report.cpp gpt/saved_run.cpp gpt/sources.cpp gpt/tokenizer.cpp)
+add_library(gpt_support STATIC gpt/data.cpp gpt/id_list.cpp gpt/machine.cpp gpt/report.cpp gpt/saved_run.cpp
+  gpt/sources.cpp gpt/tokenizer.cpp gpt/total.cpp)
 target_link_libraries(gpt_support PUBLIC examples_common PRIVATE tgraph_own tgraph::text)
 set_target_properties(gpt_support PROPERTIES UNITY_BUILD ${TGRAPH_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(gpt_support PRIVATE $<$<CONFIG:Release>:-O2>)

@@ -3,6 +3,7 @@
 
 #include <tgraph/lm/folder.hpp>
 #include <tgraph/text/chat.hpp>
+#include <tgraph/text/long_text.hpp>
 
 #include "saved_run.hpp"
 
@@ -59,6 +60,10 @@ void Tokenizer::mark(Config& config) const {
 
 Index Tokenizer::size() const { return inside_->tokenizer.size(); }
 std::vector<i64> Tokenizer::encode(std::string_view words) const { return inside_->tokenizer.encode(words); }
+void Tokenizer::encode_file(const std::string& file,
+                            const std::function<void(std::span<const i64>)>& listener) const {
+  tg::encode_file(inside_->tokenizer, file, listener);
+}
 std::string Tokenizer::add(i64 id) { return inside_->stream.add(id); }
 std::string Tokenizer::finish() { return inside_->stream.finish(); }
 
@@ -76,8 +81,9 @@ i64 Tokenizer::end_of_turn() const { return inside_->chat->end_of_turn(); }
 std::vector<i64> Tokenizer::prompt(const tg::Conversation& messages) const {
   return inside_->chat->prompt(messages);
 }
-std::vector<tg::Example> Tokenizer::examples(const std::string& file) const {
-  return inside_->chat->examples(file);
+void Tokenizer::for_each_example(const std::string& file,
+                                 const std::function<void(tg::Example)>& visit) const {
+  inside_->chat->for_each_example(file, visit);
 }
 
 }  // namespace gpt

@@ -2,7 +2,9 @@
 // to one source file.
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <tgraph/text/message.hpp>
@@ -26,6 +28,8 @@ class Tokenizer {
   /// The text must be UTF-8, unless tokens are bytes.
   [[nodiscard]] std::vector<i64> encode(std::string_view words) const;
 
+  void encode_file(const std::string& file, const std::function<void(std::span<const i64>)>& listener) const;
+
   /// Decodes a text as it grows, and returns whole characters only.
   std::string add(i64 id);
   std::string finish();
@@ -34,7 +38,7 @@ class Tokenizer {
   void start_chat(const Flags& flags);
   [[nodiscard]] i64 end_of_turn() const;
   [[nodiscard]] std::vector<i64> prompt(const tg::Conversation& messages) const;
-  [[nodiscard]] std::vector<tg::Example> examples(const std::string& file) const;
+  void for_each_example(const std::string& file, const std::function<void(tg::Example)>& visit) const;
 
  private:
   struct Inside;

@@ -29,6 +29,7 @@ inline tgraph::Optimizer optimizer_for(const Flags& flags) {
   if (name == "momentum" || name == "nesterov")
     return with_flags(tgraph::Momentum{.nesterov = name == "nesterov"});
   if (name == "adam") return with_flags(tgraph::Adam{});
+  if (name == "adamw8") return with_flags(tgraph::AdamW8{});
   if (name == "amsgrad") return with_flags(tgraph::AmsGrad{});
   if (name == "rmsprop") return with_flags(tgraph::RmsProp{});
   if (name == "adagrad") return with_flags(tgraph::Adagrad{});
@@ -44,7 +45,7 @@ class Training {
  public:
   /// `flags.steps` is set. Only the first rank has a `destination`, and only with --save.
   Training(const Flags& flags, const Config& config, const Data& data, const tgraph::Options& options,
-           lm::Destination* destination)
+           tg::Budget held_out_budget, lm::Destination* destination)
       : flags_(flags),
         batches_(data.batches),
         held_out_(data.held_out),
@@ -62,9 +63,8 @@ class Training {
     if (!held_out_) return;
     tg::Options own = options;
     own.sizes = config.options(held_out_->rows(), held_out_->length()).sizes;
-    own.budget = flags.budget
-                     ? tg::Budget::bytes(options.budget.limit(trainer_.plan().unchunked_activation_bytes))
-                     : tg::Budget();
+    own.budget = held_out_budget;
+    own.total_budget = {};
     evaluator_.emplace(weights_, own);
   }
 

@@ -25,7 +25,9 @@ Config small_model() {
 Batches counting(std::size_t tokens, Index rows, Index length) {
   Ids ids(tokens);
   std::iota(ids.begin(), ids.end(), 1);
-  return Batches::from_tokens(ids, rows, length, small_model());
+  IdList text;
+  gpt::append_text(text, ids, small_model());
+  return Batches::from_tokens(std::move(text), rows, length, small_model());
 }
 
 template <class T = i64>
@@ -77,9 +79,8 @@ TEST_CASE("batches: samples are whole windows, from every offset, fixed by step 
 }
 
 TEST_CASE("batches: each pass over conversations has every row once, in an order of its own", "[gpt]") {
-  std::vector<tg::Example> examples;
-  examples.reserve(30);
-  for (i64 id = 0; id < 30; ++id) examples.push_back({{id, id}, {false, true}});
+  gpt::Examples examples;
+  for (i64 id = 0; id < 30; ++id) examples.add({{id, id}, {false, true}}, small_model());
   std::string notice;
   const Batches batches = Batches::from_examples(examples, 4, 1, small_model(), notice);
   std::set<Ids> orders;

@@ -1,47 +1,12 @@
 // ZeRO and 16-bit storage on random training graphs, against the same graph on one rank in full precision.
 #include <catch2/catch_test_macros.hpp>
 
-#include "support/random_graph.hpp"
+#include "support/random_training.hpp"
 
 using namespace support;
 using namespace tg::detail;
 
 namespace {
-
-/// The graph with a mesh, even if no annotation happened to name one.
-Graph training_graph(unsigned seed, const Features& features, tg::DType dtype = tg::DType::f64) {
-  Graph graph = random_training_graph(seed, features, dtype);
-  if (graph.axes.empty()) mesh_in(graph, {{"x"}});
-  return graph;
-}
-
-/// Two groups. LAMB takes only weights that decay, since it would scale a direction of mere rounding up.
-tg::Optimizer optimizer_for(const Graph& graph) {
-  std::vector<std::string> matrices;
-  for (const Argument& parameter : graph.parameters) {
-    if (parameter.shape.size() - parameter.stacks.size() == 2) matrices.push_back(path_text(parameter.path));
-  }
-  return tg::Optimizer(tg::Momentum{.lr = 0.05, .weight_decay = 0.1})
-      .with(matrices, tg::Lamb{.lr = 0.05, .eps = 0.1, .weight_decay = 0.1});
-}
-
-double distance(const Trained& a, const Trained& b) {
-  return std::max(
-      {difference(a.results, b.results), difference(a.weights, b.weights), difference(a.masters, b.masters)});
-}
-
-std::vector<Trained> on_mesh(const Graph& graph, const tg::Optimizer& optimizer, const tg::Options& options,
-                             const std::vector<int>& batches) {
-  const auto& axes = options.mesh.axes();
-  const tg::Index count = options.mesh.ranks() / (axes.contains("other") ? axes.at("other") : 1);
-  std::vector<Trained> all(static_cast<std::size_t>(count));
-  tg::run_ranks(static_cast<int>(count), [&](tg::Communicator& ranks) {
-    tg::Options own = options;
-    own.communicator = &ranks;
-    all[static_cast<std::size_t>(ranks.rank())] = train(graph, optimizer, own, batches);
-  });
-  return all;
-}
 
 /// Of any rank from the run with no mesh, after a plain step and one of two micro-batches.
 double worst_distance(unsigned seed, Features features, tg::Options options) {
@@ -55,11 +20,6 @@ double worst_distance(unsigned seed, Features features, tg::Options options) {
   double worst = 0;
   for (const Trained& rank : sharded) worst = std::max(worst, distance(rank, expected));
   return worst;
-}
-
-tg::MeshShape mesh_for(const Graph& graph, unsigned seed) {
-  const char* meshes[] = {"x=2", "x=3", "x=4", "x=2,y=2", "x=3,y=2", "x=2,y=3", "x=2,y=2,z=2"};
-  return tg::MeshShape(meshes[graph.axes.size() == 1 ? seed % 3 : graph.axes.size() == 2 ? 3 + seed % 3 : 6]);
 }
 
 /// Whether `check` ran to its end. Only a refusal with these words may stop it.

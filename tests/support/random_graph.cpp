@@ -132,6 +132,10 @@ Trained train(const Graph& graph, const tg::Optimizer& optimizer, tg::Options op
   // A loss scale would have f16 skip its first steps.
   bound.updater().resume({.missed = Table<Index>(graph.parameters.size())});
   Trained trained;
+  trained.plan = bound.plan();
+  for (const NodeRecord& node : bound.graph().nodes) {
+    if (updates_early(node)) ++(node.scope == top_scope ? trained.early_wholes : trained.early_layers);
+  }
   for (const int count : batches) {
     for (int batch = 1; batch < count; ++batch) bound.train({}, batch + 1, false);
     const tg::StepResult result = bound.train({});

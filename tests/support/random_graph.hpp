@@ -58,6 +58,8 @@ struct Trained {
   Outputs results;  // each step's loss and gradient norm
   Outputs weights;  // whole, at the end
   Outputs masters;
+  tg::Plan plan;
+  int early_layers = 0, early_wholes = 0;  // the updates in the backward pass, in scans and outside them
 };
 
 /// From fixed weights, a step of each number of micro-batches.

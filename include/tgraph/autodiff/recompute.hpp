@@ -26,7 +26,7 @@ constexpr Graph unkept(const Graph& before, const Table<Id>& kept, Id value = no
   Saver saver(context, Recompute::all);
   for (Id id = 0; id < kept.size(); ++id) {
     if (kept[id] == none) continue;
-    if (!is_pure(graph[kept[id]]) || (value != none && kept[id] != value)) {
+    if (!can_repeat(graph[kept[id]]) || (value != none && kept[id] != value)) {
       saver.has(kept[id], id);
       continue;
     }

@@ -27,6 +27,11 @@ constexpr bool moves_weights(const Graph& graph, Id id) {
   return exchanges(graph[id]) && is_parameter(graph[owner_of(graph, graph[id].in[0])]);
 }
 
+/// Whether a backward scan can make a value of the forward one again. All ranks do so together.
+constexpr bool can_repeat(const NodeRecord& node) {
+  return is_pure(node) || (communicates(node) && !has_effect(node));
+}
+
 class Saver {
  public:
   /// Serves the backward scans from `first_scope` on.
@@ -109,7 +114,7 @@ class Saver {
     const NodeRecord& node = graph_[id];
     if (is_view(node)) return !leaves_loop(node) && !ends_outermost_region(node);
     // Keeping gathered weights would make them whole on every rank.
-    if (!is_pure(node)) return moves_weights(graph_, id);
+    if (!is_pure(node)) return moves_weights(graph_, id) || (level_ == Recompute::all && can_repeat(node));
     return level_ == Recompute::all || is_inside_region(id) ||
            (node.op->work != Work::products && is_free(id));
   }

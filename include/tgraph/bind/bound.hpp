@@ -108,6 +108,9 @@ class Bound final : public Runner, TrainerSteps {
     if (graph().parameters[parameter].group == none)
       fail("tgraph: the parameter ", name,
            " has no gradient. It is frozen or a statistic, or the loss does not depend on it.");
+    if (graph().parameters[parameter].is_early)
+      fail("tgraph: to fit total_budget, the gradient of ", name,
+           " is used up during the backward pass. Bind with keep_gradients to read it.");
     return updater_->state().gradients().piece(parameter);
   }
   [[nodiscard]] const StepLedger& ledger() const override { return updater_->ledger(); }
@@ -195,7 +198,7 @@ class Bound final : public Runner, TrainerSteps {
     for (int i = 0; i < graph().parameters.size(); ++i) {
       memories.set(memories.parameter(i), {weights_->view(i), weights_->slot(i).offsets, &weights_->owner(i),
                                            weights_->blocks[i].get()});
-      if (graph().parameters[i].group != none)
+      if (graph().parameters[i].group != none && !graph().parameters[i].is_early)
         memories.set(memories.gradient(i), {updater_->state().gradients().view(i)});
     }
     interpreter_.run = {.states = &states_, .trainer = updater_ ? this : nullptr};
@@ -208,13 +211,12 @@ class Bound final : public Runner, TrainerSteps {
     const NodeRecord& node = graph()[id];
     const auto [group, shards] = node.attrs.as<InGroup>();
     if (communicates(node)) {
-      if (updater_->ledger().is_last())
-        updater_->all_reduce(bucket_group(graph(), id),
-                             group_along(topology_, node.attrs.as<Movement>().axis),
-                             interpreter_.schedule().facts[id].here);
+      updater_->all_reduce(bucket_group(graph(), id), group_along(topology_, node.attrs.as<Movement>().axis),
+                           interpreter_.schedule().facts[id].here);
     } else if (is_op<Update>(node)) {
-      updater_->update(group,
-                       outcome_of(graph(), [this](int number) { return interpreter_.result(number); }));
+      updater_->update(group, outcome_so_far());
+    } else if (updates_early(node)) {
+      updater_->update_early(node.index(), pass_number(node.scope), value, outcome_so_far());
     } else if (is_op<SquareNorm>(node)) {
       updater_->square_norm(group, shards, reinterpret_cast<double*>(value.data));
     } else if (engine_.queue() != nullptr) {
@@ -224,6 +226,19 @@ class Bound final : public Runner, TrainerSteps {
     }
   }
 
+  [[nodiscard]] BatchOutcome outcome_so_far() const {
+    return outcome_of(graph(), [this](int number) { return interpreter_.result(number); });
+  }
+
+  /// The current indices of nested scans, as one row-major number.
+  [[nodiscard]] Index pass_number(Id scan) {
+    if (scan == top_scope) return 0;
+    const Ranges& ranges = interpreter_.cursor().ranges();
+    return pass_number(graph().scopes[scan].parent) * ranges.passes(graph(), scan) +
+           ranges.start(graph(), {.scan = scan});
+  }
+
+  bool begin_second_pass() override { return updater_->begin_second_pass(outcome_so_far()); }
   [[nodiscard]] bool may_have_updated() const override { return updater_->may_have_updated(); }
 
   /// Returns the number of threads to plan for. Scratch depends on it, and ranks whose plans differed
@@ -320,6 +335,18 @@ TGRAPH_ENTRY std::shared_ptr<WeightStore> make_weights(Graph graph, const Option
   const Topology topology(graph, options.mesh, ranks_of(options));
   GlobalSizes sizes = sizes_of_launch(graph, topology);
   place_for_launch(graph, sizes, topology, options);
+  // The rest of a total depends on what is bound to them.
+  if (const Index total = options.total_budget.limit(Budget().limit(0));
+      total > 0 && options.total_budget.is_set()) {
+    const Index bytes =
+        ParameterLayout(graph, sizes, topology, rank_of(options), weight_contents(graph, options.dtype))
+            .bytes();
+    run_together(options.communicator, [&] {
+      if (bytes > total)
+        fail("tgraph::weights_for: the weights alone take ", bytes_text(bytes), ", and total_budget is ",
+             bytes_text(total), ". tgraph::plan_for tells the least that would do.");
+    });
+  }
   auto weights = std::make_shared<WeightStore>(graph, sizes, topology, rank_of(options), options.dtype,
                                                options.accelerator, options.memory);
   weights->makeup = std::move(makeup);

@@ -3,9 +3,17 @@
 
 #include <string>
 #include <tgraph/core/collective.hpp>
+#include <tgraph/core/dtype.hpp>
 #include <vector>
 
 namespace tgraph {
+
+/// Options that round, and the least `total_budget` that would do with them.
+struct Rounding {
+  DType dtype = DType::f32, weights = DType::f32;
+  bool adamw8 = false;
+  Index least_bytes = 0;
+};
 
 /// Sizes are those of the fullest rank.
 struct Plan {
@@ -20,6 +28,15 @@ struct Plan {
   std::vector<Collective> collectives;
   /// A few lines for people to read. Their wording may change.
   std::string summary;
+  /// The parts of `state_bytes`. The optimizer's has the masters. A gradient that is not kept is an
+  /// activation.
+  Index weight_bytes = 0, gradient_bytes = 0, optimizer_bytes = 0;
+  /// What `total_budget` bounds: activations, `state_bytes` and the model's own state.
+  Index total_bytes = 0;
+  /// Whether some weights are updated during the backward pass.
+  bool updates_early = false;
+  /// With `Budget::least()` for a total: the ways to go lower.
+  std::vector<Rounding> roundings = {};
 };
 
 }  // namespace tgraph

@@ -35,6 +35,9 @@ inline std::string summary_of(const Plan& plan, const Lowered& lowered) {
       loops += text(loops.empty() ? "" : ", ", loop_text(lowered, loop));
   }
   if (!loops.empty()) out += text("chunk loops: ", loops, "\n");
+  if (plan.updates_early)
+    out += text("updates: during the backward pass, ",
+                lowered.graph().early == Early::at_once ? "in one pass" : "after a pass for the norm", "\n");
   if (plan.extra_work >= 0.005) out += text("extra work: about ", std::lround(100 * plan.extra_work), "%\n");
   std::map<std::string, std::pair<int, Index>> kinds;
   for (const Collective& collective : plan.collectives) {
@@ -46,6 +49,22 @@ inline std::string summary_of(const Plan& plan, const Lowered& lowered) {
   for (const auto& [kind, total] : kinds)
     out += text(kind, ": ", bytes_text(total.second), " a step, in ", total.first, " places\n");
   return out;
+}
+
+/// Says where the bytes of the `smallest` plan go, and what rounding would reach.
+[[noreturn]] inline void refuse_total(Index limit, const Plan& smallest) {
+  std::string message =
+      text("tgraph::bind: a total_budget of ", bytes_text(limit),
+           " is too small. The least that the planner finds is ", bytes_text(smallest.total_bytes), " (",
+           smallest.total_bytes, " bytes): weights ", bytes_text(smallest.weight_bytes), ", gradients ",
+           bytes_text(smallest.gradient_bytes), ", optimizer ", bytes_text(smallest.optimizer_bytes),
+           ", activations ", bytes_text(smallest.total_bytes - smallest.state_bytes), ".");
+  for (const Rounding& way : smallest.roundings) {
+    message += text(" With dtype ", name_of(way.dtype), way.adamw8 ? " and AdamW8" : "",
+                    way.weights == DType::f32 ? "" : text(" and weights ", name_of(way.weights)), ": ",
+                    bytes_text(way.least_bytes), ".");
+  }
+  throw OverBudget(message, limit, smallest.total_bytes);
 }
 
 /// `model.hpp:37-41, layers.hpp:9`: the lines of the kernels in [first, last] that `counts` accepts.

@@ -119,11 +119,13 @@ class Communicator : public detail::Transport {
     return condition;
   }
 
-  /// Gives every rank the first one's `values`. Collective.
-  void broadcast(std::vector<i64>& values) {
-    i64 count = rank() == 0 ? std::ssize(values) : 0;
+  /// Gives every rank the `values` of the rank `from`. Collective.
+  void broadcast(std::vector<i64>& values, int from = 0) {
+    if (from < 0 || from >= size())
+      detail::fail("tgraph::broadcast: there is no rank ", from, " among ", size(), ".");
+    i64 count = rank() == from ? std::ssize(values) : 0;
     all_reduce({1, size()}, &count, 1, DType::i64, Reduction::sum);
-    if (rank() != 0) values.assign(static_cast<std::size_t>(count), 0);
+    if (rank() != from) values.assign(static_cast<std::size_t>(count), 0);
     if (count > 0) all_reduce({1, size()}, values.data(), count, DType::i64, Reduction::sum);
   }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstring>
+#include <tgraph/core/random.hpp>
 #include <tgraph/cpu/convert.hpp>
 #include <tgraph/cpu/norm.hpp>
 #include <tgraph/cpu/vector_math.hpp>
@@ -188,6 +189,53 @@ void sweep_segment(const typename Sweep<T, Rule, Arch>::Update& update, double r
   if (measures) call.measured[&segment - segments.all().data()] = norms;
 }
 
+/// For state in 8 bits. A block of it, and of weights that have no master, passes through f32.
+template <class Rule, class Arch>
+void sweep_rounding(const typename Sweep<f32, Rule, Arch>::Update& update, const SweepCall& call,
+                    const Segment& segment) {
+  constexpr std::span<const bool> signs = small_signs<Rule>();
+  const Segments& segments = *call.segments;
+  const SmallState small = segments.small();
+  f32 kept[signs.size() * sweep_block], widened[sweep_block];
+  for (Segment at = segment; at.count > 0; at = segments.rest_of(at, std::min(at.count, sweep_block))) {
+    const Index count = std::min(at.count, sweep_block), first = small.index_of(at.state);
+    const auto draws = [&](std::size_t stream) {
+      const auto key = random_bits(static_cast<std::uint64_t>(call.step - at.lag), stream);
+      return [start = at.draw + static_cast<std::uint32_t>(key)](Index i) {
+        return rounding_bits(start + static_cast<std::uint32_t>(i));
+      };
+    };
+    const auto for_each_value = [&](const auto& visit) {
+      for (std::size_t s = 0; s < signs.size(); ++s)
+        visit(s, first + static_cast<Index>(s) * segments.stride(), kept + s * sweep_block);
+    };
+    f32* const weights = at.weights == nullptr ? widened : reinterpret_cast<f32*>(at.weights);
+    if (at.weights == nullptr) {
+      strided::convert_run<Arch>(widened, DType::f32, at.stored, DType::bf16, count);
+    } else if (at.stored != nullptr) {
+      reconcile_block<Arch>(at, count, segments.stored());
+    }
+    for_each_value(
+        [&](std::size_t s, Index index, f32* values) { small.read(index, count, signs[s], values); });
+    Sweep<f32, Rule, Arch>{weights,     reinterpret_cast<const f32*>(at.gradients), kept,
+                           sweep_block, static_cast<f32>(call.gradient_scale),      0,
+                           nullptr}
+        .run(update, count);
+    for_each_value([&](std::size_t s, Index index, const f32* values) {
+      small.write(index, count, signs[s], values,
+                  [draw = draws(s + 1)](Index i) { return draw(i) >> (32 - SmallState::dropped); });
+    });
+    if (at.weights == nullptr) {
+      const auto draw = draws(0);
+      for (Index i = 0; i < count; ++i)
+        widened[i] =
+            std::bit_cast<f32>((std::bit_cast<std::uint32_t>(widened[i]) + (draw(i) >> 16U)) & 0xffff0000U);
+    }
+    if (at.stored != nullptr)
+      strided::convert_run<Arch>(at.stored, segments.stored(), weights, DType::f32, count);
+  }
+}
+
 /// Takes one step for every element of the segments. An element's result does not depend on its position, on
 /// the segments' boundaries or on the number of workers.
 template <class T, UpdateRule Rule, class Arch = xsimd::default_arch>
@@ -199,7 +247,11 @@ void sweep(const Rule& rule, const SweepCall& call) {
       const auto update = segment.lag != 0 ? rule.template at_step<T>(call.step - segment.lag, segment.decay)
                           : segment.decay  ? decayed
                                            : plain;
-      sweep_segment<T, Rule, Arch>(update, rate_for(rule, call, segment), call, segment);
+      if constexpr (std::same_as<T, f32> && !small_signs<Rule>().empty()) {
+        sweep_rounding<Rule, Arch>(update, call, segment);
+      } else {
+        sweep_segment<T, Rule, Arch>(update, rate_for(rule, call, segment), call, segment);
+      }
     }
   });
 }

@@ -25,6 +25,7 @@ class Units {
       } else {
         if (first_of[loop] == none) first_of[loop] = id;
         unit_[id] = first_of[loop];
+        if (updates_early(node)) fixed_[unit_[id]] = true;
       }
       for (const Id operand : node.in) {
         if (unit_[operand] != none && unit_[operand] != unit_[id]) links_.add({unit_[operand], unit_[id]});

@@ -1,6 +1,7 @@
 // A graph as text: a line for each node, with loops indented.
 #pragma once
 
+#include <tgraph/graph/early.hpp>
 #include <tgraph/graph/results.hpp>
 
 namespace tgraph::detail {
@@ -70,7 +71,7 @@ inline std::string dist_text(const Graph& graph, const Shape& shape, const Dist&
 inline std::string attribute_text(const Graph& graph, const NodeRecord& node) {
   if (is_input(node) || is_result(node)) return text(" ", node.index());
   if (writes_weights(node) && optimizes(node)) return text(" group ", node.attrs.as<InGroup>().group);
-  if (node.op->does.lies == Lies::in_weights || is_gradient(node))
+  if (node.op->does.lies == Lies::in_weights || is_gradient(node) || updates_early(node))
     return text(" ", path_text(graph.parameters[node.index()].path));
   if (const int axis = node.attrs.as<Movement>().axis; axis != none) return text(" over ", graph.axes[axis]);
   if (const int to = node.attrs.as<Placing>().to; to != none)

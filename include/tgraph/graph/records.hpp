@@ -231,6 +231,7 @@ struct Argument {
   bool is_adapter = false;   // a factor that LoRA has added
   bool is_given_up = false;  // an input that the run may write over
   Quantization quantized = {};
+  bool is_early = false;  // is updated during the backward pass, and has no stored gradient
 };
 
 /// Outside a trainer, the choice with this number takes a value that comes from this parameter.
@@ -266,6 +267,9 @@ struct ShardingFault {
   unsigned line = 0;
 };
 
+/// When a training step runs its early updates, if it has any.
+enum class Early : std::uint8_t { never, in_second_pass, at_once };
+
 struct Graph {
   Table<NodeRecord> nodes;  // after `tidy`: operands first, and each loop's body contiguous
   Table<DimRecord> dims;
@@ -287,6 +291,7 @@ struct Graph {
   bool is_eager = false;   // its tensors exist, so their pieces can no longer change
   bool strict = false;     // whether a collective that the model did not ask for is a fault
   ShardingFault fault;
+  Early early = Early::never;
 
   constexpr NodeRecord& operator[](Id id) { return nodes[id]; }
   constexpr const NodeRecord& operator[](Id id) const { return nodes[id]; }

@@ -3,7 +3,7 @@
 // and appended ones just before their first use.
 #pragma once
 
-#include <tgraph/graph/results.hpp>
+#include <tgraph/graph/early.hpp>
 #include <utility>
 
 namespace tgraph::detail {
@@ -17,17 +17,11 @@ constexpr Table<Id> nexts_of(const Graph& graph) {
   return nexts;
 }
 
-/// The node whose memory `id` shows: itself, unless it is a view.
-constexpr Id owner_of(const Graph& graph, Id id) {
-  while (is_view(graph[id])) id = graph[id].in[0];
-  return id;
-}
-
 /// The results, the updates, and the calls that are made only for what their kernels do.
 constexpr Table<Id> roots_of(const Graph& graph) {
   Table<Id> roots = graph.results;
   for (Id id = 0; id < graph.size(); ++id) {
-    if (writes_weights(graph[id]) || graph[id].op->results == 0) roots.add(id);
+    if (writes_weights(graph[id]) || updates_early(graph[id]) || graph[id].op->results == 0) roots.add(id);
   }
   return roots;
 }
@@ -71,6 +65,7 @@ class Ordering {
       if (is_result(graph[id])) results_.add(id);
       for (Id s = graph[id].scope; s != none; s = graph.scopes[s].parent) members_[s].add(id);
     }
+    if (graph.early != Early::never) find_early_updates();
     place_scope(top_scope);
   }
 
@@ -116,10 +111,45 @@ class Ordering {
     }
   }
 
+  constexpr void find_early_updates() {
+    readers_.assign(graph_.parameters.size(), {});
+    for (const Id id : members_[top_scope]) {
+      if (updates_early(graph_[id])) early_.add(id);
+      for_each_weight_read(graph_, id, [&](int parameter, Id /*operand*/) { readers_[parameter].add(id); });
+    }
+  }
+
+  /// Whether all that an early update waits for has its place, but for what only hands it its gradient.
+  [[nodiscard]] constexpr bool is_due(Id update) const {
+    Id source = graph_[update].in[0];
+    while (new_id_[source] == none && graph_[source].in.size() == 1 && !is_computed(graph_[source]) &&
+           graph_[source].op->does.edge == Edge::none)
+      source = graph_[source].in[0];
+    if (new_id_[source] == none) return false;
+    for (const Id reader : readers_[graph_[update].index()]) {
+      if (new_id_[reader] == none) return false;
+    }
+    return true;
+  }
+
+  /// The other edges of an early update, or of the `loop` around it: it follows the readers of its weights.
+  /// It also follows all results but the norm, which say whether the batch counts.
+  constexpr void place_before_update(Id update, Id scope, Id loop) {
+    for (int i = 0; scope == top_scope && i + 1 < graph_.results.size(); ++i) place(graph_.results[i], scope);
+    for (const Id reader : readers_[graph_[update].index()]) {
+      const Id at = graph_[reader].scope;
+      if (graph_.encloses(scope, at) && (loop == none || !graph_.encloses(loop, at))) place(reader, scope);
+    }
+  }
+
   constexpr void place_scope(Id scope) {
     entered_[scope] = true;
     for (const Id id : members_[scope]) {
-      if (new_id_[id] == none && !overwrites(id, scope)) place(id, scope);
+      if (new_id_[id] != none || overwrites(id, scope)) continue;
+      place(id, scope);
+      for (const Id update : early_) {
+        if (new_id_[update] == none && graph_[update].scope == scope && is_due(update)) place(update, scope);
+      }
     }
     for (const Id id : members_[scope]) {
       if (new_id_[id] == none) place(id, scope);
@@ -135,6 +165,10 @@ class Ordering {
       }
       if (new_id_[id] != none) return;  // a result, which came with its call
       if (graph_[id].op->updates && !graph_.is_eager) place_readers(id, scope);
+      for (const Id update : early_) {
+        if (update == id) place_before_update(id, scope, none);
+        if (optimizes(graph_[id]) && !updates_early(graph_[id])) place(update, scope);  // before any norm
+      }
       new_id_[id] = order_.add(id);
       for (int i = 0; is_call(graph_[id]) && i < results_.size(); ++i) {
         if (graph_[results_[i]].in[0] == id) place(results_[i], scope);
@@ -148,6 +182,9 @@ class Ordering {
         if (!graph_.encloses(loop, graph_[operand].scope)) place(operand, scope);
       }
     }
+    for (const Id update : early_) {
+      if (graph_.encloses(loop, graph_[update].scope)) place_before_update(update, scope, loop);
+    }
     place_scope(loop);
   }
 
@@ -158,6 +195,8 @@ class Ordering {
   Table<Table<Id>> members_;
   Table<Id> results_;
   Table<Id> order_;
+  Table<Id> early_;
+  Table<Table<Id>> readers_;  // by parameter, if there are early updates
 };
 
 /// A call that is made again for one of its results writes the others too.

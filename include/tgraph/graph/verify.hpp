@@ -49,7 +49,18 @@ constexpr void verify_rule(const Graph& graph, Id id) {
   }
 }
 
+constexpr void verify_early_updates(const Graph& graph) {
+  Marks updated(graph.parameters.size());
+  for (Id id = 0; id < graph.size(); ++id) {
+    if (updates_early(graph[id])) updated[graph[id].index()] = true;
+    for_each_weight_read(graph, id, [&](int parameter, Id /*operand*/) {
+      if (updated[parameter]) reject(graph, id, "reads weights after their update");
+    });
+  }
+}
+
 constexpr void verify(const Graph& graph) {
+  if (graph.early != Early::never) verify_early_updates(graph);
   const Table<Id> nexts = nexts_of(graph);
   Marks closed(graph.scopes.size()), written(graph.scopes.size());
   Id scope = top_scope;

@@ -10,7 +10,7 @@ namespace detail {
 
 inline constexpr const char* checkpoint_name = "checkpoint.safetensors";
 inline constexpr const char* checkpoint_format = "tgraph-checkpoint";
-/// Version 1 is version 2 without the tensors `carried/...` and `setting/...`.
+/// Version 1 is version 2 without the tensors `carried/...` and `setting/...`, and with none in BF16.
 inline constexpr const char* checkpoint_version = "2";
 inline constexpr std::string_view note_prefix = "note.";
 

@@ -56,7 +56,7 @@ class CheckpointReader {
     const bool has_blocks = StoredBlocks::is_in(tensors_, name);
     const std::string type = has_blocks ? "F32" : tensors_.dtype(name);
     const std::vector<Index> shape = has_blocks ? StoredBlocks(name, tensors_).sizes() : tensors_.shape(name);
-    if (shape == sizes && type == stored_name_of(dtype)) return;
+    if (shape == sizes && (type == stored_name_of(dtype) || (type == "BF16" && dtype == DType::f32))) return;
     file_.refuse(name, " is ", type, " of shape ", shape_text(shape), ", but the model has ",
                  stored_name_of(dtype), " of shape ", shape_text(sizes));
   }
@@ -122,6 +122,9 @@ class CheckpointReader {
     const Index start = SafetensorsAccess::start_of(tensors_, name);
     const Index size = size_of(piece.dtype());
     piece.load([&](Index first, std::byte* values, Index count) {
+      if (piece.dtype() == DType::f32)
+        return tensors_.read<f32>(name, {reinterpret_cast<f32*>(values), static_cast<std::size_t>(count)},
+                                  first);
       file_.read(start + first * size, {values, static_cast<std::size_t>(count * size)});
     });
   }

@@ -31,14 +31,18 @@ inline std::string state_name(const std::string& parameter, std::string_view val
   return text("state/", parameter, "/", value);
 }
 
-/// Memory of the host that every rank has whole. `stamp` must outlive the result.
-inline HeldPiece whole_piece(const RawView& dense, Stamp& stamp) {
+inline Slot whole_slot(const RawView& dense) {
   Slot slot;
   slot.dtype = dense.dtype;
   slot.global = slot.sizes = slot.offsets = dense.sizes;
   slot.strides = dense.strides;
   std::ranges::fill(slot.offsets, 0);
-  return {slot, dense.data, stamp, nullptr};
+  return slot;
+}
+
+/// Memory of the host that every rank has whole. `stamp` must outlive the result.
+inline HeldPiece whole_piece(const RawView& dense, Stamp& stamp) {
+  return {whole_slot(dense), dense.data, stamp, nullptr};
 }
 
 inline RunState state_of(Bound& bound) {
@@ -96,15 +100,21 @@ struct StandaloneAccess {
         return whole_piece(dense_view(data, of, {segment.count}), stamp);
       };
       RunState::Parameter parameter{optimizer.names_[i], piece(member.weight.data, member.weight.dtype)};
-      if (segment.stored != nullptr) {
+      if (segment.stored != nullptr && segment.weights != nullptr) {
         Segments alone(member.weight.dtype);
         alone.add(segment);
         cpu::reconcile(alone);
         parameter.master = piece(segment.weights, dtype);
       }
-      for (const std::string_view value : optimizer.rules_.kind(cohort.rule).state) {
-        const Index offset = std::ssize(parameter.state) * cohort.segments.stride() * size_of(dtype);
-        parameter.state.emplace_back(state_name(parameter.name, value), piece(segment.state + offset, dtype));
+      const RuleKind& kind = optimizer.rules_.kind(cohort.rule);
+      for (std::size_t s = 0; s < kind.state.size(); ++s) {
+        const Index offset = static_cast<Index>(s) * cohort.segments.stride();
+        parameter.state.emplace_back(
+            state_name(parameter.name, kind.state[s]),
+            cohort.segments.rounds()
+                ? HeldPiece(whole_slot(dense_view(nullptr, dtype, {segment.count})), cohort.segments.small(),
+                            member.offset + offset, kind.small_signs[s], stamp)
+                : piece(segment.state + offset * size_of(dtype), dtype));
       }
       run.parameters.push_back(std::move(parameter));
       run.progress.missed.add(Index{member.lag});

@@ -55,7 +55,8 @@ class CheckpointWriter {
     });
     std::vector<std::byte> slab(hashed_block);
     for (const Stored& tensor : tensors_) {
-      const Index size = size_of(tensor.entry.dtype);
+      const DType dtype = compute_type(tensor.entry.dtype);
+      const Index size = size_of(dtype);
       if (is_quantized(tensor.entry.dtype)) {
         if_writer([&] {
           write(*file, {tensor.piece->blocks()->data, static_cast<std::size_t>(tensor.entry.bytes())});
@@ -68,10 +69,12 @@ class CheckpointWriter {
         tensor.piece ? tensor.piece->copy_to(slab.data(), first, end, ranks_)
                      : static_cast<void>(std::memcpy(slab.data(), &tensor.number, sizeof tensor.number));
         if_writer([&] {
-          if (replaces && tensor.is_trained && !is_finite(slab.data(), tensor.entry.dtype, end - first))
+          if (replaces && tensor.is_trained && !is_finite(slab.data(), dtype, end - first))
             file->refuse("training has diverged, and ", tensor.entry.name,
                          " is not finite. The last checkpoint stays");
-          write(*file, {slab.data(), static_cast<std::size_t>((end - first) * size)});
+          for (Index i = 0; tensor.entry.dtype == DType::bf16 && i < end - first; ++i)
+            std::memcpy(slab.data() + 2 * i, slab.data() + 4 * i + 2, 2);  // the other half is zero
+          write(*file, {slab.data(), static_cast<std::size_t>((end - first) * size_of(tensor.entry.dtype))});
         });
       }
     }
@@ -112,7 +115,8 @@ class CheckpointWriter {
       stored.describe(descriptions_);
       return tensors_.push_back({stored.entry(), piece});
     }
-    tensors_.push_back({{name, piece.dtype(), piece.sizes()}, piece, 0, is_trained});
+    tensors_.push_back(
+        {{name, piece.fits_bf16() ? DType::bf16 : piece.dtype(), piece.sizes()}, piece, 0, is_trained});
   }
   template <class T>
   void add_number(const std::string& name, T value) {

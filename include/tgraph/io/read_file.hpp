@@ -9,6 +9,7 @@
 #include <string>
 #include <system_error>
 #include <tgraph/core/error.hpp>
+#include <utility>
 #include <vector>
 
 namespace tgraph {
@@ -29,40 +30,52 @@ inline bool is_there(const std::filesystem::path& path) {
   return !error && *target.begin() != switch_folder;
 }
 
+/// Calls `visit(bytes)` for each stretch of a file or a pipe.
+void for_each_block(const std::filesystem::path& path, std::size_t most_bytes, const auto& visit) {
+  std::error_code unknown;
+  const std::uintmax_t size = std::filesystem::file_size(path, unknown);
+  std::ifstream in(path, std::ios::binary);
+  std::array<char, 1U << 16U> buffer{};
+  for (std::size_t done = 0; in;) {
+    if ((unknown ? done : size) > most_bytes)
+      fail("cannot read ", path.string(), ": it has more than ", most_bytes, " bytes.");
+    if (!in.read(buffer.data(), buffer.size()) && !in.eof()) break;
+    done += static_cast<std::size_t>(in.gcount());
+    visit(std::string_view(buffer.data(), static_cast<std::size_t>(in.gcount())));
+  }
+  if (!in.eof()) fail("cannot read ", path.string(), ": ", std::generic_category().message(errno), ".");
+}
+
+/// Calls `visit(line)` for each line that `read_lines` gives.
+void for_each_line(const std::filesystem::path& path, std::size_t most_bytes, const auto& visit) {
+  std::string line;
+  bool is_first = true, follows_return = false;
+  for_each_block(path, most_bytes, [&](std::string_view bytes) {
+    if (is_first && (bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF")))
+      fail(path.string(), " is UTF-16; save it as UTF-8.");
+    if (std::exchange(is_first, false) && bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);
+    for (const char letter : bytes) {
+      if (std::exchange(follows_return, letter == '\r') && letter == '\n') continue;
+      letter == '\r' || letter == '\n' ? void(visit(std::exchange(line, {}))) : line.push_back(letter);
+    }
+  });
+  if (!line.empty()) visit(std::move(line));
+}
+
 }  // namespace detail
 
 /// The bytes of a file or a pipe.
 inline std::string read_file(const std::filesystem::path& path, std::size_t most_bytes = SIZE_MAX) {
-  std::error_code unknown;
-  const std::uintmax_t size = std::filesystem::file_size(path, unknown);
-  std::ifstream in(path, std::ios::binary);
   std::string content;
-  std::array<char, 1U << 16U> buffer{};
-  while (in) {
-    if ((unknown ? content.size() : size) > most_bytes)
-      detail::fail("cannot read ", path.string(), ": it has more than ", most_bytes, " bytes.");
-    in.read(buffer.data(), buffer.size());
-    content.append(buffer.data(), static_cast<std::size_t>(in.gcount()));
-  }
-  if (!in.eof())
-    detail::fail("cannot read ", path.string(), ": ", std::generic_category().message(errno), ".");
+  detail::for_each_block(path, most_bytes, [&](std::string_view bytes) { content += bytes; });
   return content;
 }
 
 /// Each line of a text file, without its LF, CRLF or CR, and the first without a byte order mark.
 inline std::vector<std::string> read_lines(const std::filesystem::path& path,
                                            std::size_t most_bytes = SIZE_MAX) {
-  const std::string content = read_file(path, most_bytes);
-  std::string_view rest = content;
-  if (rest.starts_with("\xFF\xFE") || rest.starts_with("\xFE\xFF"))
-    detail::fail(path.string(), " is UTF-16; save it as UTF-8.");
-  if (rest.starts_with("\xEF\xBB\xBF")) rest.remove_prefix(3);
   std::vector<std::string> lines;
-  while (!rest.empty()) {
-    rest.remove_prefix(lines.emplace_back(rest.substr(0, rest.find_first_of("\r\n"))).size());
-    if (rest.starts_with('\r')) rest.remove_prefix(1);
-    if (rest.starts_with('\n')) rest.remove_prefix(1);
-  }
+  detail::for_each_line(path, most_bytes, [&](std::string line) { lines.push_back(std::move(line)); });
   return lines;
 }
 

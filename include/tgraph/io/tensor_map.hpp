@@ -81,8 +81,8 @@ struct MappedTensor {
   std::vector<Index> shape;
   StoredTensor::Rows rows;
   ParameterView<f32> view;
-  /// Changes the values on their way to a file. Collective.
-  std::function<void(std::span<f32>)> amend = {};
+  /// Changes the values from an index on, on their way to a file. They come in order. Collective.
+  std::function<void(Index first, std::span<f32>)> amend = {};
 
   /// Collective if there are `ranks`.
   [[nodiscard]] std::vector<f32> whole(Communicator* ranks) const {

@@ -1,5 +1,5 @@
-// Writes weights under the names of a TensorMap, as one file or as shards. The ranks gather one tensor at a
-// time.
+// Writes weights under the names of a TensorMap, as one file or as shards. The ranks gather a slab of one
+// tensor at a time.
 #pragma once
 
 #include <iomanip>
@@ -49,9 +49,9 @@ class TensorSaver {
                                                    std::setw(5), shards_, ".safetensors");
       SafetensorsWriter writer;
       for (; i < tensors_.size() && places_[i] == shard; ++i) {
-        dtype_ == DType::bf16  ? add<bf16>(writer, i)
-        : dtype_ == DType::f16 ? add<f16>(writer, i)
-                               : add<f32>(writer, i);
+        SafetensorsAccess::add(writer, {tensors_[i].name, dtype_, tensors_[i].shape}, [this, i](File& out) {
+          while (done_ == i) write(out, next());
+        });
         index["weight_map"][tensors_[i].name] = file;
       }
       stage_safetensors(files, folder / file, writer, {{"format", "pt"}});
@@ -69,24 +69,24 @@ class TensorSaver {
   }
 
  private:
-  template <class Stored>
-  void add(SafetensorsWriter& writer, std::size_t number) {
-    writer.add_lazily<Stored>(tensors_[number].name, tensors_[number].shape, [this] {
-      if constexpr (std::same_as<Stored, f32>) {
-        return next();
-      } else {
-        const std::vector<f32> values = next();
-        std::vector<Stored> stored(values.size());
-        std::ranges::transform(values, stored.begin(), [](f32 value) { return static_cast<Stored>(value); });
-        return stored;
-      }
-    });
+  static constexpr Index slab = Index{1} << 18;
+
+  void write(File& file, std::span<const f32> values) const {
+    if (dtype_ == DType::f32) return file.write(std::as_bytes(values));
+    std::vector<std::uint16_t> narrowed(values.size());
+    cpu::strided::convert_run(narrowed.data(), dtype_, values.data(), DType::f32, std::ssize(values));
+    file.write(std::as_bytes(std::span(narrowed)));
   }
 
   std::vector<f32> next() {
-    const MappedTensor& tensor = tensors_[done_++];
-    std::vector<f32> values = tensor.whole(ranks_);
-    if (tensor.amend) tensor.amend(values);
+    const MappedTensor& tensor = tensors_[done_];
+    std::vector<f32> values(static_cast<std::size_t>(std::min(slab, tensor.view.count() - first_)));
+    const Index first = std::exchange(first_, first_ + slab);
+    if (first_ >= tensor.view.count()) first_ = 0, ++done_;
+    if (ranks_ == nullptr && tensor.view.local_sizes() != tensor.view.sizes())
+      fail("tgraph: ", tensor.name, " is sharded. Give its ranks to save it.");
+    tensor.view.copy_to(first, values, ranks_);
+    if (tensor.amend) tensor.amend(first, values);
     // No gradient follows a run's last update to show that it overflowed.
     const f32 limit = dtype_ == DType::f16    ? 65520.0F
                       : dtype_ == DType::bf16 ? 0x1.ffp127F
@@ -103,6 +103,7 @@ class TensorSaver {
   Communicator* ranks_;
   std::vector<std::size_t> places_;  // each tensor's shard, from 1
   std::size_t shards_ = 1, done_ = 0;
+  Index first_ = 0;  // of the next slab, in its tensor
   Index bytes_ = 0;
 };
 

@@ -249,9 +249,14 @@ inline std::vector<MappedTensor> with_adapters_merged(const ParameterViews& weig
     const std::string stem = std::string(peft_wrappers) + module_of(tensor.name);
     if (tensor.shape.size() != 2 || !factors.contains(stem + ".lora_A.weight")) continue;
     tensor.amend = [a = factors.at(stem + ".lora_A.weight"), b = factors.at(stem + ".lora_B.weight"),
-                    rows = tensor.rows, scale = weights.makeup().lora_scale, ranks](std::span<f32> values) {
-      std::vector<f32> first = a.whole(ranks);
-      LowRank(a.shape[0], scale, rows, std::move(first), b.whole(ranks)).add_to(0, values);
+                    rows = tensor.rows, scale = weights.makeup().lora_scale, ranks, term = LowRank(),
+                    count = tensor.view.count()](Index first, std::span<f32> values) mutable {
+      if (first == 0) {
+        std::vector<f32> left = a.whole(ranks);
+        term = LowRank(a.shape[0], scale, rows, std::move(left), b.whole(ranks));
+      }
+      term.add_to(first, values);
+      if (first + std::ssize(values) == count) term = {};
     };
   }
   return tensors;

@@ -22,7 +22,7 @@ inline void map_quantized(const ParameterViews& weights, const std::filesystem::
 
 namespace tgraph::lm {
 
-/// Adds a peft LoRA folder into the weights. Collective if there are `ranks`, which sharded weights need.
+/// Adds a peft LoRA folder into the weights. Collective if there are `ranks`.
 inline void merge_adapter(const ParameterViews& weights, const Config& config,
                           const std::filesystem::path& folder, Communicator* ranks = nullptr) {
   if (weights.makeup().format != DType::f32)
@@ -39,11 +39,16 @@ inline void merge_adapter(const ParameterViews& weights, const Config& config,
   for (const detail::MappedTensor& tensor : tensors) {
     const std::optional<detail::LowRank> term = adapter.take(tensor.name, tensor.shape, tensor.rows);
     if (!term) continue;
-    const std::vector<f32> before = tensor.whole(ranks);
     run_together(ranks, [&] {
+      std::vector<f32> before;
       tensor.view.load([&](Index first, std::span<f32> run) {
-        std::copy_n(before.begin() + first, run.size(), run.begin());
-        term->add_to(first, run);
+        for (constexpr std::size_t slab = 1U << 18U; !run.empty();
+             run = run.subspan(before.size()), first += Index{slab}) {
+          before.resize(std::min(slab, run.size()));
+          tensor.view.copy_to(first, before, nullptr);
+          term->add_to(first, before);
+          std::ranges::copy(before, run.begin());
+        }
       });
     });
   }

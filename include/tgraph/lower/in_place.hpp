@@ -8,8 +8,9 @@ namespace tgraph::detail {
 
 class InPlace {
  public:
-  constexpr explicit InPlace(const Graph& graph)
-      : graph_(graph), over_(graph.size(), none), is_taken_(graph.size()) {
+  /// What is made before the node `second_pass` has to stay as it is from there on.
+  constexpr explicit InPlace(const Graph& graph, Id second_pass = none)
+      : graph_(graph), second_pass_(second_pass), over_(graph.size(), none), is_taken_(graph.size()) {
     if (std::ranges::none_of(graph.nodes, [](const NodeRecord& node) { return node.op->updates; })) return;
     // A trainer learns only at its end whether a step counts.
     const bool trains = std::ranges::any_of(graph.nodes, writes_weights);
@@ -22,6 +23,7 @@ class InPlace {
 
   /// The node whose memory `id` takes over, or `none`.
   [[nodiscard]] constexpr Id over(Id id) const { return over_[id]; }
+  [[nodiscard]] constexpr Id second_pass() const { return second_pass_; }
   [[nodiscard]] constexpr bool is_taken(Id id) const { return is_taken_[id] != 0; }
 
   /// The first of the nodes that have had the memory of `id`, one after the other.
@@ -94,6 +96,7 @@ class InPlace {
   constexpr void try_to_take(Id id, int operand, Id scope, Id time) {
     const Id maker = maker_of(graph_, id), given = graph_[maker].in[operand], value = whole_behind(given);
     if (value == none || is_taken_[value]) return;
+    if (owner_of(graph_, value) < second_pass_ && second_pass_ <= time) return;
     const NodeRecord& old = graph_[value];
     const bool is_ours =
         is_input(old) ? may_write_[old.index()] != 0 : old.op->does.lies == Lies::apart || is_view(old);
@@ -157,6 +160,7 @@ class InPlace {
   }
 
   const Graph& graph_;
+  Id second_pass_;
   Marks may_write_;  // by input
   Table<Id> over_;
   Marks is_taken_;

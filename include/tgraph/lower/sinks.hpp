@@ -57,11 +57,12 @@ class SinkPlacement {
  private:
   struct Facts {
     int users = 0;
-    bool movable = false;  // whether it can be told where to write
-    Id begins = none;      // when it might begin to
-    Id viewed = none;      // the node whose memory it shows: itself, unless it is a view
-    Id last_read = none;   // of a carry, in one pass
-    bool keeps = false;    // a stack that nothing adds to, so that each window stays as it was written
+    bool movable = false;    // whether it can be told where to write
+    Id begins = none;        // when it might begin to
+    Id viewed = none;        // the node whose memory it shows: itself, unless it is a view
+    Id last_read = none;     // of a carry, in one pass
+    bool is_stored = false;  // it lies in a stored gradient, which a second pass leaves alone
+    bool keeps = false;      // a stack that nothing adds to, so that each window stays as it was written
   };
 
   [[nodiscard]] constexpr bool is_sink(Id id) const {
@@ -130,9 +131,12 @@ class SinkPlacement {
     const Id sink = homes_[id].sink;
     if (!is_sink(id) && !(is_view(node) && sink != none)) return;
     const bool keeps = facts_[id].keeps = stacks_passes(node) && (sink == none || facts_[sink].keeps);
+    facts_[id].is_stored = is_gradient(node) || (sink != none && facts_[sink].is_stored);
+    const Id again = facts_[id].is_stored || leaves_loop(node) ? none : in_place_.second_pass();
     InlineVector<int, max_operands> placed;
     for (int i = 0; i < node.in.size(); ++i) {
       const Id operand = node.in[i];
+      if (facts_[operand].begins < again && again <= id) continue;  // a second pass needs it as it was
       // The operand's other users can read it in its window.
       const bool shared = keeps && facts_[operand].movable && homes_[operand].sink == none &&
                           graph_[operand].mesh == node.mesh && stores_alike(node, operand);

@@ -24,8 +24,11 @@ enum class Reuse : std::uint8_t { none, sinks, all };
 class Storage {
  public:
   constexpr explicit Storage(const Graph& graph, Reuse reuse = Reuse::all, Chains chains = {})
-      : chains_(std::move(chains)), spans_(graph), homes_(graph.size()) {
-    const InPlace in_place(graph);
+      : chains_(std::move(chains)),
+        spans_(graph),
+        homes_(graph.size()),
+        second_pass_(second_pass_start(graph)) {
+    const InPlace in_place(graph, second_pass_);
     if (reuse != Reuse::none) homes_ = SinkPlacement(graph, spans_, in_place, chains_).run();
     for (Id id = 0; id < graph.size(); ++id) homes_[id].over = in_place.over(id);
     first_write_of_state_ = in_place.first_write_of_state();
@@ -45,6 +48,9 @@ class Storage {
 
   /// Whether `operand` is made in the memory of `id`, or else has to be read by it.
   [[nodiscard]] constexpr bool holds(Id id, Id operand) const { return homes_[operand].sink == id; }
+
+  /// See `second_pass_start`.
+  [[nodiscard]] constexpr Id second_pass() const { return second_pass_; }
 
   /// See `InPlace`.
   [[nodiscard]] constexpr Id first_write_of_state() const { return first_write_of_state_; }
@@ -80,6 +86,9 @@ class Storage {
     }
     for (const Id result : graph.results) {
       if (homes_[result].buffer != none) buffers_[homes_[result].buffer].last = graph.size() - 1;
+    }
+    for (Buffer& buffer : buffers_) {
+      if (buffer.first < second_pass_ && second_pass_ <= buffer.last) buffer.last = graph.size() - 1;
     }
   }
 
@@ -137,6 +146,7 @@ class Storage {
   Chains chains_;
   ScopeSpans spans_;
   Table<Home> homes_;
+  Id second_pass_;
   Table<Buffer> buffers_;
   Id first_write_of_state_ = none;
 };

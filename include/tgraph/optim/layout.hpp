@@ -10,6 +10,7 @@
 #include <tgraph/graph/print.hpp>
 #include <tgraph/graph/ranges.hpp>
 #include <tgraph/optim/names.hpp>
+#include <tgraph/optim/small_state.hpp>
 #include <tgraph/shard/topology.hpp>
 
 namespace tgraph::detail {
@@ -93,6 +94,7 @@ struct Contents {
   int Argument::* dist = &Argument::dist;  // which of their placements
   DType storage = DType::f32;              // of the f32 ones, but for statistics
   Marks left_out = {};                     // empty for none
+  std::span<const bool> small_signs = {};  // of a rule whose f32 state this is, and which keeps it in 8 bits
 };
 
 class ParameterLayout {
@@ -101,6 +103,7 @@ class ParameterLayout {
   struct Entry {
     int parameter = 0;
     Index offset = 0;
+    Index layer = 0;  // among this rank's, in row-major order
   };
 
   ParameterLayout() = default;
@@ -130,7 +133,8 @@ class ParameterLayout {
     contents_.storage = other.contents_.storage;
     for (const int parameter : other.contents_.order) contents_.order.add(first + parameter);
     for (const Slot& slot : other.slots_) slots_.add(slot);
-    for (const Entry& entry : other.entries_) entries_.add({first + entry.parameter, entry.offset});
+    for (const Entry& entry : other.entries_)
+      entries_.add({first + entry.parameter, entry.offset, entry.layer});
   }
 
   [[nodiscard]] const Contents& contents() const { return contents_; }
@@ -139,10 +143,18 @@ class ParameterLayout {
   [[nodiscard]] const Table<Entry>& entries() const { return entries_; }
   [[nodiscard]] Index elements(DType dtype) const { return elements_[dtype]; }
 
+  [[nodiscard]] bool is_small(DType dtype) const {
+    return dtype == DType::f32 && !contents_.small_signs.empty();
+  }
+
+  /// Of one buffer.
+  [[nodiscard]] Index bytes(DType dtype) const {
+    return is_small(dtype) ? SmallState::bytes_for(elements(dtype)) : elements(dtype) * size_of(dtype);
+  }
+
   [[nodiscard]] Index bytes() const {
     Index total = 0;
-    for (int dtype = 0; dtype < dtype_count; ++dtype)
-      total += elements(static_cast<DType>(dtype)) * size_of(static_cast<DType>(dtype));
+    for (int dtype = 0; dtype < dtype_count; ++dtype) total += bytes(static_cast<DType>(dtype));
     for (const Slot& slot : slots_) total += slot.block_bytes();
     return total;
   }
@@ -212,7 +224,9 @@ class ParameterLayout {
     if (is_quantized(slot.dtype)) return void(entries_.add({parameter, 0}));
     slot.offset = elements_[slot.dtype];
     elements_[slot.dtype] = checked_product(slot.offset + slot.padded_count(), 1);
-    entries_.add({parameter, slot.offset});
+    Index number = 0;
+    for (int p = 0; p < layer.size(); ++p) number = number * slot.sizes[p] + layer[p];
+    entries_.add({parameter, slot.offset, number});
     if (std::accumulate(layer.begin(), layer.end(), Index{0}) == 1) slot.strides[layer.find(1)] = slot.offset;
   }
 

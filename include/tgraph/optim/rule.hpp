@@ -100,6 +100,14 @@ constexpr V sign(V x) {
 
 namespace detail {
 
+/// For a rule that keeps its f32 state in 8 bits: whether each of its values can be negative. Otherwise
+/// empty.
+template <class Rule>
+constexpr std::span<const bool> small_signs() {
+  if constexpr (requires { Rule::small_state_signs; }) return Rule::small_state_signs;
+  return {};
+}
+
 /// What PyTorch's `clip_grad_norm_` multiplies gradients by. A `limit` of 0 is none.
 constexpr double clip_factor(double norm, double limit) {
   return limit > 0 && limit < norm + 1e-6 ? limit / (norm + 1e-6) : 1;

@@ -149,6 +149,26 @@ struct AdamW {
   }
 };
 
+/// AdamW whose moments take 8 bits each. It keeps no master of a bf16 weight. Both round at random, so that
+/// changes too small for their bits still count on average.
+struct AdamW8 {
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 1e-2;
+
+  static constexpr auto state = Adam::state;
+  /// For the library.
+  static constexpr std::array small_state_signs = {true, false};
+  void validate() const { detail::check_settings("AdamW8", *this); }
+
+  template <class T>
+  [[nodiscard]] auto at_step(Index step, bool decay) const {
+    return AdamW{lr, beta1, beta2, eps, weight_decay}.at_step<T>(step, decay);
+  }
+};
+
 /// Adam that divides by the largest second moment so far.
 struct AmsGrad {
   double lr = 1e-3;

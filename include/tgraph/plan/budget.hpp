@@ -11,7 +11,8 @@
 
 namespace tgraph {
 
-/// The most that a rank may take for everything but weights, gradients and optimizer state.
+/// The most memory that a rank may take: for activations as `Options::budget`, or for everything as
+/// `Options::total_budget`.
 class Budget {
  public:
   /// No limit.
@@ -19,8 +20,18 @@ class Budget {
 
   static Budget bytes(Index count) { return {static_cast<double>(count), false}; }
 
-  /// Of the plan's `unchunked_activation_bytes`.
+  /// Of the plan's `unchunked_activation_bytes`. A total's base also has all the state of a plan with no
+  /// budget.
   static Budget percent(double share) { return {share, true}; }
+
+  /// As little as the planner can reach.
+  static Budget least() {
+    Budget budget;
+    budget.amount_ = 0;
+    return budget;
+  }
+  [[nodiscard]] bool is_set() const { return amount_ < std::numeric_limits<double>::infinity(); }
+  [[nodiscard]] bool is_least() const { return amount_ == 0; }
 
   /// From text such as `256MiB`, `1.5 GB`, `4096` (bytes) or `25%`.
   TGRAPH_ENTRY explicit Budget(const std::string& text);

@@ -84,14 +84,16 @@ class Lowered {
     constexpr double per_byte = 1 / 15e9;
     constexpr double per_product = 1 / 75e9;
     Table<double> in_scope(graph_.scopes.size());
+    const Id again = storage().second_pass();
+    const auto times = [again](Id id) { return again != none && id >= again ? 2.0 : 1.0; };
     for (Id id = 0; id < graph_.size(); ++id) {
       const NodeRecord& node = graph_[id];
       if (leaves_loop(node) && !ends_carry(node) && !storage()[id].hosts) {
-        in_scope[node.at.loop] += call + 2 * per_byte * bytes(node.in[0]);
+        in_scope[node.at.loop] += times(node.in[0]) * (call + 2 * per_byte * bytes(node.in[0]));
       } else if (moves_activations(node)) {
-        in_scope[node.scope] += 20 * call + 4 * per_byte * bytes(id);
+        in_scope[node.scope] += times(id) * (20 * call + 4 * per_byte * bytes(id));
       } else if (has_kernel(node)) {
-        in_scope[node.scope] += call + per_byte * traffic(id);
+        in_scope[node.scope] += times(id) * (call + per_byte * traffic(id));
       }
     }
     for (const auto& [id, rule] : footprint_.heavy()) {
@@ -100,7 +102,7 @@ class Lowered {
       for (const Factor& factor : rule.factors)
         sizes.push_back(static_cast<double>(ranges_[factor.dim].size));
       in_scope[graph_[id].scope] +=
-          per_product * graph_[id].op->multiplications({sizes.begin(), sizes.end()});
+          times(id) * per_product * graph_[id].op->multiplications({sizes.begin(), sizes.end()});
     }
     double total = 0;
     for (Id scope = 0; scope < graph_.scopes.size(); ++scope) {

@@ -39,7 +39,7 @@ constexpr void for_each_recomputation(const Lowered& plan, const Visit& visit) {
   const Table<Id> kept = kept_values(graph);
   Marks stacked(graph.size());
   for (const Id value : kept) {
-    if (value != none) stacked[value] = static_cast<char>(is_pure(graph[value]));
+    if (value != none) stacked[value] = static_cast<char>(can_repeat(graph[value]));
   }
   for (const Id value : values_at_peak(plan, stacked, 6)) visit(unkept(graph, kept, value));
 

@@ -125,6 +125,26 @@ class Planner {
     return plan;
   }
 
+  /// It does not depend on the budget, so the figure that an error gives is one that works.
+  [[nodiscard]] constexpr Lowered smallest() const {
+    Lowered best = plain_;
+    // Returns whether the plan is enough of a gain to try again.
+    const auto consider = [&](Lowered plan) {
+      const Index least = best.arena_bytes(), bytes = plan.arena_bytes();
+      if (bytes < least) best = std::move(plan);
+      return bytes < least - least / 16;
+    };
+    // First in long strides from the start, then in short ones from the best so far.
+    for (bool gains = true; gains;) gains = consider(attempt(best.arena_bytes() / 4));
+    for (bool gains = true; gains;) {
+      Lowered plan = best;
+      const Index least = best.arena_bytes();
+      shrink(plan, least - least / 8, bold);
+      gains = consider(std::move(plan));
+    }
+    return best;
+  }
+
  private:
   static constexpr double careful = 0.02;
   static constexpr double bold = 0.2;
@@ -179,26 +199,6 @@ class Planner {
       if (last.arena_bytes() < plan.arena_bytes()) return last;
     }
     return plan;
-  }
-
-  /// It does not depend on the budget, so the figure that an error gives is one that works.
-  [[nodiscard]] constexpr Lowered smallest() const {
-    Lowered best = plain_;
-    // Returns whether the plan is enough of a gain to try again.
-    const auto consider = [&](Lowered plan) {
-      const Index least = best.arena_bytes(), bytes = plan.arena_bytes();
-      if (bytes < least) best = std::move(plan);
-      return bytes < least - least / 16;
-    };
-    // First in long strides from the start, then in short ones from the best so far.
-    for (bool gains = true; gains;) gains = consider(attempt(best.arena_bytes() / 4));
-    for (bool gains = true; gains;) {
-      Lowered plan = best;
-      const Index least = best.arena_bytes();
-      shrink(plan, least - least / 8, bold);
-      gains = consider(std::move(plan));
-    }
-    return best;
   }
 
   /// Takes the fewest passes that fit, outer loops first.

@@ -16,8 +16,10 @@ namespace tgraph::detail {
 /// The optimizer's side of a run.
 class TrainerSteps {
  public:
-  /// Of a node that the trainer makes, or that all-reduces a bucket.
+  /// Of a node that the trainer makes, or that all-reduces a bucket. An early update gets its gradient.
   virtual void run_node(Id id, const RawView& value) = 0;
+  /// At the commit. Returns whether the step updates, and so needs that pass.
+  virtual bool begin_second_pass() = 0;
   [[nodiscard]] virtual bool may_have_updated() const = 0;
 
  protected:
@@ -313,7 +315,7 @@ class Cursor {
         if (step.action == Step::Action::start || exchanges(node))
           pin(resolved.from, places.of(graph_[maker_of(graph_, id)].in[step.operand]));
         if (scratch.bytes > 0) resolved.pin(places.of(scratch), static_cast<void*>(&resolved.scratch));
-        pin(resolved.to, places.of(id));
+        pin(resolved.to, places.of(updates_early(node) ? node.in[0] : id));
     }
     Resolved::Pointer* const first = resolved.pointers_.begin();
     for (const Resolved::Pointer& pointer : std::span(first, first + resolved.pinned_)) {

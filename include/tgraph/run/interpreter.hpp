@@ -153,6 +153,11 @@ class Interpreter {
         return step.end - 1;
       case Step::Action::commit:
         commit(step.node);
+        if (schedule_.second_pass != none && run.trainer->begin_second_pass()) {
+          run.discards = true;  // the stored gradients are whole already
+          run_steps(schedule_.second_pass, number);
+          run.discards = false;
+        }
         return number;
       case Step::Action::group:
         engine_.queue()->group(
@@ -169,6 +174,8 @@ class Interpreter {
     stopwatch_.time(step.node, 1, [&] {
       if (step.action == Step::Action::kernel) return verdict_.attempt([&] { run_kernel(number); });
       if (step.action == Step::Action::ranks) return communicate(number);
+      // After an error, a rank runs on without its kernels, and so has no gradients to go by.
+      if (verdict_.has_failed() && updates_early(graph_[step.node])) return;
       if (step.action == Step::Action::trainer)
         return run.trainer->run_node(step.node, cursor_.ready(number).to);
       cursor_.move(number);

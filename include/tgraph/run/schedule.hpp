@@ -89,6 +89,10 @@ class Schedule {
     if (const NodeRecord* update = std::ranges::find_if(graph.nodes, writes_weights);
         update != graph.nodes.end())
       commit_ = static_cast<Id>(update - graph.nodes.begin());
+    if (graph.early == Early::at_once) {
+      const NodeRecord* first = std::ranges::find_if(graph.nodes, updates_early);
+      early_commit_ = start_at_top(graph, static_cast<Id>(first - graph.nodes.begin()));
+    }
     add_scope(top_scope);
   }
 
@@ -107,6 +111,7 @@ class Schedule {
   Table<int> output_of;       // by buffer
   Table<Index> output_bytes;  // 0 for one that shows another's memory
   Index arena_bytes = 0;
+  int second_pass = none;         // the first of the steps that run again after the commit
   bool can_fail = false;          // on one rank's data
   bool has_host_kernels = false;  // whether any kernel is an op's own
 
@@ -167,7 +172,8 @@ class Schedule {
     const ScopeSpans& spans = storage.spans();
     for (Id id = spans.first[scope]; id <= spans.last[scope]; ++id) {
       scope_ = scope;
-      if (id == commit_ && scope == top_scope) steps.add({commit, id});
+      if (id == storage.second_pass() && scope == top_scope) second_pass = steps.size();
+      if ((id == commit_ || id == early_commit_) && scope == top_scope) steps.add({commit, id});
       if (graph[id].scope == scope) {
         storage.chains().of(id) != none ? add_chain(id) : add_node(id);
         for (Id made = storage.chains().first(id); made <= id; ++made) {
@@ -225,7 +231,8 @@ class Schedule {
     }
     // Every rank has a part in these, whether or not it is in their mesh.
     if (communicates(node)) add(ranks, id);
-    if (does.made_by == MadeBy::trainer && (facts[id].here || has_effect(node))) add(trainer, id);
+    if (does.made_by == MadeBy::trainer && (facts[id].here || has_effect(node) || updates_early(node)))
+      add(trainer, id);
   }
 
   constexpr void add_copies(Id id) {
@@ -248,7 +255,7 @@ class Schedule {
   MeshPosition position_;
   Index values_end_ = 0;
   Id scope_ = top_scope;
-  Id commit_ = none;
+  Id commit_ = none, early_commit_ = none;
   int named_calls_ = 0;
 };
 

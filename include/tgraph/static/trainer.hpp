@@ -22,6 +22,8 @@ class StaticTrainer : public detail::fixed::Machinery<Source, Weights> {
   using Offset = detail::fixed::Offset;
   static constexpr const auto& code = Source::code;
   static constexpr Offset slots = std::ssize(Rule::state);
+  static_assert(detail::small_signs<Rule>().empty(),
+                "tgraph::bind_static: AdamW8 needs bind. Use AdamW here.");
 
  public:
   /// The gradients and the rule's state.

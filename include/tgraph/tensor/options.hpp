@@ -28,6 +28,9 @@ struct Options {
   /// The sizes that neither the types nor the weights give. For an input's dimension it is an upper bound.
   Sizes sizes = {};
   Budget budget = {};
+  /// Bounds the weights, the gradients, the optimizer's state and the activations together. To meet it, a
+  /// trainer may update weights during the backward pass.
+  Budget total_budget = {};
   /// With none given, the mesh's first axis takes all ranks.
   MeshShape mesh = {};
   /// Null for one rank. It must outlive the program. All ranks bind and run together, with equal options,
@@ -76,6 +79,11 @@ struct Options {
   std::vector<std::string> trainable = {};
   /// Without it, each parameter has its own reduction, norm and update. The results are the same.
   bool fuse_optimizer = true;
+  /// Has `total_budget` leave room for all gradients, which `accumulate` and `gradient` need.
+  bool keep_gradients = false;
+  /// Lets updates during the backward pass go without the norm, which takes a pass of its own. Then there is
+  /// no clipping, and a step whose gradient is not finite may change the weights whose own gradients are.
+  bool one_pass = false;
   /// Of dropout, `rand` and `randn`. Programs and eager calls read it too.
   std::uint64_t seed = 0;
 

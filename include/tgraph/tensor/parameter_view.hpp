@@ -59,6 +59,12 @@ class ParameterView {
   /// All the values, from the ranks that hold them. Collective.
   [[nodiscard]] std::vector<Plain> gathered(Communicator& ranks) const { return copied(&ranks); }
 
+  /// For the library: the values from `first` on. With `ranks` it is collective, and without, it fills in
+  /// only those that the rank holds.
+  void copy_to(Index first, std::span<Plain> out, Communicator* ranks) const {
+    piece_.copy_to(reinterpret_cast<std::byte*>(out.data()), first, first + std::ssize(out), ranks);
+  }
+
   /// Has `read(first, run)` fill each run of adjacent elements that the rank holds.
   void load(const std::invocable<Index, std::span<T>> auto& read) const
     requires(!std::is_const_v<T>)

@@ -67,6 +67,15 @@ class HeldPiece {
   HeldPiece(BlockStore& blocks, Stamp& stamp)
       : HeldPiece(blocks.slot, blocks.origin, stamp, nullptr, &blocks) {}
 
+  /// Of state in 8 bits, whose buffer begins at the code `first`.
+  HeldPiece(const Slot& slot, const SmallState& small, Index first, bool is_signed, Stamp& stamp)
+      : HeldPiece(slot, reinterpret_cast<std::byte*>(small.codes), stamp, nullptr) {
+    small_ = small;
+    is_signed_ = is_signed;
+    piece_.dtype = DType::int8;
+    piece_.data = reinterpret_cast<std::byte*>(small.codes + first + slot.offset);
+  }
+
   /// All of a tensor in the host's memory, only to be read.
   explicit HeldPiece(const RawView& dense) : whole_(dense), piece_(dense), offsets_(dense.sizes) {
     whole_.data = nullptr;
@@ -78,6 +87,9 @@ class HeldPiece {
   [[nodiscard]] std::vector<Index> local_sizes() const { return {piece_.sizes.begin(), piece_.sizes.end()}; }
   [[nodiscard]] Index count() const { return whole_.count(); }
   [[nodiscard]] bool is_whole() const { return held_ && piece_.sizes == whole_.sizes; }
+
+  /// Whether bf16 holds its values exactly.
+  [[nodiscard]] bool fits_bf16() const { return piece_.dtype == DType::bf16 || small_.codes != nullptr; }
 
   /// Those of its parameter, or null. Whoever writes to them calls `has_changed`.
   [[nodiscard]] BlockStore* blocks() const { return blocks_; }
@@ -140,6 +152,8 @@ class HeldPiece {
   Accelerator* accelerator_ = nullptr;
   BlockStore* blocks_ = nullptr;
   Quantization quantized_;
+  SmallState small_;
+  bool is_signed_ = false;
   RawView whole_;  // has no data
   RawView piece_;
   Extents offsets_;
@@ -152,7 +166,13 @@ TGRAPH_ENTRY void HeldPiece::load(const Reader& read) const {
   constexpr Index block = Index{1} << 16;
   stamp_->renew();
   if (blocks_ != nullptr) return load_blocks(read);
-  const bool is_direct = accelerator_ == nullptr && !is_narrow(piece_.dtype);
+  const bool is_small = small_.codes != nullptr;
+  const bool is_direct = accelerator_ == nullptr && !is_narrow(piece_.dtype) && !is_small;
+  // An old value in its block could crowd out a new one.
+  if (is_small)
+    for_each_run(0, count(), [](Index /*first*/, std::byte* codes, Index length) {
+      std::fill_n(codes, length, std::byte{});
+    });
   std::vector<f64> values(static_cast<std::size_t>(is_direct ? 0 : std::min(block, count())));
   std::vector<std::uint16_t> narrowed(is_narrow(piece_.dtype) ? values.size() : 0);
   for_each_run(0, count(), [&](Index first, std::byte* stored, Index length) {
@@ -160,6 +180,12 @@ TGRAPH_ENTRY void HeldPiece::load(const Reader& read) const {
     for (Index done = 0; done < length; done += block) {
       const Index size = std::min(block, length - done);
       read(first + done, reinterpret_cast<std::byte*>(values.data()), size);
+      if (is_small) {
+        small_.write(small_.index_of(stored) + done, size, is_signed_,
+                     reinterpret_cast<const f32*>(values.data()),
+                     [](Index /*any*/) { return 1U << (SmallState::dropped - 1); });
+        continue;
+      }
       if (!narrowed.empty())
         cpu::strided::convert_run(narrowed.data(), piece_.dtype, values.data(), DType::f32, size);
       transfer(stored + done * size_of(piece_.dtype),
@@ -233,6 +259,8 @@ TGRAPH_ENTRY void HeldPiece::copy_to(std::byte* out, Index first, Index end, Com
         if (blocks_ != nullptr)
           return cpu::Quantizer<xsimd::default_arch>::decode(*blocks_, blocks_->offset_of(stored), step,
                                                              length, reinterpret_cast<f32*>(to));
+        if (small_.codes != nullptr)
+          return small_.read(small_.index_of(stored), length, is_signed_, reinterpret_cast<f32*>(to));
         if (!is_narrow(piece_.dtype)) return transfer(to, stored, length);
         narrowed.resize(static_cast<std::size_t>(length));
         transfer(narrowed.data(), stored, length);

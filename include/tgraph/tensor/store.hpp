@@ -23,6 +23,13 @@ struct Store {
     return owner(parameter).buffers[slot(parameter).dtype].data();
   }
 
+  /// Its f32 buffer, if that holds state in 8 bits.
+  [[nodiscard]] SmallState small() const {
+    if (!layout.is_small(DType::f32)) return {};
+    return SmallState::in(buffers[DType::f32].data(),
+                          std::ssize(layout.contents().small_signs) * layout.elements(DType::f32));
+  }
+
   [[nodiscard]] TGRAPH_ENTRY HeldPiece piece(int parameter, Index copy = 0) const;
 
   [[nodiscard]] std::uint64_t stamp() const { return written->value(); }
@@ -49,7 +56,7 @@ TGRAPH_ENTRY Store::Store(ParameterLayout of, Index copies, std::string_view pur
   for (const Slot& slot : layout.slots()) {
     blocks.add(is_quantized(slot.dtype) ? std::make_shared<BlockStore>(slot, purpose, memory) : nullptr);
     if (is_quantized(slot.dtype) || buffers[slot.dtype].data() != nullptr) continue;
-    const Index bytes = copies * layout.elements(slot.dtype) * size_of(slot.dtype);
+    const Index bytes = copies * layout.bytes(slot.dtype);
     buffers[slot.dtype] = accelerator ? Memory(accelerator->allocate(bytes, false, purpose), bytes)
                                       : Memory::zeros(bytes, purpose, memory);
   }
@@ -57,6 +64,9 @@ TGRAPH_ENTRY Store::Store(ParameterLayout of, Index copies, std::string_view pur
 
 TGRAPH_ENTRY HeldPiece Store::piece(int parameter, Index copy) const {
   const DType dtype = slot(parameter).dtype;
+  if (layout.is_small(dtype))
+    return {slot(parameter), small(), copy * layout.elements(dtype),
+            layout.contents().small_signs[static_cast<std::size_t>(copy)], *written};
   return {slot(parameter), buffer_of(parameter) + copy * layout.elements(dtype) * size_of(dtype),
           *owner(parameter).written, accelerator.get(), blocks[parameter].get()};
 }

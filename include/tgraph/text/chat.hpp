@@ -1,6 +1,7 @@
 // Conversations as tokens, in the format of a folder's chat template.
 #pragma once
 
+#include <functional>
 #include <tgraph/text/chat_format.hpp>
 #include <tgraph/text/message.hpp>
 #include <tgraph/text/tokenizer.hpp>
@@ -86,16 +87,27 @@ class Chat {
   /// `content`. An Error names the first line that is bad.
   [[nodiscard]] std::vector<Example> examples(const std::filesystem::path& file) const {
     std::vector<Example> all;
-    for (Index number = 0; const std::string& line : read_lines(file)) {
+    for_each_example(file, [&](Example each) { all.push_back(std::move(each)); });
+    return all;
+  }
+
+  /// The same one at a time, for a file of any size.
+  void for_each_example(const std::filesystem::path& file, const std::function<void(Example)>& visit) const {
+    Index number = 0;
+    bool has_any = false;
+    detail::for_each_line(file, SIZE_MAX, [&](const std::string& line) {
       ++number;
+      if (line.find_first_not_of(" \t") == std::string::npos) return;
+      Example made;
       try {
-        if (line.find_first_not_of(" \t") != std::string::npos) all.push_back(example(parsed(line)));
+        made = example(parsed(line));
       } catch (const Error& error) {
         detail::fail(file.string(), ", line ", number, ": ", error.what());
       }
-    }
-    if (all.empty()) detail::fail(file.string(), " has no conversations.");
-    return all;
+      has_any = true;
+      visit(std::move(made));
+    });
+    if (!has_any) detail::fail(file.string(), " has no conversations.");
   }
 
  private:

@@ -59,7 +59,7 @@ class Tokenizer {
     }
     if (!std::holds_alternative<detail::tokenizing::Bytes>(pipeline_->model)) {
       const std::size_t valid = detail::tokenizing::valid_bytes(text);
-      if (valid < text.size()) detail::fail("the text is not valid UTF-8 at byte offset ", valid, ".");
+      if (valid < text.size()) detail::tokenizing::refuse_invalid(valid);
     }
     std::vector<i64> ids = frame.before;
     pipeline_->encode(text, ids, {options.plain, options.markers});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <utf8proc.h>
+#include <tgraph/core/error.hpp>
 
 #include <array>
 #include <cstddef>
@@ -28,6 +29,10 @@ inline Character first_character(std::string_view text) {
 }
 
 inline bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) == 0x80; }
+
+[[noreturn]] inline void refuse_invalid(std::size_t offset) {
+  fail("the text is not valid UTF-8 at byte offset ", offset, ".");
+}
 
 /// Of valid text.
 inline Character last_character(std::string_view text) {

@@ -3,6 +3,7 @@
 
 #include <any>
 #include <map>
+#include <tgraph/core/dim.hpp>
 #include <tgraph/cpu/sweep.hpp>
 #include <tgraph/optim/names.hpp>
 #include <tgraph/optim/rules.hpp>
@@ -36,9 +37,18 @@ SettingList settings_in(std::any& erased) {
 struct RuleKind {
   std::span<const std::string_view> state;
   bool is_layerwise;
+  std::span<const bool> small_signs;
   SettingList (*settings)(std::any& rule);
   void (*validate)(const std::any& rule);
   void (*sweep)(const std::any& rule, double rate_scale, const SweepCall&);
+
+  /// Whether it keeps the state of a parameter that is stored so in 8 bits.
+  [[nodiscard]] bool rounds(DType stored) const {
+    return !small_signs.empty() && compute_type(stored) == DType::f32;
+  }
+  [[nodiscard]] bool needs_master(DType stored) const {
+    return is_narrow(stored) && (stored != DType::bf16 || small_signs.empty());
+  }
 };
 
 template <UpdateRule Rule, class Arch>
@@ -50,7 +60,10 @@ void sweep_with(const std::any& erased, double rate_scale, const SweepCall& call
 }
 
 template <UpdateRule Rule, class Arch>
-inline constexpr RuleKind rule_kind{Rule::state, LayerwiseRule<Rule>, settings_in<Rule>,
+inline constexpr RuleKind rule_kind{Rule::state,
+                                    LayerwiseRule<Rule>,
+                                    small_signs<Rule>(),
+                                    settings_in<Rule>,
                                     []([[maybe_unused]] const std::any& erased) {
                                       if constexpr (requires(const Rule& rule) { rule.validate(); })
                                         std::any_cast<const Rule&>(erased).validate();
@@ -75,6 +88,7 @@ std::vector<RuleGroup> one_group(const Rule& rule) {
   keywords std::vector<RuleGroup> one_group(const Momentum&); \
   keywords std::vector<RuleGroup> one_group(const Adam&);     \
   keywords std::vector<RuleGroup> one_group(const AdamW&);    \
+  keywords std::vector<RuleGroup> one_group(const AdamW8&);   \
   keywords std::vector<RuleGroup> one_group(const AmsGrad&);  \
   keywords std::vector<RuleGroup> one_group(const RmsProp&);  \
   keywords std::vector<RuleGroup> one_group(const Adagrad&);  \
@@ -128,6 +142,11 @@ class Optimizer {
 };
 
 namespace detail {
+
+/// See `Segment::draw`.
+inline std::uint32_t first_draw(std::string_view parameter) {
+  return static_cast<std::uint32_t>(random_bits(key_of(parameter), 0));
+}
 
 /// The elements that one sweep updates.
 struct Cohort {

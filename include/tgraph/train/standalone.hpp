@@ -201,16 +201,21 @@ class Standalone {
       if (cohort == keys.size()) keys.push_back(key);
       sizes.resize(keys.size());
       members.push_back({weights_[i], cohort, sizes[cohort], 0, !exempt[i]});
-      sizes[cohort] += round_up(weights_[i].count, alignment / Index{sizeof(f32)});
+      sizes[cohort] += round_up(weights_[i].count, SmallState::length);
     }
     cohorts_.clear();
     state_.clear();
     for (std::size_t c = 0; c < keys.size(); ++c) {
       const auto [rule, dtype] = keys[c];
-      const Index copies = std::ssize(rules_.kind(rule).state) + (is_narrow(dtype) ? 1 : 0);
+      const RuleKind& kind = rules_.kind(rule);
+      const Index size = size_of(compute_type(dtype)), values = std::ssize(kind.state) * sizes[c];
+      const Index masters = kind.needs_master(dtype) ? sizes[c] * size : 0;
       state_.push_back(
-          Memory::zeros(copies * sizes[c] * size_of(compute_type(dtype)), "the optimizer's state"));
-      cohorts_.push_back({rule, Segments(dtype, sizes[c])});
+          Memory::zeros(masters + (kind.rounds(dtype) ? SmallState::bytes_for(values) : values * size),
+                        "the optimizer's state"));
+      const SmallState small =
+          kind.rounds(dtype) ? SmallState::in(state_.back().data() + masters, values) : SmallState{};
+      cohorts_.push_back({rule, Segments(dtype, sizes[c], small)});
       if (rules_.kind(rule).is_layerwise) cohorts_.back().totals.resize(weights_.size());
     }
     members_ = std::move(members);
@@ -228,9 +233,12 @@ class Standalone {
                     .lag = member.lag,
                     .tensor = cohort.totals.empty() ? 0 : static_cast<int>(i),
                     .decay = member.decay};
-    if (is_narrow(member.weight.dtype)) {
-      segment.stored = std::exchange(segment.weights, segment.state);
-      segment.state += cohort.segments.stride() * bytes;
+    if (is_narrow(member.weight.dtype)) segment.stored = std::exchange(segment.weights, nullptr);
+    if (rules_.kind(cohort.rule).needs_master(member.weight.dtype))
+      segment.weights = std::exchange(segment.state, segment.state + cohort.segments.stride() * bytes);
+    if (cohort.segments.rounds()) {
+      segment.state = reinterpret_cast<std::byte*>(cohort.segments.small().codes + member.offset);
+      segment.draw = first_draw(names_[i]);
     }
     return segment;
   }

@@ -11,27 +11,30 @@ struct TrainingLayouts {
   /// `graph` is distributed, and `weights` says how those are stored.
   TrainingLayouts(const Graph& graph, const GlobalSizes& sizes, const Topology& topology, int rank,
                   const Contents& weights, const Rules& rules) {
-    const auto of = [&](int Argument::* dist, const auto& has) {
-      Contents contents{weights.order, dist};
+    const auto of = [&](int Argument::* dist, const auto& has, std::span<const bool> small_signs = {}) {
+      Contents contents{.order = weights.order, .dist = dist, .small_signs = small_signs};
       for (const Argument& parameter : graph.parameters)
         contents.left_out.add(static_cast<char>(parameter.group == none || !has(parameter)));
       return ParameterLayout(graph, sizes, topology, rank, contents);
     };
-    gradients = of(&Argument::gradient_dist, [](const Argument& /*any*/) { return true; });
+    gradients = of(&Argument::gradient_dist, [](const Argument& parameter) { return !parameter.is_early; });
+    early = of(&Argument::gradient_dist, [](const Argument& parameter) { return parameter.is_early; });
     masters = of(&Argument::state_dist, [&](const Argument& parameter) {
-      return parameter.dtype == DType::f32 && !parameter.is_wide && is_narrow(weights.storage);
+      return parameter.dtype == DType::f32 && !parameter.is_wide &&
+             rules.kind(parameter.rule).needs_master(weights.storage);
     });
-    bytes = gradients.bytes() + masters.bytes();
+    optimizer_bytes = masters.bytes();
     for (int rule = 0; rule < rules.count(); ++rule) {
-      state.push_back(
-          of(&Argument::state_dist, [&](const Argument& parameter) { return parameter.rule == rule; }));
-      bytes += std::ssize(rules.kind(rule).state) * state.back().bytes();
+      const auto follows = [&](const Argument& parameter) { return parameter.rule == rule; };
+      state.push_back(of(&Argument::state_dist, follows, rules.kind(rule).small_signs));
+      optimizer_bytes += std::ssize(rules.kind(rule).state) * state.back().bytes();
     }
   }
 
   ParameterLayout gradients, masters;
+  ParameterLayout early;               // the pieces of the other gradients, which have no buffers
   std::vector<ParameterLayout> state;  // for each rule
-  Index bytes = 0;
+  Index optimizer_bytes = 0;           // of the masters and the state
 };
 
 class TrainingState {
@@ -40,7 +43,8 @@ class TrainingState {
                 std::pmr::memory_resource* memory)
       : weights_(weights),
         gradients_(std::move(layouts.gradients), 1, "the gradients", weights.accelerator, memory),
-        masters_(std::move(layouts.masters), 1, "the master weights", weights.accelerator, memory) {
+        masters_(std::move(layouts.masters), 1, "the master weights", weights.accelerator, memory),
+        early_(std::move(layouts.early)) {
     for (ParameterLayout& layout : layouts.state) {
       const Index copies = std::ssize(rules.kind(static_cast<int>(state_.size())).state);
       state_.emplace_back(std::move(layout), copies, "the optimizer's state", weights.accelerator, memory);
@@ -59,43 +63,70 @@ class TrainingState {
     return (has_master(parameter) ? masters_ : weights_).piece(parameter);
   }
 
-  /// Adds the runs of the layouts' entry number `entry`, with the settings of `like`. The state's piece lies
-  /// inside the others, and differs from them along one dimension at most.
-  void add_runs(Segments& segments, int entry, int rule, Segment like) const {
-    const int parameter = weights_.layout.entries()[entry].parameter;
-    const Slot& piece = of_rule(rule).slot(parameter);
-    const Extents& around = weights_.slot(parameter).sizes;
-    int cut = piece.layers;
-    while (cut < around.size() && around[cut] == piece.sizes[cut] &&
-           gradients_.slot(parameter).sizes[cut] == piece.sizes[cut]) {
-      ++cut;
-    }
-    const bool is_cut = cut < around.size();
-    like.count = is_cut ? piece.count_from(cut) : piece.count_from(piece.layers);
-    if (like.count == 0) return;
-    const Index runs = piece.count_from(piece.layers) / like.count;
+  /// This rank's piece of a gradient, whether or not that is stored.
+  [[nodiscard]] const Slot& gradient_slot(int parameter) const {
+    return (early_.contents().left_out[parameter] ? gradients_.layout : early_).slots()[parameter];
+  }
+
+  /// None yet, of this parameter's kind.
+  [[nodiscard]] Segments segments_for(int parameter, int rule, const RuleKind& kind) const {
+    const DType stored = weights_.slot(parameter).dtype;
+    return Segments(stored, kind.state.empty() ? 0 : of_rule(rule).layout.elements(compute_type(stored)),
+                    kind.rounds(stored) ? of_rule(rule).small() : SmallState{});
+  }
+
+  /// Adds the runs of the layouts' entry number `entry`. `like` has their settings, the start of that layer's
+  /// gradient and the parameter's first draw. The state's piece lies inside the others.
+  void add_runs(Segments& segments, int entry, int rule, const Segment& like) const {
+    const ParameterLayout::Entry& own = weights_.layout.entries()[entry];
+    const int parameter = own.parameter;
+    const Slot &piece = of_rule(rule).slot(parameter), &gradient = gradient_slot(parameter);
+    const auto is_cut = [&](int p) {
+      return piece.sizes[p] != weights_.slot(parameter).sizes[p] || piece.sizes[p] != gradient.sizes[p] ||
+             (segments.rounds() && piece.sizes[p] != piece.global[p]);
+    };
+    int cut = piece.sizes.size() - 1;
+    while (cut >= piece.layers && !is_cut(cut)) --cut;
+    const int inner = std::max(cut, piece.layers);
+    const Index length = piece.count_from(inner);
     // With its padding, a tensor joins the next. A norm must not see what a rule makes of padding.
-    if (!is_cut && like.tensor == none) like.count = piece.padded_count();
-    like.tensor = std::max(like.tensor, 0);
-    for (Index run = 0; run < runs; ++run) {
+    const bool pads = cut < piece.layers && like.tensor == none && early_.contents().left_out[parameter];
+    for (Index run = 0, runs = length == 0 ? 0 : piece.count_from(piece.layers) / length; run < runs; ++run) {
+      // Of the run's start, in a dense tensor with the dimensions from `first` on.
+      const auto index_in = [&](const Extents& sizes, const Extents* offsets, int first) {
+        Index index = 0, stride = 1, rest = own.layer * runs + run;
+        for (int p = sizes.size() - 1; p >= first; stride *= sizes[p--]) {
+          const Index at = p < inner ? std::exchange(rest, rest / piece.sizes[p]) % piece.sizes[p] : 0;
+          index += (piece.offsets[p] + at - (offsets == nullptr ? 0 : (*offsets)[p])) * stride;
+        }
+        return index;
+      };
       const auto in = [&](const Store& store) {
         const Slot& slot = store.slot(parameter);
-        Index offset = store.layout.entries()[entry].offset;
-        if (is_cut)
-          offset += run * slot.count_from(cut) + (piece.offsets[cut] - slot.offsets[cut]) * slot.strides[cut];
-        return store.buffer_of(parameter) + offset * size_of(slot.dtype);
+        const Index index =
+            store.layout.entries()[entry].offset + index_in(slot.sizes, &slot.offsets, slot.layers);
+        return store.buffer_of(parameter) +
+               index * (store.layout.is_small(slot.dtype) ? 1 : size_of(slot.dtype));
       };
-      like.weights = in(has_master(parameter) ? masters_ : weights_);
-      like.stored = has_master(parameter) ? in(weights_) : nullptr;
-      like.gradients = in(gradients_);
-      like.state = segments.stride() == 0 ? nullptr : in(of_rule(rule));
-      segments.add(like);
+      Segment segment = like;
+      segment.count = pads ? piece.padded_count() : length;
+      segment.tensor = std::max(like.tensor, 0);
+      (is_narrow(segments.stored()) ? segment.stored : segment.weights) = in(weights_);
+      if (has_master(parameter)) segment.weights = in(masters_);
+      if (like.gradients != nullptr)
+        segment.gradients +=
+            index_in(gradient.sizes, &gradient.offsets, piece.layers) * size_of(gradient.dtype);
+      if (segments.stride() != 0) segment.state = in(of_rule(rule));
+      segment.draw =
+          segments.rounds() ? like.draw + static_cast<std::uint32_t>(index_in(piece.global, nullptr, 0)) : 0;
+      segments.add(segment);
     }
   }
 
  private:
   const Store& weights_;
   Store gradients_, masters_;
+  ParameterLayout early_;
   std::vector<Store> state_;
 };
 
