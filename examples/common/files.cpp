@@ -46,8 +46,6 @@ void write_plan(const std::string& path, const tgraph::Plan& plan) {
   nlohmann::json json = {{"activation_bytes", plan.activation_bytes},
                          {"unchunked_activation_bytes", plan.unchunked_activation_bytes},
                          {"state_bytes", plan.state_bytes},
-                         {"total_bytes", plan.total_bytes},
-                         {"updates_early", plan.updates_early},
                          {"collectives", nlohmann::json::array()}};
   for (const tgraph::Collective& each : plan.collectives) {
     json["collectives"].push_back(

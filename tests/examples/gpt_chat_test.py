@@ -84,6 +84,10 @@ class Chat(TrainingCase):
             check=False,
         )
 
+    def test_conversations_past_what_memory_holds_are_all_packed(self) -> None:
+        self.write(*[SUMS[0]] * 9000)
+        self.assertIn("9000 conversations in 9000 rows", self.output("eval", *MODEL, *CHAT, "--steps", 1))
+
     def test_each_format_gives_the_text_of_its_template(self) -> None:
         for name, (template, plain, with_system) in TEMPLATES.items():
             with self.subTest(name):

@@ -5,9 +5,9 @@ Usage: gpt_memory_test.py GPT [MPIRUN]
 
 from __future__ import annotations
 
-import json
 import re
 
+from cli import Words
 from gpt_cli import TEXT, TrainingCase, evaluate, main, resume, train, untimed
 
 WIDE = {"n_embd": 256, "n_layer": 4, "n_head": 4}
@@ -19,7 +19,7 @@ class Memory(TrainingCase):
         super().setUp()
         self.make_model("model", **WIDE)
 
-    def least(self, *words: object, launch: tuple[object, ...] | list[object] = ()) -> int:
+    def least(self, *words: object, launch: Words = ()) -> int:
         message = self.refusal("--total-budget 1MiB is too small", *words, "--total-budget", "1MiB", launch=launch)
         return int(re.findall(r"\((\d+) bytes\)", message)[0])
 
@@ -31,14 +31,14 @@ class Memory(TrainingCase):
         ):
             words = train(*SMALL, *flags)
             expected = self.log(*words)
-            self.assertFalse(self.plan()["updates_early"])
+            state = self.plan()["state_bytes"]
             least = self.least(*words)
             self.assert_same_run(self.log(*words, "--total-budget", least), expected)
-            self.assertTrue(self.plan()["updates_early"])
+            self.assertLess(self.plan()["state_bytes"], 0.8 * state)
             self.refusal("too small", *words, "--total-budget", least - 64)
 
     def test_processes_update_early_too(self) -> None:
-        launch, words = list(self.processes(2)), train(*SMALL, "--clip", 0.5)
+        launch, words = self.processes(2), train(*SMALL, "--clip", 0.5)
         least = self.least(*words, launch=launch)
         self.assert_same_run(self.log(*words, "--total-budget", least, launch=launch), self.log(*words))
 
@@ -59,7 +59,7 @@ class Memory(TrainingCase):
         self.assert_same_run(self.log(*words, "--total-budget", self.least(*words)), self.log(*words))
 
     def test_a_model_past_the_machine_is_refused_and_can_still_be_planned(self) -> None:
-        self.make_model("vast", n_embd=65536, n_head=64, n_layer=200)
+        self.make_model("vast", n_embd=16384, n_head=64, n_layer=250)
         self.refusal("this machine has .* too little", *train(model="vast"))
         self.refusal("this machine has .* too little", *evaluate(model="vast"))
         self.assertIn("this machine has", self.output(*train("--dry-run", model="vast")))
@@ -76,19 +76,12 @@ class Memory(TrainingCase):
         self.assert_close([straight[-1]["loss"]], [self.log(*train(*SMALL, "--clip", 1, steps=8))[-1]["loss"]], 0.05)
         self.output(*train(*flags, *total, "--overwrite", steps=4))
         self.assertEqual(untimed(self.log(*resume("--save", "saved", steps=8))), untimed(straight)[4:])
-        self.assertTrue(self.plan()["updates_early"])
+        self.assertIn("during the backward pass", self.output(*resume(steps=9)))
 
     def test_a_long_text_is_read_to_its_end(self) -> None:
         self.make_model("tiny", vocab_size=128)
         (self.folder / "text.txt").write_bytes(TEXT.encode() * 2000 + b"\xc3\xa9")
         self.refusal(f"token id 195 at position {len(TEXT) * 2000} ", *train(model="tiny"))
-
-    def test_many_conversations_are_all_packed(self) -> None:
-        turn = {"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]}
-        (self.folder / "chat.jsonl").write_text((json.dumps(turn) + "\r\n") * 5000)
-        self.make_model("tiny", n_positions=128)
-        words = ("--chat", "chat.jsonl", "--chat-format", "chatml", "--steps", 2)
-        self.assertIn("5000 conversations in 5000 rows", self.output("train", "--model", "tiny", *words))
 
 
 if __name__ == "__main__":

@@ -4,30 +4,44 @@
 #include "support/random_training.hpp"
 
 using namespace support;
+using tg::detail::EarlyPart;
 
 namespace {
 
+/// Whether a scan makes the gradient of a stacked parameter, which few random graphs have.
+bool has_layers(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [&](const tg::detail::NodeRecord& node) {
+    return is_gradient(node) && stacks_passes(graph[node.in[0]]) &&
+           !graph.parameters[node.index()].stacks.empty();
+  });
+}
+
 struct Coverage {
-  int layers = 0, wholes = 0;
+  int layers = 0, wholes = 0, budgets = 0;
 };
 
-/// At the least total budget, and at two between that and what keeps all gradients.
-void compare(const Graph& graph, tg::Options options, const std::vector<int>& steps, Coverage& coverage) {
+/// Each seed also has its own mix of a budget, tile loops and one pass.
+void compare(unsigned seed, const Graph& graph, tg::Options options, Coverage& coverage) {
   const tg::Optimizer optimizer = optimizer_for(graph);
-  const Trained expected = on_mesh(graph, optimizer, options, steps)[0];
+  options.one_pass = seed % 7 < 2;
+  options.clip = options.one_pass ? 0 : 0.5;
+  const Trained expected = on_mesh(graph, optimizer, options, {1, 1})[0];
   REQUIRE(!expected.plan.updates_early);
-  options.total_budget = tg::Budget::least();
-  tg::Index least = 0;
-  for (int third = 0; third < 3; ++third) {
-    CAPTURE(third);
-    const tg::Index total = least + (expected.plan.total_bytes - least) * third / 3;
-    if (third > 0) options.total_budget = tg::Budget::bytes(total);
-    const std::vector<Trained> ranks = on_mesh(graph, optimizer, options, steps);
-    if (third == 0) least = ranks[0].plan.total_bytes;
-    if (third > 0) CHECK(ranks[0].plan.total_bytes <= total);
+  tg::detail::TileSizes tiles;
+  if (seed % 2 == 0) tiles = {.wanted = 64, .least = 8, .run = 8, .row = 8, .call = 1};
+  for (const EarlyPart part : {EarlyPart::layers, EarlyPart::all}) {
+    if (part == EarlyPart::layers && !has_layers(graph)) continue;
+    options.budget = seed % 3 == 0 ? tg::Budget::percent(80) : tg::Budget();
+    std::vector<Trained> ranks;
+    try {
+      ranks = on_mesh(graph, optimizer, options, {1, 1}, tiles, part);
+    } catch (const tg::OverBudget&) {
+      continue;
+    }
     for (const Trained& rank : ranks) CHECK(distance(rank, expected) < rounding);
     coverage.layers += ranks[0].early_layers > 0 ? 1 : 0;
     coverage.wholes += ranks[0].early_wholes > 0 ? 1 : 0;
+    coverage.budgets += ranks[0].plan.updates_early && seed % 3 == 0 ? 1 : 0;
   }
 }
 
@@ -35,39 +49,44 @@ void compare(const Graph& graph, tg::Options options, const std::vector<int>& st
 
 TEST_CASE("early updates give random graphs the weights that late ones do") {
   Coverage coverage;
-  for (unsigned seed = 0; seed < 160 / thinning; ++seed) {
+  for (unsigned seed = 0; seed < 1200 / thinning; ++seed) {
     CAPTURE(seed);
-    const Features features{.dropout = true, .regions = seed % 5 == 0, .calls = seed % 3 == 0 ? 15 : 0};
-    const bool one_pass = seed % 4 == 3;
-    try {
-      compare(training_graph(seed, features),
-              {.mesh = tg::MeshShape("x=1"), .clip = one_pass ? 0 : 0.5, .one_pass = one_pass}, {1, 1},
-              coverage);
-    } catch (const tg::Error& error) {
-      CAPTURE(error.what());
-      CHECK((features.regions && std::string_view(error.what()).find("chunked") != std::string_view::npos));
-    }
+    const Graph graph = training_graph(seed, {.dropout = true, .calls = seed % 5 == 0 ? 15 : 0});
+    if (seed % 11 == 0 || has_layers(graph)) compare(seed, graph, {.mesh = tg::MeshShape("x=1")}, coverage);
   }
-  CHECK(coverage.layers > 24 / thinning);
-  CHECK(coverage.wholes > 160 / thinning);
+  CHECK(coverage.layers > 80 / thinning);
+  CHECK(coverage.wholes > 80 / thinning);
+  CHECK(coverage.budgets > 24 / thinning);
 }
 
 TEST_CASE("early updates compose with meshes and ZeRO") {
   Coverage coverage;
-  for (unsigned seed = 0; seed < 120 / thinning; ++seed) {
+  for (unsigned seed = 0; seed < 1200 / thinning; ++seed) {
     CAPTURE(seed);
-    const bool has_sub_meshes = seed % 6 == 5, one_pass = seed % 7 == 3;
-    const Graph graph = training_graph(seed, {.dropout = true,
-                                              .axes = has_sub_meshes ? 2 : 1 + static_cast<int>(seed % 5 / 3),
-                                              .sub_meshes = has_sub_meshes});
-    const tg::MeshShape mesh = !has_sub_meshes          ? mesh_for(graph, seed)
-                               : graph.axes.size() == 3 ? tg::MeshShape("x=2,y=2,other=2")
-                                                        : tg::MeshShape("x=2,y=2");
-    compare(
-        graph,
-        {.mesh = mesh, .zero = static_cast<int>(seed % 4), .clip = one_pass ? 0 : 0.5, .one_pass = one_pass},
-        {1, 1}, coverage);
+    const bool has_sub_meshes = seed % 5 == 4;
+    const Graph graph =
+        training_graph(seed, {.dropout = true, .axes = seed % 5 < 2 ? 1 : 2, .sub_meshes = has_sub_meshes});
+    if (seed % 11 != 0 && !has_layers(graph)) continue;
+    tg::MeshShape mesh = has_sub_meshes ? tg::MeshShape("x=2,y=2") : mesh_for(graph, seed);
+    if (has_sub_meshes && graph.axes.size() == 3)
+      mesh = tg::MeshShape("x=2,y=2,other=2").with_ranks("other", {3, 1});
+    compare(seed, graph, {.mesh = mesh, .zero = static_cast<int>(seed / 2 % 4)}, coverage);
   }
-  CHECK(coverage.layers > 16 / thinning);
+  CHECK(coverage.layers > 40 / thinning);
   CHECK(coverage.wholes > 80 / thinning);
+}
+
+TEST_CASE("random graphs train as ever in a total that has no room for their gradients") {
+  int early = 0;
+  for (unsigned seed = 0; seed < 16 / thinning; ++seed) {
+    CAPTURE(seed);
+    const Graph graph = random_training_graph(seed, {.dropout = true});
+    const Trained expected = train(graph, optimizer_for(graph), {.clip = 0.5}, {1, 1}),
+                  found = train(graph, optimizer_for(graph),
+                                {.total_budget = tg::Budget::least(), .clip = 0.5}, {1, 1});
+    CHECK(distance(found, expected) < rounding);
+    CHECK(found.plan.total_bytes < expected.plan.total_bytes);
+    early += found.plan.updates_early ? 1 : 0;
+  }
+  CHECK(early >= 8 / thinning);
 }

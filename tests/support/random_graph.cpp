@@ -112,7 +112,7 @@ Graph random_training_graph(unsigned seed, const Features& features, DType dtype
 }
 
 Trained train(const Graph& graph, const tg::Optimizer& optimizer, tg::Options options,
-              const std::vector<int>& batches, const TileSizes& tiles) {
+              const std::vector<int>& batches, const TileSizes& tiles, EarlyPart early) {
   options.sizes = random_graph_sizes();
   options.threads = std::max(options.threads, 1);
   const std::shared_ptr<WeightStore> store = make_weights(graph, options);
@@ -128,7 +128,7 @@ Trained train(const Graph& graph, const tg::Optimizer& optimizer, tg::Options op
       view.assign(values);
     });
   }
-  Bound bound(graph, with_any_chain(), store, options, &optimizer, tiles);
+  Bound bound(graph, with_any_chain(), store, options, &optimizer, tiles, early);
   // A loss scale would have f16 skip its first steps.
   bound.updater().resume({.missed = Table<Index>(graph.parameters.size())});
   Trained trained;

@@ -64,7 +64,8 @@ struct Trained {
 
 /// From fixed weights, a step of each number of micro-batches.
 Trained train(const tg::detail::Graph& graph, const tg::Optimizer& optimizer, tg::Options options,
-              const std::vector<int>& batches, const tg::detail::TileSizes& tiles = {});
+              const std::vector<int>& batches, const tg::detail::TileSizes& tiles = {},
+              tg::detail::EarlyPart early = {});
 
 /// The largest difference, relative to the largest value of its result, or to 1.
 double difference(const Outputs& a, const Outputs& b);

@@ -30,14 +30,16 @@ inline double distance(const Trained& a, const Trained& b) {
 }
 
 inline std::vector<Trained> on_mesh(const Graph& graph, const tg::Optimizer& optimizer,
-                                    const tg::Options& options, const std::vector<int>& batches) {
+                                    const tg::Options& options, const std::vector<int>& batches,
+                                    const tg::detail::TileSizes& tiles = {},
+                                    tg::detail::EarlyPart early = {}) {
   const auto& axes = options.mesh.axes();
   const tg::Index count = options.mesh.ranks() / (axes.contains("other") ? axes.at("other") : 1);
   std::vector<Trained> all(static_cast<std::size_t>(count));
   tg::run_ranks(static_cast<int>(count), [&](tg::Communicator& ranks) {
     tg::Options own = options;
     own.communicator = &ranks;
-    all[static_cast<std::size_t>(ranks.rank())] = train(graph, optimizer, own, batches);
+    all[static_cast<std::size_t>(ranks.rank())] = train(graph, optimizer, own, batches, tiles, early);
   });
   return all;
 }

@@ -10,12 +10,12 @@ namespace {
 
 /// Runs of each word, now and then longer than a window.
 void check_windows(const Tokenizer& tokenizer, const std::vector<std::string>& words) {
-  for (unsigned seed = 0; seed < 20; ++seed) {
+  for (unsigned seed = 0; seed < 6; ++seed) {
     std::mt19937 random(seed);
     std::string text;
-    while (text.size() < 6000) {
+    while (text.size() < 40000) {
       const std::string& word = words[random() % words.size()];
-      for (auto count = random() % 150 == 0 ? random() % 700 : 1 + random() % 3; count > 0; --count)
+      for (auto count = random() % 900 == 0 ? random() % 3000 : 1 + random() % 3; count > 0; --count)
         text += word;
     }
     std::vector<i64> ids;
@@ -24,8 +24,8 @@ void check_windows(const Tokenizer& tokenizer, const std::vector<std::string>& w
       ids.insert(ids.end(), more.begin(), more.end());
       ++calls;
     };
-    detail::tokenizing::Windows windows(tokenizer, listener, 256);
-    for (std::size_t at = 0; at < text.size(); at += 37) windows.add(std::string_view(text).substr(at, 37));
+    detail::tokenizing::Windows windows(tokenizer, listener, 2048);
+    for (std::size_t at = 0; at < text.size(); at += 337) windows.add(std::string_view(text).substr(at, 337));
     windows.finish();
     CAPTURE(seed);
     CHECK((ids == tokenizer.encode(text)));
@@ -34,10 +34,10 @@ void check_windows(const Tokenizer& tokenizer, const std::vector<std::string>& w
 }
 
 TEST_CASE_METHOD(BpeFolder, "windows: BPE and bytes", "[text]") {
-  const std::vector<std::string> words = {"a", "bc", " ", "1", "'s", "é", "\r\n", "\u00A0", "<|endoftext|>",
-                                          "!"};
+  const std::vector<std::string> words = {"a", "bc", " ", "1", "'s", "é", "\r\n", "\u00A0", "!"};
   check_windows(single(), words);
   check_windows(single(R"({"pre_tokenizer": {"add_prefix_space": true}})"), words);
+  check_windows(single(), {"a", "bc", " ", "1", "abc a1 abc a1 abc a1 abc a1 abc", "<|endoftext|>"});
   check_windows(Tokenizer::bytes(), {"a", "\x80", "\xFF", "é"});
 }
 

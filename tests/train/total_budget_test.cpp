@@ -1,6 +1,7 @@
 // A trainer under a total budget: what it holds, what it refuses, and which promises it keeps.
 #include <catch2/generators/catch_generators.hpp>
 #include <memory_resource>
+#include <stop_token>
 
 #include "support/heap.hpp"
 #include "support/small_model.hpp"
@@ -108,7 +109,7 @@ TEST_CASE("with early updates, a bad step, a bad index and a stop still change n
     } catch (const tg::Error&) {
       holds = run.masters() == before && holds;
     }
-    tg::StopSource stop;
+    std::stop_source stop;
     stop.request_stop();
     try {
       const Batch rows = batch(0);

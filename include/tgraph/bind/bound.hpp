@@ -36,7 +36,8 @@ class Bound final : public Runner, TrainerSteps {
  public:
   /// `graph` is as it was recorded. `optimizer` is null for a program that does not train.
   Bound(const Graph& graph, GraphKernels kernels, std::shared_ptr<const WeightStore> weights,
-        const Options& options, const Optimizer* optimizer = nullptr, const TileSizes& tiles = {})
+        const Options& options, const Optimizer* optimizer = nullptr, const TileSizes& tiles = {},
+        EarlyPart early = {})
       : Runner(options),
         weights_(std::move(weights)),
         ranks_(options.communicator),
@@ -46,7 +47,7 @@ class Bound final : public Runner, TrainerSteps {
         topology_(graph, options.mesh, ranks_of(options)),
         fixed_(fixed_sizes(graph)),
         prepared_(as_stored(graph), target_for(fixed_, topology_, kernels, connect(graph), options),
-                  topology_, options, storage_for(options), rules_.get(), tiles),
+                  topology_, options, storage_for(options), rules_.get(), tiles, early),
         interpreter_(this->graph(), lowered().footprint(), lowered().ranges(), topology_, engine_,
                      engine_.rank()),
         arena_(make_arena(options)),

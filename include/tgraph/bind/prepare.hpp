@@ -53,8 +53,8 @@ class Preparation {
  public:
   /// The target's sizes are those that no run can change. `rules` is null with no training.
   Preparation(Graph graph, Target target, const Topology& topology, const Options& options, DType storage,
-              const Rules* rules, const TileSizes& tiles = {})
-      : target_(target) {
+              const Rules* rules, const TileSizes& tiles = {}, EarlyPart early = {})
+      : target_(target), early_(early) {
     const Graph recorded = options.total_budget.is_set() ? graph : Graph();
     const Index total = prepare(std::move(graph), topology, options, storage, rules, tiles);
     if (plan_.total_bytes <= total) return;
@@ -116,7 +116,8 @@ class Preparation {
       Marks allowed;
       for (const Argument& parameter : plain.graph().parameters)
         allowed.add(static_cast<char>(!options.one_pass || !rules->kind(parameter.rule).is_layerwise));
-      planner.allow_early(std::move(allowed), options.one_pass ? Early::at_once : Early::in_second_pass);
+      planner.allow_early(std::move(allowed), options.one_pass ? Early::at_once : Early::in_second_pass,
+                          early_);
     }
     const Index total = options.total_budget.limit(held(plain.graph()).total_bytes + unchunked);
     auto [fitted, limit] = planner.within(options.budget, unchunked, total);
@@ -221,6 +222,7 @@ class Preparation {
   }
 
   Target target_;
+  EarlyPart early_ = {};
   std::optional<Lowered> lowered_;
   Plan plan_;
   std::string explanation_;

@@ -25,7 +25,7 @@ class Units {
       } else {
         if (first_of[loop] == none) first_of[loop] = id;
         unit_[id] = first_of[loop];
-        if (updates_early(node)) fixed_[unit_[id]] = true;
+        if (updates_early(node)) fix_update(graph, id);
       }
       for (const Id operand : node.in) {
         if (unit_[operand] != none && unit_[operand] != unit_[id]) links_.add({unit_[operand], unit_[id]});
@@ -72,6 +72,21 @@ class Units {
     Id from = none;
     Id to = none;
   };
+
+  /// No loop may repeat a scan that updates weights, or hold back what such an update waits for.
+  constexpr void fix_update(const Graph& graph, Id update) {
+    const Id unit = unit_[update];
+    fixed_[unit] = true;
+    const auto link = [&](Id id) {
+      if (id < unit && unit_[id] != none) links_.add({unit_[id], unit});
+    };
+    for (const Id result : graph.results) link(result);
+    for (Id id = begin_; id < unit; ++id) {
+      for_each_weight_read(graph, id, [&](int parameter, Id /*operand*/) {
+        if (parameter == graph[update].index()) link(id);
+      });
+    }
+  }
 
   Id scope_;
   Id begin_ = 0;

@@ -62,14 +62,16 @@ class EarlyUpdates {
     return id;
   }
 
-  /// Whether nothing reads a layer of the parameter after the scan's pass for that layer.
+  /// Whether only the passes for a layer read that layer, in this scan and in the one whose gradient it is.
+  /// Then no value that the planner makes again can need a layer that has been updated.
   [[nodiscard]] bool is_read_by_layers(int parameter, Id scan, int depth) const {
-    bool holds = true, has_begun = false;
+    const Id forward = before_.scopes[scan].forward;
+    bool holds = forward != none && std::ranges::count(before_.scopes, forward, &Scope::forward) == 1;
     for (Id id = 0; id < before_.size(); ++id) {
-      const bool is_inside = before_.encloses(scan, before_[id].scope);
-      has_begun = has_begun || is_inside;
       for_each_weight_read(before_, id, [&](int read, Id operand) {
-        if (read == parameter && has_begun) holds = holds && is_inside && scan_at(operand, depth) == scan;
+        if (read != parameter) return;
+        const Id own = scan_at(operand, depth);
+        holds = holds && (own == scan || own == forward) && before_.encloses(own, before_[id].scope);
       });
     }
     return holds;

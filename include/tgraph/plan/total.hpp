@@ -8,6 +8,9 @@
 
 namespace tgraph::detail {
 
+/// Which updates are early.
+enum class EarlyPart : std::uint8_t { as_needed, layers, all };
+
 class TotalPlanner {
  public:
   struct Fitted {
@@ -20,9 +23,11 @@ class TotalPlanner {
     ways_.push_back(plain);
   }
 
-  void allow_early(Marks parameters, Early how) {
+  void allow_early(Marks parameters, Early how, EarlyPart part) {
     allowed_ = std::move(parameters);
     how_ = how;
+    if (part != EarlyPart::as_needed && add_early_way(part, 0) > 0) ways_.erase(ways_.begin());
+    if (part != EarlyPart::as_needed) how_ = Early::never;
   }
 
   /// `budget` is for the arena alone, and it throws if that cannot be met. If `total` cannot, it returns the
@@ -33,7 +38,8 @@ class TotalPlanner {
     const auto room_in = [&](const Lowered& way) { return std::min(limit, total - held_(way.graph())); };
     if (const Index room = room_in(ways_[0]); room == limit || ways_[0].arena_bytes() <= room)
       return {Planner(ways_[0]).within(room), room};
-    add_early_ways();
+    // A second pass starts at the first early gradient, so the layers alone make a shorter one than all do.
+    if (how_ != Early::never) add_early_way(EarlyPart::all, add_early_way(EarlyPart::layers, 0));
     std::optional<Fitted> best;
     for (const Lowered& way : ways_) {
       const Index room = room_in(way);
@@ -46,26 +52,25 @@ class TotalPlanner {
   }
 
  private:
-  // A second pass starts at the first early gradient, so the layers alone make a shorter one than all do.
-  void add_early_ways() {
-    int before = 0;
-    for (const bool only_layers : {true, false}) {
-      if (how_ == Early::never) return;
-      EarlyUpdates early(ways_[0].graph());
-      const int count = early.take(allowed_, only_layers);
-      if (std::exchange(before, count) == count) continue;
-      Lowered way(std::move(early).finish(how_), ways_[0].target());
-      ways_.push_back(std::move(way));
-    }
+  /// Unless it has just the `known` number of early updates. Returns its number.
+  int add_early_way(EarlyPart part, int known) {
+    EarlyUpdates early(ways_[0].graph());
+    const int count = early.take(allowed_, part == EarlyPart::layers);
+    if (count == known) return count;
+    Lowered way(std::move(early).finish(how_), ways_[0].target());
+    ways_.push_back(std::move(way));
+    return count;
   }
 
   [[nodiscard]] Fitted smallest(Index limit) const {
     std::optional<Fitted> best;
     Index least = 0;
-    for (const Lowered& way : ways_) {
+    for (auto next = ways_.rbegin(); next != ways_.rend(); ++next) {
+      const Lowered& way = *next;
+      if (best && held_(way.graph()) > least) continue;
       Lowered plan = Planner(way).smallest();
       const Index arena = plan.arena_bytes(), total = arena + held_(way.graph());
-      if (arena > limit || (best && total >= least)) continue;
+      if (arena > limit || (best && total > least)) continue;
       best = {std::move(plan), arena};
       least = total;
     }

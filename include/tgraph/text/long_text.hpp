@@ -20,7 +20,13 @@ class Windows {
 
   void add(std::string_view bytes) {
     text_ += bytes;
-    if (text_.size() - end_ > std::max(size_, end_ / 2)) advance(start_of_character(text_.size() - 1));
+    if (text_.size() - end_ <= std::max(size_, end_ / 2)) return;
+    try {
+      advance(start_of_character(text_.size() - 1));
+    } catch (const Refusal& refusal) {
+      // Part of an added token may have letters that the vocabulary lacks, so another end may do.
+      if (++refusals_ == most_refusals) throw Error(refusal.what());
+    }
   }
 
   void finish() {
@@ -29,6 +35,13 @@ class Windows {
   }
 
  private:
+  struct Refusal : Error {
+    using Error::Error;
+  };
+
+  static constexpr int most_refusals = 16;
+  /// In bytes. It is longer than any word that WordPiece splits.
+  static constexpr std::size_t least_overlap = 1025;
   /// The ids on which both windows must agree.
   static constexpr std::size_t margin = 8;
 
@@ -41,18 +54,23 @@ class Windows {
     const std::string_view part = std::string_view(text_).substr(first, end - first);
     try {
       return tokenizer_.encode(part);
-    } catch (const Error&) {
-      if (valid_bytes(part) == part.size()) throw;
+    } catch (const Error& error) {
+      if (valid_bytes(part) == part.size()) throw Refusal(error.what());
       refuse_invalid(dropped_ + first + valid_bytes(part));
     }
   }
 
   /// Makes the window end at `end`. If no overlap will do, as inside one vast word, it keeps its start.
   void advance(std::size_t end) {
-    for (std::size_t overlap = size_ / 128 + 1; overlap < end_; overlap += overlap + 1) {
-      if (join(start_of_character(end_ - overlap), end)) return;
+    for (std::size_t overlap = least_overlap; overlap < end_; overlap += overlap + 1) {
+      try {
+        if (join(start_of_character(end_ - overlap), end)) return;
+      } catch (const Refusal&) {
+        continue;
+      }
     }
-    ids_ = encode(0, end_ = end);
+    ids_ = encode(0, end);
+    end_ = end;
   }
 
   bool join(std::size_t start, std::size_t end) {
@@ -71,6 +89,7 @@ class Windows {
     text_.erase(0, start);
     dropped_ += start;
     end_ = end - start;
+    refusals_ = 0;
     return true;
   }
 
@@ -82,6 +101,7 @@ class Windows {
   std::size_t dropped_ = 0;  // the bytes before it
   std::vector<i64> ids_;     // of the window
   std::size_t told_ = 0;     // those of them that belong to the windows before
+  int refusals_ = 0;         // since the last join
 };
 
 }  // namespace detail::tokenizing
