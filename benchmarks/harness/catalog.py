@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from . import budgets, compiling, formats, kernels, language, models, ops, small, tokenizing
+from . import budgets, compiling, formats, kernels, language, memory, models, ops, small, tokenizing
 from .bench import Bench
 from .measure import Contest
 from .models import GPT2, MEDIUM, SMALL, TINY, Gpt
@@ -51,6 +51,10 @@ WITH_TARGETS = [
     Benchmark("formats/prompt/135m", 60, 3, partial(formats.prompt, size="135m")),
     Benchmark("formats/prompt/1b", 330, 2, partial(formats.prompt, size="1b")),
     Benchmark("formats/minilm", 30, 3, formats.minilm),
+    *(
+        Benchmark(f"memory/{name}", seconds, 1, partial(memory.in_total, run=run))
+        for (name, run), seconds in zip(memory.RUNS.items(), (120, 60, 200, 400, 800))
+    ),
     Benchmark("inference/gpt", 320, 2, versus(Gpt("GPT-2 124M", GPT2, 4, 1024, trains=False), 1.3)),
     Benchmark("inference/minilm", 100, 2, models.minilm),
     Benchmark("inference/evoformer", 140, 2, models.evoformer),

@@ -36,12 +36,16 @@ class Llama:
     """It writes the weights and the batches."""
 
     def __init__(
-        self, bench: Bench, steps: int = 1, sizes: tuple[str, dict[str, int]] = ("SmolLM2-135M", SMOLLM2)
+        self,
+        bench: Bench,
+        steps: int = 1,
+        sizes: tuple[str, dict[str, int]] = ("SmolLM2-135M", SMOLLM2),
+        seq: int = 512,
     ) -> None:
         self.name, self.config = bench.size(sizes, ("small Llama", LITTLE))
         self.steps = steps
         self.seq, self.layers, self.width = (
-            bench.size(512, 32),
+            bench.size(seq, 32),
             *map(self.config.__getitem__, ("num_hidden_layers", "hidden_size")),
         )
         hidden = self.config["intermediate_size"]

@@ -39,6 +39,8 @@ def train(job: Job) -> Report:
     model = transformers.AutoModelForCausalLM.from_pretrained(job["folder"]).train()
     for parameter in model.parameters():
         parameter.data = parameter.data.clone()  # aligned, and no longer a mapping of the file
+    if job.get("checkpointing"):
+        model.gradient_checkpointing_enable({"use_reentrant": False})
     if job["lora"]:
         settings = peft.LoraConfig(r=job["lora"], lora_alpha=job["lora"], target_modules="all-linear")
         model = peft.get_peft_model(model, settings)

@@ -16,5 +16,6 @@
 #include <tgraph/optim/rule.hpp>
 #include <tgraph/optimizer.hpp>
 #include <tgraph/static.hpp>
+#include <tgraph/text/long_text.hpp>
 #include <tgraph/text/tokenizer.hpp>
 #include <tgraph/tgraph.hpp>

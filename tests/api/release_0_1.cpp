@@ -440,3 +440,10 @@ void language_models(Matrix x, tg::Weights<Gain>& weights, const tg::Chat& chat,
   use(chat.prompt(talk), chat.end_of_turn(), example.tokens, example.counts,
       tg::lm::read_config("folder").options(1, 1));
 }
+
+void totals(const tg::Tokenizer& tokenizer, const tg::Plan& plan) {
+  use(tg::Options{.total_budget = tg::Budget::least(), .keep_gradients = true, .one_pass = true},
+      tg::Optimizer(tg::AdamW8{1, 0, 0, 1, 0}), plan.total_bytes, plan.updates_early);
+  for (const tg::Rounding& way : plan.roundings) use(way.dtype, way.weights, way.adamw8, way.least_bytes);
+  tg::encode_file(tokenizer, "path", [](std::span<const i64> /*ids*/) {});
+}

@@ -126,6 +126,9 @@ void run(int step, int drawn, double counted1, double counted2, tg::Communicator
 #include "training/mixed-precision"
 }
 {
+#include "memory/training-in-the-memory-that-you-have"
+}
+{
 #include "formats/weights-in-8-and-4-bits"
 #include "formats/training"
 #include "formats/saving-and-mapping"

@@ -20,7 +20,9 @@ class Memory(TrainingCase):
         self.make_model("model", **WIDE)
 
     def least(self, *words: object, launch: Words = ()) -> int:
-        message = self.refusal("--total-budget 1MiB is too small", *words, "--total-budget", "1MiB", launch=launch)
+        message = self.refusal(
+            "--total-budget 1MiB is too small", *words, "--total-budget", "1MiB", launch=launch
+        )
         return int(re.findall(r"\((\d+) bytes\)", message)[0])
 
     def test_the_least_total_gives_the_same_steps(self) -> None:
@@ -73,7 +75,9 @@ class Memory(TrainingCase):
         flags = (*SMALL, "--dtype", "bf16", "--optimizer", "adamw8", "--clip", 1, "--save", "saved")
         total = ("--total-budget", self.least(*train(*flags)))
         straight = self.log(*train(*flags, *total, steps=8))
-        self.assert_close([straight[-1]["loss"]], [self.log(*train(*SMALL, "--clip", 1, steps=8))[-1]["loss"]], 0.05)
+        self.assert_close(
+            [straight[-1]["loss"]], [self.log(*train(*SMALL, "--clip", 1, steps=8))[-1]["loss"]], 0.05
+        )
         self.output(*train(*flags, *total, "--overwrite", steps=4))
         self.assertEqual(untimed(self.log(*resume("--save", "saved", steps=8))), untimed(straight)[4:])
         self.assertIn("during the backward pass", self.output(*resume(steps=9)))

@@ -90,3 +90,18 @@ TEST_CASE("random graphs train as ever in a total that has no room for their gra
   }
   CHECK(early >= 8 / thinning);
 }
+
+TEST_CASE("a batch of weight 0 gives the step's loss, with no backward pass") {
+  for (unsigned seed = 0; seed < 200 / thinning; ++seed) {
+    CAPTURE(seed);
+    const Graph graph = random_training_graph(seed, {.dropout = true});
+    const tg::Options options{.sizes = random_graph_sizes(), .threads = 1};
+    const auto weights = tg::detail::make_weights(graph, options);
+    weights->randomize(seed, 0.5);
+    const tg::Optimizer optimizer = tg::Sgd{};
+    tg::detail::Bound bound(graph, {tg::detail::cpu::all_kernels()}, weights, options, &optimizer,
+                            {.wanted = 64, .least = 8, .run = 8, .call = 0});
+    const double loss = bound.train({}, 0, false).loss;
+    CHECK(bound.train({}).loss == loss);
+  }
+}

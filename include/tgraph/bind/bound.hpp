@@ -177,7 +177,8 @@ class Bound final : public Runner, TrainerSteps {
     std::ranges::transform(inputs, interpreter_.memories.addresses.begin(), &RawView::data);
     interpreter_.start(true, stop);
     try {
-      interpreter_.execute_all();
+      interpreter_.run.discards && !updater_->ledger().is_last() ? interpreter_.execute_for_results()
+                                                                 : interpreter_.execute_all();
       interpreter_.finish();
     } catch (...) {
       if (interpreter_.has_committed() && !updater_) carried_.spoil();

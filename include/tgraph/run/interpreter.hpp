@@ -65,6 +65,15 @@ class Interpreter {
 
   [[gnu::always_inline]] void execute_all() { run_steps(0, schedule_.steps.size()); }
 
+  /// In place of that, for a training batch that leaves no trace: it passes over the backward pass.
+  void execute_for_results() {
+    for (int number = 0, end = 0; number < schedule_.steps.size(); number = end) {
+      const Step& step = schedule_.steps[number];
+      end = step.action == Step::Action::loop ? step.end : number + 1;
+      if (step.serves_results && step.action != Step::Action::commit) run_steps(number, end);
+    }
+  }
+
   void finish() {
     stop_watching();
     verdict_.reach();

@@ -32,7 +32,8 @@ struct Step {
   Id scope = top_scope;  // in each of whose passes it runs; of a loop, that loop
   int operand = 0;
   Adding adds = {};
-  bool is_gradient = false;  // whether it writes to a parameter's gradient
+  bool is_gradient = false;    // whether it writes to a parameter's gradient
+  bool serves_results = true;  // other than the norm of a training step
   int end = 0;
   double value = 0;  // of a fill
   int chain = none;  // that the kernel is, or has as its epilogue; or that a group opens
@@ -94,6 +95,9 @@ class Schedule {
       early_commit_ = start_at_top(graph, static_cast<Id>(first - graph.nodes.begin()));
     }
     add_scope(top_scope);
+    if (commit_ != none && writes_weights(graph[commit_]) && !footprint.machine().is_static &&
+        footprint.machine().device == Device::cpu)
+      find_what_results_need();
   }
 
   /// For a kernel whose scratch the footprint left out.
@@ -133,6 +137,31 @@ class Schedule {
       own.rounds = staging_for(graph, ranges, node, topology->fullest(), topology->ranks()).rounds;
     if (leaves_loop(node) && !is_view(node) && !storage[id].hosts && own.here)
       facts[node.in[0]].exits.add(id);
+  }
+
+  constexpr void find_what_results_need() {
+    Table<Id> roots = graph.results;
+    roots.drop_last();
+    for (Id id = 0; id < graph.size(); ++id) {
+      if (graph[id].op->results == 0) roots.add(id);
+    }
+    // A loop or a chain runs whole or not at all, and must not read what was passed over.
+    const auto unit_of = [&](Id id) {
+      const Id loop = graph.child_toward(top_scope, graph[id].scope);
+      return loop == none ? storage.chains().time(id) : storage.spans().first[loop];
+    };
+    Marks runs(graph.size());
+    for (int known = 0; known < roots.size();) {
+      known = roots.size();
+      const Marks needed = live_nodes(graph, roots);
+      for (Id id = 0; id < graph.size(); ++id) runs[unit_of(id)] |= needed[id];
+      for (Id id = 0; id < graph.size(); ++id) {
+        if (runs[unit_of(id)] && !needed[id]) roots.add(id);
+      }
+    }
+    for (Step& step : steps)
+      step.serves_results =
+          runs[unit_of(step.action == loop ? storage.spans().first[step.scope] : step.node)] != 0;
   }
 
   /// A weight is at hand whenever the product runs.
