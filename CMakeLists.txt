@@ -5,6 +5,7 @@ option(TGRAPH_PROGRAMS "Build tgraph's own tests, examples and benchmarks" ${PRO
 option(TGRAPH_INSTALL "Install tgraph" ${PROJECT_IS_TOP_LEVEL})
 option(TGRAPH_IO "Provide tgraph::io. It needs nlohmann-json and xxHash" ON)
 option(TGRAPH_TEXT "Provide tgraph::text. It needs nlohmann-json, PCRE2 and utf8proc" OFF)
+option(TGRAPH_ONNX "Provide tgraph::onnx. It needs tgraph::io, and protobuf to be installed" OFF)
 option(TGRAPH_CUDA "Provide tgraph::cuda. It needs nvcc 12.4 and CMake 3.25.2" OFF)
 
 include(cmake/AddModel.cmake)
@@ -49,6 +50,13 @@ endif()
 if(TGRAPH_TEXT)
   tgraph_require_text_libraries()
   tgraph_define_text()
+endif()
+
+if(TGRAPH_IO AND (TGRAPH_ONNX OR TGRAPH_PROGRAMS))
+  tgraph_try_to_define_onnx()
+endif()
+if(TGRAPH_ONNX AND NOT TARGET tgraph::onnx)
+  message(FATAL_ERROR "TGRAPH_ONNX needs TGRAPH_IO, and an installed protobuf.")
 endif()
 
 set(MPI_CXX_SKIP_MPICXX ON)

@@ -12,6 +12,7 @@ dependencies:
   - libexif=0.6.26
   - libjpeg-turbo=3.2.0
   - libpng=1.6
+  - libprotobuf=7.35.1
   - libutf8proc=2.11.3
   - ninja
   - nlohmann_json=3.12.0

@@ -11,7 +11,7 @@ target_link_libraries(examples_common PUBLIC tgraph::io PRIVATE tgraph_own)
 # clang-tidy needs a compile command for each file, and so scripts/lint turns this off.
 option(TGRAPH_UNITY "Compile each example's JSON code as one file" ON)
 
-foreach(example IN ITEMS cortex_m embed gpt resnet)
+foreach(example IN ITEMS cortex_m embed gpt onnx resnet)
   include(${example}/targets.cmake)
 endforeach()
 

@@ -35,16 +35,20 @@ LAYERS = [
     "io",
     "host",
     "builder",
+    "onnx",
     "text",
     "lm",
 ]
 # The libraries that the core must not need, and the folders that may include them.
 OPTIONAL = {"nlohmann/": ["io", "text", "lm"], "pcre2": ["text"], "utf8proc": ["text"], "xxhash": ["io"]}
+OPTIONAL["google/protobuf"] = ["onnx"]
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
 
 
 def layer_of(header: Path, library: Path) -> str:
     """The umbrella header counts as the last layer before io, from which on more libraries are needed."""
+    if header == library / "io/onnx.hpp":
+        return "onnx"
     return "nn" if header.parent == library else header.relative_to(library).parts[0]
 
 

@@ -3,6 +3,7 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <cmath>
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
@@ -28,6 +29,17 @@ inline CLI::Validator integer_from(std::uint64_t least,
   return {check, ""};
 }
 
+inline CLI::Validator number_below(double limit = std::numeric_limits<double>::infinity()) {
+  const auto check = [=](const std::string& word) {
+    char* end = nullptr;
+    const double value = std::strtod(word.c_str(), &end);
+    if (!word.empty() && *end == 0 && value >= 0 && value < limit) return std::string();
+    return text("'", word, "' is not a finite number of at least 0",
+                std::isinf(limit) ? "" : text(" and below ", limit), ".");
+  };
+  return {check, ""};
+}
+
 /// CLI11 takes an empty value for none, so that `--save "$UNSET"` would train and save nothing.
 template <class Value>
 CLI::Option* add_word(CLI::App& command, const char* flag, Value& value, const char* kind, const char* help) {
@@ -35,6 +47,31 @@ CLI::Option* add_word(CLI::App& command, const char* flag, Value& value, const c
     return std::string(word.empty() ? "the value is empty." : "");
   };
   return command.add_option(flag, value, help)->type_name(kind)->check(check);
+}
+
+/// For the members of `flags` that have their names.
+void add_optimizer_flags(CLI::App& command, auto& flags) {
+  command.add_option("--optimizer", flags.optimizer, "With the arithmetic of PyTorch, or else of its paper")
+      ->check(CLI::IsMember({"adamw", "adamw8", "adam", "amsgrad", "sgd", "momentum", "nesterov", "rmsprop",
+                             "adagrad", "lion", "lamb"}));
+  command.add_option("--lr", flags.lr, "The learning rate")->check(number_below());
+  command
+      .add_option("--weight-decay", flags.weight_decay,
+                  "On matrices only; 0.01 for adamw, adamw8 and lamb, otherwise 0")
+      ->check(number_below());
+  command.add_option("--clip", flags.clip, "The most that the gradient norm may be; 0 is off")
+      ->check(number_below());
+  command.add_flag("--one-pass", flags.one_pass,
+                   "If memory is short, update with no pass for the gradient's norm. It is faster, but a "
+                   "step that is not finite may change some weights");
+  command.add_option("--warmup", flags.warmup, "Steps over which the rate rises to --lr")
+      ->transform(integer_from(0));
+  command.add_option("--schedule", flags.schedule, "What the rate does after that, until --steps")
+      ->check(CLI::IsMember({"constant", "cosine"}));
+  command
+      .add_option("--zero", flags.zero,
+                  "Shard over dp: 1 the optimizer's state, 2 gradients too, 3 weights too")
+      ->transform(integer_from(0, 3));
 }
 
 /// Parses the command line, then calls `work` unless help was asked for. Returns the exit status.

@@ -2,7 +2,6 @@
 #include "flags.hpp"
 
 #include <CLI/CLI.hpp>
-#include <cmath>
 #include <common/command_line.hpp>
 #include <limits>
 #include <set>
@@ -14,17 +13,7 @@ namespace {
 
 using common::add_word;
 using common::integer_from;
-
-CLI::Validator number_below(double limit = std::numeric_limits<double>::infinity()) {
-  const auto check = [=](const std::string& word) {
-    char* end = nullptr;
-    const double value = std::strtod(word.c_str(), &end);
-    if (!word.empty() && *end == 0 && value >= 0 && value < limit) return std::string();
-    return text("'", word, "' is not a finite number of at least 0",
-                std::isinf(limit) ? "" : text(" and below ", limit), ".");
-  };
-  return {check, ""};
-}
+using common::number_below;
 
 void add_chat(CLI::App& command, const char* flag, std::optional<std::string>& file) {
   add_word(command, flag, file, "FILE", "Conversations: lines of JSON with messages of role and content");
@@ -69,24 +58,8 @@ CLI::Option* add_overwrite(CLI::App& command, Flags& flags) {
 }
 
 void add_training_flags(CLI::App& command, Flags& flags) {
-  command.add_option("--optimizer", flags.optimizer, "With the arithmetic of PyTorch, or else of its paper")
-      ->check(CLI::IsMember({"adamw", "adamw8", "adam", "amsgrad", "sgd", "momentum", "nesterov", "rmsprop",
-                             "adagrad", "lion", "lamb"}));
-  command.add_option("--lr", flags.lr, "The learning rate")->check(number_below());
-  command
-      .add_option("--weight-decay", flags.weight_decay,
-                  "On matrices only; 0.01 for adamw, adamw8 and lamb, otherwise 0")
-      ->check(number_below());
-  command.add_option("--clip", flags.clip, "The most that the gradient norm may be; 0 is off")
-      ->check(number_below());
-  command.add_flag("--one-pass", flags.one_pass,
-                   "If memory is short, update with no pass for the gradient's norm. It is faster, but a "
-                   "step that is not finite may change some weights");
+  common::add_optimizer_flags(command, flags);
   command.add_option("--dropout", flags.dropout, "In place of the config's rates")->check(number_below(1));
-  command.add_option("--warmup", flags.warmup, "Steps over which the rate rises to --lr")
-      ->transform(integer_from(0));
-  command.add_option("--schedule", flags.schedule, "What the rate does after that, until --steps")
-      ->check(CLI::IsMember({"constant", "cosine"}));
   command.add_option("--accumulate", flags.accumulate, "Batches in a step")->transform(integer_from(1));
   auto* freeze =
       command.add_option("--freeze", flags.freeze, "Parameters to leave alone, as wte,h.attn, or none")
@@ -108,10 +81,6 @@ void add_training_flags(CLI::App& command, Flags& flags) {
   held_out->require_option(0, 1);
   command.add_option("--eval-every", flags.eval_every, "Steps between those reports")
       ->transform(integer_from(1));
-  command
-      .add_option("--zero", flags.zero,
-                  "Shard over dp: 1 the optimizer's state, 2 gradients too, 3 weights too")
-      ->transform(integer_from(0, 3));
   auto* save = add_word(command, "--save", flags.save, "DIR",
                         "Gets the trained model and a checkpoint, after Ctrl-C too");
   command.add_option("--save-every", flags.save_every, "Steps between saves on the way")

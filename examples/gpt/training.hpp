@@ -1,6 +1,7 @@
 // One rank's part in `train`: the steps, and saving and resuming them. Rank 0 reports.
 #pragma once
 
+#include <common/optimizers.hpp>
 #include <iostream>
 
 #include "interrupt.hpp"
@@ -18,25 +19,7 @@ tg::Weights<Model> load_weights(const Flags& flags, const Config& config, const 
   return weights;
 }
 
-inline tgraph::Optimizer optimizer_for(const Flags& flags) {
-  const auto with_flags = [&](auto rule) {
-    rule.lr = flags.lr;
-    rule.weight_decay = flags.weight_decay.value_or(rule.weight_decay);
-    return tgraph::Optimizer(rule);
-  };
-  const std::string& name = flags.optimizer;
-  if (name == "sgd") return with_flags(tgraph::Sgd{});
-  if (name == "momentum" || name == "nesterov")
-    return with_flags(tgraph::Momentum{.nesterov = name == "nesterov"});
-  if (name == "adam") return with_flags(tgraph::Adam{});
-  if (name == "adamw8") return with_flags(tgraph::AdamW8{});
-  if (name == "amsgrad") return with_flags(tgraph::AmsGrad{});
-  if (name == "rmsprop") return with_flags(tgraph::RmsProp{});
-  if (name == "adagrad") return with_flags(tgraph::Adagrad{});
-  if (name == "lion") return with_flags(tgraph::Lion{});
-  if (name == "lamb") return with_flags(tgraph::Lamb{});
-  return with_flags(tgraph::AdamW{});
-}
+using common::optimizer_for;
 
 template <class Model>
 class Training {
@@ -137,9 +120,7 @@ class Training {
   }
 
   void step() {
-    const double factor = flags_.schedule == "cosine"
-                              ? tgraph::cosine_schedule(run_.step + 1, flags_.warmup, steps_)
-                              : tgraph::warmup_schedule(run_.step + 1, flags_.warmup);
+    const double factor = common::rate_factor(flags_, run_.step + 1, steps_);
     trainer_.optimizer().scale_rates(factor);
     std::vector<TokenBatch> batches;
     batches.reserve(static_cast<std::size_t>(flags_.accumulate));

@@ -48,6 +48,8 @@ class CheckedProgram final : public ErasedProgram {
     results_.assign(static_cast<std::size_t>(count), AnyAccess::make<AnyView>(RawView{}));
   }
 
+  [[nodiscard]] Runner::Use use() const { return runner_->use(); }
+
   [[nodiscard]] const Plan& plan() const override { return runner_->plan(); }
   void reset_state() override { runner_->use()->reset_state(); }
   void scale_rates(double factor) override { runner_->use()->rules().optimizer().scale_rates(factor); }
