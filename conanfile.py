@@ -14,8 +14,14 @@ class Tgraph(ConanFile):  # type: ignore[misc]
     license = "MIT"
     package_type = "header-library"
     settings: Any = ("os", "arch", "compiler", "build_type")
-    options: Any = {"io": [True, False], "text": [True, False], "mpi": [True, False]}  # noqa: RUF012
-    default_options: ClassVar = {"io": True, "text": False, "mpi": False, "boost/*:header_only": True}
+    options: Any = {name: [True, False] for name in ("io", "onnx", "text", "mpi")}  # noqa: RUF012
+    default_options: ClassVar = {
+        "io": True,
+        "onnx": False,
+        "text": False,
+        "mpi": False,
+        "boost/*:header_only": True,
+    }
     exports_sources = ("CMakeLists.txt", "LICENSE", "cmake/*", "include/*")
     test_package_folder = "packaging/conan/test_package"
 
@@ -26,6 +32,8 @@ class Tgraph(ConanFile):  # type: ignore[misc]
             self.requires("nlohmann_json/[>=3.11 <4]")
         if self.options.io:
             self.requires("xxhash/[>=0.8 <1]")
+        if self.options.onnx:
+            self.requires("protobuf/[>=3.21]")
         if self.options.text:
             self.requires("pcre2/[>=10.45 <11]")
             self.requires("utf8proc/[>=2.9 <3]")

@@ -10,6 +10,9 @@ dependencies:
   - pytorch-cpu=2.13.0
   - torchvision
   - pip:
+      - onnx==1.23.1
+      - onnxruntime==1.32.0
+      - onnxscript==0.7.2
       - peft==0.22.0
       - sentence-transformers==6.3.0
       - timm==1.0.32

@@ -95,7 +95,7 @@ if(TARGET gpt)
   endforeach()
 endif()
 
-foreach(example IN ITEMS embed evoformer moe optimizer propagate resnet sensor)
+foreach(example IN ITEMS embed evoformer moe onnx optimizer propagate resnet sensor)
   if(TARGET ${example})
     add_test(NAME ${example}_cli
       COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/examples/${example}_cli_test.py $<TARGET_FILE:${example}>)
@@ -136,8 +136,10 @@ add_library(bridge MODULE EXCLUDE_FROM_ALL interop/bridge.cpp)
 target_link_libraries(bridge PRIVATE tgraph_own dlpack::dlpack)
 add_executable(tokenizer_driver EXCLUDE_FROM_ALL text/driver.cpp)
 target_link_libraries(tokenizer_driver PRIVATE tgraph_own tgraph::text)
-add_executable(fuzz_readers EXCLUDE_FROM_ALL fuzz/readers.cpp)
-target_link_libraries(fuzz_readers PRIVATE tgraph_own tgraph::text -fsanitize=fuzzer)
+if(TARGET tgraph::onnx)
+  add_executable(fuzz_readers EXCLUDE_FROM_ALL fuzz/readers.cpp)
+  target_link_libraries(fuzz_readers PRIVATE tgraph_own tgraph::onnx tgraph::text -fsanitize=fuzzer)
+endif()
 
 add_library(simulation OBJECT support/simulation.cpp)
 target_link_libraries(simulation PRIVATE tgraph_own)
@@ -193,6 +195,9 @@ set(consumer_flags ${CMAKE_CURRENT_BINARY_DIR}/consumer_flags.rsp)
 set(folders "$<TARGET_PROPERTY:tgraph::io,INTERFACE_INCLUDE_DIRECTORIES>")
 list(APPEND folders "$<TARGET_PROPERTY:tgraph::text,INTERFACE_INCLUDE_DIRECTORIES>")
 list(APPEND folders "$<TARGET_PROPERTY:dlpack::dlpack,INTERFACE_INCLUDE_DIRECTORIES>" ${MPI_CXX_INCLUDE_DIRS})
+if(TARGET tgraph::onnx)
+  list(APPEND folders "$<TARGET_PROPERTY:tgraph::onnx,INTERFACE_INCLUDE_DIRECTORIES>")
+endif()
 file(GENERATE OUTPUT ${consumer_flags} CONTENT "-std=c++20
 \"-I$<JOIN:${folders},\"\n\"-I>\"
 $<JOIN:$<FILTER:$<TARGET_PROPERTY:tgraph::tgraph,INTERFACE_COMPILE_OPTIONS>,INCLUDE,^-fconstexpr>,\n>

@@ -19,3 +19,8 @@
 #include <tgraph/text/long_text.hpp>
 #include <tgraph/text/tokenizer.hpp>
 #include <tgraph/tgraph.hpp>
+
+#if __has_include(<google/protobuf/wire_format_lite.h>)
+#include <tgraph/io/onnx.hpp>
+#define TGRAPH_TESTS_HAVE_ONNX
+#endif

@@ -447,3 +447,14 @@ void totals(const tg::Tokenizer& tokenizer, const tg::Plan& plan) {
   for (const tg::Rounding& way : plan.roundings) use(way.dtype, way.weights, way.adamw8, way.least_bytes);
   tg::encode_file(tokenizer, "path", [](std::span<const i64> /*ids*/) {});
 }
+
+#ifdef TGRAPH_TESTS_HAVE_ONNX
+void imports(tg::AnyTrainer& trainer, const tg::AnyView& view) {
+  const tg::OnnxModel file("path");
+  for (const tg::OnnxInput& input : file.inputs())
+    use(input.name, input.dtype, input.sizes, input.symbols, input.is_fixed);
+  use(file.outputs(), file.files(), file.unsupported(), tg::OnnxLoss::mse, tg::OnnxLoss::cross_entropy,
+      tg::OnnxOptions{.outputs = {"y"}, .fixed = {{"shape", view}}});
+  file.save("path", trainer);
+}
+#endif

@@ -315,6 +315,12 @@ void building(const std::vector<tg::Index>& widths, const std::vector<f32>& pixe
 #include "builder/meshes"
 }
 
+#ifdef TGRAPH_TESTS_HAVE_ONNX
+void importing(const std::vector<f32>& pixels, const std::vector<tg::i64>& classes) {
+#include "onnx/in-a-program"
+}
+#endif
+
 namespace static_programs {
 constexpr tg::EmbeddedTensor stored[] = {{"up", "F16", {4, 16}, {"0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"}},
                                          {"down", "F16", {16}, "0123456789abcdef0123456789abcdef"}};

@@ -5,6 +5,7 @@
 #include <fstream>
 #include <tgraph/io/checkpoint.hpp>
 #include <tgraph/lm/config.hpp>
+#include <tgraph/onnx/import.hpp>
 #include <tgraph/text/tokenizer.hpp>
 
 namespace {
@@ -96,6 +97,23 @@ void config(std::string_view input) {
   tg::lm::read_config(folder);
 }
 
+/// As far as one of our graphs, with every open size at 2.
+void onnx(std::string_view input) {
+  using namespace tg::detail::onnx;
+  write("model.onnx", input);
+  const auto file = std::make_shared<ModelFile>(folder / "model.onnx");
+  const auto survey = std::make_shared<Survey>(*file, file->body.outputs);
+  if (!survey->unsupported.empty()) return;
+  tg::Options options;
+  for (const Declared& declared : file->body.inputs) {
+    for (const std::string& symbol : declared.symbols) {
+      if (!symbol.empty()) options.sizes.add(tg::size(tg::DynDim(symbol), 2));
+    }
+  }
+  Import({file, survey, file->body.outputs}, options, tg::detail::cpu::all_kernels<xsimd::default_arch>())
+      .run();
+}
+
 void mesh(std::string_view input) {
   if (tg::MeshShape(std::string(input)).ranks() < 1) std::abort();
 }
@@ -156,6 +174,7 @@ Reader chosen_reader(const std::string& name) {
       {"config",
        {config,
         {R"({"n_embd":8,"n_head":2,"n_layer":1,"n_inner":null,"eos_token_id":[1],"layer_norm_epsilon":1e-5})"}}},
+      {"onnx", {onnx, {}}},
       {"mesh", {mesh, {"dp=2, tp=1024"}}},
       {"budget", {budget, {"1.5e3 MiB", "25%"}}}};
   return readers.at(name);

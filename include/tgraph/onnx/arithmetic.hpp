@@ -7,6 +7,11 @@ namespace tgraph::detail::onnx {
 
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
+/// The largest and newest operand leads: a view between it and its user would part their kernels.
+inline auto precedence(const Array& x) {
+  return std::tuple(x.count(), is_product(x.value().node()), x.ref.id);
+}
+
 /// Aligns them from their last axes, and returns the axes of a result.
 inline std::vector<Shape> broadcast_together(std::initializer_list<Array*> arrays) {
   std::size_t rank = 0;
@@ -14,10 +19,7 @@ inline std::vector<Shape> broadcast_together(std::initializer_list<Array*> array
   std::vector<std::pair<Array*, Labels>> operands;
   for (Array* x : arrays)
     operands.emplace_back(x, labels_from(static_cast<int>(rank - x->rank()), x->rank()));
-  // A view between the largest and newest operand and its user would part their kernels.
-  std::ranges::sort(operands, std::greater{}, [](const auto& each) {
-    return std::tuple(each.first->count(), is_product(each.first->value().node()), each.first->ref.id);
-  });
+  std::ranges::sort(operands, std::greater{}, [](const auto& each) { return precedence(*each.first); });
   return Alignment(operands).axes(labels_from(0, rank));
 }
 
@@ -40,6 +42,9 @@ template <class O>
 Array apply(Array a, Array b) {
   require_same_type(a, b);
   require_type<O>(a);
+  // One order for bias + product and product + bias, so that one compiled chain serves both.
+  if (std::same_as<O, Add> && a.count() > 1 && b.count() > 1 && precedence(a) < precedence(b))
+    std::swap(a, b);
   const std::vector<Shape> axes = broadcast_together({&a, &b});
   return array_of(map<O>(a.ref, b.ref), axes);
 }

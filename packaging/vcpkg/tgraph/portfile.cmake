@@ -2,7 +2,7 @@
 cmake_path(SET source NORMALIZE "${CURRENT_PORT_DIR}/../../..")
 set(VCPKG_BUILD_TYPE release)
 
-# The features text, mpi and cuda only bring their dependencies: the package looks for those where it is used.
+# The features onnx, text, mpi and cuda only bring their dependencies: the package looks for those where it is used.
 vcpkg_check_features(OUT_FEATURE_OPTIONS options FEATURES io TGRAPH_IO)
 vcpkg_cmake_configure(SOURCE_PATH "${source}" OPTIONS ${options} -DTGRAPH_PROGRAMS=OFF)
 vcpkg_cmake_install()
