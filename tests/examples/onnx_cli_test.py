@@ -100,21 +100,27 @@ class Onnx(CliCase):
         self.assert_close(self.result("--budget", free // 2), expected, 1e-5)
         self.assertLessEqual(self.plan()["activation_bytes"], free // 2)
 
-    def test_a_convolution_and_a_pool(self):
-        w = noise(3, 2, 3, 3)
-        nodes = [
-            node("c = Conv x w", pads=[1, 1, 1, 1]),
-            node("y = MaxPool c", kernel_shape=[2, 2], strides=[2, 2]),
-        ]
-        x = self.put(model(nodes, [declared("x", [1, 1, 4, 4])], [tensor("w", [2, 1, 3, 3], w)]), 1, 1, 4, 4)
+    def test_a_convolution_and_a_pool_run_and_are_saved(self):
+        w = noise(3, 20, 2, 3, 3)
+        nodes = [node("c = Conv x w", pads=[1, 1, 1, 1])]
+        nodes.append(node("y = MaxPool c", kernel_shape=[2, 2], strides=[2, 2]))
+        x = self.put(model(nodes, [declared("x", [1, 2, 4, 4])], [tensor("w", [20, 2, 3, 3], w)]), 1, 2, 4, 4)
 
         def conv(c, i, j):
             taps = [(a, b) for a in range(3) for b in range(3) if 0 < i + a < 5 and 0 < j + b < 5]
-            return sum(w[c * 9 + a * 3 + b] * x[(i + a - 1) * 4 + j + b - 1] for a, b in taps)
+            places = [(k * 9 + a * 3 + b, k * 16 + (i + a - 1) * 4 + j + b - 1) for k in (0, 1) for a, b in taps]
+            return sum(w[c * 18 + tap] * x[pixel] for tap, pixel in places)
 
-        corners = [(c, i, j) for c in (0, 1) for i in (0, 2) for j in (0, 2)]
+        corners = [(c, i, j) for c in range(20) for i in (0, 2) for j in (0, 2)]
         expected = [max(conv(c, i + a, j + b) for a in (0, 1) for b in (0, 1)) for c, i, j in corners]
         self.assert_close(self.result(), expected, 1e-6)
+        batch = {"x": ([1, 1, 2, 4, 4], x), "labels": ([1, 1, 20, 2, 2], noise(2, 80))}
+        write_tensors(self.folder / "batches", batch)
+        first, second = (line["loss"] for line in self.log(*TRAIN, "--lr", 0.1, "--steps", 2))
+        self.assertLess(second, first)
+        self.log(*TRAIN, "--lr", 0.1, "--save", "tuned.onnx")
+        errors = [a - b for a, b in zip(self.result(path="tuned.onnx"), noise(2, 80))]
+        self.assert_close([dot(errors, errors) / 80], [second], 1e-5)
 
     def test_a_step_follows_finite_differences_into_the_saved_file(self):
         x = self.put(block(), 2, 3, WIDTH)
@@ -212,7 +218,7 @@ class Onnx(CliCase):
         self.put(block(), 2, 3, WIDTH)
         self.assertRegex(self.output("explain", "model.onnx"), r"(?s)x: f32\[batch, seq, 8\].*give --inputs")
         shown = self.output("explain", "model.onnx", "--sizes", "batch=512,seq=512", "--budget", "8.5MiB")
-        self.assertRegex(shown, r"(?s)chunk loops: [1-9].*peak of memory: \d+ MiB")
+        self.assertRegex(shown, r"(?s)chunk loops: .* of 512.*peak of memory: \d+ MiB")
         self.put(model([node("y = Reshape x s")], [declared("x", [2]), declared("s", [2], INT64)]), 2)
         self.assertIn("s: i64[2], fixed at bind", self.output("explain", "model.onnx"))
 

@@ -87,7 +87,7 @@ class OnnxModel {
       if (!own.contains(name) || own[name]->count() != piece.count() || own[name]->dtype != piece.dtype())
         fail("tgraph::OnnxModel::save: ", file_->path().string(), " has no place for ", name, ".");
     }
-    onnx::Rewriting(*file_, path, changed).save(bound.ranks());
+    onnx::Rewriting(*file_, *survey_, path, changed).save(bound.ranks());
   }
 
  private:

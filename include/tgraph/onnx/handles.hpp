@@ -84,11 +84,15 @@ class ImportedModel final : public ErasedModel {
     std::unique_ptr<ErasedWeights> made = launch.model->weights(launch.options);
     for (const Initializer& tensor : request_.file->body.initializers) {
       if (!request_.is_weight(tensor)) continue;
-      const Index width = size_of(tensor.stored.dtype);
+      const Stored& stored = tensor.stored;
+      const Index width = size_of(stored.dtype);
+      std::vector<std::byte> turned;
+      if (request_.whole->turns(tensor)) turned = turned_kernel(stored.bytes, stored.dtype, stored.sizes);
+      const Bytes bytes = turned.empty() ? stored.bytes : turned;
       static_cast<const StoredWeights&>(*made)
           .piece(tensor.name)
           .load([&](Index first, std::byte* values, Index count) {
-            std::copy_n(tensor.stored.bytes.begin() + first * width, count * width, values);
+            std::copy_n(bytes.begin() + first * width, count * width, values);
           });
     }
     return made;

@@ -78,11 +78,20 @@ class Import {
     for (const Initializer& tensor : file_.body.initializers) {
       if (!request_.is_weight(tensor)) continue;
       const DType dtype = tensor.stored.dtype;
-      values_.emplace(tensor.name, dense_array(scene_, dtype, tensor.stored.sizes, [&](const Shape& shape) {
-                        return emit_leaf<Parameter>(
-                            scene_, dtype, shape,
-                            Numbered{scene_.graph.parameters.add({dtype, shape, {lasting(tensor.name)}})});
-                      }));
+      const std::size_t rank = tensor.stored.sizes.size();
+      AxisList places = axes_from(0, rank);  // of the file's axes
+      if (request_.whole->turns(tensor)) {
+        std::ranges::rotate(places, places.end() - 2);
+        std::swap(places[0], places[1]);
+      }
+      Lengths sizes(rank);
+      for (std::size_t p = 0; p < rank; ++p) sizes[places[p]] = tensor.stored.sizes[p];
+      const Array held = dense_array(scene_, dtype, sizes, [&](const Shape& shape) {
+        return emit_leaf<Parameter>(
+            scene_, dtype, shape,
+            Numbered{scene_.graph.parameters.add({dtype, shape, {lasting(tensor.name)}})});
+      });
+      values_.emplace(tensor.name, transpose(held, places));
     }
   }
 

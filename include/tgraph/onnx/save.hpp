@@ -4,7 +4,7 @@
 #include <functional>
 #include <tgraph/comm/verdict.hpp>
 #include <tgraph/io/staged_files.hpp>
-#include <tgraph/onnx/file.hpp>
+#include <tgraph/onnx/survey.hpp>
 #include <tgraph/tensor/piece.hpp>
 
 namespace tgraph::detail::onnx {
@@ -12,7 +12,7 @@ namespace tgraph::detail::onnx {
 class Rewriting {
  public:
   /// Tensors that had external data go to one file, which has `.data` after the name of `path`.
-  Rewriting(const ModelFile& file, const std::filesystem::path& path,
+  Rewriting(const ModelFile& file, const Survey& survey, const std::filesystem::path& path,
             const std::map<std::string, HeldPiece>& changed)
       : path_(path), data_path_(path.string() + ".data") {
     for_each_field(file.bytes, [&](const Field& field) {
@@ -23,7 +23,9 @@ class Rewriting {
       for_each_field(field.content, [&](const Field& inner) {
         if (inner.number != initializer_field) return parts_.push_back({.kept = inner.whole});
         const auto found = changed.find(tensor->name);
-        add_tensor(*tensor++, inner, found == changed.end() ? nullptr : &found->second);
+        add_tensor(*tensor, inner, found == changed.end() ? nullptr : &found->second);
+        if (survey.turns(*tensor)) parts_.back().kernel = tensor->stored.sizes;
+        ++tensor;
       });
       Index bytes = 0;
       for (const Part& part : std::span(parts_).subspan(head))
@@ -53,10 +55,12 @@ class Rewriting {
       };
       write(std::as_bytes(std::span(part.made)));
       if (part.piece == nullptr) write(part.kept);
+      const Index slab = part.kernel.empty() ? Index{1} << 18 : count_of(part.kernel);
       for (Index first = 0; part.piece != nullptr && first < part.piece->count(); first += slab) {
         const Index end = std::min(first + slab, part.piece->count());
         std::vector<std::byte> bytes(static_cast<std::size_t>((end - first) * size_of(part.piece->dtype())));
         part.piece->copy_to(bytes.data(), first, end, ranks);
+        if (!part.kernel.empty()) bytes = turned_kernel(bytes, part.piece->dtype(), part.kernel, true);
         if_writer([&] { require_sound(part, first, bytes); });
         write(bytes);
       }
@@ -70,14 +74,13 @@ class Rewriting {
   }
 
  private:
-  static constexpr Index slab = Index{1} << 18;
-
   struct Part {
     std::string made = {};
     Bytes kept = {};  // what follows that, unless `piece` has as many bytes in its place
     const HeldPiece* piece = nullptr;
     bool is_external = false;
     std::string_view name = {};
+    Lengths kernel = {};  // its sizes in the file, if it is held turned
   };
 
   /// A mask may have had infinities from the start.

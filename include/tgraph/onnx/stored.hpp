@@ -68,6 +68,27 @@ inline Stored stored_copy(DType dtype, Lengths sizes, Bytes bytes) {
   return {dtype, std::move(sizes), *copy, copy};
 }
 
+/// A file has a convolution's kernel as outputs, inputs, taps. Our products want taps, inputs, outputs.
+/// `sizes` are the file's, and `back` gives its order from ours.
+inline std::vector<std::byte> turned_kernel(Bytes bytes, DType dtype, const Lengths& sizes,
+                                            bool back = false) {
+  constexpr Index block = 16;
+  const Index taps = count_of(sizes) / sizes[0] / sizes[1], middle = sizes[1];
+  const Index front = back ? taps : sizes[0], rear = back ? sizes[0] : taps;
+  std::vector<std::byte> turned(bytes.size());
+  with_element(dtype, [&]<class T>(T /*type*/) {
+    constexpr Index width = sizeof(T);
+    for (Index start = 0; start < front; start += block) {
+      for (Index j = 0; j < middle * rear; ++j) {
+        std::byte* const row = turned.data() + (j % rear * middle + j / rear) * front * width;
+        for (Index i = start; i < std::min(start + block, front); ++i)
+          std::memcpy(row + i * width, bytes.data() + (i * middle * rear + j) * width, width);
+      }
+    }
+  });
+  return turned;
+}
+
 template <class T>
 Stored stored_list(const std::vector<T>& values) {
   return stored_copy(dtype_of<T>, {std::ssize(values)}, std::as_bytes(std::span(values)));

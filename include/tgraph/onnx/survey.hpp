@@ -57,6 +57,11 @@ class Survey {
     return std::ranges::any_of(node.outputs, [&](const std::string& name) { return needed.contains(name); });
   }
 
+  /// Whether its weight is held in the order of `turned_kernel`.
+  [[nodiscard]] bool turns(const Initializer& tensor) const {
+    return kernels_.contains(tensor.name) && tensor.stored.sizes.size() > 2;
+  }
+
   NameSet needed, fixed;
   NameSet unsupported;
 
@@ -75,6 +80,7 @@ class Survey {
         const unsigned bit = i < 32 ? 1U << i : 0;
         needed.insert(name);
         readers_[name] = node->type;
+        if (i == 1 && node->type == "Conv") kernels_.insert(name);
         if (op != nullptr && ((op->fixes & bit) != 0 || (is_fixed && (op->measures & bit) == 0)))
           fixed.insert(name);
       }
@@ -107,6 +113,7 @@ class Survey {
   }
 
   std::map<std::string, std::string> readers_, faults_;
+  NameSet kernels_;
 };
 
 }  // namespace tgraph::detail::onnx
