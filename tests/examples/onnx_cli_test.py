@@ -26,7 +26,7 @@ WEIGHTS = {name: list(noise(name, *shape)) for name, shape in SHAPES.items()}
 
 
 def block(stored=None):
-    """A transformer's layer, with the shape arithmetic, the attention and the GELU that an exporter writes."""
+    """A transformer's layer, with shape arithmetic, attention and GELU as an exporter writes them."""
     nodes = [node("shape = Shape x"), node("front = Slice shape zero two")]
     nodes.append(node("split = Concat front heads", axis=0))
     for name, order in (("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3])):
@@ -108,7 +108,9 @@ class Onnx(CliCase):
 
         def conv(c, i, j):
             taps = [(a, b) for a in range(3) for b in range(3) if 0 < i + a < 5 and 0 < j + b < 5]
-            places = [(k * 9 + a * 3 + b, k * 16 + (i + a - 1) * 4 + j + b - 1) for k in (0, 1) for a, b in taps]
+            places = [
+                (k * 9 + a * 3 + b, k * 16 + (i + a - 1) * 4 + j + b - 1) for k in (0, 1) for a, b in taps
+            ]
             return sum(w[c * 18 + tap] * x[pixel] for tap, pixel in places)
 
         corners = [(c, i, j) for c in range(20) for i in (0, 2) for j in (0, 2)]

@@ -52,8 +52,8 @@ inline void assign_rules(Graph& graph, const Rules& rules, const Options& option
 class Preparation {
  public:
   /// The target's sizes are those that no run can change. `rules` is null with no training.
-  Preparation(Graph graph, Target target, const Topology& topology, const Options& options, DType storage,
-              const Rules* rules, const TileSizes& tiles = {}, EarlyPart early = {})
+  Preparation(Graph graph, const Target& target, const Topology& topology, const Options& options,
+              DType storage, const Rules* rules, const TileSizes& tiles = {}, EarlyPart early = {})
       : target_(target), early_(early) {
     const Graph recorded = options.total_budget.is_set() ? graph : Graph();
     const Index total = prepare(std::move(graph), topology, options, storage, rules, tiles);

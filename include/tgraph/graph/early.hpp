@@ -44,7 +44,9 @@ constexpr Id second_pass_start(const Graph& graph) {
     if (!makes[id] && !updates_early(node)) continue;
     start = id;
     if (is_plain_kernel(node)) continue;
-    for (const Id operand : node.in) makes[operand] |= static_cast<char>(graph[operand].site.backward);
+    for (const Id operand : node.in) {
+      if (graph[operand].site.backward) makes[operand] = 1;
+    }
   }
   return start_at_top(graph, start);
 }

@@ -64,6 +64,7 @@ class Table {
   constexpr void drop_last() { std::destroy_at(data_ + --size_); }
 
   /// It allocates only if it has to grow.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): it may be one of the items that are dropped
   constexpr void assign(int size, T item) {
     while (size_ > 0) drop_last();
     reserve(size);

@@ -98,7 +98,9 @@ class Import {
   void add_input(const Declared& input) {
     Lengths sizes = input.sizes;
     for (std::size_t p = 0; p < sizes.size(); ++p) {
-      if (sizes[p] == none && (sizes[p] = options_.sizes.find(input.symbols[p])) == 0)
+      if (sizes[p] != none) continue;
+      sizes[p] = options_.sizes.find(input.symbols[p]);
+      if (sizes[p] == 0)
         fail("the size of ", input.symbols[p], " is not known. Give it with tgraph::size(DynDim(\"",
              input.symbols[p], "\"), n).");
     }
@@ -158,8 +160,10 @@ class Import {
 
   void add_node(const Node& node, Index number) {
     std::vector<const Array*> inputs;
+    inputs.reserve(node.inputs.size());
     for (const std::string& name : node.inputs) inputs.push_back(name.empty() ? nullptr : &value(name));
     NodeView view(scene_, file_.opset, node, std::move(inputs));
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it views a whole std::string
     scene_.site = {lasting(node.type).data(), static_cast<unsigned>(number + 1)};
     const Operator& op = *operator_of(node);
     const Arrays results = op.make != nullptr ? op.make(view) : branch_of(view);

@@ -23,7 +23,7 @@ struct Factors {
  private:
   void add(Ref x, int depth) {
     Scene& scene = scene_of(x);
-    const NodeRecord node = x.node();
+    const NodeRecord& node = x.node();
     if (is_op<Constant>(node)) {
       scale *= node.attrs.as<Literal>().value;
     } else if (depth < 4 && is_op<Mul>(node)) {

@@ -51,7 +51,7 @@ struct Stored {
         std::conditional_t<std::same_as<Own, bool>, std::uint8_t, Own> value{};
         std::memcpy(&value, &bytes[at], sizeof value);
         if (std::integral<T> && std::floating_point<Own> && !(std::abs(static_cast<double>(value)) < 0x1p62))
-          fail("a size or an index is ", value);
+          fail("a size or an index is ", +value);
         all.push_back(static_cast<T>(static_cast<Own>(value)));
       }
     });

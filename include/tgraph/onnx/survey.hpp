@@ -67,7 +67,8 @@ class Survey {
 
  private:
   void study(const Body& body) {
-    for (auto node = body.nodes.rbegin(); node != body.nodes.rend(); ++node) {
+    for (std::size_t left = body.nodes.size(); left > 0; --left) {
+      const Node* const node = &body.nodes[left - 1];
       if (!needs(*node)) continue;
       const Operator* const op = operator_of(*node);
       if (op == nullptr)

@@ -28,6 +28,7 @@ inline std::vector<Sweeping> stated_windows(NodeView& n, const Lengths& taps) {
   const Lengths strides = n.list("strides", count, 1), dilations = n.list("dilations", count, 1),
                 pads = n.list("pads", 2 * count, 0);
   std::vector<Sweeping> windows;
+  windows.reserve(count);
   for (std::size_t k = 0; k < count; ++k)
     windows.push_back({taps[k], strides[k], dilations[k], pads[k], pads[count + k]});
   return windows;

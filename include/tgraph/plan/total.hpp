@@ -65,8 +65,8 @@ class TotalPlanner {
   [[nodiscard]] Fitted smallest(Index limit) const {
     std::optional<Fitted> best;
     Index least = 0;
-    for (auto next = ways_.rbegin(); next != ways_.rend(); ++next) {
-      const Lowered& way = *next;
+    for (std::size_t left = ways_.size(); left > 0; --left) {
+      const Lowered& way = ways_[left - 1];
       if (best && held_(way.graph()) > least) continue;
       Lowered plan = Planner(way).smallest();
       const Index arena = plan.arena_bytes(), total = arena + held_(way.graph());

@@ -154,7 +154,9 @@ class Schedule {
     for (int known = 0; known < roots.size();) {
       known = roots.size();
       const Marks needed = live_nodes(graph, roots);
-      for (Id id = 0; id < graph.size(); ++id) runs[unit_of(id)] |= needed[id];
+      for (Id id = 0; id < graph.size(); ++id) {
+        if (needed[id] != 0) runs[unit_of(id)] = 1;
+      }
       for (Id id = 0; id < graph.size(); ++id) {
         if (runs[unit_of(id)] && !needed[id]) roots.add(id);
       }
