@@ -157,6 +157,19 @@ class Onnx(CliCase):
         self.refusal("the model", *TRAIN, "--save", "model.onnx")
         self.assertEqual((self.folder / "model.onnx").read_bytes(), block())
 
+    def test_a_batch_norm_keeps_its_statistics(self):
+        values = {"gain": [1.0, 2.0], "shift": [3.0, 4.0], "mean": [5.0, 6.0], "variance": [7.0, 8.0]}
+        stored = [tensor(name, [2], pair) for name, pair in values.items()]
+        x = self.put(
+            model([node("y = BatchNormalization x " + " ".join(values))], [declared("x", [3, 2])], stored),
+            3,
+            2,
+        )
+        write_tensors(self.folder / "batches", {"x": ([1, 3, 2], x), "labels": ([1, 3, 2], x)})
+        self.log(*TRAIN, "--lr", 0.1, "--save", "tuned.onnx")
+        saved = (self.folder / "tuned.onnx").read_bytes()
+        self.assertEqual([each in saved for each in stored], [False, False, True, True])
+
     def test_external_data_is_read_and_written(self):
         stored, data = [], b"unused"
         for name, values in WEIGHTS.items():

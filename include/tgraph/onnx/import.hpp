@@ -22,6 +22,7 @@ struct Request {
   [[nodiscard]] bool is_weight(const Initializer& tensor) const {
     const Stored& stored = tensor.stored;
     return tensor.fault.empty() && is_floating(stored.dtype) && !whole->fixed.contains(tensor.name) &&
+           !whole->is_statistic(tensor.name) &&
            (stored.count() > 1 ||
             (stored.count() == 1 && (tensor.name.ends_with("weight") || tensor.name.ends_with("bias"))));
   }

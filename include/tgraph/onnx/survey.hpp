@@ -62,6 +62,11 @@ class Survey {
     return kernels_.contains(tensor.name) && tensor.stored.sizes.size() > 2;
   }
 
+  /// Of a batch norm, which an exporter may also have written out as arithmetic.
+  [[nodiscard]] bool is_statistic(const std::string& name) const {
+    return statistics_.contains(name) || name.ends_with("running_mean") || name.ends_with("running_var");
+  }
+
   NameSet needed, fixed;
   NameSet unsupported;
 
@@ -82,6 +87,7 @@ class Survey {
         needed.insert(name);
         readers_[name] = node->type;
         if (i == 1 && node->type == "Conv") kernels_.insert(name);
+        if (i >= 3 && node->type == "BatchNormalization") statistics_.insert(name);
         if (op != nullptr && ((op->fixes & bit) != 0 || (is_fixed && (op->measures & bit) == 0)))
           fixed.insert(name);
       }
@@ -114,7 +120,7 @@ class Survey {
   }
 
   std::map<std::string, std::string> readers_, faults_;
-  NameSet kernels_;
+  NameSet kernels_, statistics_;
 };
 
 }  // namespace tgraph::detail::onnx
