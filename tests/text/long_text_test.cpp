@@ -35,9 +35,9 @@ void check_windows(const Tokenizer& tokenizer, const std::vector<std::string>& w
 
 TEST_CASE_METHOD(BpeFolder, "windows: BPE and bytes", "[text]") {
   const std::vector<std::string> words = {"a", "bc", " ", "1", "'s", "é", "\r\n", "\u00A0", "!"};
+  check_windows(separate(), {"a", "bc", " ", "1", "abc a1 abc a1 abc a1 abc a1 abc", "<|endoftext|>"});
   check_windows(single(), words);
   check_windows(single(R"({"pre_tokenizer": {"add_prefix_space": true}})"), words);
-  check_windows(single(), {"a", "bc", " ", "1", "abc a1 abc a1 abc a1 abc a1 abc", "<|endoftext|>"});
   check_windows(Tokenizer::bytes(), {"a", "\x80", "\xFF", "é"});
 }
 

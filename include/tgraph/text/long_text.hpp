@@ -21,11 +21,15 @@ class Windows {
   void add(std::string_view bytes) {
     text_ += bytes;
     if (text_.size() - end_ <= std::max(size_, end_ / 2)) return;
-    try {
-      advance(start_of_character(text_.size() - 1));
-    } catch (const Refusal& refusal) {
-      // Part of an added token may have letters that the vocabulary lacks, so another end may do.
-      if (++refusals_ == most_refusals) throw Error(refusal.what());
+    // Part of an added token may have letters that the vocabulary lacks, so an earlier end may do.
+    std::size_t end = text_.size();
+    for (int tries = 1;; ++tries) {
+      end = start_of_character(end - 1);
+      try {
+        return advance(end);
+      } catch (const Refusal&) {
+        if (tries == most_ends) throw;
+      }
     }
   }
 
@@ -39,7 +43,7 @@ class Windows {
     using Error::Error;
   };
 
-  static constexpr int most_refusals = 16;
+  static constexpr int most_ends = 32;
   /// In bytes. It is longer than any word that WordPiece splits.
   static constexpr std::size_t least_overlap = 1025;
   /// The ids on which both windows must agree.
@@ -89,7 +93,6 @@ class Windows {
     text_.erase(0, start);
     dropped_ += start;
     end_ = end - start;
-    refusals_ = 0;
     return true;
   }
 
@@ -101,7 +104,6 @@ class Windows {
   std::size_t dropped_ = 0;  // the bytes before it
   std::vector<i64> ids_;     // of the window
   std::size_t told_ = 0;     // those of them that belong to the windows before
-  int refusals_ = 0;         // since the last join
 };
 
 }  // namespace detail::tokenizing
