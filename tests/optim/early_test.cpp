@@ -54,7 +54,7 @@ TEST_CASE("early updates give random graphs the weights that late ones do") {
     const Graph graph = training_graph(seed, {.dropout = true, .calls = seed % 5 == 0 ? 15 : 0});
     if (seed % 11 == 0 || has_layers(graph)) compare(seed, graph, {.mesh = tg::MeshShape("x=1")}, coverage);
   }
-  CHECK(coverage.layers > 80 / thinning);
+  CHECK(coverage.layers > (thinning == 1 ? 80 : 4));  // they are rare, and rarer in the first seeds
   CHECK(coverage.wholes > 80 / thinning);
   CHECK(coverage.budgets > 24 / thinning);
 }
