@@ -75,6 +75,7 @@ class ModelFile {
   Bytes bytes;
   Body body;
   Index opset = 0;
+  std::string producer;
   /// Of external data.
   std::map<std::filesystem::path, std::pair<std::shared_ptr<void>, Bytes>> other_files;
 
@@ -100,6 +101,7 @@ class ModelFile {
   void read_model() {
     int graphs = 0;
     for_each(bytes, [&](const Field& field) {
+      if (field.number == 2) producer = field.text();
       if (field.number == graph_field) body = read_body(field.message(), 0), ++graphs;
       if (field.number != 8) return;
       std::string domain;

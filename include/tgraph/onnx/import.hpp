@@ -1,6 +1,7 @@
 // Turns a model's nodes into one of our graphs, for the sizes and the mesh of a launch.
 #pragma once
 
+#include <list>
 #include <tgraph/onnx/survey.hpp>
 
 namespace tgraph {
@@ -22,7 +23,7 @@ struct Request {
   [[nodiscard]] bool is_weight(const Initializer& tensor) const {
     const Stored& stored = tensor.stored;
     return tensor.fault.empty() && is_floating(stored.dtype) && !whole->fixed.contains(tensor.name) &&
-           !whole->is_statistic(tensor.name) &&
+           !whole->is_buffer(tensor.name) &&
            (stored.count() > 1 ||
             (stored.count() == 1 && (tensor.name.ends_with("weight") || tensor.name.ends_with("bias"))));
   }
@@ -50,6 +51,7 @@ class Import {
         options_(options),
         scene_(kernels) {
     scene_.keeps_weights_whole = options.weights != DType::f32 || options.lora.rank > 0;
+    scene_.is_from_pytorch = file_.producer == "pytorch";
   }
 
   Imported run() && {
@@ -59,7 +61,8 @@ class Import {
     }
     // The labels are an input too, but their sizes are not known yet.
     const int labels = request_.loss ? scene_.graph.inputs.add({}) : none;
-    for (const auto& [name, stored] : request_.fixed) values_.emplace(name, constant_array(scene_, stored));
+    for (const auto& [name, stored] : request_.fixed)
+      values_.front().emplace(name, constant_array(scene_, stored));
     add_body(file_.body);
     Arrays results;
     for (const std::string& name : request_.outputs) results.push_back(value(name));
@@ -92,7 +95,7 @@ class Import {
             scene_, dtype, shape,
             Numbered{scene_.graph.parameters.add({dtype, shape, {lasting(tensor.name)}})});
       });
-      values_.emplace(tensor.name, transpose(held, places));
+      values_.front().emplace(tensor.name, transpose(held, places));
     }
   }
 
@@ -110,7 +113,7 @@ class Import {
         scene_, input.dtype, sizes, [&](const Shape& shape) { return scene_.add_input(input.dtype, shape); },
         input.symbols);
     if (!x.is_empty()) x.ref = sharded(x, input);
-    values_.emplace(input.name, x);
+    values_.front().emplace(input.name, x);
   }
 
   /// An axis of the mesh cuts the dimension of its name, and `dp` the one that the first input starts with.
@@ -137,15 +140,16 @@ class Import {
   }
 
   const Array& value(const std::string& name) const {
-    const auto found = values_.find(name);
-    if (found == values_.end()) fail("no node makes '", name, "'");
-    return found->second;
+    for (const auto& scope : values_) {
+      if (const auto found = scope.find(name); found != scope.end()) return found->second;
+    }
+    fail("no node makes '", name, "'");
   }
 
   void add_body(const Body& body) {
     for (const Initializer& tensor : body.initializers) {
       if (survey_.needed.contains(tensor.name) && (&body != &file_.body || !request_.is_weight(tensor)))
-        values_.insert_or_assign(tensor.name, constant_array(scene_, stored_in(tensor)));
+        values_.front().insert_or_assign(tensor.name, constant_array(scene_, stored_in(tensor)));
     }
     for (const Node& node : body.nodes) {
       if (!survey_.needs(node)) continue;
@@ -166,13 +170,15 @@ class Import {
     NodeView view(scene_, file_.opset, node, std::move(inputs));
     // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it views a whole std::string
     scene_.site = {lasting(node.type).data(), static_cast<unsigned>(number + 1)};
-    const Operator& op = *operator_of(node);
-    const Arrays results = op.make != nullptr ? op.make(view) : branch_of(view);
+    const Operator* const op = operator_of(node);
+    // The survey goes by names, which branches may share.
+    if (op == nullptr) fail("it is not supported");
+    const Arrays results = op->make != nullptr ? op->make(view) : branch_of(view);
     view.require_all_read();
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       if (!survey_.needed.contains(node.outputs[i])) continue;
       if (i >= results.size()) fail("its output ", i, " is not supported");
-      values_.insert_or_assign(node.outputs[i], results[i]);
+      values_.front().insert_or_assign(node.outputs[i], results[i]);
     }
   }
 
@@ -180,9 +186,11 @@ class Import {
     view.pass_over({"then_branch", "else_branch"});
     const auto& body = view.attribute(view.value(0) != 0 ? "then_branch" : "else_branch").body;
     if (body == nullptr) fail("it lacks a branch");
+    values_.emplace_front();
     add_body(*body);
     Arrays results;
     for (const std::string& name : body->outputs) results.push_back(value(name));
+    values_.pop_front();
     return results;
   }
 
@@ -213,7 +221,7 @@ class Import {
   Survey survey_;
   const Options& options_;
   Scene scene_;
-  std::map<std::string, Array> values_;
+  std::list<std::map<std::string, Array>> values_{1};  // of each graph, from the innermost branch outwards
   Imported made_;
 };
 

@@ -53,11 +53,12 @@ inline Array joined(const Arrays& parts, std::size_t axis) {
     size = checked_product(size + x.sizes[axis], 1);
   }
   Array whole = with_size(parts[0], axis, size);
-  if (axis == 0 && std::ranges::all_of(parts, [](const Array& x) { return x.known.has_value(); })) {
+  // Lists of sizes stay known. Larger constants are not copied, since each node could double them.
+  constexpr Index most_known = 64;
+  if (axis == 0 && whole.count() <= most_known &&
+      std::ranges::all_of(parts, [](const Array& x) { return x.known.has_value(); })) {
     std::vector<std::byte> bytes;
     for (const Array& x : parts) std::ranges::copy(x.stored().bytes, std::back_inserter(bytes));
-    if (whole.count() > Scene::most_constant)
-      fail("a constant has more than ", Scene::most_constant, " elements");
     return constant_array(whole.scene(), stored_copy(whole.dtype, whole.sizes, bytes));
   }
   for (Index start = 0; const Array& x : parts) {

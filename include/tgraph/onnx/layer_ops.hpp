@@ -24,14 +24,17 @@ inline Array by_channel(NodeView& n, std::size_t i) {
 
 inline Array batch_norm_node(NodeView& n) {
   n.pass_over({"momentum"});
-  if (n.flag("training_mode") || !n.flag("spatial", true))
+  if (!n.flag("spatial", true)) fail("spatial = 0 is not supported");
+  // Before opset 14, the further outputs stand for that mode.
+  if (n.flag("training_mode") || (n.opset < 14 && n.outputs() > 1))
     fail("training_mode is not supported. Export the model in eval mode");
   const auto statistic = [&](std::size_t i) {
     const Array own = by_channel(n, i);
     return array_of(map<StopGradient>(own.value()), own.axes);
   };
   const Array scale = by_channel(n, 1) * apply<Rsqrt>(statistic(4) + n.real("epsilon", 1e-5));
-  return (n[0] - statistic(3)) * scale + by_channel(n, 2);
+  const Array shift = by_channel(n, 2) - statistic(3) * scale;
+  return n[0] * scale + shift;
 }
 
 inline Array group_norm_node(NodeView& n) {

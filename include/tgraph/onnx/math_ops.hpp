@@ -185,6 +185,7 @@ Array extreme(const Array& x, const AxisList& over) {
 /// Of the first or the last, where NaN counts as the extreme.
 template <class O>
 Array place_of_extreme(const Array& x, std::size_t axis, bool takes_last) {
+  static_cast<void>(x.value());
   const Array top = reduce<O>(x, {axis}), places = counting_along(x, axis);
   if (x.sizes[axis] == 1) return expand(places, x.sizes);
   x.scene().graph[top.ref.id].attrs = Extremum{.is_sought = true};

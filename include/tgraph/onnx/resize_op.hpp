@@ -25,10 +25,12 @@ class Resizing {
     Array x = n_[0];
     static_cast<void>(x.value());
     std::optional<Array> inside;
-    for (const Stretch& stretch : stretches()) {
-      if (stretch.count == x.sizes[stretch.axis] && stretch.scale == 1 && stretch.start == 0 &&
-          stretch.end == 1)
-        continue;
+    const std::vector<Stretch> all = stretches();
+    // As in PyTorch and ONNX Runtime, scales too near 1 to change the shape change nothing.
+    const bool keeps_shape =
+        std::ranges::all_of(all, [](const Stretch& own) { return own.count == own.size; });
+    for (const Stretch& stretch : all) {
+      if ((keeps_shape || stretch.scale == 1) && stretch.start == 0 && stretch.end == 1) continue;
       std::vector<i32> is_inside;
       x = resized(x, stretch, is_inside);
       if (places_ != "tf_crop_and_resize") continue;
@@ -45,6 +47,9 @@ class Resizing {
     Index size = 0, count = 0;  // before and after
     double scale = 1, start = 0, end = 1;
   };
+
+  /// Scales are f32, so 10 x 0.7 is 7 only to that precision. What is rounded to an index has no more.
+  static double as_f32(double value) { return std::abs(value) < 0x1p24 ? static_cast<f32>(value) : value; }
 
   std::vector<Stretch> stretches() {
     const auto given = [&](std::size_t i) {
@@ -67,9 +72,8 @@ class Resizing {
     std::vector<Stretch> all;
     for (std::size_t k = 0; k < axes.size(); ++k) {
       const Index size = n_[0].sizes[axes[k]];
-      const double exact = ratios[k] * static_cast<double>(size), count = keeps_ratio     ? exact + 0.5
-                                                                          : sizes.empty() ? exact
-                                                                                          : sizes[k];
+      const double exact = ratios[k] * static_cast<double>(size);
+      const double count = keeps_ratio ? exact + 0.5 : sizes.empty() ? as_f32(exact) : sizes[k];
       if (!(count >= 1 && count <= Scene::most_constant)) fail("an axis would have the size ", count);
       all.push_back({axes[k], size, static_cast<Index>(count), ratios[k], crops ? region[k] : 0,
                      crops ? region[axes.size() + k] : 1});
@@ -79,15 +83,16 @@ class Resizing {
 
   /// Where in the input an output lies.
   [[nodiscard]] double source_of(double at, const Stretch& own) const {
-    const auto size = static_cast<double>(own.size);
+    const auto size = static_cast<double>(own.size), count = static_cast<double>(own.count);
     const double width = own.scale * size, centered = (at + 0.5) / own.scale - 0.5;
     if (places_ == "asymmetric") return at / own.scale;
-    if (places_ == "align_corners") return width == 1 ? 0 : at * (size - 1) / (width - 1);
-    if (places_ == "pytorch_half_pixel") return width == 1 ? -0.5 : centered;
-    if (places_ == "half_pixel_symmetric")
-      return size / 2 * (1 - static_cast<double>(own.count) / width) + centered;
+    // PyTorch aligns the last output. ONNX's reference aligns the place where it would be without rounding.
+    if (places_ == "align_corners")
+      return count == 1 ? 0 : at * (size - 1) / ((n_.scene.is_from_pytorch ? count : width) - 1);
+    if (places_ == "pytorch_half_pixel") return count == 1 ? 0 : centered;
+    if (places_ == "half_pixel_symmetric") return size / 2 * (1 - count / width) + centered;
     if (places_ == "half_pixel") return centered;
-    return (width == 1 ? (own.end - own.start) * (size - 1) / 2
+    return (count == 1 ? (own.end - own.start) * (size - 1) / 2
                        : at * (own.end - own.start) * (size - 1) / (width - 1)) +
            own.start * (size - 1);
   }
@@ -117,7 +122,8 @@ class Resizing {
       is_inside.push_back(place >= 0 && place <= last ? 1 : 0);
       double sum = 0;
       for (Index tap = 0; tap < taps; ++tap) {
-        const double index = taps == 1 ? nearest(place) : std::ceil(place) - reach + static_cast<double>(tap);
+        const double index =
+            taps == 1 ? nearest(as_f32(place)) : std::ceil(place) - reach + static_cast<double>(tap);
         indices.push_back(static_cast<Index>(std::clamp(index, 0.0, last)));
         sum += weights.emplace_back(
             excludes_ && (index < 0 || index > last) ? 0 : weight_at(std::abs(index - place) * squeeze));

@@ -129,6 +129,7 @@ class Scene : public Context {
   std::map<Id, Softmax> softmaxes;  // by the node of the result
   /// Quantized weights have to reach their products with no view between.
   bool keeps_weights_whole = false;
+  bool is_from_pytorch = false;
 
  private:
   Kernels kernels_;

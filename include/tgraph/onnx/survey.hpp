@@ -62,9 +62,9 @@ class Survey {
     return kernels_.contains(tensor.name) && tensor.stored.sizes.size() > 2;
   }
 
-  /// Of a batch norm, which an exporter may also have written out as arithmetic.
-  [[nodiscard]] bool is_statistic(const std::string& name) const {
-    return statistics_.contains(name) || name.ends_with("running_mean") || name.ends_with("running_var");
+  /// A mask, or a statistic of a batch norm, which an exporter may also have written out as arithmetic.
+  [[nodiscard]] bool is_buffer(const std::string& name) const {
+    return buffers_.contains(name) || name.ends_with("running_mean") || name.ends_with("running_var");
   }
 
   NameSet needed, fixed;
@@ -87,7 +87,7 @@ class Survey {
         needed.insert(name);
         readers_[name] = node->type;
         if (i == 1 && node->type == "Conv") kernels_.insert(name);
-        if (i >= 3 && node->type == "BatchNormalization") statistics_.insert(name);
+        if (i >= 3 && node->type == "BatchNormalization") buffers_.insert(name);
         if (op != nullptr && ((op->fixes & bit) != 0 || (is_fixed && (op->measures & bit) == 0)))
           fixed.insert(name);
       }
@@ -100,7 +100,17 @@ class Survey {
     }
     for (const Initializer& tensor : body.initializers) {
       if (!tensor.fault.empty() && needed.contains(tensor.name)) faults_[tensor.name] = tensor.fault;
+      if (is_mask(tensor)) buffers_.insert(tensor.name);
     }
+  }
+
+  /// Attention's mask is a table if its sizes were fixed at export. The large matrices are not looked into.
+  [[nodiscard]] bool is_mask(const Initializer& tensor) const {
+    constexpr std::string_view possible[] = {"Add", "Attention", "Expand", "Slice", "Unsqueeze", "Where"};
+    const auto reader = readers_.find(tensor.name);
+    return tensor.fault.empty() && reader != readers_.end() &&
+           std::ranges::count(possible, reader->second) > 0 &&
+           std::ranges::any_of(tensor.stored.values<double>(), [](double value) { return value <= -1e9; });
   }
 
   /// A branch's values are checked as it is imported.
@@ -120,7 +130,7 @@ class Survey {
   }
 
   std::map<std::string, std::string> readers_, faults_;
-  NameSet kernels_, statistics_;
+  NameSet kernels_, buffers_;
 };
 
 }  // namespace tgraph::detail::onnx
