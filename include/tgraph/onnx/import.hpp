@@ -73,6 +73,7 @@ class Import {
     }
     if (scene_.graph.results.empty()) scene_.graph.results.add(constant(scene_, DType::f32, 0).id);
     made_.graph = finish_graph(scene_, request_.loss.has_value());
+    name_extents(made_.graph);
     made_.constants = keep_constants_in_use(made_.graph, scene_.constants);
     return std::move(made_);
   }
@@ -137,6 +138,33 @@ class Import {
       dist.placements.push_back(placement);
     }
     return dist.placements.empty() ? x.ref : annotate<Annotate>(x.ref, dist_in(scene_.graph, dist));
+  }
+
+  /// A plan names a loop by its extent, which all dimensions of one size share. So an extent gets the symbols
+  /// of that size, and keeps its number too if the model has another axis that is as long.
+  void name_extents(Graph& graph) const {
+    std::set<Index> others;
+    std::map<Index, std::set<std::string>> symbols;
+    for (const Declared& input : file_.body.inputs) {
+      others.insert(input.sizes.begin(), input.sizes.end());
+      for (std::size_t p = 0; p < input.sizes.size(); ++p) {
+        if (input.sizes[p] == none) symbols[options_.sizes.find(input.symbols[p])].insert(input.symbols[p]);
+      }
+    }
+    for (const NodeRecord& node : graph.nodes) {
+      const bool makes_axes = !node.site.backward && (is_op<Split>(node) || node.at.slides != none);
+      for (const Id dim : node.shape) {
+        if (is_parameter(node) || (makes_axes && !graph[node.in[0]].shape.contains(dim)))
+          others.insert(graph.dims[dim].fixed);
+      }
+    }
+    for (Id id = 0; id < graph.dims.size(); ++id) {
+      DimRecord& dim = graph.dims[id];
+      if (dim.extent != id || dim.parent != none || dim.fixed == 0 || !symbols.contains(dim.fixed)) continue;
+      std::string name;
+      for (const std::string& symbol : symbols[dim.fixed]) name += (name.empty() ? "" : " or ") + symbol;
+      dim.name = lasting(others.contains(dim.fixed) ? text(name, " or ", dim.name) : name);
+    }
   }
 
   const Array& value(const std::string& name) const {
