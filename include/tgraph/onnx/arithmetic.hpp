@@ -23,6 +23,16 @@ inline std::vector<Shape> broadcast_together(std::initializer_list<Array*> array
   return Alignment(operands).axes(labels_from(0, rank));
 }
 
+/// Of a new elementwise node. If it is larger than all its operands, none gives it a layout, and it gets the
+/// file's: a mask that is made from rows and columns then has its keys last, where attention reads them.
+inline Array broadcast_result(Ref x, const std::vector<Shape>& axes) {
+  Graph& graph = x.context->graph;
+  const auto is_smaller = [&](Id operand) { return graph[operand].shape.size() < x.shape().size(); };
+  Array made = array_of(x, axes);
+  if (std::ranges::all_of(x.node().in, is_smaller)) graph[x.id].shape = made.factors();
+  return made;
+}
+
 template <class O>
 void require_type(const Array& x) {
   if (!takes_type<O>(x.dtype)) fail("it does not take ", name_of(x.dtype));
@@ -42,11 +52,12 @@ template <class O>
 Array apply(Array a, Array b) {
   require_same_type(a, b);
   require_type<O>(a);
-  // One order for bias + product and product + bias, so that one compiled chain serves both.
-  if (std::same_as<O, Add> && a.count() > 1 && b.count() > 1 && precedence(a) < precedence(b))
+  // One order for bias + product and product + bias, or gain * x and x * gain, so that one compiled chain
+  // serves both.
+  if (std::same_as<O, Add> ? precedence(a) < precedence(b) : std::same_as<O, Mul> && a.count() < b.count())
     std::swap(a, b);
   const std::vector<Shape> axes = broadcast_together({&a, &b});
-  return array_of(map<O>(a.ref, b.ref), axes);
+  return broadcast_result(map<O>(a.ref, b.ref), axes);
 }
 
 template <class O>
@@ -93,7 +104,7 @@ inline Array either(Array condition, Array yes, Array no) {
   require_type<Not>(condition);
   require_same_type(yes, no);
   const std::vector<Shape> axes = broadcast_together({&condition, &yes, &no});
-  return array_of(choose(condition.ref, yes.ref, no.ref), axes);
+  return broadcast_result(choose(condition.ref, yes.ref, no.ref), axes);
 }
 inline Array either(const Array& condition, const Array& yes, double no) {
   return either(condition, yes, scalar_like(yes, no));

@@ -113,17 +113,31 @@ inline Array counting_along(const Array& x, std::size_t axis) {
   return counting(x.scene(), x.sizes[axis], axis, x.rank());
 }
 
-/// A copy, in which one dimension stands for these.
-inline Id merge_factors(Ref& x, const Shape& parts) {
+/// `first`, and then the new ones of `second`.
+inline Shape in_order(Shape first, const Shape& second) {
+  for (const Id dim : second) {
+    if (!first.contains(dim)) first.push_back(dim);
+  }
+  return first;
+}
+
+/// One dimension, which is not among the `taken` ones, comes to stand for these. That takes a copy, unless
+/// it undoes a split.
+inline Id merge_factors(Ref& x, const Shape& parts, std::span<const Id> taken = {}) {
   Scene& scene = scene_of(x);
   Index size = 1;
   for (const Id dim : parts) size *= scene.size(dim);
   Shape shape = x.shape();
-  const Id whole = scene.fresh(size, {shape});
+  const Id whole = scene.fresh(size, {shape, taken});
   for (int p = 1; p < parts.size(); ++p) shape.erase(shape.find(parts[p]));
   const int position = shape.find(parts[0]);
-  x = emit_from<Merge>(arrange(x, spliced(shape, position, parts)), spliced(shape, position, {whole}),
-                       Indexing{.position = position});
+  x = arrange(x, spliced(shape, position, parts));
+  const NodeRecord maker = is_op<Rename>(x.node()) ? scene.graph[x.node().in[0]] : x.node();
+  const bool undoes = is_op<Split>(maker) && maker.at.position == position &&
+                      scene.graph[maker.in[0]].shape.size() == shape.size();
+  shape = spliced(shape, position, {whole});
+  x = undoes ? emit_from<Rename>(scene[maker.in[0]], shape)
+             : emit_from<Merge>(x, shape, Indexing{.position = position});
   return whole;
 }
 

@@ -15,14 +15,20 @@ inline Array floor_quotient(const Array& a, const Array& b) {
   return apply<FloorDiv>(a, b + taken(reshape(scalar_like(b, 0), {1}), 0, either(same(b, 0), never, 0)));
 }
 
+inline Array reciprocal(const Array& x) {
+  if (!is_op<Sqrt>(x.value().node())) return 1 / x;
+  return array_of(map<Rsqrt>(x.scene()[x.ref.node().in[0]]), x.axes);
+}
+
 inline Array quotient(const Array& a, const Array& b) {
   if (!is_floating(a.dtype)) {
     const Array down = floor_quotient(a, b);
     return down + as(a.dtype, (down < 0) & differs(down * b, a));
   }
-  // The root of a norm.
-  if (!is_op<Sqrt>(b.value().node()) || b.count() >= a.count()) return a / b;
-  return a * array_of(map<Rsqrt>(b.scene()[b.ref.node().in[0]]), b.axes);
+  // A norm that is written out divides by its root, or multiplies by 1 over it. Ours have `rsqrt`.
+  if (!is_op<Sqrt>(b.value().node()) || a.dtype != b.dtype) return a / b;
+  if (a.rank() <= b.rank() && a.scene().scalar(a.value()) == 1) return reciprocal(b);
+  return b.count() < a.count() ? a * reciprocal(b) : a / b;
 }
 
 inline Array modulo(NodeView& node) {
@@ -41,6 +47,7 @@ inline Array power(NodeView& node) {
       node[1].rank() <= x.rank() ? x.scene().scalar(node[1].value()) : std::nullopt;
   if (known == 2) return x * x;
   if (known == 3) return x * x * x;
+  if (known == -0.5 && is_floating(x.dtype)) return apply<Rsqrt>(x);
   if (is_floating(x.dtype)) return apply<Pow>(x, as(x.dtype, node[1]));
   const Array exact = apply<Pow>(as(DType::f64, x), as(DType::f64, node[1])), whole = apply<Round>(exact);
   return as(x.dtype, either(magnitude(exact - whole) < 1e-9 * magnitude(whole), whole, exact));
@@ -89,7 +96,7 @@ inline void add_arithmetic(Operators& all) {
   all.add("Abs", [](NodeView& n) { return magnitude(n[0]); });
   all.add("Sign", [](NodeView& n) { return either(n[0] > 0, 1, either(n[0] < 0, -1, n[0])); });
   all.add("Ceil", [](NodeView& n) { return 0 - apply<Floor>(0 - n[0]); });
-  all.add("Reciprocal", [](NodeView& n) { return 1 / n[0]; });
+  all.add("Reciprocal", [](NodeView& n) { return reciprocal(n[0]); });
   all.add("IsNaN", [](NodeView& n) { return differs(n[0], n[0]); });
   all.add("IsInf", [](NodeView& n) {
     const auto is = [&](const char* flag, double end) {

@@ -72,36 +72,63 @@ class AttentionSearch {
   static Ref fused(Ref weights, Ref values, const Shape& result) {
     Scene& scene = scene_of(weights);
     const auto softmax = scene.softmaxes.find(without_guard(weights).id);
-    if (softmax == scene.softmaxes.end() || softmax->second.over.size() != 1) return {};
-    const Id key = softmax->second.over[0];
+    if (softmax == scene.softmaxes.end() || softmax->second.over.empty()) return {};
+    const Shape keys = softmax->second.over;
+    const auto has_keys = [&](const Shape& shape) { return !common_dims(shape, keys).empty(); };
     AttentionSearch search(scene);
     const NodeRecord scores = search.unscaled(search.unbiased(softmax->second.scores)).node();
-    if (!is_op<Contract>(scores) || scores.shape.size() != weights.shape().size() || result.contains(key) ||
-        !values.shape().contains(key) || !is_subset(without(scores.shape, key), result))
+    if (!is_op<Contract>(scores) || scores.shape.size() != weights.shape().size() || has_keys(result) ||
+        !is_subset(keys, values.shape()) || !is_subset(apart_from(scores.shape, keys), result))
       return {};
     Ref q = search.unscaled(scene[scores.in[0]]), k = search.unscaled(scene[scores.in[1]]);
-    if (q.shape().contains(key)) std::swap(q, k);
-    const Shape rows = common_dims(q.shape(), scores.shape);
-    if (rows.size() + 1 != q.shape().size() || q.shape().contains(key)) return {};
-    const Id feature = *std::ranges::find_if(q.node().shape, [&](Id dim) { return !rows.contains(dim); });
-    const double rest = search.scale_ * std::sqrt(static_cast<double>(scene.size(feature)));
-    if (!(std::abs(rest - 1) < 1e-6)) q = q * number(q, rest);
-    Shape order = in_order(common_dims(rows, k.shape()), rows);
-    order.push_back(feature);
-    return attend(arrange(q, order), k, values, constant(scene, DType::boolean, 1), key, {"", 0},
-                  in_order(rows, result), search.bias_);
-  }
-
-  /// `first`, and then the new ones of `second`.
-  static Shape in_order(Shape first, const Shape& second) {
-    for (const Id dim : second) {
-      if (!first.contains(dim)) first.push_back(dim);
-    }
-    return first;
+    if (has_keys(q.shape())) std::swap(q, k);
+    const Shape features = apart_from(q.shape(), scores.shape);
+    if (features.empty() || has_keys(q.shape())) return {};
+    return search.attention(q, k, values, keys, features, result);
   }
 
  private:
   explicit AttentionSearch(Scene& scene) : scene_(scene) {}
+
+  /// Our op takes one dimension of keys and one of features, but an image's pixels have two, as have the
+  /// features after a rotary embedding. It takes several of queries, but is slow if the last is short.
+  Ref attention(Ref q, Ref k, Ref v, const Shape& keys, const Shape& features, const Shape& result) {
+    const auto as_one = [&](const Shape& parts, std::initializer_list<Ref*> operands) {
+      std::vector<Id> taken(result.begin(), result.end());
+      for (const Ref x : {q, k, v}) std::ranges::copy(x.node().shape, std::back_inserter(taken));
+      return merged_in(operands, parts, taken);
+    };
+    const Shape queries = apart_from(apart_from(q.shape(), k.shape()), v.shape());
+    const bool merges_queries = queries.size() > 1 && scene_.size(queries.back()) < least_queries;
+    const Id key = as_one(keys, {&k, &v, &bias_}), feature = as_one(features, {&q, &k});
+    const Id query = merges_queries ? as_one(queries, {&q, &bias_}) : none;
+    const double rest = scale_ * std::sqrt(static_cast<double>(scene_.size(feature)));
+    if (!(std::abs(rest - 1) < 1e-6)) q = q * number(q, rest);
+    const Shape rows = without(q.shape(), feature);
+    Shape order = in_order(common_dims(rows, k.shape()), rows);
+    order.push_back(feature);
+    const Ref made = attend(arrange(q, order), k, v, constant(scene_, DType::boolean, 1), key, {"", 0},
+                            in_order(rows, merges_queries ? apart_from(result, queries) : result), bias_);
+    if (!merges_queries) return made;
+    const int position = made.shape().find(query);
+    return emit_from<Split>(made, spliced(made.shape(), position, queries), Indexing{.position = position});
+  }
+
+  static Shape apart_from(Shape shape, const Shape& dropped) {
+    for (const Id dim : common_dims(shape, dropped)) shape = without(shape, dim);
+    return shape;
+  }
+
+  /// Merges `parts` in those `operands` that have any. `taken` has all their dimensions.
+  static Id merged_in(std::initializer_list<Ref*> operands, const Shape& parts, std::span<const Id> taken) {
+    Id whole = parts[0];
+    for (Ref* x : operands) {
+      if (parts.size() == 1 || x->id == none || common_dims(x->shape(), parts).empty()) continue;
+      *x = arrange(*x, in_order(x->shape(), parts));
+      whole = merge_factors(*x, parts, taken);
+    }
+    return whole;
+  }
 
   /// An exporter puts 0 for the NaN of a query that sees no key, as our op does.
   static Ref without_guard(Ref weights) {
@@ -145,17 +172,24 @@ class AttentionSearch {
   }
 
   Ref unbiased(Ref x) {
+    const Shape scores = x.shape();
     while (is_op<Add>(x.node()) && has_product(x.id)) {
       const NodeRecord node = x.node();
       const int own = has_product(node.in[0]) ? 0 : 1;
       const Ref term = scene_[node.in[1 - own]];
-      bias_ = bias_.id == none ? term : bias_ + term;
+      if (bias_.id == none) {
+        bias_ = term;
+      } else {  // laid out as the scores are
+        const Shape shape = common_dims(scores, union_of(bias_.shape(), term.shape()));
+        bias_ = scene_.emit<Add>(term.dtype(), shape, {bias_.id, term.id});
+      }
       x = scene_[node.in[own]];
     }
     return x;
   }
 
   static constexpr int most_depth = 6;
+  static constexpr Index least_queries = 64;
 
   Scene& scene_;
   double scale_ = 1;

@@ -17,8 +17,7 @@ inline Array multiplied(Array a, const Labels& of_a, Array b, const Labels& of_b
   std::vector<std::pair<Array*, Labels>> operands = {{&a, of_a}, {&b, of_b}};
   if (is_weight) std::swap(operands[0], operands[1]);
   const Array like{a.ref, a.dtype, {}, Alignment(operands).axes(of_result)};
-  const Shape kept = like.factors(),
-              shape = common_dims(AttentionSearch::in_order(a.ref.shape(), b.ref.shape()), kept);
+  const Shape kept = like.factors(), shape = common_dims(in_order(a.ref.shape(), b.ref.shape()), kept);
   const auto with_own_sums = [&](Ref x, Ref other) {
     Shape needed;
     for (const Id dim : x.shape()) {

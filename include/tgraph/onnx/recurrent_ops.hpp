@@ -92,8 +92,7 @@ class Recurrence {
     const int position = single(x, 0);
     const Ref renamed = emit_from<Rename>(x.ref, spliced(x.ref.shape(), position, {steps}));
     x.axes.erase(x.axes.begin());
-    return array_of(each(arrange(renamed, AttentionSearch::in_order({steps}, renamed.shape())), scan),
-                    x.axes);
+    return array_of(each(arrange(renamed, in_order({steps}, renamed.shape())), scan), x.axes);
   }
 
   /// Each step's hidden state, and then the last state.

@@ -23,6 +23,11 @@ constexpr Value<f32> loss(Layer w, Rows x) {
   x = layer_norm<Wide>(linear(gelu(linear(x))) + x, w.gain, w.bias);
   x = x + linear(gelu_tanh(linear(layer_norm<Wide>(linear(x) + x, w.gain, w.bias))));
   x = relu(linear(relu(linear(x))) + x);
+  // A batch norm that the exporter has not folded into its convolution.
+  const auto normed = [&](Rows in) -> Rows {
+    return contract<Other>(rename<Wide, Other>(in), w.matrix) * w.gain + w.bias;
+  };
+  x = relu(normed(relu(normed(normed(x)))) + x);
   x = x + linear(silu(linear(rms_norm<Wide>(linear(x), w.gain))) * x);
   return sum(linear(softmax<Wide>(linear(x))));
 }

@@ -176,8 +176,7 @@ inline Array spread_out(Array x, Array kernel, const std::vector<Sweeping>& wind
     single(kernel, 3 + k, x.ref.shape());
     axes[3 + k] = x.axes[3 + k];
   }
-  const Shape kept = common_dims(AttentionSearch::in_order(x.ref.shape(), axes[2]),
-                                 Array{x.ref, x.dtype, {}, axes}.factors());
+  const Shape kept = common_dims(in_order(x.ref.shape(), axes[2]), Array{x.ref, x.dtype, {}, axes}.factors());
   InlineVector<WindowSpec, max_slides> specs;
   Shape made;
   for (std::size_t k = 0; k < count; ++k) {
