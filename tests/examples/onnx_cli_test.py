@@ -8,7 +8,7 @@ import unittest
 from pathlib import Path
 
 from cli import CliCase
-from onnx_files import INT64, STRING, declared, external, model, node, tensor
+from onnx_files import BOOL, INT64, STRING, declared, external, graph, model, node, tensor
 from tensor_files import read_tensors, write_tensors
 
 WIDTH, HEADS = 8, 2
@@ -68,6 +68,10 @@ def by_hand(w, x, length):
     return results
 
 
+def nodes_of(lines):
+    return [node(line) for line in lines.split(";")]
+
+
 class Onnx(CliCase):
     def put(self, content, *shape):
         (self.folder / "model.onnx").write_bytes(content)
@@ -123,6 +127,90 @@ class Onnx(CliCase):
         self.log(*TRAIN, "--lr", 0.1, "--save", "tuned.onnx")
         errors = [a - b for a, b in zip(self.result(path="tuned.onnx"), noise(2, 80))]
         self.assert_close([dot(errors, errors) / 80], [second], 1e-5)
+
+    def test_resize_rounds_as_pytorch_does(self):
+        corners = {"mode": "linear", "coordinate_transformation_mode": "align_corners"}
+        floor = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        centers = {"mode": "linear", "coordinate_transformation_mode": "pytorch_half_pixel"}
+        for size, scale, attributes, producer, places in (
+            (10, 0.7, floor, "", [i * 10 // 7 for i in range(7)]),
+            (20, 1.1, floor, "", [i * 10 // 11 for i in range(22)]),
+            (10, 1.05, floor, "", range(10)),
+            (3, 0.5, centers, "", [0]),
+            (5, 1.5, corners, "pytorch", [i * 4 / 6 for i in range(7)]),
+            (5, 1.5, corners, "", [i * 4 / 6.5 for i in range(7)]),
+        ):
+            with self.subTest(size=size, scale=scale, producer=producer):
+                nodes, stored = [node("y = Resize x _ s", **attributes)], [tensor("s", [1], [scale])]
+                self.put(model(nodes, [declared("x", [size])], stored, producer=producer), size)
+                write_tensors(self.folder / "in", {"x": ([size], array.array("f", range(size)))})
+                self.assert_close(self.result(), places, 1e-6)
+
+    def test_attention_over_pixels_has_its_values(self):
+        nodes = [node("k = Reshape x flat"), node("q = Transpose k", perm=[1, 0])]
+        nodes += nodes_of("qk = MatMul q k; s = Add qk bias; p = Softmax s; y = MatMul p q")
+        for height, width in ((2, 3), (40, 30), (16, 64)):
+            count = height * width
+            stored = [tensor("flat", [2], [4, -1]), tensor("bias", [count], bias := noise(3, count))]
+            x = self.put(model(nodes, [declared("x", [4, height, width])], stored), 4, height, width)
+            found = self.result()
+            for i in (0, 1, width, count - 1):
+                p = [math.exp(dot(x[i::count], x[j::count]) + bias[j]) for j in range(count)]
+                expected = [dot(p, x[c * count :]) / sum(p) for c in range(4)]
+                self.assert_close(found[4 * i : 4 * i + 4], expected, 1e-5)
+
+    def test_norms_that_are_written_out_have_their_values(self):
+        stored = [tensor("gain", [WIDTH], WEIGHTS["gain"]), tensor("last", [1], [-1])]
+        numbers = {"one": 1.0, "two": 2.0, "small": 0.25, "minus": -0.5}
+        stored += [tensor(name, [], [value]) for name, value in numbers.items()]
+        spread = "p = Pow c two; v = ReduceMean p last; e = Add small v; root = Sqrt e"
+        for start in ("c = Identity x", "m = ReduceMean x last; c = Sub x m"):
+            for factor, end in (
+                (1, "n = Div c root"),
+                (1, "r = Div one root; n = Mul c r"),
+                (2, "r = Div two root; n = Mul c r"),
+                (1, "r = Reciprocal root; n = Mul r c"),
+                (1, "r = Pow e minus; n = Mul c r"),
+            ):
+                nodes = nodes_of(f"{start}; {spread}; {end}; y = Mul gain n")
+                x, expected = self.put(model(nodes, [declared("x", [3, WIDTH])], stored), 3, WIDTH), []
+                for row in (x[i * WIDTH :][:WIDTH] for i in range(3)):
+                    c = [value - ("Sub" in start) * sum(row) / WIDTH for value in row]
+                    scale = factor / math.sqrt(dot(c, c) / WIDTH + 0.25)
+                    expected += [value * scale * gain for value, gain in zip(c, WEIGHTS["gain"])]
+                with self.subTest(start=start, end=end):
+                    self.assert_close(self.result(), expected, 1e-5)
+
+    def test_a_branch_has_names_of_its_own(self):
+        def chosen(then, otherwise, after):
+            nodes = [node("c = Cast yes", to=BOOL), node("a = If c", then_branch=then, else_branch=otherwise)]
+            stored = [tensor("yes", [], [1]), tensor("w", [], [10.0])]
+            return self.put(model([*nodes, node(after)], [declared("x", [2])], stored), 2)
+
+        own = graph([node("t = Mul x w")], [], [tensor("w", [], [2.0])], ["t"])
+        x = chosen(own, own, "y = Add a w")
+        self.assert_close(self.result(), [2 * value + 10 for value in x], 1e-6)
+        unknown = graph(nodes_of("u = Relu x; late = Unknown x"), outputs=["u"])
+        chosen(unknown, own, "y = Relu a")
+        self.assert_close(self.result(), [max(value, 0) for value in x], 0)
+        chosen(graph(nodes_of("u = Relu x; x = Unknown w"), outputs=["u"]), own, "y = Relu a")
+        self.refusal("Unknown", *RUN)
+
+    def test_a_mask_is_not_trained(self):
+        for hidden in (-math.inf, -3e38):
+            stored = [tensor("mask", [3], [0.0, 0.0, hidden]), tensor("bias", [3], [1.0, 2.0, 3.0])]
+            nodes = nodes_of("a = Add x bias; b = Add a mask; y = Softmax b")
+            x = self.put(model(nodes, [declared("x", [3])], stored), 3)
+            write_tensors(self.folder / "batches", {"x": ([1, 3], x), "labels": ([1, 3], x)})
+            self.log(*TRAIN[:6], "--lr", 0.1, "--weight-decay", 0.1, "--save", "tuned.onnx")
+            saved = (self.folder / "tuned.onnx").read_bytes()
+            self.assertEqual([each in saved for each in stored], [True, False])
+
+    def test_constants_that_double_are_not_held(self):
+        nodes = [node(f"c{i + 1} = Concat c{i} c{i}", axis=0) for i in range(40)]
+        nodes += [node("n = Size c40"), node("y = CastLike n x")]
+        self.put(model(nodes, [declared("x", [2])], [tensor("c0", [2], [1, 2])]), 2)
+        self.assertEqual(list(self.result()), [2**41])
 
     def test_a_step_follows_finite_differences_into_the_saved_file(self):
         x = self.put(block(), 2, 3, WIDTH)
@@ -212,6 +300,10 @@ class Onnx(CliCase):
             "Reshape": model([node("y = Reshape x s")], x, [tensor("s", [1], [3])]),
             "Expand": model([node("y = Expand x s")], x, [tensor("s", [3], [1 << 40, 1 << 40, 2])]),
             "bytes, but its shape needs": model([node("y = Add x w")], x, [tensor("w", [2], [1.0])]),
+            "training_mode": model([node("y a b c d = BatchNormalization x x x x x")], x, opset=13),
+            "ArgMax.*no elements": model(
+                [node("e = Expand x s"), node("y = ArgMax e", axis=1)], x, [tensor("s", [2], [0, 2])]
+            ),
             "needs 2 dimensions": model([node("y = Relu x")], [declared("x", [2, 2])]),
         }.items():
             with self.subTest(cause):
@@ -233,7 +325,15 @@ class Onnx(CliCase):
         self.put(block(), 2, 3, WIDTH)
         self.assertRegex(self.output("explain", "model.onnx"), r"(?s)x: f32\[batch, seq, 8\].*give --inputs")
         shown = self.output("explain", "model.onnx", "--sizes", "batch=512,seq=512", "--budget", "8.5MiB")
-        self.assertRegex(shown, r"(?s)chunk loops: .* of 512.*peak of memory: \d+ MiB")
+        self.assertRegex(shown, r"(?s)chunk loops: batch or seq by \d+ of 512.*peak of memory: \d+ MiB")
+        nodes = nodes_of(
+            "a = MatMul x w; b = CumSum a one; c = MatMul b w; d = CumSum c one; y = ReduceSum d"
+        )
+        stored = [tensor("w", [WIDTH, WIDTH], WEIGHTS["up"]), tensor("one", [], [1])]
+        self.put(model(nodes, [declared("x", ["batch", 99999, WIDTH])], stored), 1)
+        for rows, name in ((64, "batch"), (WIDTH, r"batch or \(8\)")):
+            shown = self.output("explain", "model.onnx", "--sizes", f"batch={rows}", "--budget", "16MiB")
+            self.assertRegex(shown, rf"chunk loops: {name} by \d+ of {rows}")
         self.put(model([node("y = Reshape x s")], [declared("x", [2]), declared("s", [2], INT64)]), 2)
         self.assertIn("s: i64[2], fixed at bind", self.output("explain", "model.onnx"))
 

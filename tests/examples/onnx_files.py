@@ -2,7 +2,7 @@
 
 import struct
 
-FLOAT, INT64, STRING = 1, 7, 8
+FLOAT, INT64, STRING, BOOL = 1, 7, 8, 9
 
 
 def varint(value):
@@ -38,9 +38,10 @@ def declared(name, shape=(), kind=FLOAT):
 
 
 def node(line, domain="", **attributes):
-    """From a line such as "y = Add a b"."""
+    """From a line such as "y = Add a b", where _ is an input that is left out. A graph is given as bytes."""
     outputs, (kind, *inputs) = (side.split() for side in line.split("="))
-    places = {float: (2, 1), int: (3, 2), str: (4, 3), list: (8, 7)}
+    inputs = ["" if name == "_" else name for name in inputs]
+    places = {float: (2, 1), int: (3, 2), str: (4, 3), bytes: (6, 5), list: (8, 7)}
     encoded = [
         field(1, name) + field(places[type(value)][0], value) + field(20, places[type(value)][1])
         for name, value in attributes.items()
@@ -48,7 +49,11 @@ def node(line, domain="", **attributes):
     return field(1, inputs) + field(2, outputs) + field(4, kind) + field(5, encoded) + field(7, domain)
 
 
-def model(nodes, inputs, initializers=(), outputs=("y",), opset=18):
+def graph(nodes, inputs=(), initializers=(), outputs=("y",)):
     results = [field(1, name) for name in outputs]
-    graph = field(1, nodes) + field(5, list(initializers)) + field(11, inputs) + field(12, results)
-    return field(1, 10) + field(7, graph) + field(8, field(2, opset))
+    return field(1, nodes) + field(5, list(initializers)) + field(11, list(inputs)) + field(12, results)
+
+
+def model(nodes, inputs, initializers=(), outputs=("y",), opset=18, producer=""):
+    content = graph(nodes, inputs, initializers, outputs)
+    return field(1, 10) + field(2, producer) + field(7, content) + field(8, field(2, opset))
