@@ -55,7 +55,7 @@ target_compile_definitions(test_cases PRIVATE TGRAPH_CHECKPOINT_V1="${CMAKE_CURR
 target_link_libraries(test_cases PRIVATE tgraph_own tgraph::text dlpack::dlpack gpt_support Catch2::Catch2)
 join_tests(test_cases kernel core cpu)
 join_tests(test_cases graph autodiff flow graph nn ops)
-join_tests(test_cases mesh comm eager examples plan shard)
+join_tests(test_cases mesh comm eager examples pipeline plan search shard)
 join_tests(test_cases training bind builder host io lower optim run tensor train)
 join_tests(test_cases static fusion static)
 join_tests(test_cases text lm text)

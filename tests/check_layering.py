@@ -18,6 +18,8 @@ LAYERS = [
     "flow",
     "lower",
     "plan",
+    "pipeline",
+    "search",
     "comm",
     "device",
     "cpu",

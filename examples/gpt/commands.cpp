@@ -84,7 +84,7 @@ void run_on_data(Flags& flags, Config& config, tg::Communicator* processes, Gpu&
     if (!first) return;
     const tg::Plan chosen = plan(options);
     write_plan(flags, chosen);
-    std::cout << flags.notices << chosen.summary << total.table(options, chosen);
+    std::cout << flags.notices << chosen.summary << chosen.search << total.table(options, chosen);
     return;
   }
   if (gpu.accelerator && first)
@@ -105,7 +105,11 @@ void run_on_data(Flags& flags, Config& config, tg::Communicator* processes, Gpu&
 template <class Model>
 void run_talk(const Flags& flags, const Config& config, tg::Communicator* processes) {
   Talk talk(flags, config);
-  const tg::Options shared = options_for(flags, config, talk.rows(), talk.length());
+  tg::Options shared = options_for(flags, config, talk.rows(), talk.length());
+  if (shared.mesh.is_auto()) {
+    // Most of the time goes to steps of one token.
+    shared.mesh = tg::plan_for<lm::loss<Model>>(options_for(flags, config, talk.rows(), 1)).mesh;
+  }
   on_ranks(processes, shared, [&](tg::Communicator& ranks) {
     tg::Options options = shared;
     options.communicator = &ranks;

@@ -12,4 +12,6 @@ namespace gpt {
 /// the one that the command opens, so that the caller decides when to let go of it.
 void run_command(Flags flags, tgraph::Communicator* processes, Gpu& gpu);
 
+void measure(const Flags& flags, tgraph::Communicator* processes);
+
 }  // namespace gpt

@@ -38,6 +38,10 @@ void add_data_flags(CLI::App& command, Flags& flags) {
 
   add_word(command, "--total-budget", flags.total_budget, "SIZE",
            "All the memory of the process, as 2GiB, or 50% of the machine's. By default, all of that");
+  command
+      .add_option("--micro-batches", flags.micro_batches,
+                  "For pp; by default, what is predicted to be fastest")
+      ->transform(integer_from(1));
   command.add_flag("--sequence-parallel", flags.sequence_parallel, "Split the residual stream over tp too");
   command.add_option("--device", flags.device, "Under mpirun, cuda gives each rank a GPU")
       ->check(CLI::IsMember({"cpu", "cuda"}));
@@ -59,6 +63,8 @@ CLI::Option* add_overwrite(CLI::App& command, Flags& flags) {
 
 void add_training_flags(CLI::App& command, Flags& flags) {
   common::add_optimizer_flags(command, flags);
+  command.add_flag("--no-overlap", flags.no_overlap,
+                   "Wait for each collective, and so need no buffers for it");
   command.add_option("--dropout", flags.dropout, "In place of the config's rates")->check(number_below(1));
   command.add_option("--accumulate", flags.accumulate, "Batches in a step")->transform(integer_from(1));
   auto* freeze =
@@ -131,6 +137,9 @@ std::optional<Parsed> parse(const std::vector<std::string>& words, bool speaks) 
   auto* quantize =
       app.add_subcommand("quantize", "Save a model with its weights in 8 or 4 bits, to load at once");
   auto* tokenize = app.add_subcommand("tokenize", "Print the token ids of a text, or of each conversation");
+  app.add_subcommand("measure", "Print a description of the machines that the ranks run on, for --machines")
+      ->add_option("--ranks", flags.ranks, "Threads to measure as ranks, unless mpirun starts it")
+      ->transform(integer_from(1, 1024));
 
   const char* const model_help = "A Hugging Face folder; config.json alone gives random weights";
   for (auto* command : {eval, generate, chat, merge, quantize, tokenize})
@@ -162,7 +171,8 @@ std::optional<Parsed> parse(const std::vector<std::string>& words, bool speaks) 
   }
   for (auto* command : {train, eval, generate, chat}) {
     add_word(*command, "--mesh", flags.mesh, "AXIS=SIZE",
-             "As dp=2,tp=2. Ranks are threads, or those of mpirun");
+             "As dp=2,tp=2, with pp and cp too, or auto=4. Ranks are threads, or those of mpirun");
+    add_word(*command, "--machines", flags.machines, "FILE", "From gpt measure: what plans assume");
     command->add_option("--seed", flags.seed, "Of random weights, batches, dropout and sampling")
         ->transform(integer_from(0, std::numeric_limits<std::uint64_t>::max()));
     add_word(*command, "--budget", flags.budget, "SIZE", "A rank's memory for activations, as 256MiB or 25%");
@@ -191,8 +201,9 @@ std::optional<Parsed> parse(const std::vector<std::string>& words, bool speaks) 
     return std::nullopt;
   } catch (const CLI::ParseError&) {
     if (!app.get_subcommands().empty()) throw;
-    fail(!words.empty() ? text("'", words[0], "' is not a command") : "no command was given",
-         ". The commands are train, eval, generate, chat, merge, quantize and tokenize; see --help.");
+    fail(
+        !words.empty() ? text("'", words[0], "' is not a command") : "no command was given",
+        ". The commands are train, eval, generate, chat, merge, quantize, tokenize and measure; see --help.");
   }
   flags.resume = resume->count() > 0;
   const CLI::App& command = *app.get_subcommands().front();
@@ -220,6 +231,7 @@ Settings defaults_from(Settings saved, const Parsed& line, bool has_same_process
   drop(flags.batches.has_value(), {"--batch", "--seq"});
   drop(!flags.save, {"--save-every"});
   drop(!has_same_processes, {"--mesh"});
+  drop(!has_same_processes || !flags.mesh.empty(), {"--micro-batches"});
   drop(flags.device != "cpu", {"--total-budget"});
   return saved;
 }

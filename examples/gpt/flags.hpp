@@ -39,12 +39,16 @@ struct Flags {
   Index timeout = 600;
   int zero = 0;
   bool one_pass = false;
+  bool no_overlap = false;
   bool resume = false;  // `model` is the folder of --resume
   Index save_every = 0;
   bool overwrite = false;
   std::optional<double> dropout;
 
   std::string mesh;
+  std::optional<std::string> machines;
+  std::optional<Index> micro_batches;
+  std::optional<int> ranks;  // to measure
   bool sequence_parallel = false;
   bool dry_run = false;
   bool profile = false;

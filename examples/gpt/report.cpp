@@ -48,6 +48,7 @@ void check_outputs(const Flags& flags) {
   for (const auto& [flag, file] : flags.data_files()) {
     if (file) claims.keep(flag, *file);
   }
+  if (flags.machines) claims.keep("--machines", *flags.machines);
   for (const fs::path& file : lm::model_files(flags.model)) claims.keep("--model", file);
   if (flags.adapter) {
     for (const fs::path& file : lm::model_files(*flags.adapter)) claims.keep("--adapter", file);

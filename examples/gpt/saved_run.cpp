@@ -52,6 +52,7 @@ Settings settings_of(const Flags& flags) {
   if (flags.total_budget) settings["--total-budget"] = *flags.total_budget;
   if (flags.one_pass) settings["--one-pass"] = "true";
   if (!flags.mesh.empty()) settings["--mesh"] = flags.mesh;
+  if (flags.micro_batches) settings["--micro-batches"] = text(*flags.micro_batches);
   if (flags.save_every > 0) settings["--save-every"] = exact(flags.save_every);
   if (flags.lora > 0) {
     settings.insert({{"--lora", exact(flags.lora)}, {"--lora-alpha", exact(flags.alpha())}});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <iostream>
+#include <tgraph/io/machines.hpp>
 #include <tgraph/lm/load.hpp>
 #include <tgraph/lm/save.hpp>
 
@@ -71,7 +72,9 @@ inline std::vector<std::string> lora_targets(const Flags& flags, const Config& c
 inline tg::Options options_for(const Flags& flags, const Config& config, Index rows, Index length) {
   tg::Options options = config.options(rows, length);
   if (flags.budget) options.budget = tg::Budget(*flags.budget);
-  options.mesh = tg::MeshShape(flags.mesh);
+  options.mesh = tg::MeshShape(flags.mesh == "auto" ? text("auto=", flags.processes) : flags.mesh);
+  if (flags.micro_batches) options.mesh = options.mesh.with_micro_batches(*flags.micro_batches);
+  if (flags.machines) options.machines = tg::read_machines(*flags.machines);
   options.settings["sequence_parallel"] = flags.sequence_parallel ? 1 : 0;
   for (auto& [name, value] : options.settings) {
     if (name.ends_with("_pdrop")) value = flags.dropout.value_or(value);
@@ -91,6 +94,7 @@ inline tg::Options options_for(const Flags& flags, const Config& config, Index r
   options.zero = flags.zero;
   options.clip = flags.clip;
   options.one_pass = flags.one_pass;
+  options.overlap = !flags.no_overlap;
   options.keep_gradients = flags.accumulate > 1;
   options.frozen = flags.freeze;
   options.seed = flags.seed;

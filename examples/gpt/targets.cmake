@@ -5,7 +5,7 @@ target_link_libraries(gpt_support PUBLIC examples_common PRIVATE tgraph_own tgra
 set_target_properties(gpt_support PROPERTIES UNITY_BUILD ${TGRAPH_UNITY} UNITY_BUILD_BATCH_SIZE 0)
 target_compile_options(gpt_support PRIVATE $<$<CONFIG:Release>:-O2>)
 
-tgraph_program(gpt SOURCES gpt/commands.cpp gpt/flags.cpp gpt/gpu.cpp gpt/main.cpp
+tgraph_program(gpt SOURCES gpt/commands.cpp gpt/flags.cpp gpt/gpu.cpp gpt/main.cpp gpt/measure.cpp
   LINK gpt_support tgraph::text CLI11::CLI11 ${CMAKE_DL_LIBS} $<TARGET_NAME_IF_EXISTS:tgraph::mpi>)
 set_target_properties(gpt PROPERTIES BUILD_RPATH $ORIGIN)
 target_compile_options(gpt PRIVATE $<$<CONFIG:Release>:-O2>)

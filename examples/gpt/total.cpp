@@ -2,6 +2,7 @@
 #include "total.hpp"
 
 #include <iomanip>
+#include <tgraph/io/machines.hpp>
 #include <tgraph/lm/config.hpp>
 #include <tgraph/lm/folder.hpp>
 
@@ -28,13 +29,21 @@ Index size_of_files(const std::filesystem::path& folder, std::initializer_list<c
 /// Code, libraries, ids that are not in a file, and the buffers of MPI.
 Index program_bytes(const Flags& flags) { return (flags.processes > 1 ? 48 : 24) * mebibyte; }
 
-/// A rank's graph and tables, a slab of a file, the batches of a step and of the trial before a save, and
-/// an adapter that is merged.
+/// A rank's graph and tables, the blocks of a file that it saves, the batches of a step and of the trial
+/// before a save, and an adapter that is merged.
 Index rank_bytes(const Flags& flags, const Batches& batches) {
   constexpr Index for_token = 3 * sizeof(i64);
   const Index held = flags.accumulate + 1 + (flags.save ? std::ssize(batches.trial()) : 0);
-  return 12 * mebibyte + held * batches.rows() * batches.length() * for_token +
+  const Index parcels = flags.save && (flags.processes > 1 || !flags.mesh.empty()) ? 8 * mebibyte : 0;
+  return 12 * mebibyte + parcels + held * batches.rows() * batches.length() * for_token +
          2 * size_of_files(flags.adapter.value_or(flags.model), {lm::files::adapter_weights});
+}
+
+/// A dry run for more ranks than a node has is one for mpirun's processes.
+Index ranks_in_process(const Flags& flags) {
+  const Index ranks = tg::MeshShape(flags.mesh).ranks();
+  const Index node = flags.dry_run && flags.machines ? tg::read_machines(*flags.machines).ranks_per_node : 0;
+  return node > 0 && ranks > node ? 1 : ranks;
 }
 
 }  // namespace
@@ -46,7 +55,7 @@ TotalBudget::TotalBudget(const Flags& flags, const Config& config, const Data& d
       data_(data),
       plan_(std::move(plan)),
       plan_loss_(std::move(plan_loss)),
-      threads_(processes != nullptr ? 1 : tg::MeshShape(flags.mesh).ranks()),
+      threads_(processes != nullptr ? 1 : ranks_in_process(flags)),
       reserve_(program_bytes(flags) + threads_ * rank_bytes(flags, data.batches)),
       tokenizing_(program_bytes(flags) + 12 * mebibyte +
                   (flags.batches && !data.held_out
@@ -86,7 +95,21 @@ std::optional<tg::Plan> TotalBudget::attempt(tg::Options& options) const {
   return {};
 }
 
+void TotalBudget::choose_mesh(tg::Options& options) const {
+  tg::Options own = options;
+  if (total_ > 0) own.total_budget = tg::Budget::bytes(std::max<Index>((total_ - reserve_) / threads_, 1));
+  try {
+    options.mesh = plan_(own).mesh;
+  } catch (const tg::OverBudget& refusal) {
+    if (refusal.limit != own.total_budget.limit(0)) throw;  // it is that of --budget
+    fail("no plan for --mesh ", flags_.mesh, " fits in ", in_mebibytes(total_),
+         " a process. The least that would do is ", in_mebibytes(whole(refusal.least)), " (",
+         whole(refusal.least), " bytes).");
+  }
+}
+
 tg::Budget TotalBudget::fit(tg::Options& options) {
+  if (options.mesh.is_auto()) choose_mesh(options);
   tg::Options own = without_ranks(options, {});
   tg::Budget held_out;
   if (data_.held_out) {

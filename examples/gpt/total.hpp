@@ -25,6 +25,7 @@ class TotalBudget {
   [[nodiscard]] std::string table(const tg::Options& options, const tg::Plan& plan) const;
 
  private:
+  void choose_mesh(tg::Options& options) const;
   using Rows = std::vector<std::pair<std::string, Index>>;
 
   /// Of a process whose ranks each have that much.

@@ -3,6 +3,7 @@
 #include <common/files.hpp>
 #include <common/optimizers.hpp>
 #include <iostream>
+#include <tgraph/io/machines.hpp>
 #include <tgraph/io/onnx.hpp>
 
 #include "flags.hpp"
@@ -37,11 +38,14 @@ class Log {
 
 class Command {
  public:
-  explicit Command(const Flags& flags) : flags_(flags), model_(flags.model) {
+  Command(const Flags& flags, tg::Communicator* processes)
+      : flags_(flags), processes_(processes), model_(flags.model) {
     check_outputs();
     if (flags.budget) options_.budget = tg::Budget(*flags.budget);
     if (flags.total_budget) options_.total_budget = tg::Budget(*flags.total_budget);
-    options_.mesh = tg::MeshShape(flags.mesh);
+    options_.mesh = tg::MeshShape(
+        flags.mesh == "auto" ? text("auto=", processes == nullptr ? 1 : processes->size()) : flags.mesh);
+    if (flags.machines) options_.machines = tg::read_machines(*flags.machines);
     options_.dtype = flags.dtype == "f32" ? DType::f32 : flags.dtype == "f16" ? DType::f16 : DType::bf16;
     if (flags.weights) options_.weights = flags.weights == "int8" ? DType::int8 : DType::int4;
     options_.zero = flags.zero;
@@ -56,6 +60,7 @@ class Command {
     refuse_unsupported();
     const std::vector<Loaded> inputs = read_inputs(flags_.inputs, std::nullopt);
     const tg::AnyModel model = model_.model(asked_);
+    if (options_.mesh.is_auto()) options_.mesh = model.plan(options_).mesh;
     on_ranks([&](const tg::Options& options, bool speaks) {
       tg::AnyProgram program = model.bind(model.weights(options), options);
       if (speaks && flags_.plan) common::write_plan(*flags_.plan, program.plan());
@@ -82,6 +87,7 @@ class Command {
     const DType labels = classifies ? DType::i64 : file.dtype("labels") == "F64" ? DType::f64 : DType::f32;
     const tg::AnyLoss loss = model_.loss(classifies ? tg::OnnxLoss::cross_entropy : tg::OnnxLoss::mse,
                                          common::optimizer_for(flags_), asked_);
+    if (options_.mesh.is_auto()) options_.mesh = loss.plan(options_).mesh;
     on_ranks([&](const tg::Options& options, bool speaks) {
       tg::AnyTrainer trainer = loss.bind(loss.weights(options), options);
       if (speaks && flags_.plan) common::write_plan(*flags_.plan, trainer.plan());
@@ -110,6 +116,7 @@ class Command {
   }
 
   void explain() {
+    if (processes_ != nullptr && processes_->rank() != 0) return;
     std::string open;
     const tg::MeshShape given(joined(flags_.sizes, ","));
     for (const auto& [name, size] : given.axes()) options_.sizes.add(tg::size(tg::DynDim(name), size));
@@ -137,8 +144,8 @@ class Command {
     if (flags_.inputs) read_inputs(flags_.inputs, std::nullopt);
     const tg::Plan plan = model_.model(asked_).plan(options_);
     if (flags_.plan) common::write_plan(*flags_.plan, plan);
-    std::cout << plan.summary << "peak of memory: " << (plan.total_bytes + (1 << 20) - 1) / (1 << 20)
-              << " MiB a rank\n";
+    std::cout << plan.summary << plan.search
+              << "peak of memory: " << (plan.total_bytes + (1 << 20) - 1) / (1 << 20) << " MiB a rank\n";
   }
 
  private:
@@ -164,6 +171,7 @@ class Command {
     common::Claims claims;
     for (const std::filesystem::path& file : model_.files()) claims.keep("the model", file);
     if (flags_.inputs) claims.keep("--inputs", *flags_.inputs);
+    if (flags_.machines) claims.keep("--machines", *flags_.machines);
     if (flags_.batches) claims.keep("--batches", *flags_.batches);
     for (const auto& [flag, file] : {std::pair("--outputs", flags_.outputs),
                                      {"--save", flags_.save},
@@ -215,14 +223,17 @@ class Command {
   }
 
   void on_ranks(const std::function<void(const tg::Options&, bool speaks)>& work) const {
-    tg::run_ranks(static_cast<int>(options_.mesh.ranks()), [&](tg::Communicator& ranks) {
+    const auto on_rank = [&](tg::Communicator& ranks) {
       tg::Options own = options_;
       own.communicator = &ranks;
       work(own, ranks.rank() == 0);
-    });
+    };
+    processes_ != nullptr ? on_rank(*processes_)
+                          : tg::run_ranks(static_cast<int>(options_.mesh.ranks()), on_rank);
   }
 
   const Flags& flags_;
+  tg::Communicator* processes_;
   tg::OnnxModel model_;
   tg::Options options_;
   tg::OnnxOptions asked_;
@@ -231,8 +242,8 @@ class Command {
 
 }  // namespace
 
-void run_command(const Flags& flags) {
-  Command command(flags);
+void run_command(const Flags& flags, tg::Communicator* processes) {
+  Command command(flags, processes);
   flags.command == "run" ? command.run() : flags.command == "train" ? command.train() : command.explain();
   common::flush_output();
 }

@@ -6,12 +6,16 @@
 #include <string>
 #include <vector>
 
+namespace tgraph {
+class Communicator;
+}  // namespace tgraph
+
 namespace onnx_example {
 
 struct Flags {
   std::string command, model;
   std::optional<std::string> inputs, outputs, batches, output, save, log, plan;
-  std::optional<std::string> budget, total_budget, weights;
+  std::optional<std::string> budget, total_budget, weights, machines;
   std::vector<std::string> sizes;
   std::string mesh, dtype = "f32";
   std::int64_t repeat = 1;
@@ -26,6 +30,7 @@ struct Flags {
   bool one_pass = false;
 };
 
-void run_command(const Flags& flags);
+/// `processes` are mpirun's, or null.
+void run_command(const Flags& flags, tgraph::Communicator* processes);
 
 }  // namespace onnx_example

@@ -1,5 +1,6 @@
 // Declares the onnx example's commands and flags.
 #include <common/command_line.hpp>
+#include <common/launch.hpp>
 
 #include "flags.hpp"
 
@@ -17,7 +18,9 @@ int main(int argc, char** argv) {
     add_word(*command, "--budget", flags.budget, "SIZE", "A rank's memory for activations, as 256MiB or 25%");
     add_word(*command, "--total-budget", flags.total_budget, "SIZE", "A rank's memory for all tensors");
     add_word(*command, "--mesh", flags.mesh, "NAME=SIZE",
-             "Threads that share a dimension, as batch=2. dp is the first");
+             "Ranks that share a dimension, as batch=2; dp is the first. auto=4 searches. They are threads, "
+             "or mpirun's");
+    add_word(*command, "--machines", flags.machines, "FILE", "From gpt measure: what plans assume");
     command->add_option("--dtype", flags.dtype, "How weights and activations are stored")
         ->check(CLI::IsMember({"f32", "bf16", "f16"}));
     add_word(*command, "--weights", flags.weights, "FORMAT",
@@ -49,8 +52,15 @@ int main(int argc, char** argv) {
   add_word(*train, "--save", flags.save, "FILE", "Gets the trained model");
   train->add_option("--steps", flags.steps, "By default, those of --batches")->transform(integer_from(1));
   common::add_optimizer_flags(*train, flags);
-  return common::run(app, argc, argv, [&] {
+  const auto work = [&](tgraph::Communicator* processes) {
+    try {
+      app.parse(argc, argv);
+    } catch (const CLI::Success& help) {
+      if (processes == nullptr || processes->rank() == 0) app.exit(help);
+      return;
+    }
     flags.command = app.get_subcommands().front()->get_name();
-    onnx_example::run_command(flags);
-  });
+    onnx_example::run_command(flags, processes);
+  };
+  return common::Launch{"onnx", work}.run(argc, argv);
 }

@@ -128,11 +128,13 @@ Trained train(const Graph& graph, const tg::Optimizer& optimizer, tg::Options op
       view.assign(values);
     });
   }
-  Bound bound(graph, with_any_chain(), store, options, &optimizer, tiles, early);
+  const Graph placed = arranged(graph, options, store.get());
+  Bound bound(placed, with_any_chain(), store, options, &optimizer, tiles, early);
   // A loss scale would have f16 skip its first steps.
   bound.updater().resume({.missed = Table<Index>(graph.parameters.size())});
   Trained trained;
   trained.plan = bound.plan();
+  trained.explanation = bound.explanation();
   for (const NodeRecord& node : bound.graph().nodes) {
     if (updates_early(node)) ++(node.scope == top_scope ? trained.early_wholes : trained.early_layers);
   }
@@ -160,6 +162,12 @@ Trained train(const Graph& graph, const tg::Optimizer& optimizer, tg::Options op
     }
   }
   return trained;
+}
+
+tg::Plan plan_of(const Graph& graph, const tg::Optimizer* optimizer, tg::Options options) {
+  options.sizes = random_graph_sizes();
+  options.threads = 1;
+  return plan_without_ranks(graph, with_any_chain(), options, optimizer);
 }
 
 Outputs run_eagerly(unsigned seed, const Features& features, tg::Options options) {
@@ -190,7 +198,8 @@ Outputs run(const Graph& graph, tg::Options options, tg::Plan* plan, const TileS
   options.threads = std::max(options.threads, 1);
   const int results = graph.results.size();
   const tg::Optimizer turns_dropout_on = tg::Sgd{};
-  Bound bound(graph, with_any_chain(), std::make_shared<WeightStore>(), options, &turns_dropout_on, tiles);
+  const Graph placed = arranged(graph, options);
+  Bound bound(placed, with_any_chain(), std::make_shared<WeightStore>(), options, &turns_dropout_on, tiles);
   // The second run finds the arena dirty.
   bound.run(views);
   bound.run(views);

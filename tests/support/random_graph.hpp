@@ -60,12 +60,16 @@ struct Trained {
   Outputs masters;
   tg::Plan plan;
   int early_layers = 0, early_wholes = 0;  // the updates in the backward pass, in scans and outside them
+  std::string explanation;
 };
 
 /// From fixed weights, a step of each number of micro-batches.
 Trained train(const tg::detail::Graph& graph, const tg::Optimizer& optimizer, tg::Options options,
               const std::vector<int>& batches, const tg::detail::TileSizes& tiles = {},
               tg::detail::EarlyPart early = {});
+
+/// As `plan_for`. `optimizer` is null for a graph that does not train.
+tg::Plan plan_of(const tg::detail::Graph& graph, const tg::Optimizer* optimizer, tg::Options options);
 
 /// The largest difference, relative to the largest value of its result, or to 1.
 double difference(const Outputs& a, const Outputs& b);

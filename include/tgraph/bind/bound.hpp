@@ -3,24 +3,12 @@
 
 #include <tgraph/bind/prepare.hpp>
 #include <tgraph/bind/runner.hpp>
+#include <tgraph/bind/search.hpp>
 #include <tgraph/bind/variation.hpp>
 #include <tgraph/run/carried.hpp>
 #include <tgraph/run/device_run.hpp>
 
 namespace tgraph::detail {
-
-/// `kernels` are the CPU's.
-inline Target target_for(GlobalSizes sizes, const Topology& topology, GraphKernels kernels, int workers,
-                         const Options& options) {
-  const auto& accelerator = options.accelerator;
-  return {{.mesh = topology.fullest(),
-           .kernels = accelerator ? accelerator->kernels() : kernels.ops,
-           .workers = workers,
-           .ranks = topology.ranks(),
-           .device = accelerator ? Device::cuda : Device::cpu,
-           .stages = kernels.stages},
-          std::move(sizes)};
-}
 
 /// Where a program's random numbers stand.
 struct RandomState {
@@ -181,6 +169,8 @@ class Bound final : public Runner, TrainerSteps {
                                                                  : interpreter_.execute_all();
       interpreter_.finish();
     } catch (...) {
+      interpreter_.abandon();
+      if (buckets_) buckets_->abandon();
       if (interpreter_.has_committed() && !updater_) carried_.spoil();
       throw;
     }
@@ -203,6 +193,13 @@ class Bound final : public Runner, TrainerSteps {
       if (graph().parameters[i].group != none && !graph().parameters[i].is_early)
         memories.set(memories.gradient(i), {updater_->state().gradients().view(i)});
     }
+    for (Id id = graph().size() - 1; id >= 0 && !buckets_; --id) {
+      if (!is_overlapped(graph(), id)) continue;
+      const Block& inbox = interpreter_.schedule().facts[id].scratch;
+      buckets_.emplace(graph(), updater_->state().gradients(), *ranks_,
+                       group_along(topology_, graph().overlapped_axis),
+                       std::span(arena_.data() + inbox.offset, static_cast<std::size_t>(inbox.bytes)));
+    }
     interpreter_.run = {.states = &states_, .trainer = updater_ ? this : nullptr};
     resolved_for_.extend(graph());
     interpreter_.resize(resolved_for_);
@@ -212,7 +209,9 @@ class Bound final : public Runner, TrainerSteps {
   void run_node(Id id, const RawView& value) override {
     const NodeRecord& node = graph()[id];
     const auto [group, shards] = node.attrs.as<InGroup>();
-    if (communicates(node)) {
+    if (is_overlapped(graph(), id)) {
+      if (buckets() != nullptr) buckets()->complete(bucket_group(graph(), id));
+    } else if (communicates(node)) {
       updater_->all_reduce(bucket_group(graph(), id), group_along(topology_, node.attrs.as<Movement>().axis),
                            interpreter_.schedule().facts[id].here);
     } else if (is_op<Update>(node)) {
@@ -240,6 +239,9 @@ class Bound final : public Runner, TrainerSteps {
            ranges.start(graph(), {.scan = scan});
   }
 
+  [[nodiscard]] Buckets* buckets() override {
+    return buckets_ && updater_->ledger().is_last() ? &*buckets_ : nullptr;
+  }
   bool begin_second_pass() override { return updater_->begin_second_pass(outcome_so_far()); }
   [[nodiscard]] bool may_have_updated() const override { return updater_->may_have_updated(); }
 
@@ -314,6 +316,7 @@ class Bound final : public Runner, TrainerSteps {
   Carried carried_;
   GlobalSizes resolved_for_;
   std::optional<Updater> updater_;
+  std::optional<Buckets> buckets_;
   std::optional<DeviceRun> on_device_;
   RandomState random_;
 };
@@ -327,16 +330,21 @@ inline Bound& as_bound(Runner& runner) { return static_cast<Bound&>(runner); }
 TGRAPH_ENTRY std::unique_ptr<Runner> bind_graph(const Graph& graph, GraphKernels kernels,
                                                 std::shared_ptr<const WeightStore> weights,
                                                 const Options& options, const Optimizer* optimizer) {
-  const Graph varied = varied_as(graph, *weights, options);
-  return std::make_unique<Bound>(varied, kernels, std::move(weights), options, optimizer);
+  Options settled = options;
+  const Graph varied = arranged(varied_as(graph, *weights, options), settled, weights.get());
+  return std::make_unique<Bound>(varied, kernels, std::move(weights), settled, optimizer);
 }
 
-TGRAPH_ENTRY std::shared_ptr<WeightStore> make_weights(Graph graph, const Options& options) {
+TGRAPH_ENTRY std::shared_ptr<WeightStore> make_weights(Graph graph, const Options& given) {
   Makeup makeup;
-  graph = varied_by(std::move(graph), options, makeup);
+  Options options = given;
+  graph = arranged(varied_by(std::move(graph), given, makeup), options, nullptr, true);
+  makeup.stages.assign(graph.pipeline.layers.begin(), graph.pipeline.layers.end());
+  for (const Argument& parameter : graph.parameters) makeup.residences.add(parameter.residence);
   const Topology topology(graph, options.mesh, ranks_of(options));
   GlobalSizes sizes = sizes_of_launch(graph, topology);
   place_for_launch(graph, sizes, topology, options);
+  place_parameters_on_stages(graph);
   // The rest of a total depends on what is bound to them.
   if (const Index total = options.total_budget.limit(Budget().limit(0));
       total > 0 && options.total_budget.is_set()) {
@@ -359,18 +367,20 @@ TGRAPH_ENTRY std::shared_ptr<WeightStore> make_weights(Graph graph, const Option
   return weights;
 }
 
-TGRAPH_ENTRY Plan plan_without_ranks(const Graph& recorded, GraphKernels kernels, const Options& options,
+TGRAPH_ENTRY Plan plan_without_ranks(const Graph& recorded, GraphKernels kernels, const Options& given,
                                      const Optimizer* optimizer) {
   Makeup makeup;
-  const Graph graph = varied_by(recorded, options, makeup);
+  Options options = given;
+  Graph graph = varied_by(recorded, options, makeup);
   std::optional<Rules> rules;
   if (optimizer != nullptr) rules.emplace(*optimizer);
-  int ranks = 1;
-  for (int axis = 0; !graph.axes.empty() && axis < graph.meshes[0].axes.size(); ++axis) {
-    const auto size = options.mesh.axes().find(std::string(graph.axes[axis]));
-    if (size != options.mesh.axes().end()) ranks *= static_cast<int>(size->second);
+  if (given.mesh.is_auto() && !has_axis(graph, "auto")) {
+    const Index ranks = given.mesh.axes().at("auto");
+    options.mesh = MeshSearch(graph, kernels, given, rules ? &*rules : nullptr)
+                       .run(ranks == 0 ? ranks_of(given) : ranks);
   }
-  const Topology topology(graph, options.mesh, ranks);
+  graph = arranged(std::move(graph), options);
+  const Topology topology = topology_alone(graph, options.mesh);
   const Target target =
       target_for(sizes_of_launch(graph, topology), topology, kernels, threads_for(options), options);
   return Preparation(graph, target, topology, options, options.dtype, rules ? &*rules : nullptr).plan();

@@ -4,6 +4,7 @@
 #include <string>
 #include <tgraph/core/collective.hpp>
 #include <tgraph/core/dtype.hpp>
+#include <tgraph/shard/mesh_shape.hpp>
 #include <vector>
 
 namespace tgraph {
@@ -37,6 +38,15 @@ struct Plan {
   bool updates_early = false;
   /// With `Budget::least()` for a total: the ways to go lower.
   std::vector<Rounding> roundings = {};
+  /// The time of a run or a step that the planner predicts on `Options::machines`.
+  double seconds = 0;
+  /// The options' mesh, with what was left open settled. After a search it also has the placements and the
+  /// ZeRO stage, for `weights_for` and `bind` to go by.
+  MeshShape mesh = {};
+  /// Of a pipeline; otherwise 1.
+  Index micro_batches = 1;
+  /// After a search: the runners-up, and the annotations that would give this plan, for people to read.
+  std::string search = {};
 };
 
 }  // namespace tgraph

@@ -187,7 +187,8 @@ detail::WeightsOf<Model> weights_for(const Options& options) {
 }
 
 /// The plan that `bind` would make on the options' mesh, however large, with no weights, memory or ranks.
-/// The options' sizes must include those of the parameters.
+/// The options' sizes must include those of the parameters. If the mesh is `auto`, it searches for the best
+/// one.
 template <auto Model>
 Plan plan_for(const Options& options) {
   using Source = detail::FrozenModel<Model, false>;

@@ -6,6 +6,8 @@
 #include <tgraph/bind/plan.hpp>
 #include <tgraph/plan/planner.hpp>
 #include <tgraph/shard/collectives.hpp>
+#include <tgraph/shard/mesh_choice.hpp>
+#include <tgraph/tensor/options.hpp>
 
 namespace tgraph::detail {
 
@@ -25,13 +27,53 @@ inline std::vector<Id> real_loops(const Lowered& plan) {
 
 inline bool is_made_again(const NodeRecord& node) { return node.repeats && has_kernel(node); }
 
+/// `1.24 s` or `3.1 ms`
+inline std::string seconds_text(double seconds) {
+  return text(std::setprecision(seconds < 1000 ? 3 : 9),
+              seconds < 1      ? 1000 * seconds
+              : seconds < 1000 ? seconds
+                               : std::round(seconds),
+              seconds < 1 ? " ms" : " s");
+}
+
+/// `pp=2,dp=4 (layers 9+3, 8 micro-batches, ZeRO 1 along dp)`, with the outermost axis first.
+inline std::string launch_text(const Lowered& plan, const MeshShape& shape) {
+  const Graph& graph = plan.graph();
+  std::string axes, more;
+  for (int k = 0; !graph.meshes.empty() && k < graph.meshes[0].axes.size(); ++k) {
+    const int axis = graph.meshes[0].axes[k];
+    if (const Index size = plan.target().mesh.size[axis]; size > 1)
+      axes += text(axes.empty() ? "" : ",", graph.axes[axis], "=", size);
+  }
+  for (const Index layers : graph.pipeline.layers) more += text(more.empty() ? "layers " : "+", layers);
+  if (graph.pipeline.axis != none)
+    more += graph.pipeline.loop == none
+                ? ", one stage at a time"
+                : text(", ", plan.ranges().passes(graph, graph.pipeline.loop), " micro-batches");
+  if (const auto& choice = MeshAccess::choice(shape); choice && choice->zero > 0)
+    more += text(more.empty() ? "" : ", ", "ZeRO ", choice->zero, " along ", choice->zero_axis);
+  return text(axes.empty() ? "one rank" : axes, more.empty() ? "" : text(" (", more, ")"));
+}
+
+inline void describe_mesh(Plan& plan, const Lowered& lowered, const Options& options) {
+  const PipelineRecord& pipeline = lowered.graph().pipeline;
+  plan.mesh = pipeline.axis == none
+                  ? options.mesh
+                  : options.mesh.with_stages({pipeline.layers.begin(), pipeline.layers.end()});
+  plan.micro_batches = pipeline.loop == none ? 1 : lowered.ranges().passes(lowered.graph(), pipeline.loop);
+  if (const auto& choice = MeshAccess::choice(options.mesh)) plan.search = choice->report;
+}
+
 inline std::string summary_of(const Plan& plan, const Lowered& lowered) {
-  std::string out =
-      text("activations: ", bytes_text(plan.activation_bytes), " (unchunked ",
-           bytes_text(plan.unchunked_activation_bytes), "); state: ", bytes_text(plan.state_bytes), "\n");
+  std::string out;
+  if (lowered.graph().pipeline.axis != none || !plan.search.empty())
+    out = text("mesh: ", launch_text(lowered, plan.mesh), "\npredicted: ", seconds_text(plan.seconds),
+               " and ", bytes_text(plan.total_bytes), " a rank\n");
+  out += text("activations: ", bytes_text(plan.activation_bytes), " (unchunked ",
+              bytes_text(plan.unchunked_activation_bytes), "); state: ", bytes_text(plan.state_bytes), "\n");
   std::string loops;
   for (const Id loop : real_loops(lowered)) {
-    if (!lowered.graph().scopes[loop].tiles)
+    if (!lowered.graph().scopes[loop].tiles && loop != lowered.graph().pipeline.loop)
       loops += text(loops.empty() ? "" : ", ", loop_text(lowered, loop));
   }
   if (!loops.empty()) out += text("chunk loops: ", loops, "\n");
@@ -97,9 +139,12 @@ inline std::string explanation_of(const Plan& plan, const Lowered& before, const
   for (const Id loop : loops) {
     const auto depth = std::ranges::count_if(loops, [&](Id outer) { return graph.encloses(outer, loop); });
     out += text(std::string(2 * static_cast<std::size_t>(depth - 1), ' '),
-                graph.scopes[loop].tiles ? "tiles of " : "loop over ", loop_text(after, loop), ", ",
-                after.ranges().passes(graph, loop), " passes", graph.scopes[loop].by_hand ? ", by hand" : "",
-                ": nodes ", spans.first[loop], "-", spans.last[loop], " (",
+                graph.scopes[loop].tiles      ? "tiles of "
+                : loop == graph.pipeline.loop ? "micro-batches of "
+                                              : "loop over ",
+                loop_text(after, loop), ", ", after.ranges().passes(graph, loop), " passes",
+                graph.scopes[loop].by_hand && loop != graph.pipeline.loop ? ", by hand" : "", ": nodes ",
+                spans.first[loop], "-", spans.last[loop], " (",
                 lines_text(graph, spans.first[loop], spans.last[loop],
                            [](const NodeRecord& node) { return has_kernel(node) && !node.repeats; }),
                 ")\n");
@@ -112,7 +157,12 @@ inline std::string explanation_of(const Plan& plan, const Lowered& before, const
     out += text("made again: ", again, " values (", lines_text(graph, 0, graph.size() - 1, is_made_again),
                 ")\n");
   }
-  return out + text("estimated extra work: ", std::lround(100 * plan.extra_work), "%\n");
+  if (graph.overlapped_axis != none)
+    out += text("gradients: reduced over ", graph.axes[graph.overlapped_axis], " during the backward pass\n");
+  if (std::ranges::any_of(graph.scopes, &Scope::can_wait))
+    out += "gradients of weights: made while a stage would wait\n";
+  if (graph.prefetches) out += "weights: gathered a layer ahead\n";
+  return out + text("estimated extra work: ", std::lround(100 * plan.extra_work), "%\n") + plan.search;
 }
 
 }  // namespace tgraph::detail

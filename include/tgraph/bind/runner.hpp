@@ -100,9 +100,9 @@ TGRAPH_ENTRY std::unique_ptr<Runner> bind_graph(const Graph& graph, GraphKernels
                                                 std::shared_ptr<const WeightStore> weights,
                                                 const Options& options, const Optimizer* optimizer);
 
-TGRAPH_ENTRY std::shared_ptr<WeightStore> make_weights(Graph graph, const Options& options);
+TGRAPH_ENTRY std::shared_ptr<WeightStore> make_weights(Graph graph, const Options& given);
 
-TGRAPH_ENTRY Plan plan_without_ranks(const Graph& recorded, GraphKernels kernels, const Options& options,
+TGRAPH_ENTRY Plan plan_without_ranks(const Graph& recorded, GraphKernels kernels, const Options& given,
                                      const Optimizer* optimizer);
 
 }  // namespace tgraph::detail

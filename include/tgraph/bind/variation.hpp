@@ -88,6 +88,10 @@ class Variation {
   /// Where there are weights, they tell it.
   void fix_rank(Index rank) { graph_.dims[graph_.dim(LoraRank::spec)].fixed = rank; }
 
+  /// Without its training step.
+  [[nodiscard]] Graph& graph() { return graph_; }
+  [[nodiscard]] bool trains() const { return trains_; }
+
   [[nodiscard]] Names names() const { return parameter_names(graph_); }
 
   /// The graph with these parameters, in this order.
@@ -115,6 +119,10 @@ class Variation {
         graph_.choice_sources.add({source.choice, numbers[source.parameter]});
     }
     graph_.parameters = std::move(parameters);
+    return std::move(*this).finish();
+  }
+
+  Graph finish() && {
     if (trains_) add_training(context_);
     tidy(graph_);
     return std::move(graph_);

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <tgraph/core/dtype.hpp>
 #include <tgraph/core/guards.hpp>
@@ -42,6 +44,21 @@ struct Transfer {
   int peer = 0;
   std::byte* data = nullptr;
   Index bytes = 0;
+};
+
+/// Between two ranks, the messages of one topic arrive in the order in which they were posted.
+enum class Topic : std::uint8_t { to_later_stage = 1, to_earlier_stage, shares, sums, weights };
+
+/// A transfer that goes on while its rank does other work. It stays where it is until it is done.
+struct Posting {
+  Transfer transfer;
+  bool is_send = false;
+  Topic topic = Topic::to_later_stage;
+  std::atomic<bool> is_done = true;
+  // The transport's own:
+  int sender = 0;
+  Posting* next = nullptr;
+  alignas(void*) std::byte handle[sizeof(void*)] = {};
 };
 
 inline void check_group(const char* call, Group group, int ranks) {
@@ -87,6 +104,20 @@ class Transport : public Lent {
   /// Moves bytes between pairs of ranks, at most once each way. Every rank calls it, with nothing if need be.
   virtual void exchange(std::span<const Transfer> sends, std::span<const Transfer> receives) = 0;
 
+  // Only the two ranks of a message take part in it.
+
+  virtual void post(Posting& message) = 0;
+  /// Returns whether it is done. With `waits`, it is.
+  virtual bool complete(Posting& message, bool waits) = 0;
+  /// After a failure, so that its memory can go.
+  virtual void withdraw(Posting& message) noexcept = 0;
+  /// For transports that move messages only inside their calls.
+  virtual void move_on() noexcept {}
+
+  /// Until it is called with none, only the ranks of the caller's own `party` call collectives at the same
+  /// point, and only among themselves. The stages of a pipeline each go their own pace.
+  void keep_to(std::optional<Group> party) { party_ = party; }
+
   /// Whether it has the calls below. The first two do the same in a GPU's memory, and are queued on a
   /// `cudaStream_t`.
   [[nodiscard]] virtual bool reaches_device() const { return false; }
@@ -101,9 +132,12 @@ class Transport : public Lent {
  protected:
   Transport(int rank, int size) : rank_(rank), size_(size) {}
 
+  [[nodiscard]] const std::optional<Group>& party() const { return party_; }
+
  private:
   int rank_;
   int size_;
+  std::optional<Group> party_;
 };
 
 }  // namespace detail

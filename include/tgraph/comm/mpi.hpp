@@ -9,6 +9,8 @@
 #define MPICH_SKIP_MPICXX 1
 #endif
 #include <mpi.h>
+#include <limits>
+#include <new>
 
 #include <algorithm>
 #include <cstddef>
@@ -138,6 +140,42 @@ class MpiCommunicator final : public Communicator {
     start("MPI_Isend", MPI_Isend, sends);
     check_mpi("MPI_Waitall",
               MPI_Waitall(static_cast<int>(requests_.size()), requests_.data(), MPI_STATUSES_IGNORE));
+  }
+
+  void post(detail::Posting& message) override {
+    const auto [peer, data, bytes] = message.transfer;
+    if (bytes > std::numeric_limits<int>::max())
+      detail::fail("tgraph::MpiCommunicator: a message of ", bytes,
+                   " bytes is past MPI's limit of 2 GiB. Give the pipeline more micro-batches.");
+    const auto count = static_cast<int>(bytes), tag = static_cast<int>(message.topic);
+    static_assert(sizeof(MPI_Request) <= sizeof message.handle);
+    auto* const request = new (message.handle) MPI_Request(MPI_REQUEST_NULL);
+    message.is_send ? detail::comm::check_mpi(
+                          "MPI_Isend", MPI_Isend(data, count, MPI_BYTE, peer, tag, all_.handle, request))
+                    : detail::comm::check_mpi(
+                          "MPI_Irecv", MPI_Irecv(data, count, MPI_BYTE, peer, tag, all_.handle, request));
+    message.is_done = false;
+  }
+
+  bool complete(detail::Posting& message, bool waits) override {
+    if (message.is_done) return true;
+    int is_done = 1;
+    MPI_Request* const request = std::launder(reinterpret_cast<MPI_Request*>(message.handle));
+    waits ? detail::comm::check_mpi("MPI_Wait", MPI_Wait(request, MPI_STATUS_IGNORE))
+          : detail::comm::check_mpi("MPI_Test", MPI_Test(request, &is_done, MPI_STATUS_IGNORE));
+    return message.is_done = is_done != 0;
+  }
+
+  void withdraw(detail::Posting& message) noexcept override {
+    MPI_Request* const request = std::launder(reinterpret_cast<MPI_Request*>(message.handle));
+    if (message.is_done.exchange(true) || *request == MPI_REQUEST_NULL) return;
+    MPI_Cancel(request);
+    MPI_Request_free(request);
+  }
+
+  void move_on() noexcept override {
+    int is_there = 0;
+    MPI_Iprobe(MPI_ANY_SOURCE, 0, all_.handle, &is_there, MPI_STATUS_IGNORE);
   }
 
  private:

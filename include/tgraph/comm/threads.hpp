@@ -2,17 +2,16 @@
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <cstddef>
 #include <cstring>
 #include <exception>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <tgraph/comm/combine.hpp>
 #include <tgraph/comm/communicator.hpp>
-#include <tgraph/core/waiting.hpp>
+#include <tgraph/comm/mailbox.hpp>
+#include <tgraph/comm/rendezvous.hpp>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -21,71 +20,6 @@ namespace tgraph {
 namespace detail::comm {
 
 inline constexpr int max_thread_ranks = 1024;
-
-/// A barrier that breaks for good when a rank leaves, since it can then never fill.
-class Rendezvous {
- public:
-  // Spinning helps only while each rank has a core; otherwise it delays the rank that is awaited.
-  explicit Rendezvous(int ranks)
-      : ranks_(ranks),
-        patience_(std::cmp_less_equal(ranks, std::thread::hardware_concurrency())
-                      ? Waiters::usual_patience.count()
-                      : 0) {}
-
-  /// Waits for all ranks; the last to come calls `on_full` before any goes on. Throws if one has left.
-  template <class OnFull>
-  void meet(int rank, const OnFull& on_full) {
-    // A rank that was turned away and tries again must not be counted twice.
-    if (broken_.load(std::memory_order_acquire)) report_leaver(rank);
-    const unsigned round = round_.load(std::memory_order_relaxed);
-    if (arrived_.fetch_add(1, std::memory_order_acq_rel) + 1 == ranks_) {
-      on_full();
-      arrived_.store(0, std::memory_order_relaxed);
-      round_ = round + 1;
-      return waiters_.wake();
-    }
-    const auto passed = [&] { return round_ != round; };
-    waiters_.wait([&] { return passed() || broken_; }, patience_);
-    if (!passed()) report_leaver(rank);
-  }
-
-  void meet(int rank) {
-    meet(rank, [] {});
-  }
-
-  /// An error is stored before the waiting ranks hear of it, so the first is a cause, not an echo.
-  void leave(int rank, const std::exception_ptr& error) {
-    const std::lock_guard lock(mutex_);
-    if (!first_error_) first_error_ = error;
-    if (broken_.load(std::memory_order_relaxed)) return;
-    leaver_ = rank;
-    leaver_failed_ = error != nullptr;
-    broken_ = true;
-    waiters_.wake();
-  }
-
-  /// Only after every rank has left.
-  void rethrow_first_error() const {
-    if (first_error_) std::rethrow_exception(first_error_);
-  }
-
- private:
-  [[noreturn]] void report_leaver(int rank) const {
-    fail("tgraph::run_ranks: rank ", leaver_, leaver_failed_ ? " failed" : " returned", " while rank ", rank,
-         " needed it for a collective. Every rank must make the same calls.");
-  }
-
-  int ranks_;
-  std::chrono::microseconds patience_;
-  std::atomic<int> arrived_ = 0;
-  std::atomic<unsigned> round_ = 0;
-  std::atomic<bool> broken_ = false;
-  Waiters waiters_;
-  std::mutex mutex_;  // for those that leave
-  int leaver_ = 0;
-  bool leaver_failed_ = false;
-  std::exception_ptr first_error_;
-};
 
 /// One rank's arguments to the collective in progress.
 struct Call {
@@ -115,15 +49,20 @@ struct World {
     Call second;
   };
 
-  explicit World(int ranks) : rendezvous(ranks), calls(static_cast<std::size_t>(ranks)) {}
+  explicit World(int ranks)
+      : rendezvous(ranks),
+        calls(static_cast<std::size_t>(ranks)),
+        conflicts(calls.size() + 1),
+        mailboxes(calls.size()) {}
 
   Call& call_of(int rank) { return calls[static_cast<std::size_t>(rank)]; }
 
-  /// All ranks must name one axis, and the ranks of each group one operation.
-  std::optional<Conflict> find_conflict() {
-    for (const Call& call : calls) {
-      if (call.group != calls.front().group || call.exchanges != calls.front().exchanges)
-        return Conflict{calls.front(), call};
+  /// All in the party of `rank` must name one axis, and the ranks of each group one operation.
+  std::optional<Conflict> find_conflict(Group party, int rank) {
+    const Call& first = call_of(party.member(rank, 0));
+    for (int place = 0; place < party.count; ++place) {
+      const Call& call = call_of(party.member(rank, place));
+      if (call.group != first.group || call.exchanges != first.exchanges) return Conflict{first, call};
       const Call& leader = call_of(call.group.member(call.rank, 0));
       if (call.count != leader.count || call.dtype != leader.dtype || call.reduction != leader.reduction) {
         return Conflict{leader, call};
@@ -134,7 +73,8 @@ struct World {
 
   Rendezvous rendezvous;
   std::vector<Call> calls;
-  std::optional<Conflict> conflict;
+  std::vector<std::optional<Conflict>> conflicts;  // by party
+  std::vector<Mailbox> mailboxes;                  // by receiver
 };
 
 template <class Shared>
@@ -153,7 +93,7 @@ class ThreadCommunicator final : public Communicator {
     // Peers' buffers are touched only between the two meetings. Every rank is then in here and none can
     // throw, so no buffer is freed while it is in use.
     if (group.place(rank()) >= 0) reduce_own_slice(call);
-    world_.rendezvous.meet(rank());
+    world_.rendezvous.part(meeting());
   }
 
   void exchange(std::span<const Transfer> sends, std::span<const Transfer> receives) override {
@@ -168,17 +108,41 @@ class ThreadCommunicator final : public Communicator {
         std::copy_n(send->data, send->bytes, receive.data);
       }
     }
-    world_.rendezvous.meet(rank());
+    world_.rendezvous.part(meeting());
     if (unmatched >= 0) {
       fail("tgraph::exchange: the ranks disagree on what rank ", unmatched, " sends to rank ", rank(), ".");
     }
   }
 
+  void post(Posting& message) override {
+    mailbox_of(message).post(message, message.is_send ? rank() : message.transfer.peer);
+    world_.rendezvous.wake();
+  }
+
+  bool complete(Posting& message, bool waits) override {
+    if (waits) world_.rendezvous.await(rank(), [&] { return message.is_done.load(); });
+    return message.is_done;
+  }
+
+  void withdraw(Posting& message) noexcept override { mailbox_of(message).withdraw(message); }
+
  private:
+  [[nodiscard]] Mailbox& mailbox_of(const Posting& message) const {
+    return world_.mailboxes[static_cast<std::size_t>(message.is_send ? message.transfer.peer : rank())];
+  }
+
+  [[nodiscard]] Rendezvous::Party meeting() const {
+    const std::optional<Group>& own = party();
+    return own ? Rendezvous::Party{own->member(rank(), 0), own->count} : Rendezvous::Party{size(), size()};
+  }
+
   void meet_with(const Call& call, const char* function) {
     world_.call_of(rank()) = call;
-    world_.rendezvous.meet(rank(), [this] { world_.conflict = world_.find_conflict(); });
-    if (const auto& conflict = world_.conflict) {
+    auto& conflict = world_.conflicts[static_cast<std::size_t>(meeting().number)];
+    world_.rendezvous.meet(rank(), meeting(), [&] {
+      conflict = world_.find_conflict(party().value_or(Group{1, size()}), rank());
+    });
+    if (conflict) {
       fail("tgraph::", function, ": the ranks disagree: ", conflict->first.describe(), ", but ",
            conflict->second.describe(), ".");
     }
@@ -221,7 +185,7 @@ void run_ranks(int ranks, Body&& body) {
   const auto run = [&](int rank) {
     std::exception_ptr error;
     try {
-      world.rendezvous.meet(rank);  // no body starts unless all can
+      world.rendezvous.meet(rank, {ranks, ranks}, [] {});  // no body starts unless all can
       detail::comm::ThreadCommunicator communicator(world, rank);
       body(static_cast<Communicator&>(communicator));
     } catch (...) {

@@ -53,8 +53,27 @@ class Executor {
     return std::exchange(stop_, stop);
   }
 
+  /// Work that the calling thread does now and then between its tasks, such as moving messages on.
+  class Chore {
+   public:
+    virtual void attend() noexcept = 0;
+
+   protected:
+    Chore() = default;
+    Chore(const Chore&) = default;
+    Chore& operator=(const Chore&) = default;
+    ~Chore() = default;
+  };
+
+  /// Null for none.
+  void set_chore(Chore* chore) {
+    chore_ = chore;
+    caller_ = std::this_thread::get_id();
+  }
+
   /// It stays so, whatever the token says later, since work may have been left out.
   [[gnu::always_inline]] bool is_stopped() {
+    if (chore_ != nullptr) attend_to_chore();
     if (stop_.stop_requested()) has_stopped_.store(true, std::memory_order_relaxed);
     return has_stopped_.load(std::memory_order_relaxed);
   }
@@ -62,8 +81,18 @@ class Executor {
  private:
   virtual void run(Index tasks, const void* closure, Task task) = 0;
 
+  [[gnu::noinline]] void attend_to_chore() {
+    constexpr std::chrono::microseconds pause{200};
+    if (std::this_thread::get_id() != caller_ || std::chrono::steady_clock::now() < next_chore_) return;
+    chore_->attend();
+    next_chore_ = std::chrono::steady_clock::now() + pause;
+  }
+
   StopToken stop_;
   std::atomic<bool> has_stopped_ = false;
+  Chore* chore_ = nullptr;
+  std::thread::id caller_;
+  std::chrono::steady_clock::time_point next_chore_;
 };
 
 /// The threads of the caller's pool, or else the calling thread's team.

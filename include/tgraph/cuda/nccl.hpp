@@ -82,6 +82,11 @@ class NcclCommunicator final : public Communicator {
     host_.exchange(sends, receives);
   }
 
+  void post(detail::Posting& message) override { host_.post(message); }
+  bool complete(detail::Posting& message, bool waits) override { return host_.complete(message, waits); }
+  void withdraw(detail::Posting& message) noexcept override { host_.withdraw(message); }
+  void move_on() noexcept override { host_.move_on(); }
+
   [[nodiscard]] bool reaches_device() const override { return true; }
 
   void all_reduce_on(void* stream, detail::Group group, void* data, Index count, DType dtype,

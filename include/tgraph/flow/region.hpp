@@ -175,7 +175,7 @@ class RegionSearch {
       }
       const NodeRecord& node = graph_[id];
       if (!region_.members[id] && (!is_sum(node) || node.scope != region_.scope || barred_[id])) continue;
-      if (node.op->linear == Linear::no) continue;
+      if (node.op->linear == Linear::no && !communicates(node)) continue;
       Operands shares;
       for (int i = 0; i < node.in.size(); ++i) {
         if (region_.shares[node.in[i]]) shares.push_back(i);

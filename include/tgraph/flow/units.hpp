@@ -26,6 +26,7 @@ class Units {
         if (first_of[loop] == none) first_of[loop] = id;
         unit_[id] = first_of[loop];
         if (updates_early(node)) fix_update(graph, id);
+        if (graph.is_staged(node.scope)) fixed_[unit_[id]] = true;  // the stages' order is settled
       }
       for (const Id operand : node.in) {
         if (unit_[operand] != none && unit_[operand] != unit_[id]) links_.add({unit_[operand], unit_[id]});

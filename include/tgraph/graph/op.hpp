@@ -224,6 +224,13 @@ constexpr bool all_reduces(const NodeRecord& node) { return communicates(node) &
 /// It moves blocks between the ranks.
 constexpr bool exchanges(const NodeRecord& node) { return communicates(node) && !node.op->does.hosts; }
 
+/// It moves or adds the ranks' values, so it can take the terms of a sum one by one.
+constexpr bool moves_linearly(const NodeRecord& node) {
+  const Reduction reduction = node.attrs.as<Movement>().reduction;
+  return communicates(node) && !has_effect(node) &&
+         (reduction == Reduction::none || reduction == Reduction::sum);
+}
+
 /// Whether it is a product of two matrices, rather than several in one kernel.
 constexpr bool is_product(const NodeRecord& node) {
   return node.op->work == Work::products && !node.op->is_composite;
@@ -265,7 +272,7 @@ constexpr bool passes_shares(const NodeRecord& node, const Operands& shares) {
     case Linear::no:
       break;
   }
-  return false;
+  return shares.size() == 1 && moves_linearly(node);
 }
 
 /// The nodes of a mean over a batch's labels, and of their number.

@@ -12,8 +12,15 @@ struct MeshPosition {
   Index coordinate[max_axes] = {};  // all 0: the fullest rank
 };
 
+/// How many places apart the neighbours along an axis of `mesh` are.
+constexpr Index stride_along(const MeshRecord& mesh, const MeshPosition& position, int axis) {
+  Index stride = 1;
+  for (int k = mesh.axes.find(axis) + 1; k < mesh.axes.size(); ++k) stride *= position.size[mesh.axes[k]];
+  return stride;
+}
+
 /// The first shard and the first chunk are the largest, but their halos end at the border. So plans count
-/// each halo as large as it can be anywhere, and its offset then means nothing.
+/// each halo, and each stage's layers, as large as they can be anywhere, and the offset then means nothing.
 enum class Halos : std::uint8_t { exact, largest };
 
 /// What a piece, `served`, reaches of `parent`. Each of the two is cut in units of its own.
@@ -63,7 +70,7 @@ class Ranges {
     if (record.serves != none)
       return halo(graph, dim, at(graph, record.parent, mesh, halos), at(graph, record.serves, mesh, halos),
                   halos);
-    if (record.parent != none) return cut(graph, dim, at(graph, record.parent, mesh, halos), mesh);
+    if (record.parent != none) return cut(graph, dim, at(graph, record.parent, mesh, halos), mesh, halos);
     if (record.local_of == none) return ranges_[dim];
     const Index size = at(graph, record.local_of, mesh).size;
     return {size, 0, size};
@@ -122,11 +129,16 @@ class Ranges {
   }
 
  private:
-  [[nodiscard]] constexpr Range cut(const Graph& graph, Id dim, Range parent,
-                                    const MeshPosition& mesh) const {
+  [[nodiscard]] constexpr Range cut(const Graph& graph, Id dim, Range parent, const MeshPosition& mesh,
+                                    Halos halos) const {
     const auto [axis, loop] = graph.dims[dim].cut;
     const Index step = unit(graph, dim);
     if (axis == none) return piece_of(parent, step, graph.scopes[loop].chunk, passes_[loop]);
+    if (axis == graph.pipeline.axis) {
+      const Table<Index>& layers = graph.pipeline.layers;
+      const Index largest = std::max_element(layers.begin(), layers.end()) - layers.begin();
+      return graph.pipeline.piece(parent, halos == Halos::largest ? largest : mesh.coordinate[axis]);
+    }
     return piece_of(parent, step, ceil_div(parent.size / step, mesh.size[axis]), mesh.coordinate[axis]);
   }
 
@@ -145,7 +157,7 @@ class Ranges {
       if (dim.serves != none) {
         ranges_[id] = halo(graph, id, ranges_[dim.parent], ranges_[dim.serves], halos_);
       } else if (dim.parent != none) {
-        ranges_[id] = cut(graph, id, ranges_[dim.parent], mesh_);
+        ranges_[id] = cut(graph, id, ranges_[dim.parent], mesh_, halos_);
       }
       if (dim.local_of != none) ranges_[id] = at(graph, id, mesh_);
     }

@@ -61,12 +61,13 @@ struct Relation {
 /// The top level, or the body of a loop. Every node lies in one.
 struct Scope {
   Id parent = none;
-  Id dim = none;         // what the loop runs over
-  Index chunk = 0;       // grains of `dim` in one pass; 0 for a scan, which takes one index
-  bool reverse = false;  // from the last index down
-  Id forward = none;     // of a backward scan: the scan whose gradient it is
-  bool by_hand = false;  // a chunk loop whose size the planner leaves alone
-  bool tiles = false;    // a chunk loop whose passes run at once, each on one worker
+  Id dim = none;          // what the loop runs over
+  Index chunk = 0;        // grains of `dim` in one pass; 0 for a scan, which takes one index
+  bool reverse = false;   // from the last index down
+  Id forward = none;      // of a backward scan: the scan whose gradient it is
+  bool by_hand = false;   // a chunk loop whose size the planner leaves alone
+  bool tiles = false;     // a chunk loop whose passes run at once, each on one worker
+  bool can_wait = false;  // a scan that makes only weights' gradients, for which no other stage waits
 };
 inline constexpr Id top_scope = 0;
 
@@ -212,6 +213,15 @@ struct Quantization {
   friend constexpr bool operator==(Quantization, Quantization) = default;
 };
 
+/// Which stages of a pipeline have a value.
+enum class Residence : std::uint8_t {
+  all,
+  first,
+  last,
+  layers,  // each has that of its own layers
+  shares,  // each has a share of a sum
+};
+
 /// An input or a parameter.
 struct Argument {
   DType dtype = DType::f32;
@@ -232,6 +242,7 @@ struct Argument {
   bool is_given_up = false;  // an input that the run may write over
   Quantization quantized = {};
   bool is_early = false;  // is updated during the backward pass, and has no stored gradient
+  Residence residence = Residence::all;
 };
 
 /// Outside a trainer, the choice with this number takes a value that comes from this parameter.
@@ -270,6 +281,21 @@ struct ShardingFault {
 /// When a training step runs its early updates, if it has any.
 enum class Early : std::uint8_t { never, in_second_pass, at_once };
 
+/// A cut of the layers along a mesh axis. Unlike a shard's, its pieces may have any sizes.
+struct PipelineRecord {
+  int axis = none;
+  Id dim = none;
+  Table<Index> layers = {};  // of each stage
+  Index micro_batches = 0;   // that the launch asks for, if any
+  Id loop = none;            // the chunk loop whose passes they are
+
+  /// The layers of a stage, of those in `all`.
+  [[nodiscard]] constexpr Range piece(Range all, Index stage) const {
+    for (int before = 0; before < stage; ++before) all.offset += layers[before];
+    return {layers[static_cast<int>(stage)], all.offset, all.global};
+  }
+};
+
 struct Graph {
   Table<NodeRecord> nodes;  // after `tidy`: operands first, and each loop's body contiguous
   Table<DimRecord> dims;
@@ -292,6 +318,9 @@ struct Graph {
   bool strict = false;     // whether a collective that the model did not ask for is a fault
   ShardingFault fault;
   Early early = Early::never;
+  PipelineRecord pipeline;
+  int overlapped_axis = none;  // along which gradients are reduced during the backward pass
+  bool prefetches = false;     // whether a scan gathers the next layer's weights during this one's pass
 
   constexpr NodeRecord& operator[](Id id) { return nodes[id]; }
   constexpr const NodeRecord& operator[](Id id) const { return nodes[id]; }
@@ -352,6 +381,13 @@ struct Graph {
   [[nodiscard]] constexpr bool encloses(Id outer, Id inner) const {
     while (inner != none && inner != outer) inner = scopes[inner].parent;
     return inner == outer;
+  }
+
+  /// Whether `scope` is a scan over the layers of one stage. Its carries come from a neighbouring stage, and
+  /// go on to the other one.
+  [[nodiscard]] constexpr bool is_staged(Id scope) const {
+    return pipeline.axis != none && scope != top_scope && scopes[scope].chunk == 0 &&
+           dims[scopes[scope].dim].cut.axis == pipeline.axis;
   }
 
   /// The tile loop that is `scope` or holds it, or `none`.

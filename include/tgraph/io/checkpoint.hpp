@@ -21,7 +21,7 @@ inline Notes load_bound(const std::filesystem::path& folder, Bound& bound) {
 /// Writes `folder`/checkpoint.safetensors: the weights or their masters, the optimizer's state and step
 /// counts, the settings that changed since bind, the model's state, the loss scale and the random state. It
 /// replaces the last one atomically, unless a trained weight is not finite, and is on disk when this returns.
-/// Collective; rank 0 writes.
+/// Collective; all ranks that see the first one's folder write at once.
 template <auto Loss>
 void save_checkpoint(const std::filesystem::path& folder, Trainer<Loss>& trainer, const Notes& notes = {}) {
   const auto use = detail::BoundAccess::use(trainer);

@@ -1,9 +1,9 @@
-// Writes a checkpoint. All ranks gather a slab at a time, and the first writes it. After a failure it gathers
-// on with the others, until all can throw together.
+// Writes a checkpoint. The first rank makes the file and its header, and all write its tensors at once.
 #pragma once
 
 #include <tgraph/io/checkpoint_file.hpp>
 #include <tgraph/io/checkpoint_state.hpp>
+#include <tgraph/io/shared_writing.hpp>
 #include <tgraph/io/stored_blocks.hpp>
 
 namespace tgraph::detail {
@@ -39,51 +39,46 @@ class CheckpointWriter {
     std::ranges::sort(tensors_, {}, [](const Stored& tensor) {
       return std::pair(-size_of(tensor.entry.dtype), std::string_view(tensor.entry.name));
     });
+    for (Stored& tensor : tensors_) tensor.offset = std::exchange(bytes_, bytes_ + tensor.entry.bytes());
   }
 
   /// As one of the first rank's `files`. Collective.
   void stage(StagedFiles& files, const std::filesystem::path& folder, const Notes& notes) {
-    verdict_.start(ranks_);
     std::optional<File> file;
-    bool replaces = false;
-    if_writer([&] {
+    std::string head;
+    std::vector<i64> facts;  // the header's size, whether the file replaces one, and the letters of its path
+    const bool is_first = ranks_ == nullptr || ranks_->rank() == 0;
+    run_together(ranks_, [&] {
+      if (!is_first) return;
       create_folder(folder);
-      file = files.create(folder / checkpoint_name);
-      replaces = std::filesystem::exists(folder / checkpoint_name);
-      write(*file, std::as_bytes(std::span<const char>(header(*file, notes))));
-      hashes_.end_block();
+      file = files.create(name_ = folder / checkpoint_name);
+      file->write(head = header(*file, notes));
+      facts = {std::ssize(head), std::filesystem::exists(name_) ? 1 : 0};
+      for (const char letter : std::filesystem::absolute(files.last_temporary()).string())
+        facts.push_back(letter);
     });
-    std::vector<std::byte> slab(hashed_block);
-    for (const Stored& tensor : tensors_) {
-      const DType dtype = compute_type(tensor.entry.dtype);
-      const Index size = size_of(dtype);
-      if (is_quantized(tensor.entry.dtype)) {
-        if_writer([&] {
-          write(*file, {tensor.piece->blocks()->data, static_cast<std::size_t>(tensor.entry.bytes())});
-        });
-        continue;
+    if (ranks_ != nullptr) ranks_->broadcast(facts);
+    replaces_ = facts[1] != 0;
+    if (!is_first) file = joined(std::span(facts).subspan(2));
+
+    Verdict verdict;
+    verdict.start(ranks_);
+    std::vector<i64> hashes =
+        SharedWriting(ranks_, file ? &*file : nullptr, verdict)
+            .write(facts[0], {bytes_, [this](Index first, Index end) { return is_everywhere(first, end); },
+                              [this](Index first, Index end, bool is_own, const SharedWriting::Put& put) {
+                                for (const Stored& tensor : tensors_) give(tensor, first, end, is_own, put);
+                              }});
+    verdict.attempt([&] {
+      if (!file) return;
+      if (is_first) {
+        hashes.insert(hashes.begin(), hash_of(std::as_bytes(std::span<const char>(head))));
+        file->seek(facts[0] + bytes_);
+        file->write(std::as_bytes(std::span(hashes)));
       }
-      for (Index first = 0, count = tensor.piece ? tensor.piece->count() : 1; first < count;
-           first += hashed_block / size) {
-        const Index end = std::min(count, first + hashed_block / size);
-        tensor.piece ? tensor.piece->copy_to(slab.data(), first, end, ranks_)
-                     : static_cast<void>(std::memcpy(slab.data(), &tensor.number, sizeof tensor.number));
-        if_writer([&] {
-          if (replaces && tensor.is_trained && !is_finite(slab.data(), dtype, end - first))
-            file->refuse("training has diverged, and ", tensor.entry.name,
-                         " is not finite. The last checkpoint stays");
-          for (Index i = 0; tensor.entry.dtype == DType::bf16 && i < end - first; ++i)
-            std::memcpy(slab.data() + 2 * i, slab.data() + 4 * i + 2, 2);  // the other half is zero
-          write(*file, {slab.data(), static_cast<std::size_t>((end - first) * size_of(tensor.entry.dtype))});
-        });
-      }
-    }
-    if_writer([&] {
-      hashes_.end_block();
-      file->write(std::as_bytes(hashes_.hashes()));
       file->finish();
     });
-    verdict_.reach();
+    verdict.reach();
   }
 
   /// Collective.
@@ -99,6 +94,9 @@ class CheckpointWriter {
     std::optional<HeldPiece> piece;
     i64 number = 0;           // its bits, if it is a scalar and no piece
     bool is_trained = false;  // a weight that an optimizer moves; others may hold infinities on purpose
+    Index offset = 0;         // after the header
+
+    [[nodiscard]] bool is_everywhere() const { return !piece || piece->is_everywhere(); }
   };
 
   static bool is_finite(const std::byte* values, DType dtype, Index count) {
@@ -128,29 +126,67 @@ class CheckpointWriter {
     metadata.insert(descriptions_.begin(), descriptions_.end());
     for (const auto& [key, value] : notes) metadata[text(note_prefix, key)] = value;
     std::vector<HeaderEntry> entries;
-    Index bytes = 0;
-    for (const Stored& tensor : tensors_) bytes += entries.emplace_back(tensor.entry).bytes();
-    entries.push_back({"checksums", DType::i64, {1 + ceil_div(bytes, hashed_block)}});
+    entries.reserve(tensors_.size() + 1);
+    for (const Stored& tensor : tensors_) entries.push_back(tensor.entry);
+    entries.push_back({"checksums", DType::i64, {1 + ceil_div(bytes_, hashed_block)}});
     std::string characters = safetensors_header(file, entries, metadata);
     if (std::ssize(characters) > hashed_block)
       file.refuse("its names and notes take more than ", bytes_text(hashed_block));
     return characters;
   }
 
-  void if_writer(const auto& work) {
-    if (ranks_ == nullptr || ranks_->rank() == 0) verdict_.attempt(work);
+  /// Nothing on a machine that does not share the folder.
+  std::optional<File> joined(std::span<const i64> letters) {
+    std::string path;
+    for (const i64 letter : letters) path += static_cast<char>(letter);
+    name_ = std::filesystem::path(path).replace_filename(checkpoint_name);
+    try {
+      return File::join(path, name_);
+    } catch (const Error&) {
+      return {};
+    }
   }
 
-  void write(File& file, std::span<const std::byte> bytes) {
-    hashes_.add(bytes);
-    file.write(bytes);
+  [[nodiscard]] bool is_everywhere(Index first, Index end) const {
+    return std::ranges::all_of(tensors_, [&](const Stored& tensor) {
+      return tensor.is_everywhere() || tensor.offset >= end || tensor.offset + tensor.entry.bytes() <= first;
+    });
+  }
+
+  /// See `SharedWriting::Source`.
+  void give(const Stored& tensor, Index first, Index end, bool is_own, const SharedWriting::Put& put) {
+    first = std::max(first, tensor.offset) - tensor.offset;
+    end = std::min(end - tensor.offset, tensor.entry.bytes());
+    if (first >= end || (tensor.is_everywhere() && !is_own)) return;
+    if (!tensor.piece) return put(tensor.offset, std::as_bytes(std::span(&tensor.number, 1)));
+    if (is_quantized(tensor.entry.dtype))
+      return put(tensor.offset + first,
+                 {tensor.piece->blocks()->data + first, static_cast<std::size_t>(end - first)});
+    const DType dtype = compute_type(tensor.entry.dtype);
+    const Index stored = size_of(tensor.entry.dtype), size = size_of(dtype), most = std::ssize(slab_) / size;
+    for (Index from = first / stored; from < end / stored; from += most) {
+      const Index to = std::min(end / stored, from + most);
+      tensor.piece->copy_to(slab_.data(), from, to, nullptr);
+      const auto put_run = [&](Index at, Index count) {
+        std::byte* const values = slab_.data() + (at - from) * size;
+        if (replaces_ && tensor.is_trained && !is_finite(values, dtype, count))
+          fail("cannot write ", name_.string(), ": training has diverged, and ", tensor.entry.name,
+               " is not finite. The last checkpoint stays.");
+        for (Index i = 0; tensor.entry.dtype == DType::bf16 && i < count; ++i)
+          std::memcpy(values + 2 * i, values + 4 * i + 2, 2);  // the other half is zero
+        put(tensor.offset + at * stored, {values, static_cast<std::size_t>(count * stored)});
+      };
+      tensor.is_everywhere() ? put_run(from, to - from) : tensor.piece->for_each_own_run(from, to, put_run);
+    }
   }
 
   Communicator* ranks_;
   std::vector<Stored> tensors_;
+  Index bytes_ = 0;        // of them all
   Metadata descriptions_;  // of quantized weights
-  BlockHashes hashes_;
-  Verdict verdict_;
+  std::filesystem::path name_;
+  bool replaces_ = false;
+  std::vector<std::byte> slab_ = std::vector<std::byte>(hashed_block / 4);
   Stamp stamp_;
 };
 

@@ -49,6 +49,11 @@ class File {
     return file;
   }
 
+  /// Opens a file that another rank has created as `name`, to write a part of it.
+  static File join(const std::filesystem::path& path, const std::filesystem::path& name) {
+    return {path, name, "write", O_WRONLY};
+  }
+
   /// To lock it. It is made if need be.
   static File open_lock(const std::filesystem::path& path) { return {path, path, "write", O_RDWR | O_CREAT}; }
 
@@ -101,6 +106,9 @@ class File {
     check(start != MAP_FAILED);
     return {start, [bytes](void* mapped) { ::munmap(mapped, bytes); }};
   }
+
+  /// To where the next write goes.
+  void seek(Index offset) { check(::lseek(descriptor_, offset, SEEK_SET) >= 0); }
 
   void write(std::span<const std::byte> bytes) {
     while (!bytes.empty()) {

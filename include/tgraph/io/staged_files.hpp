@@ -47,6 +47,9 @@ class StagedFiles {
     return file;
   }
 
+  /// Where the file that was created last lies until then.
+  [[nodiscard]] const std::filesystem::path& last_temporary() const { return changes_.back().temporary; }
+
   /// Calls `fill(File&)` to write it.
   template <class Fill>
   void write(const std::filesystem::path& path, const Fill& fill) {

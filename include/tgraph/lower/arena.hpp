@@ -18,6 +18,9 @@ struct Block {
   int lanes = 0;    // of a room
   Id room = none;   // the block in whose lanes this one lies, and from whose start its offset counts
   Index pitch = 0;  // from one of those lanes to the next
+  // So has a pipeline's loop, with a lane for each micro-batch that is under way.
+  int turns = 0;   // of a block in that room: its lanes, which the passes take in turn
+  Id user = none;  // of scratch that is taken before its node runs
 };
 
 constexpr Index checked_bytes(const Ranges& ranges, const NodeRecord& node, Index unit = alignment) {
@@ -48,7 +51,7 @@ struct Staging {
 
 /// The same on every rank.
 constexpr Staging staging_for(const Graph& graph, const Ranges& ranges, const NodeRecord& node,
-                              const MeshPosition& fullest, int ranks) {
+                              const MeshPosition& fullest, int ranks, bool at_once = false) {
   constexpr Index most_staged = Index{4} << 20;
   const auto bytes = [&](const Shape& shape) {
     Index count = 1;
@@ -65,11 +68,26 @@ constexpr Staging staging_for(const Graph& graph, const Ranges& ranges, const No
   // Halos overlap, so an element may go into a parcel for each of the other ranks.
   const Index parcels = fills_halos(node) ? ranks - 1 : 1;
   const Index whole = parcels * bytes(graph[node.in[0]].shape) + shares * bytes(node.shape);
-  const Index rounds = std::max<Index>(1, ceil_div(whole, most_staged));
+  const Index rounds = at_once ? 1 : std::max<Index>(1, ceil_div(whole, most_staged));
   // In rounds, each block to or from a rank may take one element more than its share.
   const Index spare = rounds == 1 ? 0 : 2 * ranks * size_of(node.dtype);
   return {rounds, round_up(ceil_div(whole, rounds) + spare, alignment)};
 }
+
+/// Gradients that are reduced during the backward pass go a piece at a time. Each piece that is under way has
+/// room for one slice from every rank.
+struct Inbox {
+  static constexpr int pieces = 4;
+  Index piece = 0;
+
+  /// For `bytes` of gradients in all.
+  constexpr Inbox(Index bytes, Index ranks) {
+    constexpr Index usual = Index{1} << 20, least_slice = Index{16} << 10;
+    const Index wanted = std::min(std::max(usual, ranks * least_slice), ceil_div(bytes, pieces));
+    piece = round_up(std::max<Index>(wanted, 1), ranks * alignment);
+  }
+  [[nodiscard]] constexpr Index bytes() const { return pieces * piece; }
+};
 
 /// The bytes that are alive at each of `nodes` nodes.
 constexpr Table<Index> live_bytes(const Table<Block>& blocks, int nodes) {

@@ -3,7 +3,9 @@
 #pragma once
 
 #include <tgraph/lower/arena.hpp>
+#include <tgraph/lower/micro_batches.hpp>
 #include <tgraph/lower/node_call.hpp>
+#include <tgraph/shard/collectives.hpp>
 
 namespace tgraph::detail {
 
@@ -51,9 +53,10 @@ class Footprint {
         blocks_.add(scratch(graph, ranges, node, machine_.workers));
     }
     for (Id id = 0; id < graph.size(); ++id) {
-      if (exchanges(graph[id]))
-        blocks_.add({id, id, staging_for(graph, ranges, graph[id], machine_.mesh, machine_.ranks).bytes});
+      if (exchanges(graph[id])) add_staging(graph, ranges, id);
     }
+    if (graph.overlapped_axis != none) add_inbox(graph, ranges);
+    if (graph.pipeline.loop != none) add_turns(graph, ranges);
     if (std::ranges::any_of(graph.scopes, &Scope::tiles)) add_rooms(graph, ranges);
   }
 
@@ -91,6 +94,50 @@ class Footprint {
     described.describe(node.rule, dense);
     return {node.id, storage_.chains().time(node.id),
             kernels(node.id).scratch_bytes(described.call, workers)};
+  }
+
+  constexpr void add_staging(const Graph& graph, const Ranges& ranges, Id id) {
+    const bool is_ahead = graph.prefetches && can_prefetch(graph, id);
+    const ScopeSpans& spans = storage_.spans();
+    blocks_.add(
+        {.first = is_ahead ? spans.first[graph[id].scope] : id,
+         .last = is_ahead ? spans.last[graph[id].scope] : id,
+         .bytes = staging_for(graph, ranges, graph[id], machine_.mesh, machine_.ranks, is_ahead).bytes,
+         .user = id});
+  }
+
+  void add_inbox(const Graph& graph, const Ranges& ranges) {
+    Block block;
+    for (Id id = 0; id < graph.size(); ++id) {
+      if (!is_overlapped(graph, id)) continue;
+      block.bytes += bucket_bytes(graph, ranges, bucket_group(graph, id));
+      block.user = block.last = id;
+    }
+    block.bytes = Inbox(block.bytes, machine_.mesh.size[graph.overlapped_axis]).bytes();
+    blocks_.add(block);
+  }
+
+  /// What one phase of a micro-batch leaves for another, or for another stage to fetch, lies in its lane.
+  void add_turns(const Graph& graph, const Ranges& ranges) {
+    const MicroPhases phases(graph, storage_.spans());
+    const Id loop = graph.pipeline.loop, first = phases.starts[0], last = phases.starts[phase_count] - 1;
+    for (Id id = first; id <= last; ++id) {
+      if (!is_carry(graph[id]) || !graph.is_staged(graph[id].scope)) continue;
+      blocks_[storage_[id].buffer].first = first;
+      blocks_[storage_[id].buffer].last = last;
+    }
+    Table<Id> members;
+    for (Id b = 0; b < storage_.buffers().size(); ++b) {
+      const Buffer& buffer = storage_.buffers()[b];
+      if (buffer.owner == none || !graph.encloses(loop, scope_of(graph, buffer))) continue;
+      const Block& block = blocks_[b];
+      if (phases.of(block.first) != phases.of(block.last) || (block.first == first && block.last == last))
+        members.add(b);
+    }
+    const auto lanes =
+        static_cast<int>(std::min<Index>(graph.pipeline.layers.size(), ranges.passes(graph, loop)));
+    fill_room(blocks_, blocks_.add({.first = first, .last = last, .lanes = lanes}), members);
+    for (const Id b : members) blocks_[b].turns = lanes;
   }
 
   void add_rooms(const Graph& graph, const Ranges& ranges) {

@@ -4,6 +4,7 @@
 
 #include <tgraph/lower/chains.hpp>
 #include <tgraph/lower/in_place.hpp>
+#include <tgraph/shard/reshard.hpp>
 
 namespace tgraph::detail {
 
@@ -84,7 +85,9 @@ class SinkPlacement {
   [[nodiscard]] constexpr bool goes_into(const NodeRecord& node, Id operand) const {
     if (!facts_[operand].movable || facts_[operand].users != 1) return false;
     const NodeRecord& source = graph_[operand];
-    if (source.mesh != node.mesh || !stores_alike(node, operand)) return false;
+    // A share is made by just the ranks that have it, and filled on the others.
+    const bool has_its_ranks = (source.mesh == node.mesh) != node.attrs.are<Sharing>();
+    if (!has_its_ranks || !stores_alike(node, operand)) return false;
     // Passes that run at once make their shares apart, and then add them in order.
     if (leaves_loop(node)) return !sums_passes(node) || !graph_.scopes[node.at.loop].tiles;
     if (is_carry(node)) return source.scope == graph_.scopes[node.scope].parent;

@@ -3,6 +3,7 @@
 
 #include <mutex>
 #include <tgraph/onnx/import.hpp>
+#include <tgraph/shard/mesh_choice.hpp>
 
 namespace tgraph::detail::onnx {
 
@@ -123,11 +124,16 @@ class ImportedModel final : public ErasedModel {
       launch.options.mesh = MeshShape(text("dp=", ranks_of(options)));
     std::string key = text(name_of(options.weights), options.lora.rank);
     for (const Size& size : options.sizes) key += text(",", size.name, "=", size.value);
-    for (const auto& [axis, ranks] : launch.options.mesh.axes()) key += text(";", axis);
+    // The import shards by the axes that name dimensions. Bind adds the others.
+    Options named = launch.options;
+    std::erase_if(MeshAccess::sizes(named.mesh), [&](const auto& axis) {
+      return options.mesh.is_auto() || adds_axis(options.mesh, axis.first);
+    });
+    for (const auto& [axis, ranks] : named.mesh.axes()) key += text(";", axis);
     const std::scoped_lock lock(mutex_);
     if (key != last_key_) {
       try {
-        last_.imported = std::make_shared<Imported>(Import(request_, launch.options, kernels_.ops).run());
+        last_.imported = std::make_shared<Imported>(Import(request_, named, kernels_.ops).run());
       } catch (const Error& error) {
         fail(request_.file->path().string(), ": ", error.what());
       }

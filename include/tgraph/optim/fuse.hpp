@@ -185,7 +185,8 @@ constexpr void fuse_updates(Context& context, bool joins = true) {
   };
   context.site = {};
   Table<Id> buckets;
-  Table<std::pair<int, bool>> kinds;  // of each group: its rule, and whether its weights stay in f32
+  // Of each group: its rule, and a bit each for whether its weights stay in f32, and are a stage's layers.
+  Table<std::pair<int, int>> kinds;
   Id old_norm = none;
   for (Id id = 0, end = graph.size(); id < end; ++id) {
     if (!is_op<Update>(graph[id]) || graph[id].attrs.as<InGroup>().group != none) continue;
@@ -193,7 +194,8 @@ constexpr void fuse_updates(Context& context, bool joins = true) {
     graph[id].op = &op_info<Own>;  // no longer a root, and so dead
     const Id gradient = graph[id].in[0];
     Argument& parameter = updated_parameter(graph, id);
-    const std::pair kind(parameter.rule, parameter.is_wide);
+    const std::pair kind(parameter.rule,
+                         (parameter.is_wide ? 1 : 0) + (parameter.residence == Residence::layers ? 2 : 0));
     int group = joins ? 0 : buckets.size();
     while (group < buckets.size() && !(kinds[group] == kind && same_group(buckets[group], gradient))) ++group;
     parameter.group = group;

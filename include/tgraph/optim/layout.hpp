@@ -184,7 +184,10 @@ class ParameterLayout {
         if (dist.sharded[axis] != p) continue;
         sizes.require(graph, graph.grain(dim));
         const Index unit = sizes.of(graph, dim) / sizes.of(graph, graph.grain(dim));
-        piece = piece_of(piece, unit, ceil_div(piece.size / unit, mesh.size[axis]), mesh.coordinate[axis]);
+        piece =
+            axis == graph.pipeline.axis
+                ? graph.pipeline.piece(piece, mesh.coordinate[axis])
+                : piece_of(piece, unit, ceil_div(piece.size / unit, mesh.size[axis]), mesh.coordinate[axis]);
         slot.is_everywhere = slot.is_everywhere && mesh.size[axis] == 1;
       }
       slot.sizes.push_back(slot.held || p < slot.layers ? piece.size : 0);

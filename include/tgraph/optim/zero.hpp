@@ -141,7 +141,10 @@ inline void place_zero(Graph& graph, const GlobalSizes& sizes, const Topology& t
                        const std::string& axis_name) {
   if (stage < 0 || stage > 3) fail("tgraph::bind: zero is ", stage, "; the stages are 0 to 3.");
   const int axis = axis_name.empty() ? 0 : Topology::axis_named(graph, axis_name);
-  if (stage > 0 && topology.fullest().size[axis] > 1)
+  if (stage > 0 && axis == graph.pipeline.axis && !axis_name.empty())
+    fail("tgraph::bind: zero_axis is ", axis_name,
+         ", whose stages have different weights. Name another axis.");
+  if (stage > 0 && axis != graph.pipeline.axis && topology.fullest().size[axis] > 1)
     ZeroPlacement(graph, sizes, topology.fullest(), axis).run(stage);
 }
 

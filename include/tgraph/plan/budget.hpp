@@ -33,6 +33,8 @@ class Budget {
   [[nodiscard]] bool is_set() const { return amount_ < std::numeric_limits<double>::infinity(); }
   [[nodiscard]] bool is_least() const { return amount_ == 0; }
 
+  [[nodiscard]] bool is_percent() const { return is_percent_; }
+
   /// From text such as `256MiB`, `1.5 GB`, `4096` (bytes) or `25%`.
   TGRAPH_ENTRY explicit Budget(const std::string& text);
 

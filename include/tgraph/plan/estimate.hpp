@@ -1,15 +1,17 @@
 // A graph with its storage worked out, and what it would take to run: memory exactly, and time by a model.
-// The model's rates are fixed, so that every rank makes the same plan.
+// The model's rates are given and never measured, so that every rank makes the same plan.
 #pragma once
 
 #include <cmath>
 #include <tgraph/lower/footprint.hpp>
+#include <tgraph/plan/rates.hpp>
 
 namespace tgraph::detail {
 
 /// What a plan is made for.
 struct Target : Machine {
   GlobalSizes sizes;
+  Machines machines = {};
 };
 
 class Lowered {
@@ -79,21 +81,23 @@ class Lowered {
     return sum + peak_weight * above(peak_node());
   }
 
-  [[nodiscard]] constexpr double seconds() const {
-    constexpr double call = 5e-7;
-    constexpr double per_byte = 1 / 15e9;
-    constexpr double per_product = 1 / 75e9;
-    Table<double> in_scope(graph_.scopes.size());
+  [[nodiscard]] constexpr Rates rates() const { return {target_->machines, graph_, target_->mesh}; }
+
+  /// Calls `visit(id, scope, seconds)` with what a node takes in each pass of a scope, perhaps in several
+  /// parts. The optimizer's passes are left out.
+  constexpr void for_each_cost(const auto& visit) const {
+    const Rates rates = this->rates();
     const Id again = storage().second_pass();
     const auto times = [again](Id id) { return again != none && id >= again ? 2.0 : 1.0; };
     for (Id id = 0; id < graph_.size(); ++id) {
       const NodeRecord& node = graph_[id];
       if (leaves_loop(node) && !ends_carry(node) && !storage()[id].hosts) {
-        in_scope[node.at.loop] += times(node.in[0]) * (call + 2 * per_byte * bytes(node.in[0]));
+        visit(node.in[0], node.at.loop,
+              times(node.in[0]) * (Rates::call + 2 * rates.per_byte * bytes(node.in[0])));
       } else if (moves_activations(node)) {
-        in_scope[node.scope] += times(id) * (20 * call + 4 * per_byte * bytes(id));
+        visit(id, node.scope, times(id) * moving(id, rates));
       } else if (has_kernel(node)) {
-        in_scope[node.scope] += times(id) * (call + per_byte * traffic(id));
+        visit(id, node.scope, times(id) * (Rates::call + rates.per_byte * traffic(id)));
       }
     }
     for (const auto& [id, rule] : footprint_.heavy()) {
@@ -101,9 +105,27 @@ class Lowered {
       InlineVector<double, max_factors> sizes;
       for (const Factor& factor : rule.factors)
         sizes.push_back(static_cast<double>(ranges_[factor.dim].size));
-      in_scope[graph_[id].scope] +=
-          times(id) * per_product * graph_[id].op->multiplications({sizes.begin(), sizes.end()});
+      visit(id, graph_[id].scope,
+            times(id) * rates.per_product * graph_[id].op->multiplications({sizes.begin(), sizes.end()}));
     }
+  }
+
+  /// The time of a node that communicates.
+  [[nodiscard]] constexpr double moving(Id id, const Rates& rates) const {
+    const auto [axis, reduction, from, to, parameter] = graph_[id].attrs.as<Movement>();
+    const double before = bytes(graph_[id].in[0]), after = bytes(id);
+    if (all_reduces(graph_[id])) return rates.all_reduce(axis, after);
+    // Unless pieces only grow or shrink, a rank keeps just its own part of them.
+    const bool turns = axis == none || (from != to && graph_.dists[from].sharded[axis] != none &&
+                                        graph_.dists[to].sharded[axis] != none);
+    return rates.exchange(axis, turns ? rates.others(axis) * after : std::max(after - before, before - after),
+                          std::max(before, after));
+  }
+
+  /// If the fullest rank ran every node.
+  [[nodiscard]] constexpr double seconds() const {
+    Table<double> in_scope(graph_.scopes.size());
+    for_each_cost([&](Id /*id*/, Id scope, double time) { in_scope[scope] += time; });
     double total = 0;
     for (Id scope = 0; scope < graph_.scopes.size(); ++scope) {
       double time = in_scope[scope];

@@ -109,16 +109,21 @@ constexpr Graph finish_graph(Context& context, bool training) {
   return std::move(graph);
 }
 
-/// The program that each rank runs. Placements along the axes that have a bit in `idle` are dropped.
-constexpr Graph distributed(const Graph& recorded, unsigned idle = 0, bool fuses = true) {
-  Context context{recorded};
+/// A propagated graph, with its optimizer fused and its results on every rank.
+constexpr Graph completed(Graph propagated, bool fuses) {
+  Context context{std::move(propagated)};
   Graph& graph = context.graph;
-  propagate(graph, idle);
   fuse_updates(context, fuses);
   deliver_results(graph);
   tidy(graph);
   verify_distributed(graph);
   return std::move(graph);
+}
+
+/// The program that each rank runs. Placements along the axes that have a bit in `idle` are dropped.
+constexpr Graph distributed(Graph recorded, unsigned idle = 0, bool fuses = true) {
+  propagate(recorded, idle);
+  return completed(std::move(recorded), fuses);
 }
 
 template <class... As>

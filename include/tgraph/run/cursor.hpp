@@ -13,6 +13,8 @@
 
 namespace tgraph::detail {
 
+class Buckets;
+
 /// The optimizer's side of a run.
 class TrainerSteps {
  public:
@@ -21,6 +23,8 @@ class TrainerSteps {
   /// At the commit. Returns whether the step updates, and so needs that pass.
   virtual bool begin_second_pass() = 0;
   [[nodiscard]] virtual bool may_have_updated() const = 0;
+  /// Null unless this run reduces gradients during its backward pass.
+  [[nodiscard]] virtual Buckets* buckets() = 0;
 
  protected:
   TrainerSteps() = default;
@@ -131,7 +135,8 @@ class Cursor {
     for (int number = 0; number < schedule_.steps.size(); ++number) {
       const Step& step = schedule_.steps[number];
       if (step.action != Step::Action::loop) {
-        if (step.action != Step::Action::commit) resolve(step, at(number));
+        if (step.action != Step::Action::commit && step.action != Step::Action::whole)
+          resolve(step, at(number));
       } else if (is_outer_scan(step.scope)) {
         set_pass(step.scope, 0);
       } else {
@@ -157,7 +162,10 @@ class Cursor {
   /// The call of a step that runs a kernel.
   const Call& call_of(int number) { return ready(number).call_->call; }
 
-  [[nodiscard]] Place place_of(Id id) const { return Places(schedule_, memories_, ranges_).of(id); }
+  /// With the pace of `scan`.
+  [[nodiscard]] Place place_of(Id id, Id scan = top_scope) const {
+    return Places(schedule_, memories_, ranges_, scan).of(id);
+  }
 
   /// Whether the step would write to the gradients, in a run that has to leave them alone.
   [[nodiscard]] bool discards(const Step& step) const { return step.is_gradient && run_.discards; }

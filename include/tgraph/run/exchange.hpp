@@ -4,7 +4,9 @@
 
 #include <tgraph/comm/combine.hpp>
 #include <tgraph/comm/communicator.hpp>
+#include <tgraph/comm/postings.hpp>
 #include <tgraph/cpu/kernels.hpp>
+#include <tgraph/shard/collectives.hpp>
 #include <tgraph/shard/topology.hpp>
 #include <tgraph/tensor/engine.hpp>
 
@@ -26,26 +28,28 @@ class Exchanger {
     node_ = &node;
     rounds_ = rounds;
     for (round_ = 0; round_ < rounds; ++round_) {
-      free_ = scratch;
-      for (auto* list : {&sends_, &receives_}) list->clear();
-      for (auto* list : {&packed_, &arrivals_}) list->clear();
-      for (int peer = 0; peer < topology_.ranks(); ++peer) {
-        if (peer != rank_) pack(source, peer);
-      }
-      // By coordinate, not by rank, so that shares combine in the order of an all-reduce.
-      const std::span<const int> order = node.attrs.as<Movement>().axis == none
-                                             ? std::span<const int>()
-                                             : topology_.ranks_of(node.attrs.as<Movement>().axis);
-      for (int place = 0; place < (order.empty() ? topology_.ranks() : std::ssize(order)); ++place) {
-        const int sender = order.empty() ? place : order[static_cast<std::size_t>(place)];
-        if (sender != rank_ || node.attrs.as<Movement>().reduction != Reduction::none) expect(source, sender);
-      }
-      engine_.exchange(sends_, receives_, {scratch, free_});
+      stage_round(source, scratch);
+      engine_.exchange(sends_, receives_, {scratch, free_}, !crosses_stages(graph_, node));
       unpack(target, accumulate);
     }
-    const Box own = overlap(rank_, rank_);
-    if (own.count == 0 || node.attrs.as<Movement>().reduction != Reduction::none || has_effect(node)) return;
-    engine_.copy(part_of(source, source_shape(), own), part_of(target, node.shape, own), accumulate);
+    keep_own(source, target, accumulate);
+  }
+
+  // The same in one round, and in two halves between which the rank does other work.
+
+  void start(const NodeRecord& node, const RawView& source, std::byte* scratch, Postings& messages) {
+    node_ = &node;
+    rounds_ = 1;
+    round_ = 0;
+    stage_round(source, scratch);
+    for (const Transfer& transfer : receives_) messages.receive(transfer, Topic::weights);
+    for (const Transfer& transfer : sends_) messages.send(transfer, Topic::weights);
+  }
+
+  void finish(const RawView& source, const RawView& target, bool accumulate, Postings& messages) {
+    messages.complete();
+    unpack(target, accumulate);
+    keep_own(source, target, accumulate);
   }
 
  private:
@@ -62,6 +66,30 @@ class Exchanger {
   };
 
   [[nodiscard]] const Shape& source_shape() const { return graph_[node_->in[0]].shape; }
+
+  void stage_round(const RawView& source, std::byte* scratch) {
+    const auto movement = node_->attrs.as<Movement>();
+    free_ = scratch;
+    for (auto* list : {&sends_, &receives_}) list->clear();
+    for (auto* list : {&packed_, &arrivals_}) list->clear();
+    for (int peer = 0; peer < topology_.ranks(); ++peer) {
+      if (peer != rank_) pack(source, peer);
+    }
+    // By coordinate, not by rank, so that shares combine in the order of an all-reduce.
+    const std::span<const int> order =
+        movement.axis == none ? std::span<const int>() : topology_.ranks_of(movement.axis);
+    for (int place = 0; place < (order.empty() ? topology_.ranks() : std::ssize(order)); ++place) {
+      const int sender = order.empty() ? place : order[static_cast<std::size_t>(place)];
+      if (sender != rank_ || movement.reduction != Reduction::none) expect(source, sender);
+    }
+  }
+
+  void keep_own(const RawView& source, const RawView& target, bool accumulate) const {
+    const Box own = overlap(rank_, rank_);
+    if (own.count == 0 || node_->attrs.as<Movement>().reduction != Reduction::none || has_effect(*node_))
+      return;
+    engine_.copy(part_of(source, source_shape(), own), part_of(target, node_->shape, own), accumulate);
+  }
 
   /// Of the ranks that hold copies, the one in line with the receiver sends.
   [[nodiscard]] bool serves(int sender, int receiver) const {
@@ -179,9 +207,15 @@ inline Group group_along(const Topology& topology, int axis) {
   return {topology.stride(axis), static_cast<int>(topology.fullest().size[axis]), topology.ranks_of(axis)};
 }
 
+/// The ranks of one stage. A pipeline's axis is the outermost.
+inline Group stage_group(const Graph& graph, const Topology& topology) {
+  return {1, topology.stride(graph.pipeline.axis), topology.ranks_of(graph.pipeline.axis)};
+}
+
 /// Collective.
 inline void prepare_axes(Communicator& ranks, const Graph& graph, const Topology& topology) {
   for (int axis = 0; axis < graph.axes.size(); ++axis) ranks.prepare(group_along(topology, axis));
+  if (graph.pipeline.axis != none) ranks.prepare(stage_group(graph, topology));
 }
 
 /// `view` is dense. A rank that has no part in it passes none.

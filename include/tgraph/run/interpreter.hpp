@@ -6,6 +6,7 @@
 #include <tgraph/run/exchange.hpp>
 #include <tgraph/run/lanes.hpp>
 #include <tgraph/run/nan_check.hpp>
+#include <tgraph/run/traffic.hpp>
 
 namespace tgraph::detail {
 
@@ -25,7 +26,10 @@ class Interpreter {
         lanes_(schedule_, memories, ranges, run, engine.executor()),
         fullest_(ranges),
         exchanger_(graph, cursor_.ranges(), topology, engine),
-        results_(graph.results.size()) {}
+        results_(graph.results.size()) {
+    if (Traffic::flows_in(graph))
+      traffic_ = std::make_unique<Traffic>(schedule_, cursor_, memories, run, topology, engine);
+  }
 
   [[nodiscard]] const Schedule& schedule() const { return schedule_; }
   [[nodiscard]] Cursor& cursor() { return cursor_; }
@@ -61,6 +65,12 @@ class Interpreter {
     verdict_.start(schedule_.can_fail || may_stop || run.checks_nan ? engine_.ranks() : nullptr);
     executor_.watch(stop);
     has_committed_ = false;
+    if (traffic_) traffic_->start();
+  }
+
+  /// After a run that has thrown.
+  void abandon() noexcept {
+    if (traffic_) traffic_->abandon();
   }
 
   [[gnu::always_inline]] void execute_all() { run_steps(0, schedule_.steps.size()); }
@@ -168,6 +178,9 @@ class Interpreter {
           run.discards = false;
         }
         return number;
+      case Step::Action::whole:
+        reduce_gradient(number);
+        return number;
       case Step::Action::group:
         engine_.queue()->group(
             step.chain == none ? 0 : schedule_.storage.chains().all()[step.chain].shape.size());
@@ -195,18 +208,61 @@ class Interpreter {
 
   void run_loop(int head) {
     const Id loop = schedule_.steps[head].scope;
+    if (loop == graph_.pipeline.loop) return run_micro_batches(head);
+    const bool is_staged = graph_.is_staged(loop);
     // Every rank makes the fullest one's passes, some of them empty, so that their collectives meet.
-    Index passes = fullest_.passes(graph_, loop);
+    const Index passes =
+        (is_staged || graph_.scopes[loop].tiles ? cursor_.ranges() : fullest_).passes(graph_, loop);
     Index pass = 0;
-    if (graph_.scopes[loop].tiles) {
-      passes = cursor_.ranges().passes(graph_, loop);
-      verdict_.attempt([&] { pass = lanes_.run(head, cursor_); });
+    if (graph_.scopes[loop].tiles) verdict_.attempt([&] { pass = lanes_.run(head, cursor_); });
+    if (is_staged) traffic_->receive_carries(loop);
+    for (; pass < passes; ++pass) run_pass(loop, pass, head + 1, schedule_.steps[head].end);
+    if (!is_staged) return;
+    // What a failed stage hands on must not make the next one fail with a cause of its own.
+    traffic_->send_carries(loop, verdict_.has_failed());
+  }
+
+  void run_pass(Id loop, Index pass, int first, int end) {
+    cursor_.set_pass(loop, pass);
+    fullest_.set_pass(graph_, loop, pass);
+    run_steps(first, end);
+  }
+
+  void run_micro_batches(int head) {
+    const Id loop = graph_.pipeline.loop;
+    const MicroPhases phases(graph_, schedule_.storage.spans());
+    const int end = schedule_.steps[head].end;
+    int starts[phase_count + 1] = {head + 1, end, end, end};
+    for (int number = head + 1; number < end; ++number) {
+      const Step& step = schedule_.steps[number];
+      if (step.action == Step::Action::loop && step.scope == phases.forward) starts[1] = step.end;
+      if (step.action == Step::Action::loop && step.scope == phases.weights) starts[2] = number;
     }
-    for (; pass < passes; ++pass) {
-      cursor_.set_pass(loop, pass);
-      fullest_.set_pass(graph_, loop, pass);
-      run_steps(head + 1, schedule_.steps[head].end);
+    const Index stage = topology_.position(rank_).coordinate[graph_.pipeline.axis];
+    const Index stages = graph_.pipeline.layers.size();
+    for_each_turn(depth_in(graph_, phases.forward, stage), stages, fullest_.passes(graph_, loop),
+                  [&](MicroPhase phase, Index pass) {
+                    if (phase == MicroPhase::forward) traffic_->clear_lane(pass);
+                    run_pass(loop, pass, starts[static_cast<int>(phase)],
+                             starts[static_cast<int>(phase) + 1]);
+                  });
+    for (Index lane = 0; lane < stages; ++lane) traffic_->clear_lane(lane);
+  }
+
+  void reduce_gradient(int number) {
+    const Step& step = schedule_.steps[number];
+    Buckets* const buckets = run.trainer->buckets();
+    if (buckets == nullptr) return;
+    const bool is_layer = step.scope != top_scope;
+    for (Id loop = graph_.scopes[step.scope].parent; is_layer && loop != top_scope;
+         loop = graph_.scopes[loop].parent) {
+      if (fullest_.pass(loop) + 1 <
+          (graph_.is_staged(loop) ? cursor_.ranges() : fullest_).passes(graph_, loop))
+        return;
     }
+    buckets->mark(graph_[step.node].index(),
+                  is_layer ? cursor_.ranges().start(graph_, {.scan = step.scope}) : none);
+    if (schedule_.steps[number + 1].action != Step::Action::whole) buckets->send();
   }
 
   /// From here on, the run goes to its end.
@@ -235,6 +291,7 @@ class Interpreter {
     const Schedule::Facts& facts = schedule_.facts[step.node];
     if (bucket_group(graph_, step.node) != none) return run.trainer->run_node(step.node, {});
     if (cursor_.discards(step) || (has_effect(node) && !run.trainer->may_have_updated())) return;
+    if (traffic_ && traffic_->fetch(number)) return;
     const Cursor::Resolved& tensors = cursor_.ready(number);
     if (all_reduces(node)) return all_reduce(facts.here ? &tensors.to : nullptr, node, topology_, engine_);
     exchanger_.run(node, tensors.from, tensors.to, cursor_.adds(step.adds), tensors.scratch, facts.rounds);
@@ -252,6 +309,7 @@ class Interpreter {
   Ranges fullest_;
   Exchanger exchanger_;
   mutable Table<Result> results_;
+  std::unique_ptr<Traffic> traffic_;
   Verdict verdict_;
   bool has_committed_ = false;
 };

@@ -94,7 +94,8 @@ class Places {
   }
 
   [[nodiscard]] constexpr Place of(const Block& block, const RawView& view = {}) const {
-    return {view, memories_.arena(), block.offset + lane_ * block.pitch};
+    const Index lane = block.turns == 0 ? lane_ : ranges_.pass(graph_.pipeline.loop) % block.turns;
+    return {view, memories_.arena(), block.offset + lane * block.pitch};
   }
 
   /// The part of the memory of `id` that an operand of it fills, with that operand's dimensions.

@@ -26,6 +26,7 @@ struct Step {
     ranks,    // a collective or an exchange
     trainer,  // the loss's weight, a norm or an update
     group,    // on a device: the kernels up to the next such step are a chain
+    whole,    // the node is a gradient that nothing adds to any more; in a scan, this pass's layer of it
   };
   Action action = Action::kernel;
   Id node = none;
@@ -56,6 +57,7 @@ class Schedule {
     Adding adds;
     bool is_gradient = false;
     Table<Id> exits;  // the stacks and totals that take a copy of this node in each pass
+    Table<Id> ends;   // the gradients that are whole after this node, if their reduction is overlapped
   };
 
   /// The first `outputs` results are in memory that the caller gives, and not in the arena. `topology` may be
@@ -81,10 +83,14 @@ class Schedule {
       Block& block = blocks[b];
       if (block.room != none) block.offset += blocks[block.room].offset;
       if (b < storage.buffers().size() || block.lanes > 0) continue;
-      (block.room == none ? facts[block.first].scratch : facts[block.first].lane_scratch) = block;
+      Facts& user = facts[block.user == none ? block.first : block.user];
+      (block.room == none ? user.scratch : user.lane_scratch) = block;
     }
     for (Id id = 0; id < graph.size(); ++id) study(id, ranges, topology, rank);
     for (Id id = graph.size() - 1; id >= 0; --id) follow_sink(id);
+    for (Id id = 0; id < graph.size() && graph.overlapped_axis != none; ++id) {
+      if (is_gradient(graph[id])) find_end(id);
+    }
     // A device works on a copy of the state.
     commit_ = footprint.machine().device == Device::cpu ? storage.first_write_of_state() : none;
     if (const NodeRecord* update = std::ranges::find_if(graph.nodes, writes_weights);
@@ -137,6 +143,20 @@ class Schedule {
       own.rounds = staging_for(graph, ranges, node, topology->fullest(), topology->ranks()).rounds;
     if (leaves_loop(node) && !is_view(node) && !storage[id].hosts && own.here)
       facts[node.in[0]].exits.add(id);
+  }
+
+  /// A gradient that a scan stacks is whole a layer at a time.
+  constexpr void find_end(Id gradient) {
+    const Id source = graph[gradient].in[0];
+    Id user = gradient, id = source;
+    while (storage.holds(user, id) && (is_view(graph[id]) || sums_passes(graph[id])))
+      user = std::exchange(id, graph[id].in[0]);
+    const NodeRecord& node = graph[id];
+    const bool by_layers = storage.holds(user, id) && stacks_passes(node) && node.at.start.scan != none &&
+                           node.shape[0] == graph[gradient].shape[0] &&
+                           !graph.parameters[graph[gradient].index()].stacks.empty();
+    if (by_layers) return static_cast<void>(layer_ends_.add({node.at.loop, gradient}));
+    facts[storage.holds(gradient, source) ? storage.chains().time(source) : gradient].ends.add(gradient);
   }
 
   constexpr void find_what_results_need() {
@@ -211,16 +231,22 @@ class Schedule {
           if (storage.chains().time(made) != id) continue;
           for (const Id exit : facts[made].exits) add(copy, exit);
         }
+        for (const Id gradient : facts[id].ends) steps.add({whole, gradient});
         continue;
       }
       const Id inner = graph.child_toward(scope, graph[id].scope);
       for (; id <= spans.last[inner]; ++id) {
         const bool begins = is_carry(graph[id]) && graph[id].scope == inner && facts[id].here;
-        if (begins && !storage[id].hosts && storage[id].over == none) add(copy, id);
+        // In a pipeline, the other stages receive it.
+        const bool has_it = begins && (!graph.is_staged(inner) || facts[graph[id].in[0]].here);
+        if (has_it && !storage[id].hosts && storage[id].over == none) add(copy, id);
       }
       --id;
       const int head = steps.add({loop, none, inner});
       add_scope(inner);
+      for (const auto [scan, gradient] : layer_ends_) {
+        if (scan == inner) steps.add({whole, gradient, scan});
+      }
       steps[head].end = steps.size();
     }
   }
@@ -283,7 +309,12 @@ class Schedule {
     }
   }
 
+  struct LayerEnd {
+    Id scan = none, gradient = none;
+  };
+
   MeshPosition position_;
+  Table<LayerEnd> layer_ends_;
   Index values_end_ = 0;
   Id scope_ = top_scope;
   Id commit_ = none, early_commit_ = none;

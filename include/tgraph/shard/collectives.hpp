@@ -27,6 +27,45 @@ constexpr Index bucket_bytes(const Graph& graph, const Ranges& ranges, int group
   return bytes;
 }
 
+/// Whether the node needs the ranks of several stages of a pipeline.
+constexpr bool crosses_stages(const Graph& graph, const NodeRecord& node) {
+  const int axis = graph.pipeline.axis;
+  const auto movement = node.attrs.as<Movement>();
+  if (axis == none || !exchanges(node)) return axis != none && communicates(node) && movement.axis == axis;
+  const Dist &from = graph.dists[movement.from], &to = graph.dists[movement.to];
+  return from.mesh != to.mesh || from.sharded[axis] != to.sharded[axis] ||
+         from.partial[axis] != to.partial[axis];
+}
+
+/// Whether the node is the first all-reduce of a bucket.
+constexpr bool reduces_bucket(const Graph& graph, Id id) {
+  return all_reduces(graph[id]) && graph[graph[id].in[0]].op->does.lies == Lies::nowhere;
+}
+
+/// Whether it is one that has begun during the backward pass.
+constexpr bool is_overlapped(const Graph& graph, Id id) {
+  return reduces_bucket(graph, id) && graph[id].attrs.as<Movement>().axis == graph.overlapped_axis;
+}
+
+/// The axis, other than a pipeline's, along which most bytes of gradients are reduced first; or `none`.
+constexpr int main_gradient_axis(const Graph& graph, const Ranges& ranges) {
+  Index bytes[max_axes] = {};
+  for (Id id = 0; id < graph.size(); ++id) {
+    const int axis = graph[id].attrs.as<Movement>().axis;
+    if (reduces_bucket(graph, id) && axis != graph.pipeline.axis)
+      bytes[axis] += bucket_bytes(graph, ranges, bucket_group(graph, id));
+  }
+  const Index* const most = std::max_element(bytes, bytes + max_axes);
+  return *most == 0 ? none : static_cast<int>(most - bytes);
+}
+
+/// Whether the node gathers weights in a scan, so that it can begin during the pass before.
+constexpr bool can_prefetch(const Graph& graph, Id id) {
+  const NodeRecord& node = graph[id];
+  return node.scope != top_scope && graph.scopes[node.scope].chunk == 0 && moves_weights(graph, id) &&
+         node.attrs.as<Movement>().reduction == Reduction::none;
+}
+
 constexpr std::vector<Collective> collectives_of(const Graph& graph, const Ranges& ranges) {
   std::vector<Collective> found;
   Marks is_early(graph.size());
@@ -37,6 +76,12 @@ constexpr std::vector<Collective> collectives_of(const Graph& graph, const Range
   const Id second_pass = second_pass_start(graph);
   for (Id id = 0; id < graph.size(); ++id) {
     const NodeRecord& node = graph[id];
+    if (is_carry(node) && graph.is_staged(node.scope)) {
+      const Id batches = graph.pipeline.loop;
+      found.push_back({SendReceive::name, graph.axes[graph.pipeline.axis], "a tensor",
+                       ranges.bytes(node) * (batches == none ? 1 : ranges.passes(graph, batches)), id,
+                       node.site.backward});
+    }
     if (!communicates(node)) continue;
     const int group = bucket_group(graph, id);
     Collective collective{.kind = node.op->name, .node = id, .backward = node.site.backward || group != none};

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <sstream>
 #include <tgraph/core/dtype.hpp>
 #include <tgraph/core/error.hpp>
@@ -12,15 +13,22 @@ namespace tgraph {
 namespace detail {
 class Topology;
 struct MeshAccess;
+struct MeshChoice;
 }  // namespace detail
 
-/// Sizes of mesh axes, by name. An axis that is not named has size 1.
+/// Sizes of mesh axes, by name. An axis that is not named has size 1. Unless the model has axes of those
+/// names, `pp` cuts its layers into stages, `cp` shards its sequence, and `auto` has `plan_for` choose a
+/// mesh.
 class MeshShape {
  public:
   MeshShape() = default;
 
-  /// From text such as `dp=2` or `dp=2,tp=4`.
+  /// From text such as `dp=2`, `dp=2,tp=4` or `auto=8`. `auto` alone is for all ranks of the communicator.
   explicit MeshShape(const std::string& text) {
+    if (text == automatic) {
+      sizes_.emplace(text, 0);
+      return;
+    }
     std::istringstream items(text);
     for (std::string item; std::getline(items, item, ',');) {
       std::istringstream fields(item);
@@ -47,25 +55,53 @@ class MeshShape {
     return shape;
   }
 
+  /// Gives the stages of `pp` these numbers of layers, instead of those that even out their work.
+  [[nodiscard]] MeshShape with_stages(std::vector<Index> layers) const {
+    MeshShape shape = *this;
+    shape.stages_ = std::move(layers);
+    return shape;
+  }
+
+  /// Has `pp` cut a rank's batch into at most this many parts, instead of the number that is predicted to be
+  /// fastest.
+  [[nodiscard]] MeshShape with_micro_batches(Index count) const {
+    if (count < 1) detail::fail("tgraph: a batch has at least 1 micro-batch, and not ", count, ".");
+    MeshShape shape = *this;
+    shape.micro_batches_ = count;
+    return shape;
+  }
+
   /// The product of the sizes.
   [[nodiscard]] Index ranks() const {
     Index count = 1;
-    for (const auto& axis : sizes_) count *= axis.second;
+    for (const auto& axis : sizes_) count *= std::max<Index>(axis.second, 1);
     return count;
   }
 
   [[nodiscard]] const std::map<std::string, Index>& axes() const { return sizes_; }
+  /// The layers of each stage. The mesh of a plan with a pipeline has them.
+  [[nodiscard]] const std::vector<Index>& stages() const { return stages_; }
+  [[nodiscard]] bool is_auto() const { return sizes_.contains(automatic); }
 
  private:
   friend class detail::Topology;
   friend struct detail::MeshAccess;
   static constexpr Index most_ranks = Index{1} << 20;
+  static constexpr const char* automatic = "auto";
 
   std::map<std::string, Index> sizes_;
   std::map<std::string, std::vector<int>> ranks_;
+  std::vector<Index> stages_;
+  Index micro_batches_ = 0;
+  std::shared_ptr<const detail::MeshChoice> choice_;  // of a search
 };
 
 struct detail::MeshAccess {
+  static auto& sizes(auto& shape) { return shape.sizes_; }
+  static auto& choice(auto& shape) { return shape.choice_; }
+  static Index micro_batches(const MeshShape& shape) { return shape.micro_batches_; }
+  static bool lists_ranks(const MeshShape& shape) { return !shape.ranks_.empty(); }
+
   /// Without the axes that are not among `names`.
   static MeshShape within(const MeshShape& all, const auto& names) {
     MeshShape shape = all;

@@ -27,8 +27,8 @@ class Propagation {
         users_(size_),
         versions_(size_) {}
 
-  /// Returns the first forward node that needed a collective, and asked for none.
-  constexpr ShardingFault run() && {
+  /// The factor of each node that each axis splits. It leaves the graph as it is.
+  constexpr const Table<PerAxis>& choose() {
     for (Id id = 0; id < size_; ++id) {
       for (const Id operand : graph_[id].in) users_[operand] += optimizes(id) ? 0 : 1;
     }
@@ -41,6 +41,12 @@ class Propagation {
         if (is_result(graph_[id])) follow(id, axis, 0, position(graph_[id].in[0], axis));
       }
     }
+    return splits_;
+  }
+
+  /// Returns the first forward node that needed a collective, and asked for none.
+  constexpr ShardingFault run() && {
+    choose();
     for (Id id = 0; id < size_; ++id) {
       if (!optimizes(id)) rewrite(id);
     }
@@ -240,10 +246,9 @@ constexpr void erase_annotation(const Graph& graph, NodeRecord& node) {
   }
 }
 
-/// Turns a tidy, recorded graph into the ranks' program, which needs a `tidy`. Results stay as they fall.
-/// Placements along the axes that have a bit in `idle` are dropped: one rank holds everything.
-constexpr ShardingFault propagate(Graph& graph, unsigned idle = 0) {
-  if (graph.axes.empty()) return {};
+/// Drops the annotations that are switched off, and the placements along the axes that have a bit in `idle`,
+/// where one rank holds everything. Then it gives each node its mesh.
+constexpr void settle_annotations(Graph& graph, unsigned idle) {
   for (Dist& dist : graph.dists) {
     for (int axis = 0; axis < graph.axes.size(); ++axis) {
       if ((idle >> static_cast<unsigned>(axis) & 1U) == 0) continue;
@@ -257,6 +262,12 @@ constexpr ShardingFault propagate(Graph& graph, unsigned idle = 0) {
       erase_annotation(graph, node);
   }
   assign_meshes(graph);
+}
+
+/// Turns a tidy, recorded graph into the ranks' program, which needs a `tidy`. Results stay as they fall.
+constexpr ShardingFault propagate(Graph& graph, unsigned idle = 0) {
+  if (graph.axes.empty()) return {};
+  settle_annotations(graph, idle);
   const ShardingFault unasked = Propagation(graph).run();
   for (NodeRecord& node : graph.nodes) {
     if (is_annotation(node)) erase_annotation(graph, node);

@@ -33,6 +33,13 @@ class Topology {
   /// Its coordinates are 0 in a mesh that lacks the rank.
   [[nodiscard]] const MeshPosition& position(int rank) const { return places_[rank].position; }
 
+  /// The rank that is `steps` further along the axis.
+  [[nodiscard]] int neighbour(int rank, int axis, int steps) const {
+    const std::span<const int> list = ranks_of(axis);
+    if (list.empty()) return rank + steps * stride(axis);
+    return *(std::ranges::find(list, rank) + Index{steps} * stride(axis));
+  }
+
   /// A bit for each axis of size 1.
   [[nodiscard]] unsigned idle_axes() const {
     unsigned idle = 0;
@@ -56,9 +63,7 @@ class Topology {
 
   /// How many places apart the neighbours along the axis are.
   [[nodiscard]] int stride(int axis) const {
-    Index stride = 1;
-    for (const int other : meshes_[root_of(axis)].axes) stride *= other > axis ? fullest_.size[other] : 1;
-    return static_cast<int>(stride);
+    return static_cast<int>(stride_along(meshes_[root_of(axis)], fullest_, axis));
   }
 
   static int axis_named(const Graph& graph, const std::string& name) {

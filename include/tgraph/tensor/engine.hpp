@@ -28,6 +28,10 @@ class Engine {
   [[nodiscard]] bool stages() const { return queue_ != nullptr && has_peers() && !ranks_->reaches_device(); }
   [[nodiscard]] bool has_peers() const { return ranks_ != nullptr && ranks_->size() > 1; }
 
+  /// The ranks of this one's stage in a pipeline. A collective among them does not wait for the others.
+  void set_stage(Group stage) { stage_ = stage; }
+  [[nodiscard]] Group stage() const { return stage_.value_or(Group{1, has_peers() ? ranks_->size() : 1}); }
+
   /// For the device, with the collectives that are queued there.
   void wait() const {
     if (has_peers() && ranks_->reaches_device()) ranks_->wait_on(queue_->stream());
@@ -52,10 +56,11 @@ class Engine {
 
   void all_reduce(Group group, void* data, Index count, DType dtype, Reduction reduction) {
     if (!has_peers()) return;
+    const Apart apart(*this, group.stride * group.count <= stage().count);
     const Reduction kind = reduction == Reduction::mean ? Reduction::sum : reduction;
     if (stages()) {
       const Index bytes = count * size_of(dtype);
-      stage(bytes);
+      make_room(bytes);
       accelerator_->transfer(staged_.data(), data, bytes);
       ranks_->all_reduce(group, staged_.data(), count, dtype, kind);
       accelerator_->transfer(data, staged_.data(), bytes);
@@ -72,12 +77,14 @@ class Engine {
   }
 
   /// All the transfers lie within `area`, and are changed if they pass through the host.
-  void exchange(std::span<Transfer> sends, std::span<Transfer> receives, std::span<std::byte> area) {
+  void exchange(std::span<Transfer> sends, std::span<Transfer> receives, std::span<std::byte> area,
+                bool is_in_stage) {
     if (!has_peers()) return;
+    const Apart apart(*this, is_in_stage);
     if (!stages())
       return queue_ ? ranks_->exchange_on(queue_->stream(), sends, receives)
                     : ranks_->exchange(sends, receives);
-    stage(std::ssize(area));
+    make_room(std::ssize(area));
     accelerator_->transfer(staged_.data(), area.data(), std::ssize(area));
     for (const auto list : {sends, receives}) {
       for (Transfer& transfer : list) transfer.data = staged_.data() + (transfer.data - area.data());
@@ -87,7 +94,18 @@ class Engine {
   }
 
  private:
-  void stage(Index bytes) {
+  /// While it lives, collectives are those of the stage alone.
+  struct Apart {
+    Apart(const Engine& engine, bool holds) : ranks(*engine.ranks_) {
+      if (holds) ranks.keep_to(engine.stage_);
+    }
+    Apart(const Apart&) = delete;
+    Apart& operator=(const Apart&) = delete;
+    ~Apart() { ranks.keep_to({}); }
+    Communicator& ranks;
+  };
+
+  void make_room(Index bytes) {
     queue_->wait();
     staged_.resize(std::max(staged_.size(), static_cast<std::size_t>(bytes)));
   }
@@ -97,6 +115,7 @@ class Engine {
   std::shared_ptr<Accelerator> accelerator_;
   std::unique_ptr<Queue> queue_;
   std::vector<std::byte> staged_;
+  std::optional<Group> stage_;
 };
 
 }  // namespace tgraph::detail

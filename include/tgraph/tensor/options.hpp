@@ -8,6 +8,7 @@
 #include <tgraph/core/dim.hpp>
 #include <tgraph/core/thread_pool.hpp>
 #include <tgraph/plan/budget.hpp>
+#include <tgraph/plan/machines.hpp>
 #include <tgraph/shard/mesh_shape.hpp>
 
 namespace tgraph {
@@ -36,6 +37,11 @@ struct Options {
   /// Null for one rank. It must outlive the program. All ranks bind and run together, with equal options,
   /// weights and inputs.
   Communicator* communicator = nullptr;
+  /// What the planner, and a search for a mesh, take the ranks and their links to be like.
+  Machines machines = {};
+  /// On the CPU, reduces gradients during the backward pass, and gathers sharded weights a layer ahead, if
+  /// the budgets have room for the buffers. The results are the same.
+  bool overlap = true;
   /// Null for the CPU. The weights must be made with the same one. Inputs and results stay in the host's
   /// memory.
   std::shared_ptr<Accelerator> accelerator = nullptr;

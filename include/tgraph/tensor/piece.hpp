@@ -88,6 +88,9 @@ class HeldPiece {
   [[nodiscard]] Index count() const { return whole_.count(); }
   [[nodiscard]] bool is_whole() const { return held_ && piece_.sizes == whole_.sizes; }
 
+  /// Whether every rank has all of it.
+  [[nodiscard]] bool is_everywhere() const { return is_everywhere_; }
+
   /// Whether bf16 holds its values exactly.
   [[nodiscard]] bool fits_bf16() const { return piece_.dtype == DType::bf16 || small_.codes != nullptr; }
 
@@ -113,7 +116,16 @@ class HeldPiece {
   /// is collective.
   TGRAPH_ENTRY void copy_to(std::byte* out, Index first, Index end, Communicator* ranks) const;
 
+  /// Calls `visit(first, count)` for each run within [first, end) of which this rank has the first copy.
+  TGRAPH_ENTRY void for_each_own_run(Index first, Index end,
+                                     const std::function<void(Index, Index)>& visit) const;
+
  private:
+  /// How far apart adjacent elements lie.
+  [[nodiscard]] Index step() const {
+    return blocks_ == nullptr || piece_.strides.empty() ? 1 : piece_.strides.back();
+  }
+
   TGRAPH_ENTRY void load_blocks(const Reader& read) const;
 
   /// `count` elements as they are stored, to the piece or from it.
@@ -245,19 +257,24 @@ TGRAPH_ENTRY void HeldPiece::load_blocks(const Reader& read) const {
   }
 }
 
+TGRAPH_ENTRY void HeldPiece::for_each_own_run(Index first, Index end,
+                                              const std::function<void(Index, Index)>& visit) const {
+  for_each_run(
+      first, is_first_copy_ ? end : first,
+      [&](Index at, const std::byte* /*stored*/, Index length) { visit(at, length); }, step());
+}
+
 TGRAPH_ENTRY void HeldPiece::copy_to(std::byte* out, Index first, Index end, Communicator* ranks) const {
   const bool gathers = ranks != nullptr && !is_everywhere_;
   const Index bytes = (end - first) * size_of(dtype());
   std::vector<std::uint16_t> narrowed;
   if (gathers) std::fill_n(out, bytes, std::byte{});
-  const Index step =
-      blocks_ == nullptr || piece_.strides.empty() ? 1 : piece_.strides[piece_.strides.size() - 1];
   for_each_run(
       first, !gathers || is_first_copy_ ? end : first,
       [&](Index at, const std::byte* stored, Index length) {
         std::byte* const to = out + (at - first) * size_of(dtype());
         if (blocks_ != nullptr)
-          return cpu::Quantizer<xsimd::default_arch>::decode(*blocks_, blocks_->offset_of(stored), step,
+          return cpu::Quantizer<xsimd::default_arch>::decode(*blocks_, blocks_->offset_of(stored), step(),
                                                              length, reinterpret_cast<f32*>(to));
         if (small_.codes != nullptr)
           return small_.read(small_.index_of(stored), length, is_signed_, reinterpret_cast<f32*>(to));
@@ -266,7 +283,7 @@ TGRAPH_ENTRY void HeldPiece::copy_to(std::byte* out, Index first, Index end, Com
         transfer(narrowed.data(), stored, length);
         cpu::strided::convert_run(to, DType::f32, narrowed.data(), piece_.dtype, length);
       },
-      step);
+      step());
   // As integers, zeros add nothing even to a negative zero.
   const DType bits = dtype() == DType::boolean ? DType::boolean : DType::i32;
   if (gathers) ranks->all_reduce({1, ranks->size()}, out, bytes / size_of(bits), bits, Reduction::sum);

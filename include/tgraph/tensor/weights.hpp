@@ -28,6 +28,9 @@ struct Makeup {
   /// The adapters no longer tell all that has been learned: other parameters have been trained, or merged
   /// into.
   mutable bool has_other_changes = false;
+  /// Of weights that a pipeline's stages share out: the layers of each, and the stages of each parameter.
+  std::vector<Index> stages;
+  Table<Residence> residences;
 
   /// Just those of the struct, in its order.
   [[nodiscard]] bool has_own_parameters() const { return !lacks_some && adapters.empty(); }

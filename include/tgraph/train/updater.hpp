@@ -175,6 +175,7 @@ class Updater {
     std::map<unsigned, double> early_squares;  // likewise, of the early gradients of this step so far
     std::vector<int> copies;                   // the tensors whose piece another rank counts in a norm
     bool is_everywhere = true, has_rule = false;
+    bool is_staged = false;  // each stage has other tensors
     // On an accelerator:
     std::shared_ptr<DeviceSegments> swept;
     std::map<unsigned, std::shared_ptr<DeviceSegments>> summed;
@@ -195,8 +196,8 @@ class Updater {
   /// Adds in the norms of the pieces that other ranks hold.
   void complete(const Members& members, void* totals) const {
     if (members.is_everywhere) return;
-    engine_.all_reduce({1, engine_.ranks()->size()}, totals, 2 * std::ssize(members.cohort.totals),
-                       DType::f64, Reduction::sum);
+    engine_.all_reduce(members.is_staged ? engine_.stage() : Group{1, engine_.ranks()->size()}, totals,
+                       2 * std::ssize(members.cohort.totals), DType::f64, Reduction::sum);
   }
 
   void sweep(Members& members, double scale) const {
@@ -290,6 +291,7 @@ class Updater {
     Cohort& cohort = group.cohort;
     if (!std::exchange(group.has_rule, true)) {
       cohort.rule = parameter.rule;
+      group.is_staged = parameter.residence == Residence::layers;
       cohort.segments = state_.segments_for(index, parameter.rule, kind);
     }
     const Slot& slot = state_.of_rule(parameter.rule).slot(index);
