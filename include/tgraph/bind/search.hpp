@@ -31,21 +31,14 @@ class MeshSearch {
     for (int k = 0; k < std::min(room, graph_.axes.empty() ? 2 : 1); ++k) names.add({});
     if (room > 2 && !has_axis(graph_, pipeline_axis) && !options_.accelerator && !options_.check_nan)
       names.add(pipeline_axis);
-    for_each_shape(names.size(), ranks, shape_, [&] { add_shape(names, shape_); });
-    // The prices of placements are only near those of their drafts, so the best shapes get more of those.
-    std::set<std::vector<Index>> leading;
-    for (auto next = open_.begin(); next != open_.end() && leading.size() < 2 && graph_.size() <= large_graph;
-         ++next)
-      leading.emplace(next->second.shape.begin(), next->second.shape.end());
-    is_thorough_ = true;
-    for (const std::vector<Index>& sizes : leading) {
-      shape_ = {};
-      for (const Index size : sizes) shape_.add(size);
-      add_shape(names, shape_);
+    for (const bool prunes : {true, false}) {
+      if (!fitting_.empty() || (!prunes && !has_pruned_)) break;
+      prunes_ = prunes;
+      draft_all(names, ranks);
+      if (open_.empty() && first_error_) std::rethrow_exception(first_error_);
+      if (open_.empty()) fail("tgraph::plan_for: the model has no way to run on ", ranks, " ranks.");
+      fit_the_best();
     }
-    if (open_.empty() && first_error_) std::rethrow_exception(first_error_);
-    if (open_.empty()) fail("tgraph::plan_for: the model has no way to run on ", ranks, " ranks.");
-    fit_the_best();
     if (fitting_.empty()) refuse(ranks);
     MeshShape mesh = fitting_.begin()->second.mesh;
     MeshChoice choice = *MeshAccess::choice(mesh);
@@ -57,11 +50,12 @@ class MeshSearch {
  private:
   struct Candidate {
     MeshShape mesh;
-    double seconds = 0;
+    double seconds = 0, without_optimizer = 0;
     Index bytes = 0, arena = 0, held = 0;  // the first is the sum of the others
     bool fits = false;
     std::string_view gradient_axis = {};  // along which most are reduced
     Table<Index> shape = {};
+    int stages = 0;
     std::string text = {};
   };
 
@@ -78,6 +72,32 @@ class MeshSearch {
       for_each_shape(axes, ranks / size, sizes, visit);
       sizes.drop_last();
     }
+  }
+
+  void draft_all(const Table<std::string_view>& names, Index ranks) {
+    open_.clear();
+    is_thorough_ = false;
+    shape_ = {};
+    for_each_shape(names.size(), ranks, shape_, [&] { add_shape(names, shape_); });
+    // The prices of placements are only near those of their drafts, so the best shapes get more of those.
+    std::set<std::vector<Index>> leading;
+    for (auto next = open_.begin(); next != open_.end() && leading.size() < 2 && graph_.size() <= large_graph;
+         ++next)
+      leading.emplace(next->second.shape.begin(), next->second.shape.end());
+    is_thorough_ = true;
+    for (const std::vector<Index>& sizes : leading) {
+      shape_ = {};
+      for (const Index size : sizes) shape_.add(size);
+      add_shape(names, shape_);
+    }
+  }
+
+  /// Whether it is so much slower than the most promising draft that saving memory is of no use to it.
+  bool is_hopeless(const Candidate& own) {
+    constexpr double margin = 1.15;
+    const bool is_so = prunes_ && own.without_optimizer > margin * open_.begin()->first;
+    has_pruned_ = has_pruned_ || is_so;
+    return is_so;
   }
 
   /// Many shapes do not suit a model, as one with more stages than it has layers. If none does, the first
@@ -124,7 +144,7 @@ class MeshSearch {
     const Index micro_batches = MeshAccess::micro_batches(options_.mesh);
     if (micro_batches > 0 && adds_stages(mesh)) mesh = mesh.with_micro_batches(micro_batches);
     if (is_thorough_ && added.empty()) return;
-    attempt([&] { added.empty() ? add_stages_of_zero(with(mesh, {})) : add_placements(mesh, added); });
+    attempt([&] { added.empty() ? void(add_stages_of_zero(with(mesh, {}))) : add_placements(mesh, added); });
   }
 
   [[nodiscard]] bool adds_stages(const MeshShape& mesh) const {
@@ -160,6 +180,7 @@ class MeshSearch {
                             const Arrangement& arrangement) {
     AddedAxis& inner = choice.axes.back();
     std::set<std::vector<Pick>> tried;
+    bool has_hope = false;
     const auto add = [&](const std::vector<Pick>& picks) {
       if (!tried.insert(picks).second) return;
       MeshShape named = given;
@@ -169,7 +190,7 @@ class MeshSearch {
         axis.name = free_name(named, axis.cuts_most_weights);
         MeshAccess::sizes(named).emplace(axis.name, sizes[k++]);
       }
-      attempt([&] { add_stages_of_zero(with(named, std::move(own))); });
+      attempt([&] { has_hope = add_stages_of_zero(with(named, std::move(own))) || has_hope; });
     };
     if (sizes.size() == 1) add(arrangement.search(inner, true, best));  // with every weight whole
     add(arrangement.search(inner, false, best));
@@ -182,20 +203,23 @@ class MeshSearch {
     // At the higher price, a byte is dearer than any traffic that it saves.
     for (const double passes : {30.0, 30'000.0}) {
       inner.price = passes / options_.machines.memory_bandwidth;
-      add(arrangement.search(inner, false, best));
+      if (has_hope) add(arrangement.search(inner, false, best));
     }
   }
 
-  /// Stage 1 shares out the optimizer's work too. The higher ones are for memory.
-  void add_stages_of_zero(const MeshShape& mesh) {
+  /// Stage 1 shares out the optimizer's work too. The higher ones are for memory. Returns whether the mesh
+  /// has any hope.
+  bool add_stages_of_zero(const MeshShape& mesh) {
     const Candidate plain = add(mesh);
-    if (options_.zero > 0 || plain.gradient_axis.empty()) return;
+    if (is_hopeless(plain)) return false;
+    if (options_.zero > 0 || plain.gradient_axis.empty()) return true;
     MeshChoice choice = *MeshAccess::choice(mesh);
     choice.zero_axis = options_.zero_axis.empty() ? std::string(plain.gradient_axis) : options_.zero_axis;
     for (bool fits = false; !fits && choice.zero < 3;) {
       ++choice.zero;
       fits = add(with(mesh, choice)).fits && choice.zero > 1;
     }
+    return true;
   }
 
   /// Calls `use(draft, base of a percentage)`.
@@ -232,13 +256,18 @@ class MeshSearch {
       Candidate own = measured(mesh, draft, plan, held.total_bytes);
       own.fits = arena <= room;
       own.shape = shape_;
+      own.stages = plan.graph().pipeline.layers.size();
+      own.without_optimizer =
+          own.seconds - static_cast<double>(draft.held().swept) / options_.machines.memory_bandwidth;
       if (const int axis = main_gradient_axis(plan.graph(), plan.ranges()); axis != none)
         own.gradient_axis = plan.graph().axes[axis];
-      // Making everything again adds a third, and a pass for the norm as much twice over.
+      // A guess: each halving of the arena adds a little, and a pass for the norm nearly a step.
       const Index early = draft.may_update_early() ? held.gradient_bytes : 0;
-      double promise = own.seconds;
-      if (!own.fits)
-        promise *= spare <= 0 ? 2 : 1 + (1 - static_cast<double>(room) / static_cast<double>(arena)) / 4;
+      const double halvings =
+          own.fits || room <= 0
+              ? 0
+              : static_cast<double>(std::bit_width(static_cast<std::uint64_t>(arena / room)));
+      const double promise = own.seconds * (room <= 0 ? 2 : 1 + halvings / 16);
       own.held -= early;
       open_.emplace(spare + early > 0 ? promise : std::numeric_limits<double>::infinity(), own);
       return own;
@@ -262,27 +291,34 @@ class MeshSearch {
 
   /// Of two plans that are all but equally fast, the one with fewer axes is easier to follow.
   void keep(const Candidate& own) {
-    fitting_.emplace(own.seconds * (MeshAccess::choice(own.mesh)->axes.size() > 1 ? 1.002 : 1), own);
+    fitting_.emplace(
+        own.seconds * (1 + 0.002 * static_cast<double>(MeshAccess::choice(own.mesh)->axes.size())), own);
   }
 
+  /// How a budget slows a plan depends most on its number of stages, so the best with each number go first.
   void fit_the_best() {
-    constexpr int few = 6, many = 16;
-    int planned = 0;
     std::set<std::pair<double, Index>> known;  // other picks may come to the same graph
-    for (const auto& entry : open_) {
-      const double promise = entry.first;
-      const Candidate& candidate = entry.second;
+    const auto fit = [&](double promise, const Candidate& candidate) {
       const bool could_win = fitting_.empty() || candidate.seconds < fitting_.begin()->first;
-      const bool is_worth_it = promise < std::numeric_limits<double>::infinity() &&
-                               planned < (fitting_.empty() ? many : few) &&
-                               (could_win || fitting_.size() < shown);
-      if (!candidate.fits && is_worth_it && known.emplace(candidate.seconds, candidate.bytes).second) {
-        ++planned;
-        attempt([&] {
-          if (const Candidate own = fitted(candidate.mesh); own.fits) keep(own);
-        });
-      }
+      if (candidate.fits || !could_win || !std::isfinite(promise) ||
+          !known.emplace(candidate.seconds, candidate.bytes).second)
+        return false;
+      attempt([&] {
+        if (const Candidate own = fitted(candidate.mesh); own.fits) keep(own);
+      });
+      return true;
+    };
+    for (const auto& [promise, candidate] : open_) {
       if (candidate.fits) keep(candidate);
+    }
+    std::set<int> depths;
+    for (const auto& [promise, candidate] : open_) {
+      if (depths.insert(candidate.stages).second) fit(promise, candidate);
+    }
+    constexpr int few = 12, many = 24;
+    int planned = 0;
+    for (const auto& [promise, candidate] : open_) {
+      if (planned < (fitting_.empty() ? many : few)) planned += fit(promise, candidate) ? 1 : 0;
     }
     // Those that hold least may have been passed over for their time.
     for (const Candidate& frugal : fitting_.empty() ? most_frugal() : std::vector<Candidate>()) {
@@ -351,7 +387,7 @@ class MeshSearch {
   std::vector<Candidate> too_large_;
   std::exception_ptr first_error_;
   Table<Index> shape_;  // that is being tried
-  bool is_thorough_ = false;
+  bool is_thorough_ = false, prunes_ = true, has_pruned_ = false;
 };
 
 }  // namespace tgraph::detail

@@ -50,10 +50,9 @@ void contract(const Nest& nest, Executor& executor, std::byte* scratch, Index sc
   if (sizes.outputs() == 0) return;
   const auto add_addend = [&] { nest.in[2] == nullptr ? void() : copy<T, Arch>(addend_of(nest), executor); };
   if (sizes.depth == 0) {
-    if (!nest.accumulate) {
-      strided::for_each_point(nest, strided::is_kept, {},
-                              [&](const strided::Offsets& at) { static_cast<T*>(nest.out)[at.out] = T{0}; });
-    }
+    Nest outputs = addend_of(nest);
+    outputs.accumulate = false;
+    if (!nest.accumulate) fill<T, Arch>(outputs, 0, executor);
     return add_addend();
   }
   using Blocking = gemm::Blocking<T, Arch>;

@@ -77,7 +77,7 @@ constexpr Staging staging_for(const Graph& graph, const Ranges& ranges, const No
 /// Gradients that are reduced during the backward pass go a piece at a time. Each piece that is under way has
 /// room for one slice from every rank.
 struct Inbox {
-  static constexpr int pieces = 4;
+  static constexpr int pieces = 8;
   Index piece = 0;
 
   /// For `bytes` of gradients in all.
