@@ -7,6 +7,8 @@
 #include <tgraph/io/checkpoint.hpp>
 #include <tgraph/io/dlpack.hpp>
 #include <tgraph/io/embedded.hpp>
+#include <tgraph/io/machines.hpp>
+#include <tgraph/io/measure.hpp>
 #include <tgraph/io/pictures.hpp>
 #include <tgraph/io/safetensors.hpp>
 #include <tgraph/io/tensor_saver.hpp>

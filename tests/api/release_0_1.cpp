@@ -444,6 +444,11 @@ void language_models(Matrix x, tg::Weights<Gain>& weights, const tg::Chat& chat,
 void totals(const tg::Tokenizer& tokenizer, const tg::Plan& plan) {
   use(tg::Options{.total_budget = tg::Budget::least(), .keep_gradients = true, .one_pass = true},
       tg::Optimizer(tg::AdamW8{1, 0, 0, 1, 0}), plan.total_bytes, plan.updates_early);
+  const tg::Machines machines{1, 1, 1, 1, {.bandwidth = 1, .latency = 0}, tg::Machines::Link{}};
+  use(tg::Options{.machines = tg::read_machines("path"), .overlap = false}, tg::machines_json(machines),
+      &tg::measure_machines);
+  use(plan.seconds, plan.micro_batches, plan.search, plan.mesh.is_auto(), plan.mesh.stages(),
+      plan.mesh.with_stages({1}).with_micro_batches(1));
   for (const tg::Rounding& way : plan.roundings) use(way.dtype, way.weights, way.adamw8, way.least_bytes);
   tg::encode_file(tokenizer, "path", [](std::span<const i64> /*ids*/) {});
 }

@@ -148,6 +148,13 @@ std::vector<float> parameters;
 #include "sharding/running"
 }
 {
+#include "parallel/letting-the-search-choose"
+}
+{
+#include "parallel/describing-the-machines"
+#include "parallel/pipelines"
+}
+{
 #include "cuda/opening-a-gpu"
 }
 {
