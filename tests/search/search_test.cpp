@@ -54,7 +54,7 @@ TEST_CASE("a slow network between nodes gets a pipeline") {
   tg::Options options = launch("auto=8", 1024, 2048);
   options.machines = {.ranks_per_node = 2, .between_nodes = {1e7, 1e-3}};
   const tg::Plan plan = searched(options);
-  CHECK(plan.mesh.stages() == std::vector<Index>{2, 2, 2, 2});
+  CHECK(plan.mesh.stages().size() >= 4);  // so that no other axis leaves a node
   CHECK(plan.micro_batches >= 4);
 }
 

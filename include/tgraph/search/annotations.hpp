@@ -2,6 +2,7 @@
 // the same splits. Whatever the picks are, the values stay the same.
 #pragma once
 
+#include <tgraph/graph/print.hpp>
 #include <tgraph/ops/unfold.hpp>
 #include <tgraph/shard/mesh_choice.hpp>
 #include <tgraph/shard/propagate.hpp>

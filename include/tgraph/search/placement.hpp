@@ -4,6 +4,7 @@
 // is a Partial. The cheapest ways then become annotations.
 #pragma once
 
+#include <optional>
 #include <tgraph/flow/flows.hpp>
 #include <tgraph/optim/layout.hpp>
 #include <tgraph/plan/workload.hpp>
