@@ -11,6 +11,7 @@
 #include <numeric>
 #include <string>
 #include <tgraph/comm/communicator.hpp>
+#include <tgraph/comm/reducer.hpp>
 #include <vector>
 
 #include "support/errors.hpp"
@@ -24,16 +25,19 @@ class CommunicatorSuite {
     CommunicatorSuite suite(communicator);
     const int ranks = communicator.size();
     suite.check_axis({1, ranks});  // before any prepare
+    suite.check_reducer({1, ranks});
     for (int stride = 1; stride <= ranks; ++stride) {
       for (int count = 1; count < ranks; ++count) {
         if (ranks % (stride * count) != 0) continue;
         communicator.prepare({stride, count});
         communicator.prepare({stride, count});
         suite.check_axis({stride, count});
+        suite.check_reducer({stride, count});
       }
     }
     suite.check_rank_lists();
     suite.check_exchanges();
+    suite.check_postings();
     suite.check_refusals();
     suite.check_many_calls();
     return suite.failures_;
@@ -246,6 +250,54 @@ class CommunicatorSuite {
       const int idle = round % ranks;
       check_exchange("partial",
                      [&](int from, int to) { return from == idle || to == idle ? -1 : 1 + round + from; });
+    }
+  }
+
+  // Around a ring, with the topics received in another order than they are sent in, and a collective between.
+  void check_postings() {
+    using detail::Topic;
+    const int ranks = comm_.size(), next = (comm_.rank() + 1) % ranks,
+              before = (comm_.rank() + ranks - 1) % ranks;
+    const Topic topics[] = {Topic::weights, Topic::weights, Topic::weights, Topic::to_later_stage};
+    const auto message = [](int from, std::size_t number) {
+      constexpr std::size_t sizes[] = {300'007, 0, 5, 5};
+      return std::vector(sizes[number], static_cast<std::byte>(4 * from + static_cast<int>(number)));
+    };
+    std::vector<std::byte> sent[4], received[4];
+    detail::Postings messages(&comm_, 8);
+    for (std::size_t k = 0; k < 4; ++k) {
+      received[k].resize((sent[k] = message(comm_.rank(), k)).size());
+      messages.send({next, sent[k].data(), std::ssize(sent[k])}, topics[k]);
+    }
+    std::ignore = comm_.any(false);
+    expect(!messages.complete(false), "a long message was done before it was awaited");
+    std::ignore = comm_.any(false);
+    for (const std::size_t k : {3U, 0U, 1U, 2U})
+      messages.receive({before, received[k].data(), std::ssize(received[k])}, topics[k]);
+    messages.complete();
+    for (std::size_t k = 0; k < 4; ++k)
+      expect(received[k] == message(before, k), "posted message ", k, " is wrong");
+  }
+
+  // Jobs that are shorter than the group, and longer than the whole inbox.
+  void check_reducer(Group group) {
+    if (group.count == 1) return;
+    std::vector<std::byte> inbox(static_cast<std::size_t>(detail::Inbox(20'000, group.count).bytes()));
+    detail::Reducer reducer(comm_, group, inbox, 3);
+    for (int round = 0; round < 2; ++round) {
+      std::vector<f32> found(12'001);
+      for (int i = round; f32 & value : found)
+        value = 1 / static_cast<f32>(1 + (i++ + 7 * comm_.rank()) % 31);
+      std::vector<f32> expected = found;
+      comm_.all_reduce(group, expected.data(), std::ssize(expected), DType::f32, Reduction::sum);
+      f32* first = found.data();
+      for (const Index count : {1, 11'000, 1000}) {
+        reducer.add(reinterpret_cast<std::byte*>(std::exchange(first, first + count)), 4 * count, DType::f32);
+        if (comm_.rank() % 2 == round) reducer.advance();
+      }
+      reducer.finish();
+      expect(found == expected, "a Reducer of ", group.count, " at stride ", group.stride,
+             " differs from an all-reduce");
     }
   }
 

@@ -90,6 +90,49 @@ TEST_CASE("a rank that returns early is named") {
              ContainsSubstring(detail::text("rank ", leaver, " returned")));
 }
 
+TEST_CASE("a party outlasts the ranks outside it, however they leave, but not its own") {
+  const bool throws = GENERATE(false, true);
+  std::atomic<int> sums = 0;
+  std::string last;
+  const auto body = [&](Communicator& comm) {
+    if (comm.rank() >= 2) return throws ? throw std::domain_error("the cause") : void();
+    std::ignore = error_of([&] { sum_temporary(comm); });  // so another has left by now
+    comm.keep_to(Group{1, 2});
+    i32 one = 1;
+    const auto sum = [&] { comm.all_reduce({1, 2}, &one, 1, DType::i32, Reduction::sum); };
+    sum();
+    sums += one;
+    if (comm.rank() == 0) last = error_of(sum);
+  };
+  if (throws) {
+    CHECK_THROWS_AS(run_ranks(4, body), std::domain_error);
+  } else {
+    run_ranks(4, body);
+  }
+  CHECK(sums == 4);
+  CHECK_THAT(last, ContainsSubstring("rank 1 returned"));
+}
+
+TEST_CASE("a message waits for its peer alone") {
+  std::string last;
+  run_ranks(3, [&](Communicator& comm) {
+    if (comm.rank() == 2) return;
+    std::ignore = error_of([&] { sum_temporary(comm); });  // so it has left by now
+    std::byte letter{};
+    detail::Postings messages(&comm, 1);
+    const auto pass = [&] {
+      const detail::Transfer transfer{1 - comm.rank(), &letter, 1};
+      comm.rank() == 0 ? messages.receive(transfer, detail::Topic::sums)
+                       : messages.send(transfer, detail::Topic::sums);
+      messages.complete();
+    };
+    pass();
+    if (comm.rank() == 0) last = error_of(pass);
+    messages.withdraw();
+  });
+  CHECK_THAT(last, ContainsSubstring("rank 1 returned"));
+}
+
 TEST_CASE("retries do not stand in for a rank that has left") {
   std::atomic<int> refusals = 0;
   run_ranks(3, [&](Communicator& comm) {

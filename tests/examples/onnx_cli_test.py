@@ -97,6 +97,25 @@ class Onnx(CliCase):
         self.assert_close(self.result("--weights", "int8"), by_hand(WEIGHTS, x, 7), 0.1)
         self.refusal("no input has a dimension of that name", *RUN, "--mesh", "tp=2")
 
+    def test_a_chosen_mesh_gives_the_values_of_one_rank(self):
+        # Ranks so slow that even this model is worth splitting.
+        (self.folder / "slow.json").write_text('{"flops": 1e6, "memory_bandwidth": 1e6}')
+        for rows, length, ranks in ((3, 5, 2), (1, 7, 3), (1, 1, 4)):
+            with self.subTest(rows=rows, length=length, ranks=ranks):
+                x = self.put(block(), rows, length, WIDTH)
+                found = self.result("--mesh", f"auto={ranks}", "--machines", "slow.json")
+                self.assert_close(found, by_hand(WEIGHTS, x, length), 1e-5)
+        self.put_batch(self.put(block(), 2, 3, WIDTH))
+        auto = ("--mesh", "auto=4", "--machines", "slow.json")
+        runs = []
+        for flags in ((), auto):
+            log = self.log(
+                *TRAIN, "--optimizer", "sgd", "--lr", 0.1, "--steps", 2, "--save", "tuned.onnx", *flags
+            )
+            runs.append([line["loss"] for line in log] + list(self.result(path="tuned.onnx")))
+        self.assert_close(*runs, 1e-5)
+        self.assertIn("chosen: ", self.output("explain", "model.onnx", "--inputs", "in", *auto))
+
     def test_a_budget_changes_no_value(self):
         self.put(block(), 64, 128, WIDTH)
         expected, free = self.result(), self.plan()["activation_bytes"]

@@ -155,6 +155,15 @@ TEST_CASE("a rank that leaves does not leave the other stages waiting") {
   }
 }
 
+TEST_CASE("a stage that is done with its last step does not end another's update") {
+  for (int round = 0; round < 20; ++round) {
+    CHECK_NOTHROW(on_ranks("pp=2,x=2", {}, [](tg::Options options, int /*rank*/) {
+      options.zero = 1;
+      return Run(adamw, deep(options)).step(batch(0)).loss;
+    }));
+  }
+}
+
 TEST_CASE("what a pipeline cannot take is refused by name") {
   const auto plan = [](const tg::MeshShape& mesh, bool check_nan = false, const std::string& zero_axis = "") {
     return tg::plan_for<loss>(

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <exception>
 #include <mutex>
+#include <span>
 #include <tgraph/core/error.hpp>
 #include <tgraph/core/waiting.hpp>
 #include <thread>
@@ -12,7 +13,7 @@
 
 namespace tgraph::detail::comm {
 
-/// Barriers that break for good when a rank leaves, since they can then never fill.
+/// Barriers that break for good when a member leaves, since they can then never fill.
 class Rendezvous {
  public:
   /// Some ranks that meet. Those that meet at the same time have different numbers, up to that of all ranks.
@@ -45,26 +46,29 @@ class Rendezvous {
       : patience_(std::cmp_less_equal(ranks, std::thread::hardware_concurrency())
                       ? Waiters::usual_patience.count()
                       : 0),
-        barriers_(static_cast<std::size_t>(ranks) + 1) {}
+        barriers_(static_cast<std::size_t>(ranks) + 1),
+        leavers_(static_cast<std::size_t>(ranks)) {}
 
-  /// Waits for the party; the last to come calls `on_full` before any goes on. Throws if a rank has left.
+  /// Waits for the party; the last to come calls `on_full` before any goes on. Throws if a member has left.
+  /// No other rank may send one away: it stays counted, so the barrier could fill without it.
   template <class OnFull>
-  void meet(int rank, Party party, const OnFull& on_full) {
+  void meet(int rank, Party party, const auto& is_member, const OnFull& on_full) {
+    const auto matters = [&](Leaver leaver) { return is_member(leaver.rank); };
     // A rank that was turned away and tries again must not be counted twice.
-    if (broken_.load(std::memory_order_acquire)) report_leaver(rank);
-    await(rank, arrive(party, on_full));
+    if (const Leaver* const leaver = first_leaver(matters)) report(*leaver, rank);
+    await(rank, arrive(party, on_full), matters);
   }
 
   /// For a party that is inside a collective, whose members may be reading each other's memory. None of them
-  /// can leave, and a rank outside it that does must not send any of them away.
+  /// can leave.
   void part(Party party) {
     waiters_.wait(arrive(party, [] {}), patience_);
   }
 
-  /// Returns once `is_ready()`, which whoever makes true follows with `wake`. Throws if a rank has left.
-  void await(int rank, const auto& is_ready) {
-    waiters_.wait([&] { return is_ready() || broken_; }, patience_);
-    if (!is_ready()) report_leaver(rank);
+  /// Returns once `is_ready()`, which `peer` makes true and follows with `wake`. Throws if that rank has
+  /// left, or any has failed.
+  void await_peer(int rank, int peer, const auto& is_ready) {
+    await(rank, is_ready, [peer](Leaver leaver) { return leaver.has_failed || leaver.rank == peer; });
   }
   void wake() { waiters_.wake(); }
 
@@ -72,10 +76,8 @@ class Rendezvous {
   void leave(int rank, const std::exception_ptr& error) {
     const std::lock_guard lock(mutex_);
     if (!first_error_) first_error_ = error;
-    if (broken_.load(std::memory_order_relaxed)) return;
-    leaver_ = rank;
-    leaver_failed_ = error != nullptr;
-    broken_ = true;
+    leavers_[left_] = {rank, error != nullptr};
+    ++left_;
     waiters_.wake();
   }
 
@@ -85,18 +87,35 @@ class Rendezvous {
   }
 
  private:
-  [[noreturn]] void report_leaver(int rank) const {
-    fail("tgraph::run_ranks: rank ", leaver_, leaver_failed_ ? " failed" : " returned", " while rank ", rank,
-         " needed it for a collective. Every rank must make the same calls.");
+  struct Leaver {
+    int rank = 0;
+    bool has_failed = false;
+  };
+
+  /// Null if none matters.
+  [[nodiscard]] const Leaver* first_leaver(const auto& matters) const {
+    for (const Leaver& leaver : std::span(leavers_).first(left_)) {
+      if (matters(leaver)) return &leaver;
+    }
+    return nullptr;
+  }
+
+  void await(int rank, const auto& is_ready, const auto& matters) {
+    waiters_.wait([&] { return is_ready() || first_leaver(matters) != nullptr; }, patience_);
+    if (!is_ready()) report(*first_leaver(matters), rank);
+  }
+
+  [[noreturn]] static void report(Leaver leaver, int rank) {
+    fail("tgraph::run_ranks: rank ", leaver.rank, leaver.has_failed ? " failed" : " returned", " while rank ",
+         rank, " needed it for a collective. Every rank must make the same calls.");
   }
 
   std::chrono::microseconds patience_;
   std::vector<Barrier> barriers_;
-  std::atomic<bool> broken_ = false;
+  std::vector<Leaver> leavers_;  // in the order in which they have left
+  std::atomic<std::size_t> left_ = 0;
   Waiters waiters_;
   std::mutex mutex_;  // for those that leave
-  int leaver_ = 0;
-  bool leaver_failed_ = false;
   std::exception_ptr first_error_;
 };
 

@@ -120,7 +120,8 @@ class ThreadCommunicator final : public Communicator {
   }
 
   bool complete(Posting& message, bool waits) override {
-    if (waits) world_.rendezvous.await(rank(), [&] { return message.is_done.load(); });
+    if (waits)
+      world_.rendezvous.await_peer(rank(), message.transfer.peer, [&] { return message.is_done.load(); });
     return message.is_done;
   }
 
@@ -139,9 +140,10 @@ class ThreadCommunicator final : public Communicator {
   void meet_with(const Call& call, const char* function) {
     world_.call_of(rank()) = call;
     auto& conflict = world_.conflicts[static_cast<std::size_t>(meeting().number)];
-    world_.rendezvous.meet(rank(), meeting(), [&] {
-      conflict = world_.find_conflict(party().value_or(Group{1, size()}), rank());
-    });
+    const Group members = party().value_or(Group{1, size()});
+    const auto is_member = [&](int other) { return members.member(other, 0) == members.member(rank(), 0); };
+    world_.rendezvous.meet(rank(), meeting(), is_member,
+                           [&] { conflict = world_.find_conflict(members, rank()); });
     if (conflict) {
       fail("tgraph::", function, ": the ranks disagree: ", conflict->first.describe(), ", but ",
            conflict->second.describe(), ".");
@@ -185,7 +187,8 @@ void run_ranks(int ranks, Body&& body) {
   const auto run = [&](int rank) {
     std::exception_ptr error;
     try {
-      world.rendezvous.meet(rank, {ranks, ranks}, [] {});  // no body starts unless all can
+      // No body starts unless all can.
+      world.rendezvous.meet(rank, {ranks, ranks}, [](int) { return true; }, [] {});
       detail::comm::ThreadCommunicator communicator(world, rank);
       body(static_cast<Communicator&>(communicator));
     } catch (...) {

@@ -281,7 +281,8 @@ class Interpreter {
       engine_.fill(dense_view(queue->fault_flag(), DType::i64, {}), 1);
     if (queue != nullptr && schedule_.can_fail && engine_.has_peers())
       engine_.all_reduce({1, engine_.ranks()->size()}, queue->fault_flag(), 1, DType::i64, Reduction::max);
-    if (!writes_weights(graph_[next])) verdict_.start(engine_.ranks());  // kernels follow
+    // Kernels follow, or collectives within each stage, which the next run may group otherwise.
+    if (!writes_weights(graph_[next]) || graph_.pipeline.axis != none) verdict_.start(engine_.ranks());
     has_committed_ = true;
   }
 
