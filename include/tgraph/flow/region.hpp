@@ -229,8 +229,8 @@ class RegionSearch {
   [[nodiscard]] constexpr bool complete() {
     for (Id id = units_.begin(); id < units_.end(); ++id) {
       if (!region_.members[id] || region_.shares[id] || region_.split[id] != none) continue;
-      for (const Flows::Edge edge : flows_.users(id)) {
-        if (region_.members[edge.user]) continue;
+      const auto is_outside = [this](Flows::Edge edge) { return !region_.members[edge.user]; };
+      if (std::ranges::any_of(flows_.users(id), is_outside) || std::ranges::count(graph_.results, id) > 0) {
         note(Obstacle::users_disagree, id);
         return false;
       }
