@@ -34,6 +34,32 @@ Numbers trained(Run& run) {
   return all;
 }
 
+struct Gain {
+  BOOST_HANA_DEFINE_STRUCT(Gain, (Value<f64, Column>, gain));
+};
+struct Teacher {
+  BOOST_HANA_DEFINE_STRUCT(Teacher, (Value<f64, Column>, first), (tg::Stacked<Flat, Gain>, gains));
+};
+
+constexpr Value<f64> teach(Teacher w) {
+  return tg::sum(
+      tg::repeat(w.gains, w.first, [](Gain layer, Value<f64, Column> x) { return x * layer.gain; }));
+}
+
+constexpr Value<f64> distill(Teacher teacher, Net student, Value<i64, Row> ids, Value<f64, Row> targets) {
+  return loss(student, ids, targets + teach(teacher));
+}
+
+/// What the layers keep is the same for all rows.
+constexpr auto remember(Teacher w, Value<f64, Row, Column> x, Value<f64, Flat, Column>& kept) {
+  const auto [last, next] =
+      tg::repeat(w.gains, x, kept, [](Gain layer, Value<f64, Row, Column> h, Value<f64, Column> own) {
+        return std::pair(h + own, own + layer.gain);
+      });
+  kept = next;
+  return tg::sum(last);
+}
+
 }  // namespace
 
 TEST_CASE("stages give one rank's results with a tied weight, dropout, clipping, other axes and ZeRO") {
@@ -100,6 +126,56 @@ TEST_CASE("a program reads the weights that a pipeline trains, whole ones too") 
     CHECK_THAT(found, Near({expected, expected}, f32_rounding));
 }
 
+TEST_CASE("joined weights keep their stages, which must cut one dimension alike") {
+  const auto distilled = [](tg::Options options, const tg::MeshShape& of_teacher) {
+    Run student(adamw, options);
+    tg::Options own = options;
+    own.mesh = of_teacher;
+    own.settings = {};
+    own.sizes = {tg::size<Column>(5), tg::size<Flat>(3)};
+    if (of_teacher.axes().empty()) own.communicator = nullptr;
+    auto teacher = tg::weights_for<teach>(own);
+    for (const std::string& name : teacher.names()) teacher.at<f64>(name).fill(0.5);
+    auto both = tg::join(teacher, student.weights);
+    options.trainable = {"1"};
+    options.mesh = tg::MeshShape(options.communicator == nullptr ? "" : "pp=2");
+    auto trainer = tg::bind<distill>(both, adamw, options);
+    const Batch rows = batch(0);
+    return Numbers{trainer.step(rows.ids, rows.targets).loss, trainer.step(rows.ids, rows.targets).loss};
+  };
+  const tg::MeshShape two("pp=2");
+  const auto in_stages = [&](const std::vector<Index>& stages, const tg::MeshShape& of_teacher) {
+    return on_ranks("pp=2", {}, [&](tg::Options options, int /*rank*/) {
+      options.mesh = two.with_stages(stages);
+      options = deep(options);
+      options.sizes = {tg::size<Row>(6), tg::size<Column>(5), tg::size<Depth>(7), tg::size<Flat>(3),
+                       tg::size<Layer>(stages[0] + stages[1])};
+      return distilled(options, of_teacher);
+    });
+  };
+  for (const Numbers& found : in_stages({1, 4}, {}))
+    CHECK_THAT(found, Near(distilled(deep(), {}), f32_rounding));
+  CHECK_ERROR(in_stages({1, 4}, two), "differ in the layers of their stages");
+  CHECK_ERROR(in_stages({1, 2}, two.with_stages({1, 2})), "share out 0.gains.gain along flat");
+}
+
+TEST_CASE("a result that lacks the rows is not added up over micro-batches") {
+  const tg::Sizes sizes = {tg::size<Row>(64), tg::size<Column>(2), tg::size<Flat>(3)};
+  const auto second_run = [](const tg::Options& options) {
+    auto weights = tg::weights_for<remember>(options);
+    weights.at<f64>("gains.gain").fill(1);
+    auto program = tg::bind<remember>(weights, options);
+    const Tensor<f64, Row, Column> zeros({64, 2});
+    program(zeros);
+    return program(zeros)();
+  };
+  for (const double found : on_ranks("pp=2", sizes, [&](tg::Options options, int /*rank*/) {
+         options.mesh = options.mesh.with_micro_batches(4);
+         return second_run(options);
+       }))
+    CHECK(found == 64 * 2 * 3);
+}
+
 TEST_CASE("a pipeline's checkpoint resumes on other stages and on one rank") {
   const tg::test::ScratchFolder folder;
   Run straight(adamw, deep());
@@ -156,10 +232,13 @@ TEST_CASE("a rank that leaves does not leave the other stages waiting") {
 }
 
 TEST_CASE("a stage that is done with its last step does not end another's update") {
-  for (int round = 0; round < 20; ++round) {
-    CHECK_NOTHROW(on_ranks("pp=2,x=2", {}, [](tg::Options options, int /*rank*/) {
+  const tg::Sizes sizes = {tg::size<Row>(2), tg::size<Column>(32), tg::size<Depth>(256), tg::size<Flat>(3),
+                           tg::size<Layer>(33)};
+  for (int round = 0; round < 3; ++round) {
+    CHECK_NOTHROW(on_ranks("pp=2,x=2", sizes, [](tg::Options options, int /*rank*/) {
+      options.mesh = options.mesh.with_stages({1, 32});
       options.zero = 1;
-      return Run(adamw, deep(options)).step(batch(0)).loss;
+      return Run(adamw, options).step(batch(0, 2)).loss;
     }));
   }
 }

@@ -205,8 +205,14 @@ class Arrangement {
            " to share out.");
     const bool is_settled = weights != nullptr && std::ssize(weights->makeup.stages) == stages;
     if (!is_settled) find_residences(graph_);
-    for (int i = 0; is_settled && i < graph_.parameters.size(); ++i)
-      graph_.parameters[i].residence = weights->makeup.residences[i];
+    for (int i = 0; is_settled && i < graph_.parameters.size(); ++i) {
+      Argument& parameter = graph_.parameters[i];
+      parameter.residence = weights->makeup.residences[i];
+      if (parameter.residence == Residence::layers && parameter.shape[0] != pipeline.dim)
+        fail("tgraph::bind: pp cuts this model along ", graph_.dims[pipeline.dim].name,
+             ", but the stages share out ", path_text(parameter.path), " along ",
+             graph_.dims[parameter.shape[0]].name, ". Make those weights with no pp.");
+    }
     const std::vector<Index>& given =
         is_settled && options_.mesh.stages().empty() ? weights->makeup.stages : options_.mesh.stages();
     if (given.empty()) return void(pipeline.layers = balanced_layers(graph_, work, static_cast<int>(stages)));

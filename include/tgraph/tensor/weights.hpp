@@ -129,6 +129,13 @@ TGRAPH_ENTRY std::shared_ptr<WeightStore> joined_weights(
       makeup.adapters.push_back(text(all->parts.size(), ".", name));
       makeup.lora_scale = part->makeup.lora_scale;
     }
+    if (makeup.stages.empty()) makeup.stages = part->makeup.stages;
+    if (!part->makeup.stages.empty() && part->makeup.stages != makeup.stages)
+      fail(
+          "tgraph::join: the weights differ in the layers of their stages. Make them all on one mesh that "
+          "has with_stages.");
+    for (int i = 0; i < std::ssize(part->names); ++i)
+      makeup.residences.add(part->makeup.stages.empty() ? Residence::all : part->makeup.residences[i]);
     all->dists.insert(all->dists.end(), part->dists.begin(), part->dists.end());
     all->layout.append(part->layout);
     all->parts.add(part);
