@@ -56,13 +56,8 @@ void on_ranks(tg::Communicator* processes, const tg::Options& options,
   processes != nullptr ? work(*processes) : tg::run_ranks(static_cast<int>(options.mesh.ranks()), work);
 }
 
-template <class Model>
-void run_on_data(Flags& flags, Config& config, tg::Communicator* processes, Gpu& gpu) {
-  const Data data = load_data(flags, config);
-#ifdef __GLIBC__
-  malloc_trim(0);  // the tokenizer is gone, and its memory would stay resident
-#endif
-  tg::Options options = options_for(flags, config, data.batches.rows(), data.batches.length());
+/// Opens the GPU, if the flags ask for one. Returns the communicator to use in place of `processes`.
+tg::Communicator* open_device(const Flags& flags, tg::Communicator* processes, Gpu& gpu) {
   if (flags.tf32 && (flags.device != "cuda" || flags.dtype != "f32"))
     fail("--tf32 needs --device cuda and --dtype f32.");
   if (flags.device == "cuda") {
@@ -70,8 +65,18 @@ void run_on_data(Flags& flags, Config& config, tg::Communicator* processes, Gpu&
               std::chrono::seconds(flags.timeout)},
              gpu);
   }
+  return gpu.ranks ? gpu.ranks.get() : processes;
+}
+
+template <class Model>
+void run_on_data(Flags& flags, Config& config, tg::Communicator* processes, Gpu& gpu) {
+  const Data data = load_data(flags, config);
+#ifdef __GLIBC__
+  malloc_trim(0);  // the tokenizer is gone, and its memory would stay resident
+#endif
+  tg::Options options = options_for(flags, config, data.batches.rows(), data.batches.length());
+  processes = open_device(flags, processes, gpu);
   options.accelerator = gpu.accelerator;
-  if (gpu.ranks) processes = gpu.ranks.get();
   const bool first = processes == nullptr || processes->rank() == 0;
   const auto plan_loss = [](const tg::Options& own) { return tg::plan_for<lm::loss<Model>>(own); };
   const auto plan = [&](const tg::Options& own) {
@@ -103,12 +108,16 @@ void run_on_data(Flags& flags, Config& config, tg::Communicator* processes, Gpu&
 }
 
 template <class Model>
-void run_talk(const Flags& flags, const Config& config, tg::Communicator* processes) {
+void run_talk(const Flags& flags, const Config& config, tg::Communicator* processes, Gpu& gpu) {
   Talk talk(flags, config);
   tg::Options shared = options_for(flags, config, talk.rows(), talk.length());
+  processes = open_device(flags, processes, gpu);
+  shared.accelerator = gpu.accelerator;
   if (shared.mesh.is_auto()) {
     // Most of the time goes to steps of one token.
-    shared.mesh = tg::plan_for<lm::loss<Model>>(options_for(flags, config, talk.rows(), 1)).mesh;
+    tg::Options step = options_for(flags, config, talk.rows(), 1);
+    step.accelerator = gpu.accelerator;
+    shared.mesh = tg::plan_for<lm::loss<Model>>(step).mesh;
   }
   on_ranks(processes, shared, [&](tg::Communicator& ranks) {
     tg::Options options = shared;
@@ -157,11 +166,11 @@ template <class Model>
 void run_with(Flags& flags, Config& config, tg::Communicator* processes, Gpu& gpu) {
   if (flags.command == "train" || flags.command == "eval")
     return run_on_data<Model>(flags, config, processes, gpu);
-  if (!flags.mesh.empty()) return run_talk<Model>(flags, config, processes);
+  if (!flags.mesh.empty()) return run_talk<Model>(flags, config, processes, gpu);
   if (processes != nullptr && processes->rank() != 0) return;
   if (flags.command == "tokenize") return tokenize(flags, config);
   flags.command == "merge" || flags.command == "quantize" ? convert<Model>(flags, config)
-                                                          : run_talk<Model>(flags, config, nullptr);
+                                                          : run_talk<Model>(flags, config, nullptr, gpu);
 }
 
 }  // namespace

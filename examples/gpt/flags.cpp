@@ -43,11 +43,6 @@ void add_data_flags(CLI::App& command, Flags& flags) {
                   "For pp; by default, what is predicted to be fastest")
       ->transform(integer_from(1));
   command.add_flag("--sequence-parallel", flags.sequence_parallel, "Split the residual stream over tp too");
-  command.add_option("--device", flags.device, "Under mpirun, cuda gives each rank a GPU")
-      ->check(CLI::IsMember({"cpu", "cuda"}));
-  command.add_flag("--tf32", flags.tf32, "On a GPU, round the operands of f32 matrix products to TF32");
-  command.add_option("--timeout", flags.timeout, "Seconds that a rank waits for NCCL before it ends the job")
-      ->transform(integer_from(1, 1U << 30U));
   auto* dry =
       command.add_flag("--dry-run", flags.dry_run, "Print the plan, for a mesh of any size, and stop");
   add_word(command, "--dot", flags.dot, "FILE", "Gets the graph, for Graphviz")->excludes(dry);
@@ -55,6 +50,14 @@ void add_data_flags(CLI::App& command, Flags& flags) {
   add_word(command, "--trace", flags.trace, "FILE", "Gets each kernel's times, for Perfetto")->excludes(dry);
   command.add_flag("--profile", flags.profile, "Print the slowest kernels")->excludes(dry);
   add_word(command, "--log", flags.log, "FILE", "Gets a line of JSON a step");
+}
+
+void add_device_flags(CLI::App& command, Flags& flags) {
+  command.add_option("--device", flags.device, "Under mpirun, cuda gives each rank a GPU")
+      ->check(CLI::IsMember({"cpu", "cuda"}));
+  command.add_flag("--tf32", flags.tf32, "On a GPU, round the operands of f32 matrix products to TF32");
+  command.add_option("--timeout", flags.timeout, "Seconds that a rank waits for NCCL before it ends the job")
+      ->transform(integer_from(1, 1U << 30U));
 }
 
 CLI::Option* add_overwrite(CLI::App& command, Flags& flags) {
@@ -172,6 +175,7 @@ std::optional<Parsed> parse(const std::vector<std::string>& words, bool speaks) 
   for (auto* command : {train, eval, generate, chat}) {
     add_word(*command, "--mesh", flags.mesh, "AXIS=SIZE",
              "As dp=2,tp=2, with pp and cp too, or auto=4. Ranks are threads, or those of mpirun");
+    add_device_flags(*command, flags);
     add_word(*command, "--machines", flags.machines, "FILE", "From gpt measure: what plans assume");
     command->add_option("--seed", flags.seed, "Of random weights, batches, dropout and sampling")
         ->transform(integer_from(0, std::numeric_limits<std::uint64_t>::max()));

@@ -28,13 +28,7 @@ def ids_of(text: str) -> list[int]:
     return [i for part in parts for i in ([256 + MARKERS.index(part)] if part in MARKERS else part.encode())]
 
 
-class Chat(TrainingCase):
-    def setUp(self) -> None:
-        super().setUp()
-        write_model(self.folder / "llama", "llama3")
-        self.write_tokenizer("llama")
-        self.write(*SUMS)
-
+class ChatCase(TrainingCase):
     def write_tokenizer(self, model: str) -> None:
         """Its tokens are the bytes, and then the markers."""
         visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -57,6 +51,14 @@ class Chat(TrainingCase):
         (self.folder / model / "tokenizer_config.json").write_text(
             json.dumps({**settings, "chat_template": template})
         )
+
+
+class Chat(ChatCase):
+    def setUp(self) -> None:
+        super().setUp()
+        write_model(self.folder / "llama", "llama3")
+        self.write_tokenizer("llama")
+        self.write(*SUMS)
 
     def write(self, *conversations: Turns, name: str = "chat.jsonl") -> None:
         (self.folder / name).write_text("".join(line_of(turns) + "\n" for turns in conversations))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from cli import Words
-from gpt_cli import GptCase, evaluate, main, train
+from gpt_cli import GptCase, evaluate, generate, main, train
 from gpt_cuda_test import CUDA, with_module_from
 
 TWO, FOUR = "a0 b1", "a0 b1 c2 d3"
@@ -54,6 +54,16 @@ class Nccl(GptCase):
         for gpus, flags in ((TWO, ()), (FOUR, (*GRID, "--zero", 3))):
             with self.subTest(gpus):
                 self.assert_same_run(self.log(*words, *CUDA, *flags, launch=self.machine(gpus)), expected)
+
+    def test_generation_gives_the_tokens_of_the_cpu(self) -> None:
+        words = generate("--tokens", 4)
+        found = self.log(*words, *CUDA, "--mesh", "tp=2", launch=self.machine(TWO))
+        self.assertEqual([line["token"] for line in found], [line["token"] for line in self.log(*words)])
+
+    def test_generation_meets_a_network_failure_while_it_waits_within_a_run(self) -> None:
+        done = self.attempt(*generate(*CUDA, "--mesh", "tp=2"), launch=self.machine(TWO, "early network"))
+        self.assertEqual(done.returncode, 1, done.stderr)
+        self.assertRegex(done.stderr, "gpt: .*the cable is cut")
 
     def test_every_communicator_is_freed(self) -> None:
         output = self.output(*train(*CUDA, *GRID, steps=1), launch=self.machine(FOUR))

@@ -34,6 +34,9 @@ struct AttentionTiles {
 
   AttentionProblem p;
   QueryStatistics<T>* statistics;  // [item, query]
+  /// If there is one, the mask holds each query's position as an i64. It sees the key there, and this many
+  /// before it.
+  Index reach = none;
 
   [[nodiscard]] TGRAPH_HOST_DEVICE Index tiles() const {
     return ceil_div(Pass == AttentionPass::of_keys ? p.keys : p.queries.size, size);
@@ -95,12 +98,17 @@ struct AttentionTiles {
   /// Reads a tile of the mask, and returns whether any of it holds.
   template <class Block>
   TGRAPH_HOST_DEVICE bool sees_any(Block& block, Shared& shared, Index item, Index query, Index key) const {
-    const bool* const mask = static_cast<const bool*>(p.mask.data) + p.offset(p.mask, item);
+    const Index start = p.offset(p.mask, item);
+    const auto sees = [&](Index i, Index j) {
+      const Index at = start + i * p.mask.row + j * p.mask.column;
+      if (reach == none) return static_cast<const bool*>(p.mask.data)[at];
+      const i64 position = static_cast<const i64*>(p.mask.data)[at];
+      return j <= position && position - j <= reach;
+    };
     return block.any([&](int thread) {
       bool any = false;
       fill_tile<size>(thread, shared.seen, [&](int i, int j) {
-        const bool holds = query + i < p.queries.size && key + j < p.keys &&
-                           mask[(query + i) * p.mask.row + (key + j) * p.mask.column];
+        const bool holds = query + i < p.queries.size && key + j < p.keys && sees(query + i, key + j);
         any = any || holds;
         return holds;
       });

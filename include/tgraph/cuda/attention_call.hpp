@@ -8,7 +8,7 @@
 namespace tgraph::detail::cuda {
 
 template <class T>
-inline constexpr Index widest_attention = sizeof(T) == 4 ? 128 : 64;
+inline constexpr Index widest_attention = widest_head(dtype_of<T>);
 
 template <class T, int Width, class Driver>
 void attend_in_tiles(Launcher<Driver>& queue, const AttentionProblem& problem, bool is_forward,
@@ -34,10 +34,7 @@ void set_attention(Kernel& kernel) {
   kernel.scratch = [](const Call& call, int /*workers*/) {
     const AttentionProblem problem = attention_of(call);
     // Here, and not in `refuses`, so that all ranks stop in bind and none in the middle of a step.
-    if (const Index width = std::max(problem.features, problem.values); width > widest_attention<T>) {
-      fail("tgraph::bind: a head of attention has ", width, " features, but the CUDA kernel for ",
-           name_of(dtype_of<T>), " takes at most ", Index{widest_attention<T>}, ". Use more heads.");
-    }
+    check_head(std::max(problem.features, problem.values), dtype_of<T>);
     if (call.results.size() > 3 && !call.results[3].sizes.empty())
       fail(
           "tgraph::bind: the gradient of attention's bias has no CUDA kernel. Freeze the bias, or train on "

@@ -2,7 +2,9 @@
 // (cuda/driver.hpp).
 #pragma once
 
+#include <tgraph/cuda/attention.hpp>
 #include <tgraph/cuda/contract.hpp>
+#include <tgraph/cuda/decoding.hpp>
 #include <tgraph/cuda/row_group.hpp>
 #include <tgraph/device/accelerator.hpp>
 #include <vector>
@@ -31,7 +33,8 @@ class Mirrored {
 template <class Driver>
 class Launcher : public Queue {
  public:
-  Launcher(Accelerator& accelerator, const Driver& driver) : step_(accelerator, 1), stream_(driver) {}
+  Launcher(Accelerator& accelerator, const Driver& driver)
+      : backend_(accelerator), step_(accelerator, 1), stream_(driver) {}
 
   [[nodiscard]] StepBlock* step() const { return step_.device(); }
 
@@ -141,7 +144,30 @@ class Launcher : public Queue {
     });
   }
 
+  void top_k(const LineSet& lines, DType dtype, const Ranking& kept) override {
+    with_element(dtype, [&]<class T>(T) {
+      if constexpr (!std::same_as<T, bool>) this->launch(Largest<T>{BlockForEachLine<T>(lines), kept});
+    });
+  }
+
+  void sample(const LineSet& lines, const Sampling& how, std::byte* scratch) override {
+    launch(Draw{BlockForEachLine<f32>(lines), how, reinterpret_cast<f32*>(scratch)});
+  }
+
+  void put_rows(const Nest& nest, Index pitch) override {
+    const Walk<> walk = walk_of(nest);
+    for_each(walk.points, PutRows{walk, Tensors(nest), pitch});
+  }
+
+  void attend_back(const Nest& nest, Index reach) override {
+    const AttentionProblem problem(nest, {}, 0);
+    problem.features <= 64 ? launch(AttentionTiles<f32, 64, AttentionPass::output>{problem, nullptr, reach})
+                           : launch(AttentionTiles<f32, widest_head(DType::f32), AttentionPass::output>{
+                                 problem, nullptr, reach});
+  }
+
   [[nodiscard]] void* stream() override { return flushed().handle(); }
+  [[nodiscard]] Backend& backend() override { return backend_; }
 
  private:
   using Alone = void (*)(Launcher&, const RowCall&);
@@ -168,6 +194,7 @@ class Launcher : public Queue {
     alone_.clear();
   }
 
+  Backend& backend_;
   Mirrored<StepBlock> step_;
   typename Driver::Stream stream_;
   std::vector<RowCall> waiting_;

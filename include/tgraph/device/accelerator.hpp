@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <tgraph/comm/communicator.hpp>
+#include <tgraph/device/decoding.hpp>
 #include <tgraph/lower/registry.hpp>
 #include <tgraph/optim/outcome.hpp>
 #include <tgraph/optim/segment.hpp>
@@ -44,7 +45,9 @@ class DeviceSegments {
   virtual void update(const BatchOutcome& outcome) = 0;
 };
 
-/// Work that runs in order. Nothing but `wait` waits for it.
+class Backend;
+
+/// Work that runs in order. Nothing waits for it unless its name says so.
 class Queue {
  public:
   virtual ~Queue() = default;
@@ -75,6 +78,16 @@ class Queue {
   virtual void combine(void* total, const void* share, Index count, DType dtype, Reduction reduction,
                        int ranks) = 0;
 
+  virtual void top_k(const LineSet& lines, DType dtype, const Ranking& kept) = 0;
+  /// `scratch` has an f32 for each logit, unless the temperature is 0.
+  virtual void sample(const LineSet& lines, const Sampling& how, std::byte* scratch) = 0;
+  /// Copies f32 from in[0] to the result, further on by `pitch` times the i64 of in[1]. Where that is
+  /// negative, it copies nothing.
+  virtual void put_rows(const Nest& nest, Index pitch) = 0;
+  /// Attention in f32, whose mask holds each query's position as an i64. A query sees the key at its
+  /// position, and `reach` keys before that.
+  virtual void attend_back(const Nest& nest, Index reach) = 0;
+
   /// `rule` is null for segments that are not updated. `uncounted` are the tensors that `measure` gives 0
   /// for.
   virtual std::unique_ptr<DeviceSegments> prepare(const Segments& segments, const std::any* rule,
@@ -82,6 +95,18 @@ class Queue {
 
   /// The `cudaStream_t`, with all work so far on it.
   [[nodiscard]] virtual void* stream() = 0;
+  [[nodiscard]] virtual Backend& backend() = 0;
+
+  /// `ranks` put their collectives on this queue.
+  void set_ranks(Communicator* ranks) { ranks_ = ranks; }
+  /// Unlike `wait`, it also ends if one of those fails.
+  void wait_with_collectives() {
+    if (ranks_ != nullptr) ranks_->wait_on(stream());
+    wait();
+  }
+
+ private:
+  Communicator* ranks_ = nullptr;
 };
 
 /// What the library needs of an Accelerator.

@@ -4,10 +4,33 @@
 
 #include <tgraph/cpu/key_values.hpp>
 #include <tgraph/custom/custom_op.hpp>
+#include <tgraph/device/key_values.hpp>
 #include <tgraph/nn/attention.hpp>
+#include <tgraph/nn/on_device.hpp>
 
 namespace tgraph {
 namespace detail {
+
+/// How many tokens before itself each one sees.
+inline Index reach_of_window(const KernelCall& call) {
+  const double window = call.attribute("window");
+  if (!(window >= 0)) fail("tgraph::cached_attention: the window is ", window, "; it must not be negative.");
+  return window < 1 ? max_elements : static_cast<Index>(std::min(window, double{max_elements})) - 1;
+}
+
+/// How many tokens a row that has `held` will have after these positions. Throws unless they follow on.
+Index checked_end(Index row, Index length, Index held, const auto& position_at) {
+  Index last = none;
+  for (Index t = 0; t < length; ++t) {
+    const Index position = position_at(t);
+    if (position < 0) continue;
+    if (last == none ? position > held : position != last + 1)
+      fail("tgraph::cached_attention: row ", row, " has the position ", position, " where ",
+           last == none ? "one up to " : "", last == none ? held : last + 1, " has to come.");
+    last = position;
+  }
+  return last == none ? held : last + 1;
+}
 
 template <class Batch, class Head, class Feature>
 struct CachedAttentionKernel : OpKernel<f32> {
@@ -46,18 +69,17 @@ struct CachedAttentionKernel : OpKernel<f32> {
     const auto out = call.output<f32>();
     const Range rows = call.range<Batch>(), heads = call.range<Head>();
     const Index length = q.size(1), items = rows.size * heads.size;
-    const double window = call.attribute("window");
-    if (!(window >= 0))
-      fail("tgraph::cached_attention: the window is ", window, "; it must not be negative.");
-    const Index reach =
-        window < 1 ? max_elements : static_cast<Index>(std::min(window, double{max_elements})) - 1;
+    const Index reach = reach_of_window(call);
     while (std::ssize(state.caches) < (rows.offset + rows.size) * state.heads)
       state.caches.emplace_back(state.features, call.dtype());
     const auto cache_of = [&](Index row, Index head) -> Cache& {
       return state.caches[static_cast<std::size_t>((rows.offset + row) * state.heads + heads.offset + head)];
     };
-    for (Index item = 0; item < items; ++item)
-      check(positions, item / heads.size, cache_of(item / heads.size, item % heads.size).size());
+    for (Index item = 0; item < items; ++item) {
+      const Index row = item / heads.size;
+      checked_end(rows.offset + row, length, cache_of(row, item % heads.size).size(),
+                  [&](Index t) { return positions(row, t); });
+    }
 
     const Shape shape(call);
     const Index parts = ceil_div(length, shape.tokens);
@@ -108,17 +130,90 @@ struct CachedAttentionKernel : OpKernel<f32> {
     if (from_step == 1 && to_step == 1) return void(std::copy_n(from, count, to));
     for (Index f = 0; f < count; ++f) to[f * to_step] = from[f * from_step];
   }
+};
 
-  static void check(const StridedView<const i64>& positions, Index row, Index held) {
-    for (Index t = 0, last = none; t < positions.size(1); ++t) {
-      const Index position = positions(row, t);
-      if (position < 0) continue;
-      if (last == none ? position > held : position != last + 1)
-        fail("tgraph::cached_attention: row ", positions.range(0).offset + row, " has the position ",
-             position, " where ", last == none ? "one up to " : "", last == none ? held : last + 1,
-             " has to come.");
-      last = position;
+/// It waits for the positions, so that the host can check them and make room in the cache.
+template <class Batch, class Head, class Feature>
+struct CachedAttentionOnDevice : DeviceKernel<f32> {
+  using Cache = DeviceKeyValues;
+
+  struct State {
+    explicit State(StateSource& source)
+        : heads(source.global_size<Head>()), features(source.global_size<Feature>()) {}
+    Index heads, features;
+    std::vector<Index> ends;  // by row and head, which are global
+    std::optional<Cache> cache;
+  };
+
+  /// It needs none, but this is what bind asks.
+  static Index scratch_bytes(const KernelCall& call) {
+    check_head(call.range<Feature>().size, DType::f32);
+    return 0;
+  }
+
+  static void run(const KernelCall& call, State& state) {
+    Queue& queue = queue_of(call);
+    const auto positions = call.input<i64>("positions");
+    const Range rows = call.range<Batch>(), heads = call.range<Head>();
+    const Index length = positions.size(1), reach = reach_of_window(call);
+    if (rows.size * heads.size * length == 0) return;
+    const std::vector<i64> given = downloaded(queue, tensors_of(call).inputs[3].view);
+    state.ends.resize(
+        std::max(state.ends.size(), static_cast<std::size_t>((rows.offset + rows.size) * state.heads)));
+    const auto held = [&](Index row, Index head) -> Index& {
+      return state.ends[static_cast<std::size_t>((rows.offset + row) * state.heads + heads.offset + head)];
+    };
+    std::vector<Index> ends;
+    for (Index item = 0; item < rows.size * heads.size; ++item) {
+      const Index row = item / heads.size;
+      ends.push_back(checked_end(rows.offset + row, length, held(row, item % heads.size),
+                                 [&](Index t) { return given[static_cast<std::size_t>(row * length + t)]; }));
     }
+    const Index longest = std::ranges::max(ends);
+    Cache& cache = state.cache ? *state.cache : state.cache.emplace(state.features, call.dtype());
+    cache.reserve(queue, rows, heads, longest);
+
+    // A key that is not seen still gets a weight of 0, so what a row drops must not stay to be a NaN.
+    for (Index item = 0; const Index end : ends) {
+      const auto [row, head] = std::div(item++, heads.size);
+      const Index dropped = std::exchange(held(row, head), end) - end;
+      if (dropped > 0) {
+        queue.fill(cache.at(Cache::values, {1, rows.offset + row}, {1, heads.offset + head}, {dropped, end}),
+                   DType::f32, 0);
+      }
+    }
+    for (const Cache::Part part : {Cache::keys, Cache::values}) {
+      const auto x = call.input<f32>(part == Cache::keys ? "k" : "v");
+      Nest put = cache.at(part, rows, heads, {length});
+      put.in[0] = x.data(), put.in[1] = positions.data();
+      for (int f = 0; const int p : {0, 2, 1, 3}) put.loops[f++].in[0] = x.stride(p);
+      put.loops[0].in[1] = positions.stride(0), put.loops[2].in[1] = positions.stride(1);
+      const Index pitch = std::exchange(put.loops[2].out, 0);
+      queue.put_rows(put, pitch);
+    }
+    queue.attend_back(attention_nest(call, cache.at(Cache::keys, rows, heads, {longest}),
+                                     cache.at(Cache::values, rows, heads, {longest})),
+                      reach);
+  }
+
+  /// Its operands are q, the cached keys and values, and the positions.
+  static Nest attention_nest(const KernelCall& call, const Nest& keys, const Nest& values) {
+    const auto q = call.input<f32>("q");
+    const auto positions = call.input<i64>("positions");
+    const auto out = call.output<f32>();
+    const Index row = keys.loops[0].out, head = keys.loops[1].out, key = keys.loops[2].out;
+    const int feature = q.rank() - 1;
+    const DType stored = keys.stored[max_operands];
+    return {.loops = {{q.range(0), {q.stride(0), row, row, positions.stride(0)}, out.stride(0)},
+                      {q.range(2), {q.stride(2), head, head}, out.stride(2)},
+                      feature == 4 ? Loop{q.range(3), {q.stride(3)}, out.stride(3)} : Loop{},
+                      {q.range(1), {q.stride(1), 0, 0, positions.stride(1)}, out.stride(1)},
+                      {keys.loops[2].range, {0, key, key}},
+                      {q.range(feature), {q.stride(feature), 1}},
+                      {q.range(feature), {0, 0, 1}, out.stride(feature)}},
+            .in = {q.data(), keys.out, values.out, positions.data()},
+            .out = out.data(),
+            .stored = {DType::f32, stored, stored}};
   }
 };
 
@@ -130,7 +225,8 @@ struct CachedAttention : CustomOp {
   using output = Out<Batch, Seq, Head, Group..., Feature>;
   using whole = std::tuple<Seq, Group..., Feature>;
   static constexpr OpAttributes attributes = {{"window", 0}};
-  static constexpr auto kernels = boost::hana::tuple_t<CachedAttentionKernel<Batch, Head, Feature>>;
+  static constexpr auto kernels = boost::hana::tuple_t<CachedAttentionKernel<Batch, Head, Feature>,
+                                                       CachedAttentionOnDevice<Batch, Head, Feature>>;
 };
 
 template <class Batch, class Seq, class Head, class Feature, class... Group>

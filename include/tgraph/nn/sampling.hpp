@@ -3,6 +3,7 @@
 
 #include <tgraph/custom/custom_op.hpp>
 #include <tgraph/nn/all.hpp>
+#include <tgraph/nn/on_device.hpp>
 
 namespace tgraph {
 
@@ -20,6 +21,20 @@ struct SampleOptions {
 
 namespace detail {
 
+inline Sampling sampling_of(const KernelCall& call, Index count) {
+  const double temperature = call.attribute("temperature"), top_k = call.attribute("top_k"),
+               top_p = call.attribute("top_p"), min_p = call.attribute("min_p");
+  if (!(temperature >= 0 && top_k >= 0 && top_p >= 0 && top_p <= 1 && min_p >= 0 && min_p <= 1))
+    fail("tgraph::sample: temperature is ", temperature, ", top_k ", top_k, ", top_p ", top_p, " and min_p ",
+         min_p, ". None may be negative, nor the last two above 1.");
+  if (count > std::numeric_limits<i32>::max()) fail("tgraph::sample: there are too many logits.");
+  return {temperature, static_cast<Index>(std::min(top_k, static_cast<double>(count))), top_p, min_p};
+}
+
+[[noreturn]] inline void refuse_logits() {
+  fail("tgraph::sample: the logits are not finite, or all are barred.");
+}
+
 template <class Vocab>
 struct SampleKernel : OpKernel<f32> {
   /// How likely a token is beside the likeliest, and its index negated, so that the lower of two wins a tie.
@@ -35,22 +50,16 @@ struct SampleKernel : OpKernel<f32> {
   }
 
   static void run(const KernelCall& call) {
-    const double temperature = call.attribute("temperature"), top_k = call.attribute("top_k"),
-                 top_p = call.attribute("top_p"), min_p = call.attribute("min_p");
-    if (!(temperature >= 0 && top_k >= 0 && top_p >= 0 && top_p <= 1 && min_p >= 0 && min_p <= 1))
-      fail("tgraph::sample: temperature is ", temperature, ", top_k ", top_k, ", top_p ", top_p,
-           " and min_p ", min_p, ". None may be negative, nor the last two above 1.");
-    if (call.range<Vocab>().size > std::numeric_limits<i32>::max())
-      fail("tgraph::sample: there are too many logits.");
+    const Sampling how = sampling_of(call, call.range<Vocab>().size);
     call.parallel_for(call.items(), [&](Index number, int worker) {
       const KernelCall item = call.item(number);
       const auto logits = item.input<f32>("logits");
       const Index count = logits.size(0), best = likeliest(logits);
       i64& chosen = item.output<i64>()() = best;
-      if (temperature == 0) return;
+      if (how.temperature == 0) return;
       const auto odds_of = [&](Index i) {
         return Odds(
-            std::exp(static_cast<f32>(std::max((logits(i) - double{logits(best)}) / temperature, -1e3))),
+            std::exp(static_cast<f32>(std::max((logits(i) - double{logits(best)}) / how.temperature, -1e3))),
             static_cast<i32>(-i));
       };
       const std::span odds(
@@ -58,10 +67,9 @@ struct SampleKernel : OpKernel<f32> {
                                   (call.items() < call.workers() ? number : worker) * worker_bytes(call)),
           static_cast<std::size_t>(count));
       for (Index i = 0; Odds & each : odds) each = odds_of(i++);
-      const std::span<Odds> kept =
-          keep(odds, static_cast<Index>(std::min(top_k, static_cast<double>(count))), top_p, min_p);
+      const std::span<Odds> kept = keep(odds, how.top_k, how.top_p, how.min_p);
       // In the order of the tokens, so that rounding in the logits seldom changes what a draw gives.
-      if (top_k > 0 || top_p < 1) std::ranges::sort(kept, std::greater{}, &Odds::second);
+      if (how.top_k > 0 || how.top_p < 1) std::ranges::sort(kept, std::greater{}, &Odds::second);
       double left = total_of(kept) * double{item.input<f32>("draws")()};
       const auto found =
           std::ranges::find_if(kept, [&](Odds each) { return (left -= double{each.first}) < 0; });
@@ -76,7 +84,7 @@ struct SampleKernel : OpKernel<f32> {
     for (Index i = 0, step = logits.stride(0), count = logits.size(0); i < count && !std::isnan(top); ++i) {
       if (!(data[i * step] <= top)) top = data[(best = i) * step];
     }
-    if (!std::isfinite(top)) fail("tgraph::sample: the logits are not finite, or all are barred.");
+    if (!std::isfinite(top)) refuse_logits();
     return best;
   }
 
@@ -107,6 +115,19 @@ struct SampleKernel : OpKernel<f32> {
   }
 };
 
+struct SampleOnDevice : DeviceKernel<f32> {
+  static Index scratch_bytes(const KernelCall& call) {
+    return call.attribute("temperature") == 0 ? 0 : call.items() * lines_of(call).count * Index{sizeof(f32)};
+  }
+
+  static void run(const KernelCall& call) {
+    const LineSet lines = lines_of(call);
+    queue_of(call).sample(lines, sampling_of(call, lines.count), call.scratch().data());
+    if (std::ranges::count(downloaded(queue_of(call), tensors_of(call).outputs[0].view), -1) > 0)
+      refuse_logits();
+  }
+};
+
 template <class Vocab>
 struct Sample : CustomOp {
   static constexpr std::string_view name = "sample";
@@ -116,7 +137,7 @@ struct Sample : CustomOp {
   template <class T>
   using element = i64;
   static constexpr OpAttributes attributes = {{"temperature", 1}, {"top_k", 0}, {"top_p", 1}, {"min_p", 0}};
-  static constexpr auto kernels = boost::hana::tuple_t<SampleKernel<Vocab>>;
+  static constexpr auto kernels = boost::hana::tuple_t<SampleKernel<Vocab>, SampleOnDevice>;
 };
 
 }  // namespace detail

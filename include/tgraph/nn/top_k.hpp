@@ -3,6 +3,7 @@
 
 #include <numeric>
 #include <tgraph/custom/custom_op.hpp>
+#include <tgraph/nn/on_device.hpp>
 #include <tgraph/ops/gather.hpp>
 
 namespace tgraph {
@@ -43,6 +44,21 @@ struct TopKernel : OpKernel<T> {
   }
 };
 
+template <class T>
+struct TopOnDevice : DeviceKernel<T> {
+  static void run(const KernelCall& call) {
+    const NamedCall& named = TopOnDevice::tensors_of(call);
+    const NamedTensor &values = named.outputs[0], &indices = named.outputs[1];
+    LineSet lines = TopOnDevice::lines_of(call);
+    lines.starts.in[1] = indices.view.data;
+    for (int f = 0; f < named.batch.size(); ++f)
+      lines.starts.loops[f].in[1] = indices.view.strides[indices.dims.find(named.batch[f])];
+    const int k = values.batch;
+    TopOnDevice::queue_of(call).top_k(
+        lines, dtype_of<T>, {values.view.sizes[k], values.view.strides[k], indices.view.strides[k]});
+  }
+};
+
 template <class D, class K>
 struct TopK : CustomOp {
   static constexpr std::string_view name = "top_k";
@@ -50,7 +66,8 @@ struct TopK : CustomOp {
   using output = std::tuple<NamedOut<"values", K>, TypedOut<i64, "indices", K>>;
   using whole = std::tuple<D, K>;
   static constexpr auto kernels =
-      boost::hana::tuple_t<TopKernel<f32, K>, TopKernel<f64, K>, TopKernel<i32, K>, TopKernel<i64, K>>;
+      boost::hana::tuple_t<TopKernel<f32, K>, TopKernel<f64, K>, TopKernel<i32, K>, TopKernel<i64, K>,
+                           TopOnDevice<f32>, TopOnDevice<f64>, TopOnDevice<i32>, TopOnDevice<i64>>;
 
   template <class V>
   static constexpr V gradient(const OpAttributes& /*given*/, auto grads, auto results, V x) {

@@ -1,5 +1,5 @@
 // A run on an accelerator: inputs go there through pinned memory, the work is queued or replayed, and the
-// results come back. The host waits once, at the end.
+// results come back. Unless an op's own kernel waits too, the host waits once, at the end.
 #pragma once
 
 #include <deque>

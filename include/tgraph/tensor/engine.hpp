@@ -15,7 +15,9 @@ class Engine {
       : executor_(executor),
         ranks_(ranks),
         accelerator_(std::move(accelerator)),
-        queue_(accelerator_ ? accelerator_->make_queue() : nullptr) {}
+        queue_(accelerator_ ? accelerator_->make_queue() : nullptr) {
+    if (queue_ && has_peers() && ranks_->reaches_device()) queue_->set_ranks(ranks_);
+  }
 
   [[nodiscard]] Executor& executor() const { return executor_; }
   [[nodiscard]] Communicator* ranks() const { return ranks_; }
@@ -33,10 +35,7 @@ class Engine {
   [[nodiscard]] Group stage() const { return stage_.value_or(Group{1, has_peers() ? ranks_->size() : 1}); }
 
   /// For the device, with the collectives that are queued there.
-  void wait() const {
-    if (has_peers() && ranks_->reaches_device()) ranks_->wait_on(queue_->stream());
-    queue_->wait();
-  }
+  void wait() const { queue_->wait_with_collectives(); }
 
   /// The views have the same sizes and compute type. `blocks` are those of `from`, if it is quantized.
   void copy(const RawView& from, const RawView& to, bool accumulate, const Blocks* blocks = nullptr) const {

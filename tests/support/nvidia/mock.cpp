@@ -41,8 +41,12 @@ std::string variable(const char* name) {
 
 bool has_fault(const char* name) { return world_rank() == 1 && variable("MOCK_FAULT") == name; }
 
-/// From the first replay on, when no call of NCCL is made that could return an error.
-bool is_cut_off() { return counts.replays > 0 && (has_fault("network") || has_fault("deaf")); }
+/// From the first replay on, when no call of NCCL is made that could return an error. An early one comes with
+/// the first product.
+bool is_cut_off() {
+  return (counts.replays > 0 && (has_fault("network") || has_fault("deaf"))) ||
+         (counts.gemms > 0 && has_fault("early network"));
+}
 
 std::string visible_gpus() {
   std::istringstream words(variable("MOCK_GPUS"));
@@ -142,6 +146,7 @@ ncclResult_t ncclAllReduce(const void* from, void* to, std::size_t count, ncclDa
                            ncclComm_t comm, cudaStream_t stream) {
   if (has_fault("refusal")) return ncclSystemError;
   stream->queue([=] {
+    if (is_cut_off()) hang();
     MPI_Allreduce(from == to ? MPI_IN_PLACE : from, to, static_cast<int>(count), mpi_type(type),
                   std::array{MPI_SUM, MPI_PROD, MPI_MAX, MPI_MIN}.at(op), comm->mpi);
   });
