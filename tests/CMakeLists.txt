@@ -178,7 +178,17 @@ if(TARGET tgraph::cuda)
   target_link_libraries(cuda_tests PRIVATE test_gpu)
   set_property(SOURCE cuda/devices.cpp PROPERTY COMPILE_DEFINITIONS TGRAPH_TESTS_HAVE_CUDA)
 endif()
+if(TARGET tgraph::onnx)
+  target_sources(cuda_tests PRIVATE cuda/imported.cpp)
+  target_link_libraries(cuda_tests PRIVATE tgraph::onnx)
+  set_property(SOURCE cuda/imported.cpp PROPERTY COMPILE_OPTIONS -O0)  # the importer runs once
+endif()
 catch_discover_tests(cuda_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+tgraph_program(cublas_refusals SOURCES cuda/cublas_refusals.cpp LINK Catch2::Catch2WithMain)
+target_include_directories(cublas_refusals BEFORE PRIVATE support/nvidia)
+add_test(NAME cublas_refusals COMMAND cublas_refusals)
+add_test(NAME cuda_table
+  COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/cuda/check_table.py ${PROJECT_SOURCE_DIR})
 
 add_test(NAME one_version COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/check_version.py ${PROJECT_VERSION})
 

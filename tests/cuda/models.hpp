@@ -73,6 +73,20 @@ class Run {
       with_view(weights->piece(i), [i](const auto& view) { view.randomize(static_cast<unsigned>(i), 0.2); });
   }
 
+  /// Runs it, and returns the elements of all its results.
+  Numbers results(const std::vector<tg::detail::RawView>& inputs) {
+    bound.run(inputs);
+    Numbers all;
+    for (int i = 0; i < bound.graph().results.size(); ++i) {
+      const tg::detail::RawView& view = bound.result(i);
+      tg::detail::with_element(view.dtype, [&]<class T>(T) {
+        view.for_each_offset(
+            [&](Index at) { all.push_back(static_cast<double>(reinterpret_cast<const T*>(view.data)[at])); });
+      });
+    }
+    return all;
+  }
+
   /// Of all parameters, whole. Collective.
   Numbers masters() {
     return joined([this](int i) { return bound.updater().master(i); });

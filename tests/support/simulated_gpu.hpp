@@ -70,7 +70,7 @@ class SimulatedDriver {
         tgraph::detail::fail("cuBLAS would refuse these leading dimensions.");
       if (g.workspace_bytes > 0 && reinterpret_cast<std::uintptr_t>(g.workspace) % 256 != 0)
         tgraph::detail::fail("cuBLAS would refuse this workspace's alignment.");
-      if (reinterpret_cast<std::uintptr_t>(g.bias) % 16 != 0) return false;
+      if (reinterpret_cast<std::uintptr_t>(g.bias) % 16 != 0 || counts_.gemm_declines) return false;
       if (counts_.gemm_fails.exchange(false)) tgraph::detail::fail("cuBLAS failed.");
       ++counts_.gemms;
       counts_.biases += int{g.bias != nullptr};

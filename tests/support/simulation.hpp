@@ -31,6 +31,8 @@ struct SimulationCounts {
   std::atomic<int> launches = 0, groups = 0, gemms = 0, biases = 0, waits = 0, recordings = 0, replays = 0;
   /// Set by a test: the next call of cuBLAS fails.
   std::atomic<bool> gemm_fails = false;
+  /// Set by a test: cuBLAS has no kernel for any product.
+  std::atomic<bool> gemm_declines = false;
 };
 
 /// It refuses a block of more than 4 GiB. `counts` must outlive it.
