@@ -6,6 +6,7 @@
 #include <cmath>
 #include <tgraph/core/attention.hpp>
 #include <tgraph/cuda/tile.hpp>
+#include <tgraph/graph/table.hpp>
 
 namespace tgraph::detail::cuda {
 

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <tgraph/cuda/elementwise.hpp>
 #include <tgraph/device/decoding.hpp>
+#include <tgraph/graph/table.hpp>
 
 namespace tgraph::detail::cuda {
 
