@@ -303,6 +303,7 @@ class MeshSearch {
       if (candidate.fits || !could_win || !std::isfinite(promise) ||
           !known.emplace(candidate.seconds, candidate.bytes).second)
         return false;
+      if (!tried_.emplace(candidate.seconds, candidate.bytes).second) return true;
       attempt([&] {
         if (const Candidate own = fitted(candidate.mesh); own.fits) keep(own);
       });
@@ -385,6 +386,7 @@ class MeshSearch {
   std::multimap<double, Candidate> open_;     // by the time that they are likely to take within the budgets
   std::multimap<double, Candidate> fitting_;  // by their time
   std::vector<Candidate> too_large_;
+  std::set<std::pair<double, Index>> tried_;  // a second round follows only if none of these has fitted
   std::exception_ptr first_error_;
   Table<Index> shape_;  // that is being tried
   bool is_thorough_ = false, prunes_ = true, has_pruned_ = false;
