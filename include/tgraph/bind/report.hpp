@@ -29,11 +29,9 @@ inline bool is_made_again(const NodeRecord& node) { return node.repeats && has_k
 
 /// `1.24 s` or `3.1 ms`
 inline std::string seconds_text(double seconds) {
-  return text(std::setprecision(seconds < 1000 ? 3 : 9),
-              seconds < 1      ? 1000 * seconds
-              : seconds < 1000 ? seconds
-                               : std::round(seconds),
-              seconds < 1 ? " ms" : " s");
+  const double shown = seconds < 1 ? 1000 * seconds : seconds;
+  const char* const unit = seconds < 1 ? " ms" : " s";
+  return shown < 100 ? text(std::setprecision(3), shown, unit) : text(std::llround(shown), unit);
 }
 
 /// `pp=2,dp=4 (layers 9+3, 8 micro-batches, ZeRO 1 along dp)`, with the outermost axis first.
