@@ -177,10 +177,10 @@ class Draft {
     // Ranks agree on a NaN, and on an early update, while messages would be under way.
     const bool has_own_meshes = recorded_.meshes.size() > 1 && recorded_.pipeline.axis == none;
     if (!options_.overlap || options_.check_nan || target_.device != Device::cpu || has_own_meshes) return;
-    if (Graph graph = plan.graph();
-        graph.early == Early::never &&
-        (graph.overlapped_axis = main_gradient_axis(graph, plan.ranges())) != none)
-      attempt(std::move(graph), false);
+    if (Graph graph = plan.graph(); graph.early == Early::never) {
+      graph.overlapped_axis = main_gradient_axis(graph, plan.ranges());
+      if (graph.overlapped_axis != none) attempt(std::move(graph), false);
+    }
     Index largest = 0;
     for (Id id = 0; id < plan.graph().size(); ++id)
       largest = std::max(largest, can_prefetch(plan.graph(), id) ? plan.ranges().bytes(plan.graph()[id]) : 0);

@@ -89,7 +89,7 @@ struct Largest : BlockForEachLine<T> {
   TGRAPH_HOST_DEVICE void operator()(Block& block, Shared& shared) const {
     const Offsets at = this->starts.at(block.index);
     T* const values = static_cast<T*>(this->tensors.out) + at.out;
-    i64* const indices = static_cast<i64*>(const_cast<void*>(this->tensors.in[1])) + at.in[1];
+    i64* const indices = const_cast<i64*>(static_cast<const i64*>(this->tensors.in[1])) + at.in[1];
     for (Index k = 0, index = none; k < kept.count; ++k) {
       index = this->next_largest(block, shared.found, at, index);
       block.each([&](int thread) {

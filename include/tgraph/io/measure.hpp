@@ -24,12 +24,13 @@ inline double seconds_of(Communicator& ranks, const std::function<void()>& work)
   constexpr double enough = 0.5;
   std::vector<double> times;
   work();  // which touches its memory
-  for (double all = 0; times.size() < least_rounds || (all < enough && times.size() < most_rounds);
-       all += times.back()) {
+  double all = 0;
+  while (times.size() < least_rounds || (all < enough && times.size() < most_rounds)) {
     const auto start = std::chrono::steady_clock::now();
     work();
     times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     ranks.all_reduce({1, ranks.size()}, &times.back(), 1, DType::f64, Reduction::max);
+    all += times.back();
   }
   std::ranges::sort(times);
   return times[times.size() / 2];
