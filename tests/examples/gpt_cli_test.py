@@ -322,7 +322,7 @@ class Refusals(GptCase):
         self.refusal("no command")
         self.refusal("'learn' is not a command", "learn")
         self.refusal("cannot read the budget 'lots'", *train("--budget", "lots"))
-        self.refusal("no axis 'pp'. Its axes: dp, tp", *train("--mesh", "pp=2"))
+        self.refusal("no axis 'ep'. Its axes: dp, tp", *train("--mesh", "ep=2"))
         self.refusal("--temperature", *generate("--temperature", "nan"))
         for flag, value in (("--top-k", "-1"), ("--top-k", "1.5"), ("--top-p", "1.5"), ("--top-p", "nan")):
             self.refusal(flag, *generate(flag, value))

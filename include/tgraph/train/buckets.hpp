@@ -16,13 +16,15 @@ class Buckets {
       : gradients_(gradients), reducer_(ranks, along, inbox, gradients.layout.entries().size()) {
     for (Id id = 0; id < graph.size(); ++id) {
       if (!is_overlapped(graph, id)) continue;
+      PerDType<int> places{};
       for (const auto [parameter, offset, layer] : gradients.layout.entries()) {
         const int group = graph.parameters[parameter].group;
         const Slot& slot = gradients.slot(parameter);
+        const int place = places[slot.dtype] += slot.held ? 1 : 0;
         if (group != bucket_group(graph, id) || slot.padded_count() == 0) continue;
         Index inner = 1;
         for (int p = 1; p < slot.layers; ++p) inner *= slot.sizes[p];
-        tensors_.push_back({parameter, group, layer / inner, slot.dtype, offset, slot.padded_count()});
+        tensors_.push_back({parameter, group, layer / inner, slot.dtype, offset, slot.padded_count(), place});
       }
     }
     std::ranges::sort(tensors_, {},
@@ -44,7 +46,7 @@ class Buckets {
       if (first->state != State::whole) continue;
       Index count = first->count;
       for (; end != tensors_.end() && end->state == State::whole && end->dtype == first->dtype &&
-             end->offset == first->offset + count;
+             end->place == first->place + (end - first);
            ++end)
         count += end->count;
       const Index size = size_of(first->dtype);
@@ -92,6 +94,8 @@ class Buckets {
     Index layer = 0;
     DType dtype = DType::f32;
     Index offset = 0, count = 0;
+    // In its buffer. A shard between two tensors parts them on all ranks, also where it is empty.
+    int place = 0;
     State state = State::open;
   };
 
