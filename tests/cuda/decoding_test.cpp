@@ -115,8 +115,9 @@ struct Decoder : Run {
     };
     const auto phase = static_cast<double>(first);
     std::vector<f32> q = some(2, phase), k = some(1, phase + 1), v = some(1, phase + 2);
-    std::vector<i64> positions(2 * count);
-    for (Index i = 0; i < 2 * count; ++i) positions[i] = first - i / count * 2 + i % count;
+    std::vector<i64> positions;
+    positions.reserve(static_cast<std::size_t>(2 * count));
+    for (Index i = 0; i < 2 * count; ++i) positions.push_back(first - i / count * 2 + i % count);
     return results({dense_view(q.data(), DType::f32, {2, count, 2, 2, width}),
                     dense_view(k.data(), DType::f32, {2, count, 2, width}),
                     dense_view(v.data(), DType::f32, {2, count, 2, width}),
