@@ -23,6 +23,11 @@ inline bool has_axis(const Graph& graph, std::string_view name) {
   return std::ranges::count(graph.axes, name) > 0;
 }
 
+/// Whether the mesh names an axis that the model does not have.
+inline bool asks_for(const MeshShape& mesh, const Graph& graph, std::string_view name) {
+  return mesh.axes().contains(std::string(name)) && !has_axis(graph, name);
+}
+
 /// For as many ranks as the mesh has.
 inline Topology topology_alone(const Graph& graph, const MeshShape& mesh) {
   Index ranks = 1;
@@ -45,8 +50,8 @@ class Arrangement {
     if (const auto& choice = MeshAccess::choice(options.mesh)) {
       for (const AddedAxis& axis : choice->axes) add_axis(axis.name);
     }
-    const int context = is_asked(context_axis) ? add_axis(context_axis) : none;
-    const int stages = is_asked(pipeline_axis) ? add_axis(pipeline_axis) : none;
+    const int context = asks_for(options.mesh, graph_, context_axis) ? add_axis(context_axis) : none;
+    const int stages = asks_for(options.mesh, graph_, pipeline_axis) ? add_axis(pipeline_axis) : none;
     const Topology topology = topology_alone(graph_, options.mesh);
     mesh_ = topology.fullest();
     idle_ = topology.idle_axes();
@@ -67,8 +72,7 @@ class Arrangement {
       fail(
           "tgraph: the mesh is auto, which only plan_for can choose. Set options.mesh = "
           "tgraph::plan_for<model>(..., options).mesh first.");
-    const bool has_stages =
-        mesh.axes().contains(std::string(pipeline_axis)) && !has_axis(graph, pipeline_axis);
+    const bool has_stages = asks_for(mesh, graph, pipeline_axis);
     if (!has_stages && (!mesh.stages().empty() || MeshAccess::micro_batches(mesh) > 0))
       fail("tgraph: the mesh has stages or micro-batches, but no pp axis that cuts the model's layers.");
     return std::ranges::any_of(mesh.axes(), [&](const auto& axis) {
@@ -142,10 +146,6 @@ class Arrangement {
   Graph finish() && { return std::move(variation_).finish(); }
 
  private:
-  [[nodiscard]] bool is_asked(std::string_view name) const {
-    return options_.mesh.axes().contains(std::string(name)) && !has_axis(graph_, name);
-  }
-
   [[nodiscard]] int number_of_axis(std::string_view name) const {
     return Topology::axis_named(graph_, std::string(name));
   }

@@ -40,11 +40,10 @@ class MeshSearch {
       fit_the_best();
     }
     if (fitting_.empty()) refuse(ranks);
-    MeshShape mesh = fitting_.begin()->second.mesh;
+    const MeshShape& mesh = fitting_.begin()->second.mesh;
     MeshChoice choice = *MeshAccess::choice(mesh);
     choice.report = report();
-    MeshAccess::choice(mesh) = std::make_shared<MeshChoice>(std::move(choice));
-    return mesh;
+    return with(mesh, std::move(choice));
   }
 
  private:
@@ -142,13 +141,10 @@ class MeshSearch {
         MeshAccess::sizes(mesh).emplace(names[k], sizes[k]);
     }
     const Index micro_batches = MeshAccess::micro_batches(options_.mesh);
-    if (micro_batches > 0 && adds_stages(mesh)) mesh = mesh.with_micro_batches(micro_batches);
+    if (micro_batches > 0 && asks_for(mesh, graph_, pipeline_axis))
+      mesh = mesh.with_micro_batches(micro_batches);
     if (is_thorough_ && added.empty()) return;
     attempt([&] { added.empty() ? void(add_stages_of_zero(with(mesh, {}))) : add_placements(mesh, added); });
-  }
-
-  [[nodiscard]] bool adds_stages(const MeshShape& mesh) const {
-    return mesh.axes().contains(std::string(pipeline_axis)) && !has_axis(graph_, pipeline_axis);
   }
 
   /// Of two axes, the outer one may cut no weights, since ZeRO can save memory along it.
@@ -170,7 +166,6 @@ class MeshSearch {
       arrangement.adopt(outer, picks);
       arrangement.place(outer);
       add_inner_placements(given, sizes, choice, arrangement);
-      outer.parameters.clear();
     }
   }
 

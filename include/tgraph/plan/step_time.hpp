@@ -18,7 +18,7 @@ class StepTime {
 
   [[nodiscard]] double seconds() const {
     const double computing = graph_.pipeline.axis == none ? outside_.all
-                             : phases_                    ? interleaved()
+                             : phases_                    ? interleaved(*phases_)
                                                           : in_turn();
     return computing + reducing() + rates_.per_byte * swept_;
   }
@@ -74,8 +74,7 @@ class StepTime {
   }
 
   /// Plays the stages' turns through. Each begins when its stage is free and its carries have come.
-  [[nodiscard]] double interleaved() const {
-    const MicroPhases phases(graph_, plan_.storage().spans());
+  [[nodiscard]] double interleaved(const MicroPhases& phases) const {
     const int stages = graph_.pipeline.layers.size();
     // After the stages have filled, each further micro-batch adds the time of the slowest.
     const Index all = plan_.ranges().passes(graph_, graph_.pipeline.loop);
